@@ -22,9 +22,9 @@ import numpy as np
 import running
 
 from veilmatch import Extractor, UnusablePhotoError
-from veilmatch.client.extractors.decoding import decode
-from veilmatch.client.extractors.extractor import model_of
-from veilmatch.client.extractors.listing import list_photos
+from veilmatch.inputs.extractors.decoding import decode
+from veilmatch.inputs.extractors.extractor import model_of
+from veilmatch.inputs.extractors.listing import list_photos
 
 
 class Stopwatch:

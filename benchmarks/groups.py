@@ -13,9 +13,9 @@ from collections.abc import Callable
 import running
 from threadpoolctl import threadpool_limits
 
-from veilmatch.client.embeddings import select
 from veilmatch.evaluation.population import synthesise
 from veilmatch.evaluation.simulation.deployment import throwaway_deployment
+from veilmatch.inputs.embeddings import select
 from veilmatch.shared.keys import Key
 
 MEMBERS, DIMENSION, QUERIES = 64, 512, 200

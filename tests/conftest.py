@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
-from tests.deployments import Running, administer_postgres
-from veilmatch import Client
+from tests.deployments import FACES, Running, administer_postgres, edit
+from veilmatch import Client, Embeddings
 from veilmatch.evaluation.population import synthesise
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -73,3 +73,34 @@ def client(deployment):
 @pytest.fixture
 def name():
     return f"c{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture(scope="module")
+def database():
+    return ""
+
+
+@pytest.fixture(scope="module")
+def own(tmp_path_factory, database):
+    """A deployment for one module, which may restart it and rotate its keys. Its workers can keep one block."""
+    running = Running(tmp_path_factory.mktemp("own"), reveal_scores=True, database=database)
+    edit(running.folder / "server/server.toml", "workers = 1", "workers = 2")
+    edit(running.folder / "server/server.toml", "search_memory = 4096", "search_memory = 10")
+    with running:
+        yield running
+
+
+@pytest.fixture
+def admin(own):
+    with Client.from_profile(own.profile) as client:
+        yield client
+        for name in client.collections():
+            client.delete_collection(name)
+
+
+@pytest.fixture
+def staff(admin):
+    collection = admin.create_collection("staff", dimension=8, threshold=0.99)
+    collection.enroll_many(Embeddings(FACES[:3], ["ann", "bob", "cy"]))
+    collection.enroll("di", FACES[3])
+    return collection

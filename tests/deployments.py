@@ -12,11 +12,14 @@ import numpy as np
 import psycopg
 
 from veilmatch.client.profile import ClientSettings, create_profile
+from veilmatch.deployment.provisioning import provision
 from veilmatch.evaluation.simulation.deployment import ServiceProcess
-from veilmatch.server.provisioning import provision
-from veilmatch.server.storage.database import Database
+from veilmatch.service.database import Database
 from veilmatch.shared import wire
 from veilmatch.v1 import common_pb2, keyholder_pb2, maintenance_pb2, query_pb2
+
+FACES = np.random.default_rng(0).normal(size=(40, 8))
+"""Few dimensions make few pieces, and so quick tests."""
 
 
 def free_ports():
@@ -100,7 +103,7 @@ class Raw:
     """A client that sends whatever it likes to one collection."""
 
     def __init__(self, collection):
-        self.collection, self.session, self.reference = collection, collection._session, collection._scope.reference
+        self.collection, self.session, self.reference = collection, collection._session, collection._keys.reference
         self.protector = collection._protector
 
     def pseudonym(self, subject):

@@ -24,10 +24,10 @@ if TYPE_CHECKING:
     from veilmatch.client.client import Client
     from veilmatch.client.collection import Collection
     from veilmatch.client.decisions import Decision, Identification, RelyingParty
-    from veilmatch.client.embeddings import Embeddings
-    from veilmatch.client.extractors.extractor import Extractor
     from veilmatch.client.group import Group
     from veilmatch.evaluation.audit.adversaries import Adversary
+    from veilmatch.inputs.embeddings import Embeddings
+    from veilmatch.inputs.extractors.extractor import Extractor
     from veilmatch.shared.access import Credential
     from veilmatch.shared.keys import Key
     from veilmatch.shared.schemes.base import Scheme
@@ -64,8 +64,8 @@ _HOMES = {
     "Collection": "client.collection",
     "Credential": "shared.access",
     "Decision": "client.decisions",
-    "Embeddings": "client.embeddings",
-    "Extractor": "client.extractors.extractor",
+    "Embeddings": "inputs.embeddings",
+    "Extractor": "inputs.extractors.extractor",
     "Group": "client.group",
     "Identification": "client.decisions",
     "Key": "shared.keys",

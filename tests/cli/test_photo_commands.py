@@ -16,9 +16,9 @@ from tests.photos import finger
 from veilmatch import Client, Embeddings, InvalidDecisionError, InvalidInputError
 from veilmatch.cli import photos
 from veilmatch.cli.app import main
-from veilmatch.client.embeddings import select
-from veilmatch.client.extractors.recipes import Dlib
 from veilmatch.evaluation import measures
+from veilmatch.inputs.embeddings import select
+from veilmatch.inputs.extractors.recipes import Dlib
 from veilmatch.shared.vectors import unit
 
 DOOR = Path(__file__).parents[2] / "examples/door.py"

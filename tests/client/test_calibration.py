@@ -3,8 +3,8 @@ import pytest
 
 from veilmatch import Embeddings, InvalidInputError
 from veilmatch.client.calibration import calibrate, smallest_fmr, thresholds_for
-from veilmatch.client.embeddings import select
 from veilmatch.evaluation.population import synthesise
+from veilmatch.inputs.embeddings import select
 from veilmatch.shared import schemes
 from veilmatch.shared.keys import Key
 

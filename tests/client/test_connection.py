@@ -13,7 +13,7 @@ from grpc_status import rpc_status
 
 from veilmatch import UnavailableError
 from veilmatch.client import connection
-from veilmatch.server import tls
+from veilmatch.service import tls
 from veilmatch.shared.invitation import Endpoint
 
 CODES = {"OVERLOADED": grpc.StatusCode.RESOURCE_EXHAUSTED, "UNAVAILABLE": grpc.StatusCode.UNAVAILABLE}

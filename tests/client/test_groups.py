@@ -9,14 +9,14 @@ import pytest
 from tests.deployments import Raw
 from veilmatch import AlreadyExistsError, Embeddings, InvalidInputError, NotFoundError
 from veilmatch.client.cohort import fit_cohort
-from veilmatch.client.embeddings import select
 from veilmatch.evaluation.groups.experiment import Cast, try_groups
 from veilmatch.evaluation.population import synthesise
-from veilmatch.server.keyholder.folder import KeyHolderKeys
-from veilmatch.server.results import read_result
+from veilmatch.inputs.embeddings import select
+from veilmatch.keyholder.folder import KeyHolderKeys
 from veilmatch.shared.groups.design import Design
 from veilmatch.shared.groups.methods import method_for
 from veilmatch.shared.keys import Key
+from veilmatch.shared.protocol.verification import read_result
 from veilmatch.v1 import enrollment_pb2 as pb
 from veilmatch.v1.query_pb2 import VerifyMemberRequest
 
@@ -62,7 +62,7 @@ def test_the_server_reaches_the_decisions_that_group_evaluate_computes(staff, de
         **options,
     )
     cohort = fit_cohort(COHORT, 0.3, dimension)
-    key = staff._scope.key.derive("group", group._pseudonym, group._state.message.key_id)
+    key = staff._keys.key.derive("group", group._pseudonym, group._state.message.key_id)
     enrolled, returning, impostors = map(cohort.preprocessing.apply, (FIRST[:9], SECOND[:9], FIRST[9:20]))
     cast = Cast(cohort, np.arange(9), enrolled, returning, np.arange(11), impostors)
     (margins,) = try_groups(method_for(design, dimension or 64, cohort.correlation, key), cast, [9], 0.3, rng)
@@ -122,9 +122,7 @@ def test_devices_can_add_members_at_the_same_time(staff):
 
 def test_an_aggregate_changes_only_by_being_made_again_under_a_new_key(staff):
     stale = staff.create_group("g", members(8), cohort=COHORT, method="dense")
-    added = pb.AddMemberRequest(
-        request_id=os.urandom(16), collection=staff._scope.reference, pseudonym=stale._pseudonym
-    )
+    added = pb.AddMemberRequest(request_id=os.urandom(16), collection=staff._keys.reference, pseudonym=stale._pseudonym)
     for change in (
         lambda: stale.add("x", FIRST[9]),
         lambda: stale.remove(NAMES[0]),

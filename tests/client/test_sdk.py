@@ -6,9 +6,9 @@ import pytest
 
 import veilmatch
 from veilmatch import Embeddings, InvalidDecisionError, InvalidInputError, NoMatchError, NotFoundError, RelyingParty
-from veilmatch.client.pseudonyms import Pseudonyms
 from veilmatch.shared import schemes
 from veilmatch.shared.keys import Key
+from veilmatch.shared.pseudonyms import Pseudonyms
 from veilmatch.shared.schemes.quantised import quantise
 from veilmatch.shared.vectors import unit
 from veilmatch.v1 import common_pb2

@@ -13,8 +13,8 @@ from veilmatch import (
     UnavailableError,
 )
 from veilmatch.client import calibration
-from veilmatch.client.embeddings import select
 from veilmatch.evaluation.population import synthesise
+from veilmatch.inputs.embeddings import select
 from veilmatch.shared.ranking import threshold_at
 from veilmatch.shared.schemes.quantised import Quantised
 

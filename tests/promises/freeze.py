@@ -16,9 +16,10 @@ import numpy as np
 from tests.deployments import Running, run_cli
 from tests.photos import finger
 from veilmatch import Client, Embeddings
-from veilmatch.client.embeddings import select
+from veilmatch.deployment import backups, passphrases
 from veilmatch.evaluation.population import synthesise
-from veilmatch.server import backups, locking, tls
+from veilmatch.inputs.embeddings import select
+from veilmatch.service import tls
 from veilmatch.shared import schemes
 from veilmatch.shared.groups.design import AGGREGATES
 
@@ -88,7 +89,7 @@ def main():
         with Running(folder, reveal_scores=True) as running, Client.from_profile(running.profile) as client:
             (folder / "queries.json").write_text(json.dumps(fill(client, folder)))
             backups.back_up(folder / "server", folder / "backup.db")
-        locking.set_passphrase(folder / "server", None, PASSPHRASE)
+        passphrases.set_passphrase(folder / "server", None, PASSPHRASE)
         target = Path(__file__).with_name(f"deployment-{version('veilmatch')}.tar.xz")
         with tarfile.open(target, "x:xz", preset=9) as archive:  # Its window is wide enough to see the copies.
             for path in sorted(folder.iterdir()):

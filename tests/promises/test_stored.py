@@ -11,7 +11,7 @@ from tests.deployments import Running, edit, free_ports
 from tests.promises.freeze import NONCE, PASSPHRASE
 from veilmatch import Client, NotFoundError, RefusedError, RelyingParty
 from veilmatch.client.profile import ClientSettings
-from veilmatch.server import backups
+from veilmatch.deployment import backups
 
 
 class Thawed(Running):

@@ -7,9 +7,8 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from tests.deployments import Carrier, Raw, edit
-from tests.server.conftest import FACES
-from tests.server.test_storage import enrolment
+from tests.deployments import FACES, Carrier, Raw, edit
+from tests.server.storage.test_storage import enrolment
 from veilmatch import (
     Client,
     Embeddings,
@@ -19,11 +18,11 @@ from veilmatch import (
     RefusedError,
     UnavailableError,
 )
+from veilmatch.deployment import backups
 from veilmatch.evaluation.simulation.deployment import ServiceProcess
-from veilmatch.server import backups
-from veilmatch.server.guard import Guard, Rates
-from veilmatch.server.keyholder.folder import KeyHolderKeys
-from veilmatch.server.storage.database import ALLOWANCES, Database
+from veilmatch.keyholder.folder import KeyHolderKeys
+from veilmatch.service.database import ALLOWANCES, Database
+from veilmatch.service.rate_limits import Guard, Rates
 from veilmatch.shared.encryption.lanes import SCALE
 from veilmatch.shared.schemes.quantised import quantise
 from veilmatch.shared.vectors import unit

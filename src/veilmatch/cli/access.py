@@ -60,7 +60,7 @@ def reinstate(
     as_json: options.Json = False,
 ) -> None:
     """Lift the suspension of a credential that sent forged probes."""
-    from veilmatch.server.keyholder import serving
+    from veilmatch.keyholder import serving
 
     forgotten = serving.reinstate(folder, credential)
     output.result(

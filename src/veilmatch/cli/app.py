@@ -14,16 +14,18 @@ import typer
 
 from veilmatch.cli import (
     access,
+    audit,
     collections,
     embed,
-    evaluate,
     group_evaluation,
     groups,
     keys,
+    measure,
     operate,
     options,
     output,
     reproduce,
+    simulate,
     subjects,
 )
 from veilmatch.shared.errors import InvalidInputError, ServiceError, VeilmatchError
@@ -32,8 +34,8 @@ app = options.command_group(
     "Biometric verification in which the server never holds a usable template.\n\n"
     "Exit status: 0 done or match, 1 no match, 2 bad input or usage, 3 a service failed or refused."
 )
-for commands in (evaluate.commands, reproduce.commands, operate.commands, embed.commands, subjects.commands):
-    app.add_typer(commands)
+for module in (simulate, audit, measure, reproduce, operate, embed, subjects):
+    app.add_typer(module.commands)
 app.add_typer(collections.commands, name="collection")
 groups.commands.add_typer(group_evaluation.commands)
 app.add_typer(groups.commands, name="group")

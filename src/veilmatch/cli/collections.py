@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from veilmatch.cli import bars, options, output, photos
+from veilmatch.cli import options, output, photos, progress_bars
 
 if TYPE_CHECKING:
     from veilmatch.client.collection import Collection
-    from veilmatch.client.embeddings import Embeddings
+    from veilmatch.inputs.embeddings import Embeddings
 
 _SHOWN = 50
 commands = options.command_group(
@@ -98,7 +98,7 @@ def compact(name: options.CollectionName, profile: options.Profile = None, as_js
     It makes search faster, and erases revoked subjects and removed members. Queries go on meanwhile. If it is
     interrupted, nothing is lost; run it again.
     """
-    with options.connect(profile) as client, bars.progress_bar("Compacting") as progress:
+    with options.connect(profile) as client, progress_bars.progress_bar("Compacting") as progress:
         client.collection(name).compact(progress=progress)
     output.result(as_json, {"compacted": name}, f"Compacted '{name}'.")
 

@@ -29,7 +29,7 @@ def embed(
     as_json: options.Json = False,
 ) -> None:
     """Turn photos into a file of embeddings. Run it again to take up where it stopped, or to add new photos."""
-    from veilmatch.client.extractors.resuming import embed_to_file
+    from veilmatch.inputs.extractors.resuming import embed_to_file
 
     reader = photos.reader()
     done = embed_to_file(source, out, photos.extractor(), reader.workers, reader.progress)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from veilmatch.cli import bars, options, output, photos
+from veilmatch.cli import options, output, photos, progress_bars
 from veilmatch.shared.errors import InvalidInputError
 
 commands = options.command_group()
@@ -73,7 +73,7 @@ def evaluate(
         scheduler,
     )
     people = options.load_data(data, labels, subjects, (2_000, 1_024), samples, seed, out)
-    with bars.progress_bars() as progress:
+    with progress_bars.progress_bars() as progress:
         evaluation = experiment.evaluate(people, protocol, progress)
     output.show_report(groups_report(people, protocol, evaluation), out, as_json)
 
@@ -115,7 +115,7 @@ def plan(
     people = options.load_data(
         data, labels, subjects, (max(2_000, size), max(1_024, size)), samples, seed, out, **shape
     )
-    with bars.progress_bars() as progress:
+    with progress_bars.progress_bars() as progress:
         found = planning.plan(people, size, false_positive_rate, seed, progress)
     output.show_report(plan_report(people, found, false_positive_rate, seed), out, as_json)
 

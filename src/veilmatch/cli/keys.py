@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from veilmatch.cli import bars, options, output
+from veilmatch.cli import options, output, progress_bars
 from veilmatch.shared.errors import InvalidInputError
 
 commands = options.command_group("Rotate the encryption key, and lock secret files.", "keys rotate")
@@ -17,7 +17,7 @@ def rotate(profile: options.Profile = None, as_json: options.Json = False) -> No
 
     Nobody enrols again, no party sees a template, and queries go on meanwhile. If it is interrupted, run it again.
     """
-    with options.connect(profile) as client, bars.progress_bar("Moving to the new key") as progress:
+    with options.connect(profile) as client, progress_bars.progress_bar("Moving to the new key") as progress:
         generation = client.rotate_keys(progress=progress)
     output.result(
         as_json,
@@ -44,21 +44,21 @@ def lock(folder: options.RoleFolder, as_json: options.Json = False) -> None:
 
     It is asked for, or read from VEILMATCH_NEW_PASSPHRASE. Other commands ask too, or read VEILMATCH_PASSPHRASE.
     """
-    from veilmatch.server import locking
+    from veilmatch.deployment import passphrases
 
     old, new = options.passphrase_of(folder), os.environ.get("VEILMATCH_NEW_PASSPHRASE")
     if not new and sys.stdin.isatty():
         new = typer.prompt("New passphrase", hide_input=True, confirmation_prompt=True, err=True)
     if not new:
         raise InvalidInputError("give the passphrase in VEILMATCH_NEW_PASSPHRASE, or run this in a terminal")
-    locking.set_passphrase(folder, old, new)
+    passphrases.set_passphrase(folder, old, new)
     output.result(as_json, {"locked": str(folder)}, f"Locked {folder}. Nothing opens it without the passphrase.")
 
 
 @commands.command(epilog=options.example("keys unlock deploy/keyholder"))
 def unlock(folder: options.RoleFolder, as_json: options.Json = False) -> None:
     """Take the passphrase off a folder's secret files."""
-    from veilmatch.server import locking
+    from veilmatch.deployment import passphrases
 
-    locking.set_passphrase(folder, options.passphrase_of(folder), None)
+    passphrases.set_passphrase(folder, options.passphrase_of(folder), None)
     output.result(as_json, {"unlocked": str(folder)}, f"Unlocked {folder}.")

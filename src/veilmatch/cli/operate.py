@@ -39,7 +39,7 @@ def init(
     Writes DIR/server, DIR/keyholder and DIR/client, each with only what that role may hold.
     """
     from veilmatch.client.profile import create_profile
-    from veilmatch.server.provisioning import provision
+    from veilmatch.deployment.provisioning import provision
 
     create_profile(
         directory / "client", provision(directory, (host, port), (keyholder_host, keyholder_port), database=database)
@@ -66,7 +66,7 @@ def serve(folder: options.RoleFolder, until_input_ends: _UntilInputEnds = False)
 @commands.command(epilog=options.example("keyholder deploy/keyholder"))
 def keyholder(folder: options.RoleFolder, until_input_ends: _UntilInputEnds = False) -> None:
     """Run the key holder, which decrypts results and decides."""
-    from veilmatch.server.keyholder.serving import run_keyholder
+    from veilmatch.keyholder.serving import run_keyholder
 
     _run("key holder", run_keyholder(folder, options.passphrase_of(folder)), until_input_ends)
 
@@ -93,7 +93,7 @@ def backup(
     as_json: options.Json = False,
 ) -> None:
     """Copy a service's database while it runs. Back up its keys.json apart from this."""
-    from veilmatch.server import backups
+    from veilmatch.deployment import backups
 
     backups.back_up(folder, file)
     output.result(as_json, {"backup": str(file)}, f"Wrote {file}.")
@@ -110,7 +110,7 @@ def restore(
 
     It replaces all that the database holds, credentials apart.
     """
-    from veilmatch.server import backups
+    from veilmatch.deployment import backups
 
     question = "Everything since the backup will be undone, revocations of subjects too. Restore it?"
     output.confirm(yes, question, "nothing was restored; pass --yes to undo everything since the backup")
@@ -120,7 +120,7 @@ def restore(
 
 
 def _run(role: str, service: AbstractContextManager[str], until_input_ends: bool) -> None:
-    from veilmatch.server.observing import log_to_standard_error
+    from veilmatch.service.logs import log_to_standard_error
 
     log_to_standard_error()
     stop = threading.Event()

@@ -43,6 +43,7 @@ Out = Annotated[
 Seed = Annotated[
     int, typer.Option(min=0, metavar="N", help="The same seed gives the same people, pairs and hashing keys.")
 ]
+Omega = Annotated[float, typer.Option(metavar="W", help="The prior odds of a mated pair, for Dsys.")]
 SamplesPerSubject = Annotated[int, typer.Option(metavar="N", help="Use at most this many samples of a subject.")]
 
 Scheduler = Annotated[
@@ -109,10 +110,10 @@ def connect(profile: Path | None) -> "Client":
 
 def passphrase_of(folder: Path) -> str | None:
     """From the environment or, for a locked folder, the terminal."""
-    from veilmatch.shared import folders, passphrases
+    from veilmatch.shared import folders, locked_files
 
-    if passphrases.VARIABLE in os.environ or not sys.stdin.isatty():
-        return os.environ.get(passphrases.VARIABLE)
+    if locked_files.VARIABLE in os.environ or not sys.stdin.isatty():
+        return os.environ.get(locked_files.VARIABLE)
     locked = (folder / folders.KEYS).is_file() and folders.is_locked((folder / folders.KEYS).read_bytes())
     return typer.prompt(f"Passphrase of {folder}", hide_input=True, err=True) if locked else None
 

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from veilmatch.cli import bars
+from veilmatch.cli import progress_bars
 
 if TYPE_CHECKING:
     from veilmatch.client.collection import Collection
-    from veilmatch.client.embeddings import Embeddings
-    from veilmatch.client.extractors.extractor import Extractor
-    from veilmatch.client.extractors.reader import PhotoReader
+    from veilmatch.inputs.embeddings import Embeddings
+    from veilmatch.inputs.extractors.extractor import Extractor
+    from veilmatch.inputs.extractors.reader import PhotoReader
 
 T = TypeVar("T")
 Command = Callable[..., None]
@@ -76,28 +76,28 @@ def extractor_name() -> str | None:
 
 
 def reader() -> "PhotoReader":
-    from veilmatch.client.extractors.reader import PhotoReader
+    from veilmatch.inputs.extractors.reader import PhotoReader
     from veilmatch.shared.workers import default_workers
 
     return PhotoReader(_chosen.get().model_dir, _chosen.get().largest_face, default_workers(), _progress)
 
 
 def extractor() -> "Extractor":
-    from veilmatch.client.extractors.recipes import DEFAULT
+    from veilmatch.inputs.extractors.recipes import DEFAULT
 
     return reader().extractor(extractor_name() or DEFAULT)
 
 
 def read(path: Path, labels: Path | None = None, collection: "Collection | None" = None) -> "Embeddings":
     """Photos are embedded by the collection's extractor or, without a collection, by the chosen one."""
-    from veilmatch.client.embeddings import read_data
+    from veilmatch.inputs.embeddings import read_data
 
     if collection:
-        return collection._scope.people(path, labels)
+        return collection._samples.people(path, labels)
     chosen = extractor()
     return read_data(path, labels, lambda: chosen, reader())
 
 
 def _progress(steps: Iterable[T], description: str, total: int) -> Iterator[T]:
-    with bars.progress_bars() as track:
+    with progress_bars.progress_bars() as track:
         yield from track(steps, description, total)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from veilmatch.cli import bars, options, output, photos
+from veilmatch.cli import options, output, photos, progress_bars
 from veilmatch.shared.errors import InvalidInputError
 
 commands = options.command_group()
@@ -51,6 +51,6 @@ def reproduce(
     )
     if out:
         prepare_folder(out)
-    with bars.progress_bars() as progress:
+    with progress_bars.progress_bars() as progress:
         exhibits = run.reproduce(stand_ins, progress)
     output.show_report(reproduction_report(exhibits, stand_ins), out, as_json)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from veilmatch.cli import bars, options, output, photos
+from veilmatch.cli import options, output, photos, progress_bars
 from veilmatch.shared import limits
 from veilmatch.shared.errors import InvalidInputError, NoMatchError
 
@@ -157,7 +157,7 @@ def _enroll_all(collection: "Collection", source: Path, labels: Path | None, rep
 
     data = read_labelled(source, labels, lambda path, names: photos.read(path, names, collection))
     most = limits.TEMPLATES_PER_SUBJECT
-    with bars.progress_bar("Enrolling") as progress:
+    with progress_bars.progress_bar("Enrolling") as progress:
         new = collection.enroll_many(data, replace=replace, workers=default_workers(), progress=progress)
     samples, templates = Counter(data.subjects.tolist()), sum(new.values())
     skipped, left_out = len(samples) - len(new), sum(samples[subject] for subject in new) - templates

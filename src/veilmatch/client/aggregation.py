@@ -4,13 +4,13 @@ import warnings
 
 import numpy as np
 
-from veilmatch.client import sealed
+from veilmatch.client import stored_preprocessing
 from veilmatch.client.calibration import thresholds_for
 from veilmatch.client.cohort import fit_cohort, member_vectors, thresholds_by_size
-from veilmatch.client.embeddings import Embeddings, select
-from veilmatch.client.protecting import encrypted
-from veilmatch.client.scope import Scope
+from veilmatch.client.collection_keys import CollectionKeys
+from veilmatch.client.protector import encrypted
 from veilmatch.client.session import new_id
+from veilmatch.inputs.embeddings import Embeddings, select
 from veilmatch.shared import limits
 from veilmatch.shared.encryption.formats import Suite
 from veilmatch.shared.encryption.lanes import Layout
@@ -25,7 +25,7 @@ _SYMBOLS_AT_ONCE = 2**18
 
 
 def create_group(
-    scope: Scope,
+    keys: CollectionKeys,
     name: str,
     members: Embeddings,
     others: Embeddings,
@@ -34,24 +34,22 @@ def create_group(
     dimension: int | None,
     replace: bool,
 ) -> None:
-    scope.check_dimension(members.dimension, "a member's sample")
-    scope.check_dimension(others.dimension, "the cohort")
     cohort = fit_cohort(_without(members, others), false_positive_rate, dimension)
     # The server must not learn the order of the members' file.
     people = dict(sorted(members.by_subject().items(), key=lambda _: new_id()))
     size, dimension = len(people), cohort.preprocessing.output_dimension
     _check_size(design, size, dimension)
-    encryptor = scope.session.encryptors(Suite.BGV)[0] if design.encrypted else None
+    encryptor = keys.session.encryptors(Suite.BGV)[0] if design.encrypted else None
 
-    with scope.naming("group", name) as pseudonym:
-        request = pb.CreateGroupRequest(request_id=new_id(), collection=scope.reference, replace=replace)
+    with keys.naming("group", name) as pseudonym:
+        request = pb.CreateGroupRequest(request_id=new_id(), collection=keys.reference, replace=replace)
         group = request.group
-        group.pseudonym, group.key_id = pseudonym, scope.session.new_key_id(pseudonym)
+        group.pseudonym, group.key_id = pseudonym, keys.session.new_key_id(pseudonym)
         group.method, group.size, group.code_length = design.method, size, design.code_length(dimension)
         group.encryption_key_id = encryptor.key.key_id if encryptor else b""
-        sealed.seal_preprocessing(group, scope.key, cohort.preprocessing, cohort.correlation)
+        stored_preprocessing.seal_preprocessing(group, keys.key, cohort.preprocessing, cohort.correlation)
 
-        method = method_for(design, dimension, cohort.correlation, scope.key.derive("group", pseudonym, group.key_id))
+        method = method_for(design, dimension, cohort.correlation, keys.key.derive("group", pseudonym, group.key_id))
         representation = method.represent(member_vectors(people.values(), cohort.preprocessing)[None])
         if design.method != EXACT and not np.ptp(representation):
             raise InvalidInputError(f"'{design.surjection}' leaves one symbol everywhere; choose another surjection")
@@ -68,10 +66,10 @@ def create_group(
         else:
             by_size = thresholds_by_size(cohort, false_positive_rate)
             thresholds = thresholds + by_size - threshold_at(by_size.tolist(), size)
-            request.members.pseudonyms.extend(scope.pseudonyms.hide("member", each, pseudonym) for each in people)
+            request.members.pseudonyms.extend(keys.pseudonyms.hide("member", each, pseudonym) for each in people)
             request.members.blocks.extend(encrypted(encryptor, slots) for slots in layout.rows(representation[0]))
         group.thresholds.extend(thresholds)
-        scope.session.server.call(scope.session.enrollment.CreateGroup, request)
+        keys.session.server.call(keys.session.enrollment.CreateGroup, request)
 
 
 def _check_size(design: Design, size: int, dimension: int) -> None:

@@ -8,8 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from veilmatch.client.protecting import Protector
-from veilmatch.client.scope import Scope
+from veilmatch.client.collection_keys import CollectionKeys
+from veilmatch.client.protector import Protector
 from veilmatch.client.session import OnProgress, new_id
 from veilmatch.shared import wire
 from veilmatch.shared.arrays import Floats
@@ -28,9 +28,9 @@ _WORTH_WORKERS = 4
 
 
 class BulkEnrollment:
-    def __init__(self, scope: Scope, protector: Protector, *, replace: bool) -> None:
-        self._scope = scope
-        self._session = scope.session
+    def __init__(self, keys: CollectionKeys, protector: Protector, *, replace: bool) -> None:
+        self._keys = keys
+        self._session = keys.session
         self._protector = protector
         self._replace = replace
         self._map: Callable[..., Iterator[list[Ciphertext]]] = map
@@ -64,9 +64,9 @@ class BulkEnrollment:
 
     def _requests(self, batch: _People) -> list[pb.EnrollManyRequest]:
         protector, encryptors = self._protector, self._protector.encryptors()
-        header = pb.Batch(request_id=new_id(), collection=self._scope.reference, replace=self._replace)
+        header = pb.Batch(request_id=new_id(), collection=self._keys.reference, replace=self._replace)
         for name, rows in batch.items():
-            pseudonym = self._scope.pseudonyms.hide("subject", name)
+            pseudonym = self._keys.pseudonyms.hide("subject", name)
             header.subjects.add(pseudonym=pseudonym, key_id=protector.new_key_id(pseudonym), template_count=len(rows))
         if protector.keyed:
             owned = zip(batch.values(), header.subjects, strict=True)

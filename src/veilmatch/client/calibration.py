@@ -7,7 +7,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from veilmatch.client.embeddings import Embeddings
+from veilmatch.inputs.embeddings import Embeddings
 from veilmatch.shared import limits
 from veilmatch.shared.arrays import Floats, Integers
 from veilmatch.shared.errors import InvalidInputError

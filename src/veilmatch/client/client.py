@@ -8,16 +8,16 @@ from os import PathLike
 from pathlib import Path
 from typing import Self
 
-from veilmatch.client import access, calibration, maintenance, sealed
+from veilmatch.client import access, calibration, maintenance, stored_preprocessing
 from veilmatch.client.collection import Collection
-from veilmatch.client.embeddings import Data, Embeddings, as_embeddings
-from veilmatch.client.extractors.base import Origin, needing_libraries
-from veilmatch.client.extractors.extractor import recipe_of
-from veilmatch.client.extractors.reader import PhotoReader
-from veilmatch.client.extractors.recipes import DEFAULT
 from veilmatch.client.profile import Profile
 from veilmatch.client.session import KeyIds, OnProgress, Session, all_pages, new_id, unwatched
-from veilmatch.shared import limits, passphrases, schemes
+from veilmatch.inputs.embeddings import Data, Embeddings, as_embeddings
+from veilmatch.inputs.extractors.base import Origin, needing_libraries
+from veilmatch.inputs.extractors.extractor import recipe_of
+from veilmatch.inputs.extractors.reader import PhotoReader
+from veilmatch.inputs.extractors.recipes import DEFAULT
+from veilmatch.shared import limits, locked_files, schemes
 from veilmatch.shared.access import (
     Credential,
     check_credential,
@@ -32,7 +32,8 @@ class Client:
     def __init__(
         self, profile: Profile, key_ids: KeyIds = lambda _owner: new_id(), photos: PhotoReader | None = None
     ) -> None:
-        self._session = Session(profile, key_ids, photos or PhotoReader())
+        self._session = Session(profile, key_ids)
+        self._photos = photos or PhotoReader()
 
     @classmethod
     def from_profile(
@@ -45,7 +46,7 @@ class Client:
     ) -> Self:
         """`folder` is one that `veilmatch init` or `access issue` wrote. If it is locked, `passphrase` or else
         VEILMATCH_PASSPHRASE opens it. The others are for photos: see `Extractor`."""
-        profile = Profile.load(Path(folder).expanduser(), passphrase or os.environ.get(passphrases.VARIABLE))
+        profile = Profile.load(Path(folder).expanduser(), passphrase or os.environ.get(locked_files.VARIABLE))
         return cls(profile, photos=PhotoReader(model_dir, largest_face))
 
     def __enter__(self) -> Self:
@@ -97,7 +98,7 @@ class Client:
         kind = schemes.named(scheme)
         collection_id = self._session.new_key_id(name.encode())
         key = self._session.profile.collection_key(name, collection_id)
-        photos = self._session.photos
+        photos = self._photos
         if calibrate is not None and dimension is None and threshold is None:
             cohort = as_embeddings(calibrate, lambda: photos.extractor(extractor or DEFAULT), photos)
             origin = self._origin(cohort, extractor)
@@ -134,16 +135,15 @@ class Client:
             search_thresholds=fitted.search_thresholds,
             shared_key=shared_key and chosen.keyed,
         )
-        sealed.seal_preprocessing(message, key, fitted.preprocessing, origin=origin)
+        stored_preprocessing.seal_preprocessing(message, key, fitted.preprocessing, origin=origin)
         request = pb.CreateCollectionRequest(request_id=new_id(), collection=message)
         self._session.server.call(self._session.enrollment.CreateCollection, request)
-        return Collection(self._session, message)
+        return Collection(self._session, message, self._photos)
 
     def collection(self, name: str) -> Collection:
         request = pb.GetCollectionRequest(name=limits.check_collection_name(name))
-        return Collection(
-            self._session, self._session.server.call(self._session.enrollment.GetCollection, request).collection
-        )
+        response = self._session.server.call(self._session.enrollment.GetCollection, request)
+        return Collection(self._session, response.collection, self._photos)
 
     def collections(self) -> list[str]:
         def page(token: bytes) -> tuple[Sequence[str], bytes]:
@@ -196,11 +196,11 @@ class Client:
         if cohort.origin or extractor is None:
             return cohort.origin
         self._dimension(extractor, cohort.dimension)
-        return recipe_of(self._session.photos.extractor(extractor)).origin
+        return recipe_of(self._photos.extractor(extractor)).origin
 
     def _dimension(self, extractor: str, given: int | None) -> int:
         with needing_libraries():
-            dimension = recipe_of(self._session.photos.extractor(extractor)).dimension or given
+            dimension = recipe_of(self._photos.extractor(extractor)).dimension or given
         if dimension is None:
             raise InvalidInputError(f"the dimension of {extractor} depends on the sensor; calibrate on its images")
         if given not in (None, dimension):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from veilmatch.client.calibration import EXPECTED_ERRORS, balanced, rounded_up, thresholds_for
-from veilmatch.client.embeddings import Embeddings
+from veilmatch.inputs.embeddings import Embeddings
 from veilmatch.shared import limits
 from veilmatch.shared.arrays import Floats, Integers
 from veilmatch.shared.errors import InvalidInputError

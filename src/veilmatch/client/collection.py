@@ -4,15 +4,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-from veilmatch.client import maintenance
+from veilmatch.client import maintenance, stored_preprocessing
 from veilmatch.client.aggregation import create_group
 from veilmatch.client.bulk import BulkEnrollment
+from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.decisions import Decision, Identification, identification_of
-from veilmatch.client.embeddings import Data
 from veilmatch.client.group import Group
-from veilmatch.client.protecting import Protector
-from veilmatch.client.scope import Sample, Scope
+from veilmatch.client.protector import Protector
 from veilmatch.client.session import OnProgress, Session, all_pages, new_id, nonce_or_new, unwatched
+from veilmatch.inputs.embeddings import Data
+from veilmatch.inputs.extractors.reader import PhotoReader
+from veilmatch.inputs.samples import Sample, SampleReader
 from veilmatch.shared import limits
 from veilmatch.shared.arrays import Floats, Integers
 from veilmatch.shared.errors import InvalidInputError, NotFoundError
@@ -25,16 +27,18 @@ from veilmatch.v1 import query_pb2
 class Collection:
     """Get one from `Client.collection` or `Client.create_collection`. It can be shared between threads."""
 
-    def __init__(self, session: Session, message: pb.Collection) -> None:
+    def __init__(self, session: Session, message: pb.Collection, photos: PhotoReader) -> None:
         self.name = message.name
         self.scheme = message.scheme
         self.dimension = message.dimension
         self.threshold = message.threshold
         self._search_thresholds = list(message.search_thresholds)
         self._session = session
-        self._scope = Scope(session, message)
-        self._protector = Protector(self._scope, message)
-        self.extractor = self._scope.origin.name if self._scope.origin else None
+        self._keys = CollectionKeys(session, message)
+        self._protector = Protector(self._keys, message)
+        origin = stored_preprocessing.unseal_origin(message, self._keys.key)
+        self._samples = SampleReader(self.name, self.dimension, origin, photos)
+        self.extractor = origin.name if origin else None
         self.searchable = not self._protector.keyed
 
     def __repr__(self) -> str:
@@ -45,10 +49,10 @@ class Collection:
 
         With `replace`, the subject's earlier templates are deleted, and the new ones are made under a new key.
         """
-        rows = self._scope.samples(samples)
+        rows = self._samples.samples(samples)
         if len(rows) > limits.TEMPLATES_PER_SUBJECT:
             raise InvalidInputError(f"a subject can have {limits.TEMPLATES_PER_SUBJECT} templates, not {len(rows):,}")
-        with self._scope.naming("subject", subject) as pseudonym:
+        with self._keys.naming("subject", subject) as pseudonym:
             return self._session.with_current_keys(lambda: self._enroll(pseudonym, rows, replace))
 
     def enroll_many(
@@ -60,14 +64,14 @@ class Collection:
         interruption the same call takes up where it stopped. `progress` is told the subjects done, and of how many.
         More than one of `workers` encrypts in that many processes, so guard your script with `__name__ == "__main__"`.
         """
-        found = self._scope.people(data)
+        found = self._samples.people(data)
         if not found.labelled:
             raise InvalidInputError("the data do not say whose each sample is; give their subjects")
-        self._scope.check_dimension(found.dimension, "each sample")
+        self._samples.check_dimension(found.dimension, "each sample")
         people = found.by_subject()
         known = set() if replace else self._enrolled(list(people))
         new = {name: rows[: limits.TEMPLATES_PER_SUBJECT] for name, rows in people.items() if name not in known}
-        BulkEnrollment(self._scope, self._protector, replace=replace).run(new, workers, progress)
+        BulkEnrollment(self._keys, self._protector, replace=replace).run(new, workers, progress)
         return {name: len(rows) for name, rows in new.items()}
 
     def verify(self, subject: str, sample: Sample, *, nonce: bytes | None = None) -> Decision:
@@ -75,8 +79,8 @@ class Collection:
 
         Pass the `nonce` of whoever will check the decision's token.
         """
-        rows, nonce = self._scope.probe(sample), nonce_or_new(nonce)
-        with self._scope.naming("subject", subject) as pseudonym:
+        rows, nonce = self._samples.probe(sample), nonce_or_new(nonce)
+        with self._keys.naming("subject", subject) as pseudonym:
             return self._session.with_current_keys(partial(self._verify, pseudonym, rows, nonce))
 
     def identify(self, sample: Sample, *, limit: int = 5, nonce: bytes | None = None) -> Identification:
@@ -84,7 +88,7 @@ class Collection:
         if not self.searchable:
             raise InvalidInputError(limits.NOT_SEARCHABLE)
         limits.check_range("the number of candidates", limit, limits.CANDIDATES)
-        code = self._protector.codes(self._scope.probe(sample))[0]
+        code = self._protector.codes(self._samples.probe(sample))[0]
         return self._session.with_current_keys(partial(self._identify, code, limit, nonce_or_new(nonce)))
 
     def search_threshold(self, templates: int) -> float:
@@ -93,10 +97,8 @@ class Collection:
 
     def revoke(self, subject: str) -> None:
         """The subject never matches again, and `compact` erases what is left of them. Groups still admit them."""
-        with self._scope.naming("subject", subject) as pseudonym:
-            request = pb.RevokeSubjectRequest(
-                request_id=new_id(), collection=self._scope.reference, pseudonym=pseudonym
-            )
+        with self._keys.naming("subject", subject) as pseudonym:
+            request = pb.RevokeSubjectRequest(request_id=new_id(), collection=self._keys.reference, pseudonym=pseudonym)
             self._session.server.call(self._session.enrollment.RevokeSubject, request)
 
     def compact(self, *, progress: OnProgress = unwatched) -> None:
@@ -105,19 +107,19 @@ class Collection:
 
     def pseudonym(self, subject: str) -> str:
         """What stands for this subject in decisions. A relying party keeps it with the person's account."""
-        return self._scope.pseudonyms.hide("subject", subject).hex()
+        return self._keys.pseudonyms.hide("subject", subject).hex()
 
     def subjects(self) -> dict[str, int]:
         """Each subject's name, in order, with the number of their templates."""
 
         def page(token: bytes) -> tuple[Sequence[pb.Subject], bytes]:
             request = pb.ListSubjectsRequest(
-                collection=self._scope.reference, page_size=limits.PAGE_SIZE, page_token=token
+                collection=self._keys.reference, page_size=limits.PAGE_SIZE, page_token=token
             )
             response = self._session.server.call(self._session.enrollment.ListSubjects, request)
             return response.subjects, response.next_page_token
 
-        reveal = self._scope.pseudonyms.reveal
+        reveal = self._keys.pseudonyms.reveal
         return dict(sorted((reveal("subject", each.pseudonym), each.template_count) for each in all_pages(page)))
 
     def create_group(
@@ -140,37 +142,39 @@ class Collection:
         that is given, and the threshold that lets in `false_positive_rate` of such people.
         """
         design = Design(method, encrypted, code_length, surjection)
-        people, others = self._scope.people(members), self._scope.people(cohort)
+        people, others = self._samples.people(members), self._samples.people(cohort)
+        self._samples.check_dimension(people.dimension, "a member's sample")
+        self._samples.check_dimension(others.dimension, "the cohort")
         self._session.with_current_keys(
-            partial(create_group, self._scope, name, people, others, design, false_positive_rate, dimension, replace)
+            partial(create_group, self._keys, name, people, others, design, false_positive_rate, dimension, replace)
         )
         return self.group(name)
 
     def group(self, name: str) -> Group:
-        return Group(self._scope, name)
+        return Group(self._keys, self._samples, name)
 
     def groups(self) -> list[str]:
         def page(token: bytes) -> tuple[Sequence[bytes], bytes]:
             request = pb.ListGroupsRequest(
-                collection=self._scope.reference, page_size=limits.PAGE_SIZE, page_token=token
+                collection=self._keys.reference, page_size=limits.PAGE_SIZE, page_token=token
             )
             response = self._session.server.call(self._session.enrollment.ListGroups, request)
             return response.pseudonyms, response.next_page_token
 
-        return sorted(self._scope.pseudonyms.reveal("group", pseudonym) for pseudonym in all_pages(page))
+        return sorted(self._keys.pseudonyms.reveal("group", pseudonym) for pseudonym in all_pages(page))
 
     def delete_group(self, name: str) -> None:
-        with self._scope.naming("group", name) as pseudonym:
-            request = pb.DeleteGroupRequest(request_id=new_id(), collection=self._scope.reference, pseudonym=pseudonym)
+        with self._keys.naming("group", name) as pseudonym:
+            request = pb.DeleteGroupRequest(request_id=new_id(), collection=self._keys.reference, pseudonym=pseudonym)
             self._session.server.call(self._session.enrollment.DeleteGroup, request)
 
     def _enrolled(self, names: Sequence[str]) -> set[str]:
         found = set()
         for start in range(0, len(names), limits.PAGE_SIZE):
             asked = {
-                self._scope.pseudonyms.hide("subject", name): name for name in names[start : start + limits.PAGE_SIZE]
+                self._keys.pseudonyms.hide("subject", name): name for name in names[start : start + limits.PAGE_SIZE]
             }
-            request = pb.FindSubjectsRequest(collection=self._scope.reference, pseudonyms=asked)
+            request = pb.FindSubjectsRequest(collection=self._keys.reference, pseudonyms=asked)
             answer = self._session.server.call(self._session.enrollment.FindSubjects, request)
             found |= {asked[pseudonym] for pseudonym in asked.keys() & answer.pseudonyms}
         return found
@@ -183,7 +187,7 @@ class Collection:
         codes, encryptors = protector.codes(rows, pseudonym, key_id), protector.encryptors()
         request = pb.EnrollRequest(
             request_id=new_id(),
-            collection=self._scope.reference,
+            collection=self._keys.reference,
             pseudonym=pseudonym,
             templates=[protector.message(code, key_id, encryptors) for code in codes],
             replace=replace,
@@ -194,7 +198,7 @@ class Collection:
         protector, session, key_id = self._protector, self._session, self._key_id(pseudonym)
         code, encryptors = protector.codes(rows, pseudonym, key_id)[0], protector.encryptors()
         request = query_pb2.VerifySubjectRequest(
-            collection=self._scope.reference,
+            collection=self._keys.reference,
             pseudonym=pseudonym,
             nonce=nonce,
             probe=protector.message(code, key_id, encryptors),
@@ -205,16 +209,16 @@ class Collection:
     def _identify(self, code: Integers, limit: int, nonce: bytes) -> Identification:
         protector, encryptors = self._protector, self._protector.encryptors()
         request = query_pb2.IdentifyRequest(
-            collection=self._scope.reference,
+            collection=self._keys.reference,
             probe=None if encryptors else protector.message(code, b"", []),
             encrypted_probes=[protector.search_probe(code, each) for each in encryptors],
             nonce=nonce,
             limit=limit,
         )
-        return identification_of(*self._session.search(request), partial(self._scope.pseudonyms.reveal, "subject"))
+        return identification_of(*self._session.search(request), partial(self._keys.pseudonyms.reveal, "subject"))
 
     def _key_id(self, pseudonym: bytes) -> bytes:
         if not self._protector.keyed:
             return b""
-        request = pb.GetSubjectRequest(collection=self._scope.reference, pseudonym=pseudonym)
+        request = pb.GetSubjectRequest(collection=self._keys.reference, pseudonym=pseudonym)
         return self._session.server.call(self._session.enrollment.GetSubject, request).subject.key_id

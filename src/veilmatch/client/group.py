@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from veilmatch.client import sealed
+from veilmatch.client import stored_preprocessing
 from veilmatch.client.cohort import member_vectors
+from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.decisions import Decision
-from veilmatch.client.protecting import encrypted
-from veilmatch.client.scope import Sample, Scope
+from veilmatch.client.protector import encrypted
 from veilmatch.client.session import all_pages, new_id, nonce_or_new, retrying
+from veilmatch.inputs.samples import Sample, SampleReader
 from veilmatch.shared import limits, packing
 from veilmatch.shared.arrays import Floats
 from veilmatch.shared.encryption.encrypting import Encryptor
@@ -37,11 +38,12 @@ class _State:
 class Group:
     """Get one from `Collection.group` or `Collection.create_group`."""
 
-    def __init__(self, scope: Scope, name: str) -> None:
+    def __init__(self, keys: CollectionKeys, samples: SampleReader, name: str) -> None:
+        self._samples = samples
         self.name = name
-        self._scope = scope
-        self._session = scope.session
-        self._pseudonym = scope.pseudonyms.hide("group", name)
+        self._keys = keys
+        self._session = keys.session
+        self._pseudonym = keys.pseudonyms.hide("group", name)
         self._state = self._read()
 
     def __repr__(self) -> str:
@@ -70,20 +72,20 @@ class Group:
 
     def verify(self, sample: Sample, *, nonce: bytes | None = None) -> Decision:
         """Is this a member? The answer never says which one."""
-        rows, nonce = self._scope.probe(sample), nonce_or_new(nonce)
+        rows, nonce = self._samples.probe(sample), nonce_or_new(nonce)
         return retrying(lambda: self._verify(rows, nonce), Reason.KEY_MISMATCH, self._refresh)
 
     def add(self, member: str, *samples: Sample) -> None:
         """Add someone to an exact group. Several samples count as their mean."""
-        rows = self._scope.samples(samples)
+        rows = self._samples.samples(samples)
         retrying(lambda: self._add(member, rows), Reason.CONFLICT, self._refresh)
         self._refresh()
 
     def remove(self, member: str) -> None:
         """Remove someone from an exact group. They stop matching at once."""
-        with self._scope.naming("group", self.name), self._scope.naming("member", member, self._pseudonym) as hidden:
+        with self._keys.naming("group", self.name), self._keys.naming("member", member, self._pseudonym) as hidden:
             request = pb.RemoveMemberRequest(
-                request_id=new_id(), collection=self._scope.reference, pseudonym=self._pseudonym, member=hidden
+                request_id=new_id(), collection=self._keys.reference, pseudonym=self._pseudonym, member=hidden
             )
             self._session.server.call(self._session.enrollment.RemoveMember, request)
         self._refresh()
@@ -93,7 +95,7 @@ class Group:
 
         def page(token: bytes) -> tuple[Sequence[bytes], bytes]:
             request = pb.ListMembersRequest(
-                collection=self._scope.reference,
+                collection=self._keys.reference,
                 pseudonym=self._pseudonym,
                 page_size=limits.PAGE_SIZE,
                 page_token=token,
@@ -101,21 +103,21 @@ class Group:
             response = self._session.server.call(self._session.enrollment.ListMembers, request)
             return response.members, response.next_page_token
 
-        with self._scope.naming("group", self.name):
-            return sorted(self._scope.pseudonyms.reveal("member", each, self._pseudonym) for each in all_pages(page))
+        with self._keys.naming("group", self.name):
+            return sorted(self._keys.pseudonyms.reveal("member", each, self._pseudonym) for each in all_pages(page))
 
     def _refresh(self) -> None:
         self._state = self._read()
 
     def _read(self) -> _State:
-        with self._scope.naming("group", self.name):
-            request = pb.GetGroupRequest(collection=self._scope.reference, pseudonym=self._pseudonym)
+        with self._keys.naming("group", self.name):
+            request = pb.GetGroupRequest(collection=self._keys.reference, pseudonym=self._pseudonym)
             response = self._session.server.call(self._session.enrollment.GetGroup, request)
         group = response.group
-        preprocessing, correlation = sealed.unseal_preprocessing(group, self._scope.key)
+        preprocessing, correlation = stored_preprocessing.unseal_preprocessing(group, self._keys.key)
         key_id = group.encryption_key_id
         design = Design(group.method, bool(key_id), None if group.method == EXACT else group.code_length)
-        key = self._scope.key.derive("group", self._pseudonym, group.key_id)
+        key = self._keys.key.derive("group", self._pseudonym, group.key_id)
         return _State(
             group,
             response.next_place,
@@ -134,9 +136,9 @@ class Group:
         else:
             probe.symbols = packing.pack(code, 2)
         request = query_pb2.VerifyMemberRequest(
-            collection=self._scope.reference, pseudonym=self._pseudonym, probe=probe, nonce=nonce
+            collection=self._keys.reference, pseudonym=self._pseudonym, probe=probe, nonce=nonce
         )
-        with self._scope.naming("group", self.name):
+        with self._keys.naming("group", self.name):
             return self._session.verify(self._session.query.VerifyMember, request)
 
     def _add(self, member: str, rows: Floats) -> None:
@@ -145,10 +147,10 @@ class Group:
             raise InvalidInputError(UNCHANGEABLE)
         code = state.method.probes(member_vectors([rows], state.preprocessing))
         block = encrypted(state.encryptor, state.layout.place(code, state.next_place % state.layout.lanes))
-        with self._scope.naming("member", member, self._pseudonym) as hidden:
+        with self._keys.naming("member", member, self._pseudonym) as hidden:
             request = pb.AddMemberRequest(
                 request_id=new_id(),
-                collection=self._scope.reference,
+                collection=self._keys.reference,
                 pseudonym=self._pseudonym,
                 member=hidden,
                 place=state.next_place,

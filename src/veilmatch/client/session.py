@@ -9,7 +9,6 @@ import grpc
 
 from veilmatch.client.connection import Connection
 from veilmatch.client.decisions import Decision, decision_of, open_decision
-from veilmatch.client.extractors.reader import PhotoReader
 from veilmatch.client.profile import Profile
 from veilmatch.shared import limits, wire
 from veilmatch.shared.encryption.encrypting import Encryptor
@@ -69,8 +68,7 @@ def retrying(attempt: Callable[[], T], reason: Reason, refresh: Callable[[], obj
 
 
 class Session:
-    def __init__(self, profile: Profile, key_ids: KeyIds, photos: PhotoReader) -> None:
-        self.photos = photos
+    def __init__(self, profile: Profile, key_ids: KeyIds) -> None:
         self.new_key_id = key_ids
         self.profile = profile
         self._services = profile.services

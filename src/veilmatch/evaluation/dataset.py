@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from veilmatch.client.calibration import smallest_fmr
-from veilmatch.client.embeddings import Embeddings, rows_by_subject, select
 from veilmatch.evaluation.population import synthesise
+from veilmatch.inputs.embeddings import Embeddings, rows_by_subject, select
 from veilmatch.shared import limits
 from veilmatch.shared.arrays import Floats, Integers, Strings
 from veilmatch.shared.errors import InvalidInputError

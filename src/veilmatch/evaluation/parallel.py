@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
 
-from veilmatch.shared import cluster
+from veilmatch.server.matching import dask_client
 from veilmatch.shared.errors import ServiceError
 from veilmatch.shared.workers import default_workers, start_workers
 
@@ -35,11 +35,11 @@ def all_cores(scheduler: str | None = None) -> Iterator[Executor]:
 
 @contextmanager
 def _on_cluster(scheduler: str) -> Iterator[Executor]:
-    with closing(cluster.connect(scheduler)) as client:
+    with closing(dask_client.connect(scheduler)) as client:
         from distributed import KilledWorker
 
         try:
-            client.wait_for_workers(1, cluster.WAIT_SECONDS)
+            client.wait_for_workers(1, dask_client.WAIT_SECONDS)
             client.run(_one_thread)  # The last digits of a sum depend on how many threads share it.
         except (TimeoutError, ImportError):
             raise ServiceError(f"the scheduler at {scheduler} has no workers with veilmatch installed") from None

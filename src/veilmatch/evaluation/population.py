@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from veilmatch.client.embeddings import Embeddings
+from veilmatch.inputs.embeddings import Embeddings
 from veilmatch.shared.vectors import unit
 
 

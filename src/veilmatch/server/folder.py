@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from veilmatch.server.guard import Rates
+from veilmatch.service.rate_limits import Rates
 from veilmatch.shared.folders import Address, Bytes32, KeysFile, SettingsFile
 
 

@@ -4,18 +4,19 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from veilmatch.server import enrollment, query, rotation, transport
-from veilmatch.server.deciding import Decider
 from veilmatch.server.folder import ServerKeys, ServerSettings
-from veilmatch.server.group_enrollment import GroupEnrollment
-from veilmatch.server.guard import Guard
-from veilmatch.server.matcher import Matcher
-from veilmatch.server.repacking import Repacking
-from veilmatch.server.results import Answers
-from veilmatch.server.search import Scanner, Search
-from veilmatch.server.storage.database import ALLOWANCES, Database
+from veilmatch.server.matching.matcher import Matcher
+from veilmatch.server.services import enrollment, rotation, verification
+from veilmatch.server.services.groups import GroupEnrollment
+from veilmatch.server.services.repacking import Repacking
+from veilmatch.server.services.search import Scanner, Search
 from veilmatch.server.storage.store import Store
+from veilmatch.service import transport
+from veilmatch.service.database import ALLOWANCES, Database
+from veilmatch.service.rate_limits import Guard
 from veilmatch.shared.keys import Key
+from veilmatch.shared.protocol.decisions import Decider
+from veilmatch.shared.protocol.verification import Answers
 from veilmatch.shared.signing import Signer
 from veilmatch.shared.workers import default_workers
 
@@ -32,7 +33,7 @@ def run_server(folder: Path, passphrase: str | None = None) -> Iterator[str]:
         )
         scanner: Scanner = matcher
         if settings.scheduler:
-            from veilmatch.server.cluster import ClusterScanner
+            from veilmatch.server.matching.cluster import ClusterScanner
 
             scanner = stack.enter_context(closing(ClusterScanner(settings.scheduler)))
         store, signer = Store(database, Key(keys.sealing_key)), Signer(keys.signing_key)
@@ -40,7 +41,10 @@ def run_server(folder: Path, passphrase: str | None = None) -> Iterator[str]:
         answers = Answers(decider, Guard(allowances, "attempts", settings.attempts), Key(keys.link_key))
         services: transport.Services = {
             enrollment.DESCRIPTOR: [enrollment.EnrollmentService(store), GroupEnrollment(store)],
-            query.DESCRIPTOR: [query.QueryService(store, matcher, answers), Search(store, scanner, answers)],
+            verification.DESCRIPTOR: [
+                verification.QueryService(store, matcher, answers),
+                Search(store, scanner, answers),
+            ],
             rotation.DESCRIPTOR: [
                 rotation.Rotation(store, signer, keys.keyholder_public_key),
                 Repacking(store, signer, keys.keyholder_public_key),

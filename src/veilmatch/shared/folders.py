@@ -12,7 +12,7 @@ import tomlkit
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from veilmatch.shared.errors import InvalidInputError
-from veilmatch.shared.passphrases import Locked
+from veilmatch.shared.locked_files import Locked
 
 T = TypeVar("T")
 KEYS = "keys.json"

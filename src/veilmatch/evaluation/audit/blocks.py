@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from veilmatch.evaluation.measures.scores import Scores
+from veilmatch.inputs.scores import Scores
 from veilmatch.shared.arrays import Booleans, Floats, Integers
 
 _FEWEST_SUBJECTS = 8

@@ -12,7 +12,7 @@ import numpy as np
 from veilmatch.evaluation.audit import inversion, plugins
 from veilmatch.evaluation.measures.accuracy import Accuracy
 from veilmatch.evaluation.measures.rates import Rate
-from veilmatch.evaluation.measures.scores import Scores
+from veilmatch.inputs.scores import Scores
 from veilmatch.shared.arrays import Floats, Integers
 from veilmatch.shared.keys import Key
 from veilmatch.shared.schemes.index_of_max import RandomPermutations

@@ -11,7 +11,7 @@ from veilmatch.evaluation.audit.run import Audit, Plan, SchemeAudit
 from veilmatch.evaluation.bare_schemes import Opaque
 from veilmatch.evaluation.dataset import SUBJECTS
 from veilmatch.evaluation.parallel import all_cores, in_order
-from veilmatch.evaluation.template_files import read_templates
+from veilmatch.inputs.files.template_files import read_templates
 from veilmatch.shared.arrays import Codes
 from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.progress import Progress, silent

@@ -12,7 +12,7 @@ from veilmatch.evaluation.audit.linking import BlockScores, Who
 from veilmatch.evaluation.measures.assessment import Assessment
 from veilmatch.evaluation.measures.joint import fit_classifier
 from veilmatch.evaluation.measures.leakage import Linkability
-from veilmatch.evaluation.measures.scores import Scores
+from veilmatch.inputs.scores import Scores
 from veilmatch.shared.arrays import Codes
 
 

@@ -13,11 +13,11 @@ import numpy as np
 
 from veilmatch.client.calibration import thresholds_for
 from veilmatch.client.cohort import Cohort, fit_cohort
-from veilmatch.client.embeddings import select
 from veilmatch.evaluation.dataset import Dataset
 from veilmatch.evaluation.groups.baselines import BASELINES, Baseline
 from veilmatch.evaluation.measures.rates import Rate
 from veilmatch.evaluation.parallel import in_order
+from veilmatch.inputs.embeddings import select
 from veilmatch.shared.arrays import Booleans, Codes, Floats, Integers
 from veilmatch.shared.encryption.lanes import SCALE
 from veilmatch.shared.groups.design import Design

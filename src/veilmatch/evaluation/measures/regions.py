@@ -7,7 +7,7 @@ the noise, so each switch between "mated" and "non-mated" has a price, chosen by
 
 import numpy as np
 
-from veilmatch.evaluation.measures.scores import Scores
+from veilmatch.inputs.scores import Scores
 from veilmatch.shared.arrays import Booleans, Floats, Integers
 
 Bins = np.typing.NDArray[np.int16]

@@ -10,7 +10,7 @@ from veilmatch.evaluation.audit.adversaries import Knows
 from veilmatch.evaluation.audit.run import Audit, Plan, SchemeAudit
 from veilmatch.evaluation.audit.verdicts import Finding
 from veilmatch.evaluation.bare_schemes import Opaque, Unprotected
-from veilmatch.evaluation.reports import wording
+from veilmatch.evaluation.reports import formatting
 from veilmatch.evaluation.reports.document import Report, Section, Table
 from veilmatch.evaluation.reports.group_privacy import privacy_json, privacy_section, privacy_table
 
@@ -97,17 +97,17 @@ def _worst_cases(ranked: list[SchemeAudit]) -> Table:
 
 
 def _all_findings(scheme: SchemeAudit) -> Table:
-    rows = [[found.adversary, found.knows, *wording.assessment(found.assessment)] for found in scheme.findings.each]
-    return Table(scheme.name, ["Adversary", "Knows", *wording.ASSESSMENT_COLUMNS], rows, 3)
+    rows = [[found.adversary, found.knows, *formatting.assessment(found.assessment)] for found in scheme.findings.each]
+    return Table(scheme.name, ["Adversary", "Knows", *formatting.ASSESSMENT_COLUMNS], rows, 3)
 
 
 def _demand_tables(ranked: list[SchemeAudit]) -> list[Table]:
     rows = [
         [
             each.name,
-            *map(wording.percent, (met.eer, met.fmr.value, met.fnmr.value)),
+            *map(formatting.percent, (met.eer, met.fmr.value, met.fnmr.value)),
             f"{met.reconstruction_cosine:.3f}",
-            *map(wording.percent, (met.reconstruction_passes.value, met.revoked_passes.value)),
+            *map(formatting.percent, (met.reconstruction_passes.value, met.revoked_passes.value)),
         ]
         for each in ranked
         if (met := each.demands)
@@ -122,7 +122,7 @@ def _forgery_tables(ranked: list[SchemeAudit]) -> list[Table]:
             each.name,
             kind,
             *(f"{round(rate.value * rate.trials)} of {rate.trials:.0f}" for rate in rates),
-            wording.percent(rates[1].interval()[1]),
+            formatting.percent(rates[1].interval()[1]),
         ]
         for each in ranked
         for kind, rates in each.forgeries.items()
@@ -151,20 +151,20 @@ def _scheme_json(scheme: SchemeAudit) -> dict[str, object]:
             "accuracy": {
                 "eer": met.eer,
                 "threshold": met.threshold,
-                "fmr": wording.rate_json(met.fmr),
-                "fnmr": wording.rate_json(met.fnmr),
+                "fmr": formatting.rate_json(met.fmr),
+                "fnmr": formatting.rate_json(met.fnmr),
             },
             "irreversibility": {
                 "cosine": met.reconstruction_cosine,
-                "passes": wording.rate_json(met.reconstruction_passes),
+                "passes": formatting.rate_json(met.reconstruction_passes),
             },
-            "renewability": {"revoked_passes": wording.rate_json(met.revoked_passes)},
+            "renewability": {"revoked_passes": formatting.rate_json(met.revoked_passes)},
             "forgeries": [
                 {
                     "kind": kind,
                     "tries": past.trials,
-                    "past_checks": wording.rate_json(past),
-                    "accepted": wording.rate_json(accepted),
+                    "past_checks": formatting.rate_json(past),
+                    "accepted": formatting.rate_json(accepted),
                 }
                 for kind, (past, accepted) in scheme.forgeries.items()
             ],
@@ -195,7 +195,7 @@ def _sections(audit: Audit, ranked: list[SchemeAudit], plan: Plan) -> list[Secti
     sections = [
         Section(
             "Worst cases",
-            f"{wording.LINKABILITY} Each interval allows for all the adversaries tried on that scheme."
+            f"{formatting.LINKABILITY} Each interval allows for all the adversaries tried on that scheme."
             + about_keys * bool(overview[_KNOWLEDGE["keys"]]),
             [_worst_cases(ranked)],
             [
@@ -210,9 +210,9 @@ def _sections(audit: Audit, ranked: list[SchemeAudit], plan: Plan) -> list[Secti
             Section(
                 "Accuracy, irreversibility and renewability",
                 "The other demands of ISO/IEC 24745, with a key for each subject and thresholds set on other people "
-                f"for an FMR of {wording.percent(audit.fmr)}. The reconstruction is made from a template and all its "
-                "keys; its median cosine to the embedding is shown, and how often it passes after the person has been "
-                "enrolled anew. The last column is how often the old template itself still passes then. 'he' and "
+                f"for an FMR of {formatting.percent(audit.fmr)}. The reconstruction is made from a template and all "
+                "its keys; its median cosine to the embedding is shown, and how often it passes after the person has "
+                "been enrolled anew. The last column is how often the old template itself still passes then. 'he' and "
                 "'he-bfv' have no key for each subject, so for them only a new encryption key stops it.",
                 _demand_tables(ranked),
                 [charts.det("DET curves", {each.name: each.demands.accuracy.det() for each in ranked if each.demands})],
@@ -238,7 +238,7 @@ def _sections(audit: Audit, ranked: list[SchemeAudit], plan: Plan) -> list[Secti
                 linkability_charts.roc(title, found.assessment),
             ]
         explanation = (
-            f"Every adversary, with Dsys at ω = {plan.omega:g}. {wording.FIXED_BINS} The charts show the best "
+            f"Every adversary, with Dsys at ω = {plan.omega:g}. {formatting.FIXED_BINS} The charts show the best "
             "adversary's scores, and its ROC under the bound that its linkability sets."
         )
         sections.append(Section(each.name, explanation, [_all_findings(each)], drawn))

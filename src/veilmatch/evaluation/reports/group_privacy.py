@@ -7,7 +7,7 @@ from veilmatch.evaluation.dataset import Dataset
 from veilmatch.evaluation.groups.planning import GroupPlan, Option
 from veilmatch.evaluation.groups.privacy import Privacy
 from veilmatch.evaluation.measures.leakage import Linkability
-from veilmatch.evaluation.reports import wording
+from veilmatch.evaluation.reports import formatting
 from veilmatch.evaluation.reports.document import Report, Section, Table
 from veilmatch.evaluation.reports.groups import result_json
 from veilmatch.shared.groups.design import EXACT
@@ -41,7 +41,7 @@ def privacy_table(found: Sequence[Privacy], *, intervals: bool = False) -> Table
     def cell(each: Linkability | None) -> str:
         if each is None:
             return "sees nothing"
-        return f"{each.value:.3f} {each.verdict}" + f" ({wording.interval(each)})" * intervals
+        return f"{each.value:.3f} {each.verdict}" + f" ({formatting.interval(each)})" * intervals
 
     rows = [
         [each.design.label, *map(cell, _views(each)), f"{each.recovery:.2f}", f"{each.forged_passes.value:.0%}"]
@@ -69,8 +69,8 @@ def plan_report(data: Dataset, plan: GroupPlan, rate: float, seed: int) -> Repor
             [
                 each.design.label,
                 f"{each.length:,}",
-                wording.percent(each.result.misses().value),
-                *map(wording.size, (each.stored_bytes, each.query_bytes)),
+                formatting.percent(each.result.misses().value),
+                *map(formatting.size, (each.stored_bytes, each.query_bytes)),
                 "hidden" if server is None else f"{server.value:.2f}",
                 "–" if keyholder is None else f"{keyholder.value:.2f}",
                 f"{each.leaks.recovery:.2f}",
@@ -83,9 +83,9 @@ def plan_report(data: Dataset, plan: GroupPlan, rate: float, seed: int) -> Repor
     )
     return Report(
         title="Choosing a group method",
-        subtitle=f"{wording.data_line(data, seed)} Set to let in {100 * rate:g}% of impostors.",
+        subtitle=f"{formatting.data_line(data, seed)} Set to let in {100 * rate:g}% of impostors.",
         headline=f"Recommended: {_flags(best)}. {plan.reason}",
-        notes=[wording.SYNTHETIC] * data.synthetic,
+        notes=[formatting.SYNTHETIC] * data.synthetic,
         summary=[table],
         figures={
             "data": data.describe(),

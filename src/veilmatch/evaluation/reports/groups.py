@@ -6,7 +6,7 @@ import polars as pl
 from veilmatch.evaluation.dataset import Dataset
 from veilmatch.evaluation.groups.evaluate import Evaluation, Protocol
 from veilmatch.evaluation.groups.experiment import Contender, Result
-from veilmatch.evaluation.reports import wording
+from veilmatch.evaluation.reports import formatting
 from veilmatch.evaluation.reports.document import Report, Section, Table
 
 _OTHER_RATES = (0.1, 0.01, 0.001)
@@ -60,17 +60,17 @@ def groups_report(data: Dataset, protocol: Protocol, evaluation: Evaluation) -> 
         Table(
             title,
             columns,
-            [[name, *(wording.percent(rate(each).value) for each in found)] for name, found in by_method.items()],
+            [[name, *(formatting.percent(rate(each).value) for each in found)] for name, found in by_method.items()],
         )
         for title, rate in (("Members missed", Result.misses), ("Impostors let in", Result.intrusions))
     ]
     return Report(
         title="Group membership",
-        subtitle=f"{wording.data_line(data, protocol.seed)} "
+        subtitle=f"{formatting.data_line(data, protocol.seed)} "
         f"{len(casts)} runs, each set to let in {100 * protocol.rate:g}% of impostors.",
         headline=f"After whitening, two samples of one person have a mean cosine of {correlation:.2f}, "
         f"and the signal-to-noise ratio is {ratio:.0f}.",
-        notes=[wording.SYNTHETIC] * data.synthetic + evaluation.notes,
+        notes=[formatting.SYNTHETIC] * data.synthetic + evaluation.notes,
         summary=summary,
         figures={
             "data": data.describe(),
@@ -137,7 +137,7 @@ def _sections(
         [
             label(each.contender),
             str(each.size),
-            *map(wording.percent_with_interval, (each.misses(), each.intrusions(), each.misses_at(rate))),
+            *map(formatting.percent_with_interval, (each.misses(), each.intrusions(), each.misses_at(rate))),
             f"{each.stored_bits:,}",
         ]
         for each in evaluation.results

@@ -8,10 +8,10 @@ import polars as pl
 from veilmatch.evaluation.measures.accuracy import Accuracy
 from veilmatch.evaluation.measures.assessment import Assessment
 from veilmatch.evaluation.measures.joint import cross_fit_jointly
-from veilmatch.evaluation.measures.scores import Scores, Side
-from veilmatch.evaluation.reports import wording
+from veilmatch.evaluation.reports import formatting
 from veilmatch.evaluation.reports.document import Report, Section, Table
-from veilmatch.evaluation.score_files import ScoreFile
+from veilmatch.inputs.files.score_files import ScoreFile
+from veilmatch.inputs.scores import Scores, Side
 
 _EPSILONS = (0.0, 0.1, 0.25, 0.5, 1.0, 2.0, 4.0)
 
@@ -74,20 +74,20 @@ def measure_report(file: ScoreFile, distance: bool | None, omega: float, fmrs: l
     worst = max(columns, key=lambda column: column.assessment.linkability.severity)
     joint = cross_fit_jointly(list(file.columns.values()), seed).linkability(tests) if several else None
     leading = max(filter(None, (worst.assessment.linkability, joint)), key=lambda found: found.severity)
-    links = [[column.name, *wording.assessment(column.assessment)] for column in columns]
+    links = [[column.name, *formatting.assessment(column.assessment)] for column in columns]
     if joint:
-        links.append(["all jointly", *wording.linkability(joint), "–", "–", "–"])
+        links.append(["all jointly", *formatting.linkability(joint), "–", "–", "–"])
     tables = [
-        Table("Linkability", ["Score", *wording.ASSESSMENT_COLUMNS], links, 2),
+        Table("Linkability", ["Score", *formatting.ASSESSMENT_COLUMNS], links, 2),
         Table(
             "Accuracy",
             ["Score", "EER", "Its threshold", *(f"FNMR at FMR {100 * fmr:g}%" for fmr in fmrs)],
             [
                 [
                     each.name,
-                    wording.percent(each.eer),
+                    formatting.percent(each.eer),
                     f"{each.threshold:.6g}",
-                    *(wording.percent(at.fnmr) for _, at in each.points),
+                    *(formatting.percent(at.fnmr) for _, at in each.points),
                 ]
                 for each in columns
             ],
@@ -108,7 +108,7 @@ def measure_report(file: ScoreFile, distance: bool | None, omega: float, fmrs: l
     return Report(
         title="Linkability and accuracy of scores",
         subtitle=f"{file.source}: {counts[0]:,} mated and {counts[1]:,} non-mated scores.",
-        headline=wording.verdict(leading),
+        headline=formatting.verdict(leading),
         notes=[*filter(None, (column.note for column in columns)), *file.notes, *_notes(file, first)],
         summary=tables,
         figures=figures,
@@ -145,8 +145,8 @@ def _sections(columns: list[_Column], tables: list[Table], omega: float) -> list
     return [
         Section(
             "Linkability",
-            f"{wording.LINKABILITY} Dsys is the global measure of Gomez-Barrero and others, at ω = {omega:g}. "
-            f"{wording.FIXED_BINS}",
+            f"{formatting.LINKABILITY} Dsys is the global measure of Gomez-Barrero and others, at ω = {omega:g}. "
+            f"{formatting.FIXED_BINS}",
             tables[:1],
             [charts.distributions(each.name, each.scores, each.threshold, each.name) for each in columns],
         ),

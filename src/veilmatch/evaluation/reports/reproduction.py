@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 from veilmatch.evaluation.measures.leakage import Linkability
 from veilmatch.evaluation.measures.rates import Rate
-from veilmatch.evaluation.reports import wording
+from veilmatch.evaluation.reports import formatting
 from veilmatch.evaluation.reports.document import Report, Section, Table
 from veilmatch.evaluation.reproduction.exhibits import Cell, Exhibit, Row
 from veilmatch.evaluation.reproduction.stand_ins import QUICK, StandIns
@@ -100,9 +100,9 @@ def _table(title: str, rows: Sequence[Row]) -> Table:
 def _shown(cell: Cell) -> str:
     match cell:
         case Linkability():
-            return f"{cell.value:.4f} ({wording.interval(cell)})"
+            return f"{cell.value:.4f} ({formatting.interval(cell)})"
         case Rate():
-            return wording.percent_with_interval(cell)
+            return formatting.percent_with_interval(cell)
         case float():
             return f"{cell:.4f}"
         case int():
@@ -115,7 +115,7 @@ def _plain(cell: Cell) -> object:
         case Linkability():
             return asdict(cell)
         case Rate():
-            return wording.rate_json(cell)
+            return formatting.rate_json(cell)
     return cell
 
 

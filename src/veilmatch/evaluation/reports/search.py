@@ -5,10 +5,10 @@ import polars as pl
 
 from veilmatch.evaluation.measures.accuracy import Accuracy
 from veilmatch.evaluation.measures.rates import Rate
-from veilmatch.evaluation.measures.scores import Scores
-from veilmatch.evaluation.reports import wording
+from veilmatch.evaluation.reports import formatting
 from veilmatch.evaluation.reports.document import Section, Table
 from veilmatch.evaluation.simulation.identification import CANDIDATES, SearchRun
+from veilmatch.inputs.scores import Scores
 from veilmatch.shared.arrays import Strings
 
 _RATES = (0.1, 0.01, 0.001)
@@ -35,7 +35,7 @@ class SearchFigures:
             "fnir_against_fpir": [{"fpir": point.fmr, "fnir": point.fnmr} for point in points],
             "served": len(run.agreed),
             "served_as_computed": int(run.agreed.sum()),
-            "identify_ms": wording.latency(run.milliseconds),
+            "identify_ms": formatting.latency(run.milliseconds),
         }
 
     def raw_scores(self, names: Strings) -> pl.DataFrame:
@@ -49,9 +49,9 @@ def search_table(searches: list[SearchFigures]) -> Table:
     rows = [
         [
             each.run.scheme,
-            *map(wording.percent_with_interval, (each.fnir, each.fpir)),
+            *map(formatting.percent_with_interval, (each.fnir, each.fpir)),
             f"{each.run.agreed.sum()} of {len(each.run.agreed)}",
-            wording.median_time(each.run.milliseconds),
+            formatting.median_time(each.run.milliseconds),
         ]
         for each in searches
     ]
@@ -67,9 +67,9 @@ def search_section(searches: list[SearchFigures], target: float) -> Section:
         "Search",
         "Half of the people were enrolled, and the others played strangers. FNIR is the share of enrolled people's "
         f"searches that did not name them among the best {CANDIDATES}, and FPIR the share of strangers' searches that "
-        f"named anyone. Thresholds were set on other people for an FPIR of {wording.percent(target)}. Hashed schemes "
-        "used one key for all subjects. The rates were computed in the clear from each collection's own codes, and a "
-        "few searches were also sent through the services, to time them and to compare their answers.",
+        f"named anyone. Thresholds were set on other people for an FPIR of {formatting.percent(target)}. Hashed "
+        "schemes used one key for all subjects. The rates were computed in the clear from each collection's own codes, "
+        "and a few searches were also sent through the services, to time them and to compare their answers.",
         [search_table(searches)],
         [charts.det("FNIR against FPIR", curves, ("FPIR", "FNIR"))],
     )

@@ -8,7 +8,7 @@ import polars as pl
 from veilmatch.evaluation.measures.accuracy import Accuracy
 from veilmatch.evaluation.measures.leakage import cross_fit
 from veilmatch.evaluation.measures.rates import Rate
-from veilmatch.evaluation.reports import wording
+from veilmatch.evaluation.reports import formatting
 from veilmatch.evaluation.reports.document import Report, Section, Table
 from veilmatch.evaluation.reports.search import SearchFigures, search_section, search_table
 from veilmatch.evaluation.simulation.membership import FALSE_POSITIVE_RATE, GroupRun
@@ -42,8 +42,8 @@ class _SchemeFigures:
             "linkability": asdict(self.linkability),
             "verdict": self.linkability.verdict,
             "template_bytes": self.run.template_bytes,
-            "enroll_ms": wording.latency(self.run.enroll_milliseconds),
-            "verify_ms": wording.latency(self.run.verify_milliseconds),
+            "enroll_ms": formatting.latency(self.run.enroll_milliseconds),
+            "verify_ms": formatting.latency(self.run.verify_milliseconds),
         }
 
 
@@ -62,7 +62,7 @@ class _GroupFigures:
             "false_negative_interval": self.misses.interval(),
             "false_positive_rate": self.intrusions.value,
             "false_positive_interval": self.intrusions.interval(),
-            "verify_ms": wording.latency(self.run.verify_milliseconds),
+            "verify_ms": formatting.latency(self.run.verify_milliseconds),
         }
 
 
@@ -73,8 +73,8 @@ def simulation_report(simulation: Simulation) -> Report:
     searches = [SearchFigures(run) for run in simulation.searches]
     return Report(
         title="Simulated deployment",
-        subtitle=wording.data_line(data, simulation.seed),
-        notes=[wording.SYNTHETIC] * data.synthetic + simulation.notes,
+        subtitle=formatting.data_line(data, simulation.seed),
+        notes=[formatting.SYNTHETIC] * data.synthetic + simulation.notes,
         summary=[
             _summary(schemes),
             *([search_table(searches)] if searches else []),
@@ -106,10 +106,10 @@ def _summary(schemes: list[_SchemeFigures]) -> Table:
     rows = [
         [
             each.run.scheme,
-            *map(wording.percent, (each.eer, each.fmr.value, each.fnmr.value)),
+            *map(formatting.percent, (each.eer, each.fmr.value, each.fnmr.value)),
             f"{each.linkability.value:.3f} {each.linkability.verdict}",
-            wording.median_time(each.run.verify_milliseconds),
-            wording.size(each.run.template_bytes),
+            formatting.median_time(each.run.verify_milliseconds),
+            formatting.size(each.run.template_bytes),
         ]
         for each in schemes
     ]
@@ -123,8 +123,8 @@ def _group_table(groups: list[_GroupFigures]) -> Table:
         [
             each.run.design.label,
             str(each.run.size),
-            *map(wording.percent_with_interval, (each.misses, each.intrusions)),
-            wording.median_time(each.run.verify_milliseconds),
+            *map(formatting.percent_with_interval, (each.misses, each.intrusions)),
+            formatting.median_time(each.run.verify_milliseconds),
         ]
         for each in groups
     ]
@@ -136,10 +136,10 @@ def _scheme_sections(simulation: Simulation, schemes: list[_SchemeFigures]) -> l
 
     mated, non_mated = (len(side.scores) for side in schemes[0].scores.sides)
     errors = [
-        [each.run.scheme, f"{each.run.threshold:.3f}", *map(wording.percent_with_interval, (each.fmr, each.fnmr))]
+        [each.run.scheme, f"{each.run.threshold:.3f}", *map(formatting.percent_with_interval, (each.fmr, each.fnmr))]
         for each in schemes
     ]
-    links = [[each.run.scheme, *wording.linkability(each.linkability)] for each in schemes]
+    links = [[each.run.scheme, *formatting.linkability(each.linkability)] for each in schemes]
     return [
         Section(
             "Verification",
@@ -156,7 +156,7 @@ def _scheme_sections(simulation: Simulation, schemes: list[_SchemeFigures]) -> l
         ),
         Section(
             "Trading one error for the other",
-            f"Thresholds were set on other people for an FMR of {wording.percent(simulation.target_fmr)}, and the "
+            f"Thresholds were set on other people for an FMR of {formatting.percent(simulation.target_fmr)}, and the "
             "brackets hold 95% intervals. The DET curves show every other threshold: lower and further left is better.",
             [Table("At the threshold in use", ["Scheme", "Threshold", "FMR", "FNMR"], errors)],
             [charts.det("DET curves", {each.run.scheme: each.accuracy.det() for each in schemes})],
@@ -167,7 +167,7 @@ def _scheme_sections(simulation: Simulation, schemes: list[_SchemeFigures]) -> l
             "thief of both server folders compares the templates as the scheme does, or ciphertexts by distance. "
             "0 is a guess and 1 is certainty, and a value under the noise floor is what chance gives. 'No link found' "
             "speaks for this one adversary: whoever also has the clients' secrets can link hashed templates.",
-            [Table("Linkability", ["Scheme", *wording.LINKABILITY_COLUMNS], links, 2)],
+            [Table("Linkability", ["Scheme", *formatting.LINKABILITY_COLUMNS], links, 2)],
             [charts.distributions(f"{each.run.scheme}, across deployments", each.linkage) for each in schemes],
         ),
     ]
@@ -214,9 +214,9 @@ def _costs(schemes: list[_SchemeFigures]) -> Section:
         "Latency is the median time from an embedding to a checked, signed decision, one query at a time over TLS on "
         "this machine. Size is that of one template, or one probe, as the client sends it.",
         charts=[
-            charts.bars("Time to verify", "milliseconds", medians, list(map(wording.median_time, timed.values()))),
+            charts.bars("Time to verify", "milliseconds", medians, list(map(formatting.median_time, timed.values()))),
             charts.bars(
-                "Bytes per template", "bytes", sizes, list(map(wording.size, sizes.values())), logarithmic=True
+                "Bytes per template", "bytes", sizes, list(map(formatting.size, sizes.values())), logarithmic=True
             ),
         ],
     )

@@ -12,10 +12,10 @@ from veilmatch.evaluation.audit import blocks, linking, verdicts
 from veilmatch.evaluation.dataset import Dataset
 from veilmatch.evaluation.measures import published
 from veilmatch.evaluation.measures.leakage import Linkability
-from veilmatch.evaluation.measures.scores import Scores
 from veilmatch.evaluation.reports.document import Chart
 from veilmatch.evaluation.reproduction.exhibits import Claim, Exhibit, Row
 from veilmatch.evaluation.reproduction.stand_ins import Given, StandIns, stood_in
+from veilmatch.inputs.scores import Scores
 from veilmatch.shared.encryption.formats import SLOTS
 from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.keys import Key

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from veilmatch.client.embeddings import Embeddings
 from veilmatch.evaluation.dataset import Dataset, Reader, read_labelled
 from veilmatch.evaluation.population import synthesise
+from veilmatch.inputs.embeddings import Embeddings
 from veilmatch.shared.errors import InvalidInputError
 
 _SYNTHETIC_SAMPLES = 4

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from veilmatch.client.client import Client
 from veilmatch.client.profile import Profile
+from veilmatch.deployment.provisioning import provision
 from veilmatch.server.folder import ServerKeys
-from veilmatch.server.provisioning import provision
-from veilmatch.server.storage.database import Database
 from veilmatch.server.storage.store import Store
+from veilmatch.service.database import Database
 from veilmatch.shared import limits
 from veilmatch.shared.errors import ServiceError
 from veilmatch.shared.keys import Key

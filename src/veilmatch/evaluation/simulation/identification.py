@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from veilmatch.client.embeddings import Embeddings
 from veilmatch.evaluation.dataset import Dataset
 from veilmatch.evaluation.simulation.deployment import Deployment
 from veilmatch.evaluation.simulation.trials import drive
+from veilmatch.inputs.embeddings import Embeddings
 from veilmatch.shared.arrays import Booleans, Floats, Integers
 from veilmatch.shared.progress import Progress
 from veilmatch.shared.schemes.base import Scheme

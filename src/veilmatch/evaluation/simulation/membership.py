@@ -6,10 +6,10 @@ import numpy as np
 
 from veilmatch.client.calibration import balanced
 from veilmatch.client.collection import Collection
-from veilmatch.client.embeddings import Embeddings
 from veilmatch.client.group import Group
 from veilmatch.evaluation.dataset import Dataset
 from veilmatch.evaluation.simulation.trials import drive
+from veilmatch.inputs.embeddings import Embeddings
 from veilmatch.shared.arrays import Booleans, Floats, Integers
 from veilmatch.shared.groups.design import Design
 from veilmatch.shared.progress import Progress

@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from veilmatch.evaluation.dataset import People
-from veilmatch.evaluation.measures.scores import Scores
+from veilmatch.inputs.scores import Scores
 from veilmatch.shared.arrays import Floats, Integers
 from veilmatch.shared.progress import Progress
 

@@ -11,8 +11,8 @@ from veilmatch.evaluation.ciphertexts import coefficient_vectors
 from veilmatch.evaluation.dataset import Dataset, People
 from veilmatch.evaluation.simulation.deployment import Deployment
 from veilmatch.evaluation.simulation.trials import Comparisons, drive
-from veilmatch.server.query import subject_rows
 from veilmatch.server.records import CollectionRecord
+from veilmatch.server.services.verification import subject_rows
 from veilmatch.shared import packing, wire
 from veilmatch.shared.arrays import Booleans, Floats, Integers
 from veilmatch.shared.keys import Key

@@ -11,11 +11,11 @@ import sqlalchemy as sa
 from google.protobuf.message import Message
 
 from veilmatch.server.storage.blocks import Blocks
-from veilmatch.server.storage.database import Database
 from veilmatch.server.storage.groups import StoredGroup
 from veilmatch.server.storage.keyring import Keyring
 from veilmatch.server.storage.rows import Rows, rows_after, rows_of
 from veilmatch.server.storage.tables import blocks, collections, groups, requests, subjects, templates
+from veilmatch.service.database import Database
 from veilmatch.shared import limits
 from veilmatch.shared.errors import AlreadyExistsError, InvalidInputError, NotFoundError, Reason
 from veilmatch.shared.keys import Key, frame

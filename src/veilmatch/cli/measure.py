@@ -1,0 +1,54 @@
+"""`measure`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from veilmatch.cli import options, output
+from veilmatch.shared.errors import InvalidInputError
+
+commands = options.command_group()
+
+
+@commands.command(
+    epilog=options.example("measure scores.csv --out report", "measure --mated genuine.txt --non-mated impostor.txt")
+)
+def measure(
+    scores: Annotated[
+        Path | None, typer.Argument(metavar="[SCORES]", help="Scores, each with a label or with its two subjects.")
+    ] = None,
+    mated: Annotated[Path | None, typer.Option(metavar="FILE", help="Mated scores alone.")] = None,
+    non_mated: Annotated[Path | None, typer.Option(metavar="FILE", help="Non-mated scores alone.")] = None,
+    distance: Annotated[
+        bool | None,
+        typer.Option(
+            "--distance/--similarity", help="Whether lower scores are more alike. If left out, the data decide."
+        ),
+    ] = None,
+    omega: options.Omega = 1,
+    column: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="The score's column. Repeat to measure several jointly.")
+    ] = None,
+    fmr: Annotated[
+        list[float] | None, typer.Option(metavar="RATE", help="Give the FNMR at this FMR. Repeat for several.")
+    ] = None,
+    seed: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Fixes which pairs fit the test, and which try it.")
+    ] = 0,
+    out: options.Out = None,
+    as_json: options.Json = False,
+) -> None:
+    """Measure linkability and accuracy from any system's scores."""
+    from veilmatch.evaluation.reports.measure import measure_report
+    from veilmatch.inputs.files import score_files
+
+    if scores and not (mated or non_mated):
+        file = score_files.read_scores(scores, column or ())
+    elif mated and non_mated and not scores:
+        file = score_files.read_two(mated, non_mated, column or ())
+    else:
+        raise InvalidInputError("give either one file of labelled scores, or both --mated and --non-mated")
+    if out and (out / "scores.csv").resolve() in {path.resolve() for path in (scores, mated, non_mated) if path}:
+        raise InvalidInputError(f"the report would overwrite {out / 'scores.csv'}; choose another folder for --out")
+    output.show_report(measure_report(file, distance, omega, fmr or [], seed), out, as_json)

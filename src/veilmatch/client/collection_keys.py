@@ -1,0 +1,32 @@
+"""One collection's keys and names, shared by its subjects and its groups."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from veilmatch.client.session import Session
+from veilmatch.shared.errors import AlreadyExistsError, NotFoundError
+from veilmatch.shared.pseudonyms import Kind, Pseudonyms
+from veilmatch.v1 import common_pb2, enrollment_pb2
+
+
+class CollectionKeys:
+    def __init__(self, session: Session, collection: enrollment_pb2.Collection) -> None:
+        self.session = session
+        self.name = collection.name
+        self.reference = common_pb2.CollectionRef(name=collection.name, id=collection.id)
+        self.key = session.profile.collection_key(collection.name, collection.id)
+        self.pseudonyms = Pseudonyms(self.key)
+
+    @contextmanager
+    def naming(self, kind: Kind, name: str, *within: bytes) -> Iterator[bytes]:
+        """Yields the pseudonym, and puts the name into errors about it, which the server cannot."""
+        owner = "the group" if within else f"collection '{self.name}'"
+        try:
+            yield self.pseudonyms.hide(kind, name, *within)
+        except NotFoundError as error:
+            if error.reason != f"UNKNOWN_{kind.upper()}":
+                raise
+            raise NotFoundError(f"{owner} has no {kind} {name!r}", error.reason) from None
+        except AlreadyExistsError:
+            way_out = "remove them first" if within else "choose another name, or replace it"
+            raise AlreadyExistsError(f"{owner} has a {kind} {name!r} already; {way_out}") from None

@@ -1,0 +1,62 @@
+"""Preprocessing, sealed by the client and kept by the server, so that every device of a deployment has it."""
+
+import numpy as np
+from cryptography.exceptions import InvalidTag
+
+from veilmatch.inputs.extractors.base import Origin
+from veilmatch.shared.arrays import Floats
+from veilmatch.shared.errors import Reason, RefusedError
+from veilmatch.shared.keys import Key, frame
+from veilmatch.shared.vectors import Preprocessing
+from veilmatch.v1 import enrollment_pb2 as pb
+
+
+def seal_preprocessing(
+    owner: pb.Collection | pb.Group,
+    collection_key: Key,
+    preprocessing: Preprocessing,
+    correlation: float = 0,
+    origin: Origin | None = None,
+) -> None:
+    message = pb.Preprocessing(mean=preprocessing.mean.astype("<f4").tobytes(), correlation=correlation)
+    if preprocessing.matrix is not None:
+        message.matrix = preprocessing.matrix.astype("<f4").tobytes()
+    if origin:
+        message.extractor, message.extractor_digest = origin.name, origin.digest
+    owner.sealed_preprocessing = collection_key.derive("settings").seal(message.SerializeToString(), _context(owner))
+
+
+def unseal_preprocessing(owner: pb.Collection | pb.Group, collection_key: Key) -> tuple[Preprocessing, float]:
+    """With the correlation, which only a group has."""
+    message = _unseal(owner, collection_key)
+    mean = _floats(message.mean)
+    matrix = _floats(message.matrix).reshape(len(mean), -1) if message.matrix else None
+    return Preprocessing(mean, matrix), message.correlation
+
+
+def unseal_origin(collection: pb.Collection, collection_key: Key) -> Origin | None:
+    message = _unseal(collection, collection_key)
+    return Origin(message.extractor, message.extractor_digest) if message.extractor else None
+
+
+def _unseal(owner: pb.Collection | pb.Group, collection_key: Key) -> pb.Preprocessing:
+    try:
+        opened = collection_key.derive("settings").unseal(owner.sealed_preprocessing, _context(owner))
+    except InvalidTag:
+        raise RefusedError(
+            "the collection was made with another client secret than this profile's, or was altered since",
+            Reason.KEY_MISMATCH,
+        ) from None
+    return pb.Preprocessing.FromString(opened)
+
+
+def _context(owner: pb.Collection | pb.Group) -> bytes:
+    if isinstance(owner, pb.Collection):
+        return frame("collection", owner.name, owner.scheme, owner.dimension, owner.code_length, int(owner.shared_key))
+    return frame(
+        "group", owner.pseudonym, owner.key_id, owner.method, owner.code_length, int(bool(owner.encryption_key_id))
+    )
+
+
+def _floats(packed: bytes) -> Floats:
+    return np.frombuffer(packed, "<f4").astype(np.float64)

@@ -1,0 +1,1 @@
+"""What an operator does to the folders of a deployment: making, backing up, restoring and locking them."""

@@ -1,0 +1,24 @@
+"""Putting a folder's secret files under a passphrase, changing it, or taking it off."""
+
+from pathlib import Path
+
+from veilmatch.service import tls
+from veilmatch.shared.errors import InvalidInputError
+from veilmatch.shared.folders import KEYS, read_file, read_secret, replace_secret, role_of
+
+
+def set_passphrase(folder: Path, old: str | None, new: str | None) -> None:
+    """The TLS key gets our own lock too, since PEM's would let the passphrase be guessed far faster."""
+    role = role_of(folder)
+
+    def opened(content: bytes) -> bytes:
+        try:
+            return read_secret(content, old)
+        except InvalidInputError:
+            if not new:
+                raise
+            return read_secret(content, new)  # An earlier try, which was cut off, got this far.
+
+    paths = [path for path in (folder / tls.KEY, folder / KEYS) if path.exists()]
+    for path, content in [(path, read_file(path, role, opened)) for path in paths]:
+        replace_secret(path, content, new)

@@ -1,0 +1,144 @@
+"""A set of embeddings, with the subject of each."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from veilmatch.inputs.extractors.base import Failure, Origin, is_photo
+from veilmatch.inputs.extractors.batch import embed_all
+from veilmatch.inputs.extractors.extractor import Extractor
+from veilmatch.inputs.extractors.listing import list_photos
+from veilmatch.inputs.extractors.reader import PhotoReader
+from veilmatch.shared import limits
+from veilmatch.shared.arrays import Floats, Integers, Strings
+from veilmatch.shared.errors import InvalidInputError
+from veilmatch.shared.pseudonyms import clean_name
+from veilmatch.shared.vectors import as_rows
+
+_SOUND_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a")
+_FAILURES_SHOWN = 10
+
+
+class Embeddings:
+    """One embedding a row. Without `subjects`, each row counts as a different person."""
+
+    def __init__(self, vectors: ArrayLike, subjects: ArrayLike | None = None) -> None:
+        self.vectors: Floats = as_rows(vectors, "the data")
+        limits.check_range("the number of values in an embedding", self.dimension, limits.DIMENSIONS)
+        self.labelled = subjects is not None
+        given = np.arange(len(self)) if subjects is None else np.asarray(subjects)
+        if given.shape != (len(self),):
+            raise InvalidInputError(
+                f"there are {len(self):,} embeddings but {given.size:,} subjects; give one for each"
+            )
+        spellings, spelling_of_row = np.unique(given.astype(str), return_inverse=True)
+        self.subjects: Strings = np.array([clean_name(name) for name in spellings.tolist()])[spelling_of_row]
+        self.origin: Origin | None = None
+        """Known only if veilmatch made them of photos."""
+        self.failures: Sequence[Failure] = ()
+
+    @classmethod
+    def read(
+        cls, path: str | PathLike[str], labels: str | PathLike[str] | None = None, *, extractor: Extractor | None = None
+    ) -> "Embeddings":
+        """Read `.npz`, `.npy`, Parquet, a spreadsheet or CSV. `labels` is a file with one subject for each row.
+
+        A photo, a folder of photos or a table of their paths is embedded by `extractor`, or else by sface.
+        """
+        return read_data(
+            Path(path), None if labels is None else Path(labels), lambda: extractor or Extractor(), PhotoReader()
+        )
+
+    def __len__(self) -> int:
+        return len(self.vectors)
+
+    def __repr__(self) -> str:
+        return f"<Embeddings: {len(self):,} of {self.dimension} dimensions>"
+
+    @property
+    def dimension(self) -> int:
+        return int(self.vectors.shape[1])
+
+    def by_subject(self) -> dict[str, Floats]:
+        """Each subject's embeddings, in the order of the rows."""
+        return {subject: self.vectors[rows] for subject, rows in rows_by_subject(self).items()}
+
+
+def rows_by_subject(data: Embeddings) -> dict[str, Integers]:
+    rows: dict[str, list[int]] = {}
+    for row, subject in enumerate(data.subjects.tolist()):
+        rows.setdefault(subject, []).append(row)
+    return {subject: np.array(found) for subject, found in rows.items()}
+
+
+def select(data: Embeddings, rows: ArrayLike) -> Embeddings:
+    chosen = Embeddings(data.vectors[np.asarray(rows)], data.subjects[np.asarray(rows)])
+    chosen.origin = data.origin
+    return chosen
+
+
+Data = Embeddings | str | PathLike[str] | ArrayLike
+"""Embeddings, a file of them, a folder or table of photos, or an array with a different person in each row."""
+
+
+def as_embeddings(data: Data, extractor: Callable[[], Extractor], reader: PhotoReader) -> Embeddings:
+    if isinstance(data, Embeddings):
+        return data
+    return read_data(Path(data), None, extractor, reader) if isinstance(data, str | PathLike) else Embeddings(data)
+
+
+def read_data(path: Path, labels: Path | None, extractor: Callable[[], Extractor], reader: PhotoReader) -> Embeddings:
+    """`extractor` is called only if there are photos to embed."""
+    if not (path.is_dir() or is_photo(path)) and (data := _read_file(path, labels)) is not None:
+        return data
+    if labels is not None:
+        raise InvalidInputError(
+            "photos take their subjects from their sub-folders or their table; leave out the labels"
+        )
+    chosen = extractor()
+    embedded = embed_all(list_photos(path), chosen, reader.workers, reader.progress)
+    data = Embeddings(embedded.vectors, embedded.subjects)
+    data.origin, data.failures = embedded.origin, embedded.failures
+    _warn_of_failures(data)
+    return data
+
+
+def _read_file(path: Path, labels: Path | None) -> Embeddings | None:
+    """None for a table of photos."""
+    # Imported here so that a client that reads no files never loads Polars.
+    from veilmatch.inputs.files import embedded_files, embedding_arrays, embedding_tables, numpy_files
+
+    if path.suffix.lower() in (".pkl", ".pickle", ".pt", ".pth"):
+        raise InvalidInputError(f"{path} is a pickle, and loading one can run code; save it with numpy.savez")
+    if path.suffix.lower() in _SOUND_SUFFIXES:
+        raise InvalidInputError(f"{path} is a recording; give embeddings of it from a speaker model such as ECAPA-TDNN")
+    found = (embedding_arrays if path.suffix.lower() in numpy_files.SUFFIXES else embedding_tables).read(path)
+    if found is None:
+        return None
+    vectors, subjects = found
+    if labels is not None:
+        if labels.suffix.lower() == ".npy":
+            subjects = numpy_files.as_labels(next(iter(numpy_files.Arrays(labels).values())), labels)
+        else:
+            subjects = embedding_tables.read_labels(labels)
+    try:
+        data = Embeddings(vectors, subjects)
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{path}: {error}") from None
+    if path.suffix.lower() == ".npz":
+        data.origin, data.failures = embedded_files.provenance(path)
+    return data
+
+
+def _warn_of_failures(data: Embeddings) -> None:
+    for failure in data.failures[:_FAILURES_SHOWN]:
+        warnings.warn(f"left out {failure.path}: {failure.reason}", stacklevel=4)
+    if len(data.failures) > _FAILURES_SHOWN:
+        warnings.warn(f"{len(data.failures):,} photos were left out in all; `veilmatch embed` lists them", stacklevel=4)
+    if data.labelled and (lost := sorted({failure.subject for failure in data.failures} - set(data.subjects.tolist()))):
+        others = f" and {len(lost) - _FAILURES_SHOWN:,} more" if len(lost) > _FAILURES_SHOWN else ""
+        warnings.warn(f"left out for want of a usable photo: {', '.join(lost[:_FAILURES_SHOWN])}{others}", stacklevel=4)

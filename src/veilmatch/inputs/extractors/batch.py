@@ -1,0 +1,159 @@
+"""Embedding many photos. One that fails is recorded, and stops nothing."""
+
+import hashlib
+import os
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from concurrent.futures import BrokenExecutor
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import cache, partial
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
+
+from veilmatch.inputs.extractors.base import Failure, Origin
+from veilmatch.inputs.extractors.extractor import Extractor, acquire, model_of, recipe_of
+from veilmatch.inputs.extractors.listing import Entry
+from veilmatch.shared.errors import InvalidInputError, UnusablePhotoError
+from veilmatch.shared.keys import frame
+from veilmatch.shared.progress import Progress, silent
+from veilmatch.shared.workers import start_workers
+
+Vector = NDArray[np.float32]
+_Outcome = Vector | str
+_Choice = tuple[str, Path | None, bool]
+"""An extractor's arguments, from which a worker makes its own."""
+_AHEAD = 2
+"""Batches in hand for each worker, so that none of them waits."""
+_LARGEST_BATCH = 16
+"""Handing small photos over one by one would add a fifth to their time."""
+
+
+@dataclass(frozen=True, eq=False)
+class Embedded:
+    origin: Origin
+    entries: list[Entry]
+    stamps: list[str]
+    vectors: Vector = field(repr=False)
+    failures: list[Failure]
+    reused: int
+
+    @property
+    def subjects(self) -> list[str] | None:
+        return [entry.subject for entry in self.entries if entry.subject] or None
+
+
+def embed_all(
+    entries: Sequence[Entry],
+    extractor: Extractor,
+    workers: int = 0,
+    progress: Progress = silent,
+    known: Mapping[str, Vector] | None = None,
+    record: Callable[[str, Vector], None] = lambda *_: None,
+) -> Embedded:
+    """With no `workers`, in this process. Embeddings are `known`, and given to `record`, by their photo's stamp."""
+    done, origin = dict(known or {}), recipe_of(extractor).origin
+    stamps = [_stamp(entry.path, origin, extractor.largest_face) for entry in entries]
+    wanted = {stamp: entry.path for stamp, entry in zip(stamps, entries, strict=True) if stamp not in done}
+    reused, reasons, paths = sum(stamp in done for stamp in stamps), {}, list(wanted.values())
+    outcomes = _in_workers(paths, extractor, workers) if workers else (_attempt(extractor, path) for path in paths)
+    with closing(outcomes):
+        for outcome, stamp in zip(progress(outcomes, "Embedding photos", len(paths)), wanted, strict=True):
+            if isinstance(outcome, str):
+                reasons[stamp] = outcome
+            else:
+                done[stamp] = outcome
+                record(stamp, outcome)
+    lengths = Counter(len(done[stamp]) for stamp in stamps if stamp not in reasons)
+    if not lengths:
+        raise InvalidInputError(f"no photo could be used; the first, {entries[0].path}: {reasons[stamps[0]]}")
+    for stamp in stamps:
+        if stamp not in reasons and len(done[stamp]) != max(lengths, key=lengths.__getitem__):
+            reasons[stamp] = "its size differs from most of the others; give images from one sensor"
+    kept = [row for row, stamp in enumerate(stamps) if stamp not in reasons]
+    return Embedded(
+        origin,
+        [entries[row] for row in kept],
+        [stamps[row] for row in kept],
+        np.array([done[stamps[row]] for row in kept]),
+        [
+            Failure(str(entry.path), entry.subject or "", reasons[stamp])
+            for entry, stamp in zip(entries, stamps, strict=True)
+            if stamp in reasons
+        ],
+        reused,
+    )
+
+
+def _stamp(path: Path, origin: Origin, largest_face: bool) -> str:
+    """Changes with the photo, and with anything else that could change its embedding."""
+    try:
+        status = path.stat()
+        version = f"{status.st_size} {status.st_mtime_ns}"
+    except (OSError, ValueError):
+        version = ""
+    return hashlib.sha256(frame(origin.digest, int(largest_face), os.fsencode(path.absolute()), version)).hexdigest()
+
+
+def _attempt(extractor: Extractor, path: Path) -> _Outcome:
+    try:
+        return acquire(extractor, path).astype(np.float32)
+    except UnusablePhotoError as error:
+        return str(error)
+
+
+def _in_workers(paths: list[Path], extractor: Extractor, workers: int) -> Generator[_Outcome, None, None]:
+    """In order. If a worker dies, the photos that were in hand are tried one by one, to find which it died of."""
+    waiting, choice = deque(paths), (extractor.name, extractor.model_dir, extractor.largest_face)
+    while waiting:
+        count = min(workers, len(waiting))
+        ahead, size = _AHEAD * count, min(1 + len(waiting) // (32 * count), _LARGEST_BATCH)
+        try:
+            yield from _until_broken(waiting, choice, count, ahead, size)
+        except BrokenExecutor:
+            suspects = deque(waiting.popleft() for _ in range(min(ahead * size, len(waiting))))
+            while suspects:
+                try:
+                    yield from _until_broken(suspects, choice, workers=1, ahead=1, size=1)
+                except BrokenExecutor:
+                    suspects.popleft()
+                    yield "reading it crashed a worker, perhaps for lack of memory; save it again, or smaller"
+
+
+def _until_broken(waiting: deque[Path], choice: _Choice, workers: int, ahead: int, size: int) -> Iterator[_Outcome]:
+    """A path leaves `waiting` only once its outcome is known."""
+    pool = start_workers(workers, partial(threadpool_limits, 1))
+    try:
+        try:
+            for loading in [pool.submit(_load, choice) for _ in range(workers)]:
+                loading.result()
+        except BrokenExecutor:
+            raise InvalidInputError(f"loading the {choice[0]} model crashed; check its files and the memory") from None
+        paths = list(waiting)
+        batches = (pool.submit(_work, choice, paths[start : start + size]) for start in range(0, len(paths), size))
+        pending = deque(islice(batches, ahead))
+        while pending:
+            for outcome in pending.popleft().result():
+                waiting.popleft()
+                yield outcome
+            pending.extend(islice(batches, 1))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@cache
+def _extractor(choice: _Choice) -> Extractor:
+    name, model_dir, largest_face = choice
+    return Extractor(name, model_dir=model_dir, largest_face=largest_face)
+
+
+def _load(choice: _Choice) -> None:
+    model_of(_extractor(choice))
+
+
+def _work(choice: _Choice, paths: list[Path]) -> list[_Outcome]:
+    return [_attempt(_extractor(choice), path) for path in paths]

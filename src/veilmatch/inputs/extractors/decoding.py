@@ -1,0 +1,101 @@
+"""A photo as it comes, to an upright image of 8-bit RGB."""
+
+import io
+import warnings
+from os import PathLike
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import pillow_heif
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from veilmatch.inputs.extractors.base import Photo
+from veilmatch.shared.errors import UnusablePhotoError
+
+MOST_PIXELS = 80_000_000
+_FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "PPM", "BMP", "GIF", "TIFF")
+"""Pillow knows many more, and hands some of them to other programs."""
+
+pillow_heif.register_heif_opener()
+
+
+def decode(photo: Photo) -> Image.Image:
+    try:
+        if isinstance(photo, str | PathLike):
+            return _from_path(Path(photo))
+        if isinstance(photo, bytes | bytearray | memoryview):
+            return _from_file(io.BytesIO(photo))
+        if isinstance(photo, Image.Image):
+            _check_size(*photo.size)
+            return _plain(photo.copy())
+        return _plain(_from_array(photo))
+    except UnusablePhotoError:
+        raise
+    except Image.DecompressionBombError:
+        raise _too_large("it has too many pixels") from None
+    except UnidentifiedImageError:
+        raise UnusablePhotoError("it is not an image; give JPEG, PNG, WebP, HEIC, PGM or BMP") from None
+    except Exception as error:  # Decoders raise errors of every kind on a damaged file.
+        if cause := getattr(error, "strerror", None):
+            raise UnusablePhotoError(f"it cannot be read: {cause}") from None
+        raise UnusablePhotoError(f"the image is damaged ({str(error).strip()[:100]}); copy or take it again") from None
+
+
+def _from_path(path: Path) -> Image.Image:
+    if not path.is_file():
+        raise UnusablePhotoError("there is no such file")
+    if not path.stat().st_size:
+        raise UnusablePhotoError("the file is empty; copy it again")
+    with path.open("rb") as file:
+        return _from_file(file)
+
+
+def _from_file(file: IO[bytes]) -> Image.Image:
+    # Pillow warns of faulty metadata, which does no harm, and of sizes that are refused here.
+    with warnings.catch_warnings(action="ignore"):
+        image = Image.open(file, formats=_FORMATS)
+        _check_size(*image.size)
+        image.load()
+        return _plain(image)
+
+
+def _from_array(photo: Photo) -> Image.Image:
+    pixels = np.asarray(photo)
+    if pixels.ndim == 3 and pixels.shape[2] == 1:
+        pixels = pixels[:, :, 0]
+    if pixels.dtype.kind not in "uif" or not pixels.size or pixels.ndim < 2 or pixels.shape[2:] not in ((), (3,), (4,)):
+        raise UnusablePhotoError(
+            f"an image is an array of height × width, perhaps × RGB or RGBA, not {pixels.dtype} of shape {pixels.shape}"
+        )
+    _check_size(pixels.shape[1], pixels.shape[0])
+    return Image.fromarray(_eight_bits(pixels))
+
+
+def _check_size(width: int, height: int) -> None:
+    if width * height > MOST_PIXELS:
+        raise _too_large(f"it has {width:,} × {height:,} pixels")
+
+
+def _too_large(fault: str) -> UnusablePhotoError:
+    return UnusablePhotoError(f"{fault}, and the limit is {MOST_PIXELS // 10**6} megapixels; scale it down")
+
+
+def _plain(image: Image.Image) -> Image.Image:
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these to white.
+        image = Image.fromarray(_eight_bits(np.asarray(image)))
+    if image.has_transparency_data:  # What lies under a transparent pixel is arbitrary.
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _eight_bits(pixels: np.ndarray) -> np.ndarray:
+    """Cameras put 10 or 12 bits into 16, so white is taken to be the first usual level that no pixel exceeds."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    brightest = pixels.max()
+    if not 0 <= pixels.min() <= brightest < 2**16:
+        raise UnusablePhotoError("its pixels must run from 0 to 1, to 255 or to 65,535; give it before normalising")
+    white = next(level for level in (1, 2**8 - 1, 2**10 - 1, 2**12 - 1, 2**16 - 1) if brightest <= level + 0.999)
+    return np.asarray(np.minimum(pixels * np.float32(255 / white) + 0.5, 255), np.uint8)

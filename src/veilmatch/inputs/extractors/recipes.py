@@ -1,0 +1,89 @@
+"""The extractors by name: what each is known by, and how its model is loaded."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+
+from veilmatch.inputs.extractors import model_files
+from veilmatch.inputs.extractors.base import Model, Origin, Recipe
+from veilmatch.inputs.extractors.onnx_settings import FILE_NAME, OnnxSettings
+from veilmatch.shared.errors import InvalidInputError
+from veilmatch.shared.keys import frame
+
+
+class SFace:
+    dimension = 128
+    threshold = 0.363
+    """OpenCV's."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self.origin = Origin("sface", bytes.fromhex(model_files.SFACE.sha256))
+        self._folder = folder
+
+    def load(self) -> Model:
+        from veilmatch.inputs.extractors.arcface import ArcFace, Embedder
+
+        detector, embedder = (file.find(self._folder) for file in (model_files.YUNET, model_files.SFACE))
+        settings = OnnxSettings(model=embedder.name, channels="RGB", mean=(0, 0, 0), scale=(1, 1, 1))
+        return ArcFace(detector, Embedder(embedder, settings))
+
+
+class Onnx:
+    def __init__(self, folder: Path | None) -> None:
+        self._folder, self._settings = folder, OnnxSettings.load(folder)
+        assert folder is not None
+        self._path = folder / self._settings.model
+        if not self._path.is_file():
+            raise InvalidInputError(f"there is no {self._path}; put the model there, or name it in {FILE_NAME}")
+        # The same weights, fed in another way, give other embeddings.
+        fed = self._settings
+        numbers = (value.hex() for value in (*fed.mean, *fed.scale))
+        identity = frame(fed.size, fed.channels, *numbers, *model_files.onnx_digests(self._path))
+        self.origin = Origin("onnx", hashlib.sha256(identity).digest())
+        self.threshold = self._settings.threshold
+
+    @property
+    def dimension(self) -> int:
+        from veilmatch.inputs.extractors.arcface import Embedder
+
+        return Embedder(self._path, self._settings).dimension
+
+    def load(self) -> Model:
+        from veilmatch.inputs.extractors.arcface import ArcFace, Embedder
+
+        embedder = Embedder(self._path, self._settings)
+        return ArcFace(model_files.YUNET.find(self._folder), embedder)
+
+
+class Dlib:
+    origin = Origin("dlib", bytes.fromhex(model_files.DLIB_RESNET.sha256))
+    dimension = 128
+    threshold = 0.925
+    """For an FMR of 0.001 on LFW. dlib's own, a distance of 0.6, is for vectors that keep their length."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
+
+    def load(self) -> Model:
+        from veilmatch.inputs.extractors.dlib_resnet import DlibResNet
+
+        return DlibResNet(model_files.DLIB_LANDMARKS.find(self._folder), model_files.DLIB_RESNET.find(self._folder))
+
+
+class WideLines:
+    origin = Origin("wld", hashlib.sha256(b"wide line detector 1").digest())
+    """It has no weights. The number goes up with any change to its features."""
+    dimension = None
+    threshold = None
+
+    def __init__(self, folder: Path | None) -> None:
+        pass
+
+    def load(self) -> Model:
+        from veilmatch.inputs.extractors.wide_lines import WideLineDetector
+
+        return WideLineDetector()
+
+
+RECIPES: dict[str, Callable[[Path | None], Recipe]] = {"sface": SFace, "onnx": Onnx, "dlib": Dlib, "wld": WideLines}
+DEFAULT = "sface"

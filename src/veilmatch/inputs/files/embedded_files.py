@@ -1,0 +1,61 @@
+"""The `.npz` that `embed` writes. Beside embeddings and subjects, it records their extractor and the failures."""
+
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from veilmatch.inputs.extractors.base import Failure, Origin
+from veilmatch.inputs.files.numpy_files import Array, Arrays
+from veilmatch.shared.errors import InvalidInputError
+
+if TYPE_CHECKING:
+    from veilmatch.inputs.extractors.batch import Embedded
+
+
+def write(path: Path, embedded: "Embedded") -> None:
+    """Only its owner can read it: embeddings are not protected in any way."""
+    arrays: dict[str, Any] = {
+        "embeddings": embedded.vectors,
+        "paths": [str(entry.path) for entry in embedded.entries],
+        "stamps": np.array(embedded.stamps, "S"),
+        "extractor": embedded.origin.name,
+        "extractor_digest": embedded.origin.digest.hex(),
+        "failures": np.array([(each.path, each.subject, each.reason) for each in embedded.failures], str).reshape(
+            -1, 3
+        ),
+    }
+    if embedded.subjects:
+        arrays["subjects"] = embedded.subjects
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".veilmatch-") as folder:
+        with Path(folder, "new").open("wb") as file:
+            np.savez_compressed(file, **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        Path(folder, "new").chmod(0o600)
+        Path(folder, "new").replace(path)
+
+
+def provenance(path: Path) -> tuple[Origin | None, list[Failure]]:
+    """Nothing, for a file from anywhere else."""
+    arrays = Arrays(path)
+    if not {"extractor", "extractor_digest"} <= set(arrays):
+        return None, []
+    try:
+        origin = Origin(arrays["extractor"].astype(str).item(), bytes.fromhex(arrays["extractor_digest"].item()))
+        rows = arrays["failures"].astype(str).tolist() if "failures" in list(arrays) else []
+        return origin, [Failure(*row) for row in rows]
+    except (ValueError, TypeError):
+        raise InvalidInputError(f"{path}: its record of the extractor is damaged; run `embed` again") from None
+
+
+def by_stamp(path: Path) -> dict[str, Array]:
+    with suppress(InvalidInputError):
+        arrays = Arrays(path)
+        if {"stamps", "embeddings", "extractor_digest"} <= set(arrays):
+            stamps, vectors = arrays["stamps"].astype(str).tolist(), arrays["embeddings"]
+            return dict(zip(stamps, vectors, strict=True)) if len(stamps) == len(vectors) else {}
+    raise InvalidInputError(f"{path} exists, and `embed` did not write it; choose another name, or remove it")

@@ -1,0 +1,86 @@
+"""AccessService, and the check of a bearer token, of which a service keeps only the digest.
+
+A credential has one token for the server and another for the key holder. With a single token the server could
+call the key holder in its client's name.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from veilmatch.server.storage.tables import credentials
+from veilmatch.service.database import Database
+from veilmatch.shared import limits
+from veilmatch.shared.access import Credential, administers_all, check_credential, credential_message, token_digest
+from veilmatch.shared.errors import AlreadyExistsError, InvalidInputError, NotFoundError, Reason, RefusedError
+from veilmatch.v1 import access_pb2 as pb
+
+DESCRIPTOR = pb.DESCRIPTOR.services_by_name["AccessService"]
+_ALL = sa.select(credentials.c.name, credentials.c.rights, credentials.c.collections, credentials.c.revoked)
+_BY_TOKEN = _ALL.where(credentials.c.token_digest == sa.bindparam("digest"))
+
+
+class Credentials:
+    """Nothing is cached, so a revocation holds at once on every replica."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def authenticate(self, token: str) -> Credential:
+        with self._database.read() as connection:
+            found = _parsed(connection.execute(_BY_TOKEN, {"digest": token_digest(token)}))
+        if not found or found[0].revoked:
+            fault = f"credential '{found[0].name}' was revoked" if found else "the credential is missing or unknown"
+            raise RefusedError(f"{fault}; ask this deployment's administrator for a profile", Reason.UNAUTHENTICATED)
+        return found[0]
+
+    def issue(self, credential: Credential, digest: bytes) -> None:
+        named = credentials.c.name == credential.name
+        with self._database.write() as connection:
+            if same_token := _parsed(connection.execute(_BY_TOKEN, {"digest": digest})):
+                if same_token == [credential]:
+                    return
+                raise InvalidInputError("that token was issued before; draw a new one")
+            if any(not each.revoked for each in _parsed(connection.execute(_ALL.where(named)))):
+                raise AlreadyExistsError(f"credential '{credential.name}' exists; choose another name, or revoke it")
+            connection.execute(credentials.delete().where(named))
+            if (
+                connection.execute(sa.select(sa.func.count()).select_from(credentials)).scalar_one()
+                >= limits.CREDENTIALS
+            ):
+                raise InvalidInputError(f"there are {limits.CREDENTIALS:,} credentials; use a revoked one's name again")
+            row = {"rights": " ".join(credential.rights), "collections": " ".join(credential.collections)}
+            connection.execute(
+                credentials.insert().values(name=credential.name, token_digest=digest, revoked=False, **row)
+            )
+
+    def issue_credential(self, request: pb.IssueCredentialRequest, caller: Credential) -> pb.IssueCredentialResponse:
+        if len(request.token_digest) != len(token_digest("")) or request.token_digest == token_digest(""):
+            raise InvalidInputError("token_digest must be the SHA-256 of a random token")
+        wanted = request.credential
+        self.issue(check_credential(wanted.name, wanted.rights, wanted.collections), request.token_digest)
+        return pb.IssueCredentialResponse()
+
+    def list_credentials(self, request: pb.ListCredentialsRequest, caller: Credential) -> pb.ListCredentialsResponse:
+        with self._database.read() as connection:
+            found = sorted(_parsed(connection.execute(_ALL)), key=lambda each: each.name)
+        return pb.ListCredentialsResponse(credentials=[credential_message(each) for each in found])
+
+    def revoke_credential(self, request: pb.RevokeCredentialRequest, caller: Credential) -> pb.RevokeCredentialResponse:
+        name = limits.check_name("credential", request.name)
+        with self._database.write() as connection:
+            known = _parsed(connection.execute(_ALL))
+            if name not in (each.name for each in known):
+                raise NotFoundError(f"there is no credential '{name}'", Reason.UNKNOWN_CREDENTIAL)
+            if [each.name for each in known if administers_all(each)] == [name]:
+                raise InvalidInputError(f"only '{name}' may administer all collections; issue another such one first")
+            connection.execute(credentials.update().where(credentials.c.name == name).values(revoked=True))
+        return pb.RevokeCredentialResponse()
+
+
+def _parsed(rows: Iterable[Sequence[Any]]) -> list[Credential]:
+    return [
+        Credential(name, tuple(rights.split()), tuple(collections.split()), bool(revoked))
+        for name, rights, collections, revoked in rows
+    ]

@@ -1,0 +1,111 @@
+"""The way of every call: admitted, authenticated, authorised, answered, recorded. Here alone errors become statuses."""
+
+import logging
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from datetime import timedelta
+from functools import partial
+from itertools import chain
+from typing import Any, NoReturn
+
+import grpc
+from google.protobuf import message_factory
+from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.message import DecodeError, Message
+from google.rpc import code_pb2, error_details_pb2, status_pb2
+
+from veilmatch.service import authorisation, logs
+from veilmatch.service.admission import Admission
+from veilmatch.service.credentials import Credentials
+from veilmatch.shared.access import Credential
+from veilmatch.shared.errors import ON_THE_WIRE, InvalidInputError, RateLimitedError, ServiceError, VeilmatchError
+
+_log = logging.getLogger(__name__)
+
+
+class Handler:
+    """For an RPC `DoThis`, one of `parts` has a method `do_this(request, caller)`. Where the RPC has a stream, that
+    method takes or returns an iterator."""
+
+    def __init__(
+        self, method: MethodDescriptor, parts: Sequence[object], credentials: Credentials, admission: Admission
+    ) -> None:
+        if method.name not in authorisation.RULES:
+            raise LookupError(f"{method.full_name} has no rule")
+        name = re.sub(r"\B([A-Z])", r"_\1", method.name).lower()
+        self._answer: Callable[[Any, Credential], Any] = next(
+            getattr(each, name) for each in parts if hasattr(each, name)
+        )
+        self._parse = partial(_parse, message_factory.GetMessageClass(method.input_type))
+        self._method = method
+        self._credentials = credentials
+        self._admission = admission
+
+    def for_grpc(self) -> "grpc.RpcMethodHandler[bytes, bytes]":
+        """One request is the same on the wire as a stream of one, which gRPC does not read until it is asked to."""
+        if self._method.server_streaming:
+            return grpc.stream_stream_rpc_method_handler(self._many)
+        return grpc.stream_unary_rpc_method_handler(self._one)
+
+    def _one(self, bodies: Iterator[bytes], context: grpc.ServicerContext) -> Any:
+        with self._serving(bodies, context) as response:
+            return response.SerializeToString()
+
+    def _many(self, bodies: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
+        with self._serving(bodies, context) as responses, closing(responses):
+            yield from (response.SerializeToString() for response in responses)
+
+    @contextmanager
+    def _serving(self, bodies: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[Any]:
+        method, start = self._method, time.perf_counter()
+        name, target, outcome = None, authorisation.Target(), "CANCELLED"
+        long = method.client_streaming or method.server_streaming or method.name == "Scrub"
+        try:
+            with self._admission.admitted(context, stream=long):
+                caller = self._credentials.authenticate(_token(context))
+                name = caller.name
+                authorisation.check_rights(method.name, caller)
+                first = self._parse(next(bodies, b""))
+                authorisation.check_target(target := authorisation.target_of(first), caller)
+                yield self._answer(
+                    chain([first], map(self._parse, bodies)) if method.client_streaming else first, caller
+                )
+            outcome = "OK"
+        except VeilmatchError as error:
+            outcome = error.reason
+            _abort(context, error)
+        except grpc.RpcError:
+            raise  # The client has gone.
+        except Exception:
+            # Left alone, gRPC would send the exception's text to the caller.
+            _log.exception("%s failed", method.name)
+            outcome = ServiceError.reason
+            _abort(context, ServiceError("the service failed; its log says why"))
+        finally:
+            logs.record(method.name, name, target, outcome, time.perf_counter() - start)
+
+
+def _token(context: grpc.ServicerContext) -> str:
+    authorization = dict(context.invocation_metadata()).get("authorization", "")
+    kind, _, token = str(authorization).partition(" ")
+    return token if kind.lower() == "bearer" else ""
+
+
+def _parse(kind: type[Message], body: bytes) -> Message:
+    try:
+        return kind.FromString(body)
+    except DecodeError:
+        raise InvalidInputError(f"the request is not a {kind.DESCRIPTOR.name}") from None
+
+
+def _abort(context: grpc.ServicerContext, error: VeilmatchError) -> NoReturn:
+    code, trailers = ON_THE_WIRE[error.reason][0], []
+    status = status_pb2.Status(code=code_pb2.Code.Value(code), message=str(error))
+    status.details.add().Pack(error_details_pb2.ErrorInfo(domain="veilmatch", reason=error.reason))
+    if isinstance(error, RateLimitedError):
+        status.details.add().Pack(error_details_pb2.RetryInfo(retry_delay=timedelta(seconds=error.retry_after)))
+        trailers.append(("grpc-retry-pushback-ms", "-1"))  # For clients that let gRPC retry.
+    context.set_trailing_metadata((*trailers, ("grpc-status-details-bin", status.SerializeToString())))
+    context.abort(grpc.StatusCode[code], str(error))

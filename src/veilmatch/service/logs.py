@@ -1,0 +1,79 @@
+"""What a service says about its calls: a log and metrics for its operator, and an audit log of who did what.
+
+None of them holds a code, a score or the outcome of a comparison. Only the audit log holds pseudonyms.
+"""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import TextIOWrapper
+from logging.handlers import WatchedFileHandler
+from pathlib import Path
+
+import prometheus_client
+from pythonjsonlogger.json import JsonFormatter
+
+from veilmatch.service.authorisation import RULES, Target
+from veilmatch.shared.errors import Reason, ServiceError
+from veilmatch.shared.folders import private
+
+_CALLS = prometheus_client.Counter("veilmatch_calls", "Calls that have ended.", ["method", "outcome"])
+_SECONDS = prometheus_client.Histogram("veilmatch_call_seconds", "The time of calls that succeeded.", ["method"])
+RUNNING = prometheus_client.Gauge("veilmatch_calls_running", "Calls that are being answered.")
+_LONGEST_FIELD = 272
+_log = logging.getLogger(__name__)
+_audit = logging.Logger("audit")
+
+
+def _as_json(handler: logging.Handler, *fields: str) -> logging.Handler:
+    names = {"levelname": "level", "timestamp": "time"}
+    handler.setFormatter(JsonFormatter(fields, rename_fields=names, timestamp=True))
+    return handler
+
+
+def log_to_standard_error() -> None:
+    logging.basicConfig(handlers=[_as_json(logging.StreamHandler(), "levelname", "message")])
+    logging.getLogger("veilmatch").setLevel(logging.INFO)
+    logging.captureWarnings(True)
+
+
+class _AuditFile(WatchedFileHandler):
+    """It is opened again when it has been rotated away."""
+
+    def _open(self) -> TextIOWrapper:
+        return open(self.baseFilename, "a", encoding="ascii", opener=private)
+
+
+@contextmanager
+def observing(audit_log: Path, metrics: str) -> Iterator[None]:
+    _audit.addHandler(handler := _as_json(_AuditFile(audit_log)))
+    if metrics:
+        host, _, port = metrics.rpartition(":")
+        try:
+            prometheus_client.start_http_server(int(port), host.strip("[]"))
+        except OSError as error:
+            raise ServiceError(f"cannot serve metrics on {metrics}: {error.strerror}") from None
+    try:
+        yield
+    finally:
+        _audit.removeHandler(handler)
+        handler.close()
+
+
+def record(method: str, caller: str | None, target: Target, outcome: str, seconds: float) -> None:
+    """Before the answer is sent. `outcome` is 'OK' or why the call failed."""
+    _CALLS.labels(method, outcome).inc()
+    if outcome == "OK":
+        _SECONDS.labels(method).observe(seconds)
+    elif outcome != Reason.OVERLOADED:
+        _log.info("%s failed", method, extra={"method": method, "credential": caller, "outcome": outcome})
+    if caller and (RULES[method].audited or outcome == Reason.NOT_ALLOWED):
+        entry = {
+            "credential": caller,
+            "method": method,
+            "collection": target.collection and target.collection[:_LONGEST_FIELD],
+            "pseudonyms": [each[:_LONGEST_FIELD].hex() for each in target.pseudonyms],
+            "other_credential": target.credential and target.credential[:_LONGEST_FIELD],
+            "outcome": outcome,
+        }
+        _audit.info({name: value for name, value in entry.items() if value})

@@ -1,0 +1,72 @@
+"""Limits on guessing, kept in a database so that they hold across restarts and replicas.
+
+Each subject, group and credential has an allowance of N an hour. All N can be used at once, and they come back
+evenly. A row holds the time at which its allowance will be whole again.
+"""
+
+import hashlib
+import math
+import time
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from veilmatch.server.storage.tables import allowances
+from veilmatch.service.database import Database
+from veilmatch.shared.errors import RateLimitedError
+from veilmatch.shared.keys import frame
+from veilmatch.v1 import common_pb2
+
+_HOUR = 3_600
+_WHOLE_AT = sa.select(allowances.c.key, allowances.c.whole_at).where(
+    allowances.c.key.in_([sa.bindparam("first"), sa.bindparam("last")])
+)
+_USE = sa.text(
+    "INSERT INTO allowances (key, whole_at) VALUES (:key, :whole_at) "
+    "ON CONFLICT (key) DO UPDATE SET whole_at = excluded.whole_at"
+)
+
+
+@dataclass(frozen=True)
+class Rates:
+    subject: int
+    group: int
+    credential: int
+
+
+class Guard:
+    """`what` is counted: 'attempts' or 'failed attempts'."""
+
+    def __init__(self, database: Database, what: str, rates: Rates) -> None:
+        self._database = database
+        self._what = what
+        self._rates = rates
+        self._swept_at = 0.0
+
+    def spend(self, claim: common_pb2.Claim, credential: str, *, count: bool = True) -> None:
+        """Refuse if an allowance is used up, even without `count`: or else a refusal would tell an outcome."""
+        rates = {self._key("credential", credential): ("credential", self._rates.credential)}
+        if claim.purpose != common_pb2.PURPOSE_IDENTIFY:
+            kind = "subject" if claim.purpose == common_pb2.PURPOSE_VERIFY_SUBJECT else "group"
+            rates[self._key(kind, claim.collection, claim.pseudonym)] = (kind, getattr(self._rates, kind))
+        keys = list(rates)
+        with self._database.write() as connection:
+            now = time.time()
+            stored = {key: at for key, at in connection.execute(_WHOLE_AT, {"first": keys[0], "last": keys[-1]})}  # noqa: C416
+            after = {key: max(stored.get(key, now), now) + _HOUR / rate for key, (_, rate) in rates.items()}
+            worst = max(after, key=after.__getitem__)
+            if (wait := after[worst] - _HOUR - now) > 1e-3:
+                kind, rate = rates[worst]
+                raise RateLimitedError(
+                    f"this {kind} has had too many {self._what}: the limit is {rate:,} an hour; "
+                    f"try again in {math.ceil(wait):,} seconds",
+                    retry_after=math.ceil(wait),
+                )
+            if count:
+                connection.execute(_USE, [{"key": key, "whole_at": at} for key, at in after.items()])
+            if now - self._swept_at > 60:
+                connection.execute(allowances.delete().where(allowances.c.whole_at < now))
+                self._swept_at = now
+
+    def _key(self, *whose: str | bytes) -> bytes:
+        return hashlib.sha256(frame(self._what, *whose)).digest()

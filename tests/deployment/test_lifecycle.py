@@ -1,0 +1,173 @@
+"""A deployment with its default settings: restarts, suspension, and what its folders hold."""
+
+import base64
+import json
+import os
+import shutil
+import signal
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from tests.deployments import Raw, Running, edit, run_cli
+from veilmatch import Client, Embeddings, RefusedError, ServiceError, UnavailableError, VeilmatchError
+from veilmatch.client.profile import ClientKeys
+from veilmatch.keyholder.folder import KeyHolderKeys
+from veilmatch.keyholder.serving import reinstate
+from veilmatch.shared.schemes.quantised import quantise
+from veilmatch.shared.vectors import unit
+
+FACE = np.random.default_rng(0).normal(size=64)
+
+
+@pytest.fixture(scope="module")
+def own(tmp_path_factory):
+    with Running(tmp_path_factory.mktemp("own")) as running:
+        yield running
+
+
+@pytest.fixture
+def staff(own, name):
+    with Client.from_profile(own.profile) as client:
+        collection = client.create_collection(name, dimension=64, threshold=0.5)
+        collection.enroll("ann", FACE)
+        yield collection
+
+
+def test_scores_are_not_revealed_by_default(own, staff):
+    with Client.from_profile(own.profile) as client:
+        hashed = client.create_collection("hashed", scheme="biohash", dimension=64, threshold=0.5)
+        hashed.enroll("ann", FACE)
+        assert [(each.accepted, each.score) for each in (staff.verify("ann", FACE), hashed.verify("ann", FACE))] == [
+            (True, None)
+        ] * 2
+
+
+def test_acknowledged_writes_and_spent_results_survive_a_kill(own, staff):
+    raw = Raw(staff)
+    result = raw.query("ann", raw.code("ann", FACE)).result
+    assert raw.decide(result).accepted
+    staff.enroll("bob", -FACE)
+    staff.revoke("ann")
+    own.kill("server")
+    own.kill("keyholder")
+    with pytest.raises(UnavailableError, match="is it running"):
+        staff.verify("bob", -FACE)
+    own.start("server", "keyholder")
+    assert staff.subjects() == {"bob": 1}
+    assert staff.verify("bob", -FACE)
+    with pytest.raises(RefusedError, match="replayed"):
+        raw.decide(result)
+
+
+def test_three_forged_probes_suspend_the_credential_even_if_sent_at_once(own, staff):
+    raw = Raw(staff)
+    results = [raw.query("ann", raw.encrypted(np.full(8192, 999))).result for _ in range(6)]
+
+    def reason(result):
+        with pytest.raises(RefusedError) as refusal:
+            raw.decide(result)
+        return refusal.value.reason
+
+    with ThreadPoolExecutor(6) as threads:
+        assert sorted(threads.map(reason, results)) == ["PROBE_REFUSED"] * 3 + ["SUSPENDED"] * 3
+    with pytest.raises(RefusedError, match="suspended"):
+        staff.verify("ann", FACE)
+    assert reinstate(own.folder / "keyholder", "admin") == 3
+    assert staff.verify("ann", FACE)
+
+
+def test_a_dead_worker_is_replaced(own, staff):
+    server = str(own.services["server"].process.pid)
+    workers = subprocess.check_output(["pgrep", "-P", server, "-f", "spawn_main"]).split()
+    assert len(workers) == 1
+    os.kill(int(workers[0]), signal.SIGKILL)
+    assert staff.verify("ann", FACE)
+
+
+def test_a_second_server_does_not_share_the_port(own):
+    second = run_cli("serve", own.folder / "server")
+    assert (second.returncode, "port is in use" in second.stderr) == (3, True)
+
+
+def test_a_profile_with_another_secret_is_told_so(own, staff, tmp_path):
+    shutil.copytree(own.profile, tmp_path / "other")
+    edit(tmp_path / "other/keys.json", json.loads((own.profile / "keys.json").read_text())["secret"], "A" * 43 + "=")
+    with Client.from_profile(tmp_path / "other") as client, pytest.raises(RefusedError, match="another client secret"):
+        client.collection(staff.name)
+
+
+def test_the_key_holders_certificate_does_not_pass_for_the_servers(own, tmp_path):
+    shutil.copytree(own.profile, tmp_path / "other")
+    shutil.copy(own.profile / "keyholder.crt", tmp_path / "other/server.crt")
+    with Client.from_profile(tmp_path / "other") as client, pytest.raises(ServiceError, match="certificate"):
+        client.collections()
+
+
+def spellings(secret):
+    return [secret, secret.hex().encode(), base64.b64encode(secret)[:-4], base64.urlsafe_b64encode(secret)[:-4]]
+
+
+def traces(vector):
+    vectors = [each.astype(kind) for each in (vector, unit(vector)) for kind in ("<f8", "<f4", "<f2")]
+    codes = [quantise(unit(vector[None]))[0].astype(kind) for kind in ("<i8", "<i4", "<i2", "i1")]
+    return [each[:12].tobytes() for each in vectors + codes] + [f"{abs(vector[0]):.9f}"[:-1].encode()]
+
+
+@pytest.mark.filterwarnings("ignore:2 members")
+def test_no_marker_reaches_a_services_folder_log_or_errors(own, cohort, rng):
+    subject, group, face = "MARKER-Zoë-subject", "MARKER-group", rng.normal(size=64)
+    members = Embeddings([face, rng.normal(size=64)], [subject, "MARKER-member"])
+    errors = []
+    with Client.from_profile(own.profile) as client:
+        for scheme in ("he", "he-bfv", "biohash"):
+            collection = client.create_collection(f"planted-{scheme}", scheme=scheme, dimension=64, threshold=0.5)
+            collection.enroll(subject, face)
+            assert collection.verify(subject, face)
+            for method, encrypted in (("exact", True), ("two-sided", True), ("dense", False)):
+                made = collection.create_group(
+                    group + method, members, cohort=cohort, method=method, encrypted=encrypted
+                )
+                assert made.verify(face)
+            raw = Raw(collection)
+            code = raw.code(subject, face)
+            for claimed, probe in (("MARKER-stranger", code), (subject, type(code)(symbols=face.tobytes()))):
+                with pytest.raises(VeilmatchError) as failure:
+                    raw.query(claimed, probe)
+                errors.append(str(failure.value))
+        calibrated = client.create_collection("planted-mean", calibrate=cohort)
+        mean, collection_key = calibrated._protector.preprocessing.mean, calibrated._keys.key
+
+    def everything(role):
+        files = [own.folder / f"{role}.log", *(own.folder / role).iterdir()]
+        return b"".join(path.read_bytes() for path in files) + "".join(errors).encode()
+
+    keys = ClientKeys.load(own.profile)
+    markers = [b"MARKER", "MARKER".encode("utf-16-le"), *traces(face), mean.astype("<f4")[:8].tobytes()]
+    markers += [*spellings(keys.secret), *spellings(collection_key.secret)]
+    markers += [keys.server_token.encode(), keys.keyholder_token.encode()]
+    decryption = [
+        form[:64]
+        for key in KeyHolderKeys.load(own.folder / "keyholder").generations[0].decryption_keys
+        for form in spellings(key.coefficients)
+    ]
+    server, keyholder = everything("server"), everything("keyholder")
+    assert [marker for marker in markers + decryption if marker in server] == []
+    assert [marker for marker in markers if marker in keyholder] == []
+    # The search can find things: these are where they belong.
+    assert b"planted-he" in server
+    assert b"VerifySubject failed" in server
+    assert any(marker in keyholder for marker in decryption)
+    assert any(marker in (own.profile / "keys.json").read_bytes() for marker in spellings(keys.secret))
+    assert not any(marker in (own.profile / "keys.json").read_bytes() for marker in decryption)
+
+
+def test_only_the_owner_can_read_a_roles_files(own):
+    paths = [
+        path
+        for role in ("server", "keyholder", "client")
+        for path in (own.folder / role, *(own.folder / role).iterdir())
+    ]
+    assert [path.name for path in paths if path.stat().st_mode & 0o077] == []

@@ -1,0 +1,113 @@
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image, ImageFile
+
+from tests.photos import FORMS, RESIZED
+from veilmatch import Extractor, UnusablePhotoError
+from veilmatch.inputs.extractors.decoding import decode
+from veilmatch.shared.vectors import unit
+
+
+@pytest.fixture(scope="module")
+def dlib(dlib_models):
+    return Extractor("dlib", model_dir=dlib_models)
+
+
+@pytest.fixture(scope="module")
+def faces(real_data):
+    return [Image.open(real_data / f"orl/s000{person}/01.png").copy() for person in (1, 2)]
+
+
+@pytest.fixture(scope="module")
+def plain(dlib, faces):
+    return [unit(dlib.embed(face)) for face in faces]
+
+
+def scene(*placed):
+    frame = Image.new("L", (600, 300), "grey")
+    for face, scale, left in placed:
+        frame.paste(face.resize((round(face.width * scale), round(face.height * scale))), (left, 20))
+    return frame
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_decodes_to_the_same_upright_pixels(form, tmp_path):
+    y, x = np.mgrid[:60, :40]
+    picture = Image.fromarray((255 - 2 * y - 3 * x).astype(np.uint8))
+    FORMS[form](picture, tmp_path / form)
+    for photo in (tmp_path / form, (tmp_path / form).read_bytes()):
+        assert np.abs(np.asarray(decode(photo), float) - np.asarray(picture)[:, :, None]).max() <= 12
+
+
+@pytest.mark.parametrize("form", FORMS | RESIZED)
+def test_each_form_gives_the_plain_photos_embedding(form, dlib, faces, plain, tmp_path):
+    (FORMS | RESIZED)[form](faces[0], tmp_path / form)
+    embedding = unit(dlib.embed(tmp_path / form))
+    assert embedding @ plain[0] >= 0.98 > embedding @ plain[1]
+
+
+def test_a_face_that_reaches_past_the_frame(dlib, faces, plain):
+    assert unit(dlib.embed(faces[0].crop((10, 32, 82, 108)).resize((1_440, 1_520)))) @ plain[0] >= 0.98
+
+
+def test_arrays_of_every_usual_kind(rng):
+    pixels = rng.integers(0, 256, (20, 30, 3), np.uint8)
+    opaque = np.dstack([pixels, np.full((20, 30), 255, np.uint8)])
+    for array in (pixels, opaque, pixels / 255, pixels.astype(float), pixels.astype(np.uint16) * 257, pixels.tolist()):
+        assert np.array_equal(decode(array), pixels)
+    assert np.array_equal(np.asarray(decode(pixels[:, :, :1]))[:, :, 2], pixels[:, :, 0])
+
+
+def test_no_face_several_and_one_too_small_each_have_a_message(dlib, faces):
+    for photo, message in (
+        (scene(), "no face was found"),
+        (Image.new("L", (1, 900)), "no face was found"),
+        (scene((faces[0], 1, 20), (faces[1], 1.5, 300)), "2 faces.*--largest-face"),
+        (scene((faces[0], 0.35, 20)), r"too small: \d\d pixels across, where 40"),
+    ):
+        with pytest.raises(UnusablePhotoError, match=message):
+            dlib.embed(photo)
+
+
+def test_the_largest_face_is_taken_on_request(dlib_models, faces, plain):
+    largest = Extractor("dlib", model_dir=dlib_models, largest_face=True)
+    assert unit(largest.embed(scene((faces[0], 1, 20), (faces[1], 2, 300)))) @ plain[1] >= 0.98
+    assert unit(largest.embed(scene((faces[0], 2, 20), (faces[1], 1, 300)))) @ plain[0] >= 0.98
+
+
+@pytest.mark.parametrize("side", [9_000, 10_000, 60_000])
+def test_a_photo_past_the_limit_is_refused_before_it_is_decoded(side, monkeypatch, recwarn):
+    file = io.BytesIO()
+    Image.new("L", (1, 1)).save(file, "PNG")
+    header = b"IHDR" + struct.pack(">II", side, side) + file.getvalue()[24:29]
+    claimed = file.getvalue()[:12] + header + struct.pack(">I", zlib.crc32(header)) + file.getvalue()[33:]
+    monkeypatch.setattr(ImageFile.ImageFile, "load", lambda _: pytest.fail("it was decoded"))
+    with pytest.raises(UnusablePhotoError, match="limit is 80 megapixels"):
+        decode(claimed)
+    assert not recwarn
+
+
+@pytest.mark.parametrize("form", ["grey.jpg", "alpha.png", "plain.heic", "plain.webp", "plain.pgm", "plain.bmp"])
+def test_a_file_cut_short_is_refused(form, tmp_path, rng):
+    FORMS[form](Image.fromarray(rng.integers(0, 256, (64, 64), np.uint8)), tmp_path / form)
+    whole = (tmp_path / form).read_bytes()
+    with pytest.raises(UnusablePhotoError, match=r"damaged|not an image"):
+        decode(whole[: len(whole) // 2])
+
+
+def test_what_is_no_photo(tmp_path):
+    (tmp_path / "empty.jpg").touch()
+    for photo, message in (
+        (tmp_path / "empty.jpg", "is empty"),
+        (tmp_path / "absent.jpg", "no such file"),
+        (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n", "not an image"),
+        (np.zeros((3, 20, 20)), "height × width"),
+        (np.full((20, 20, 3), -1.0), "before normalising"),
+        (np.full((20, 20, 3), np.nan), "before normalising"),
+    ):
+        with pytest.raises(UnusablePhotoError, match=message):
+            decode(photo)

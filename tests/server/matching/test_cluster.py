@@ -1,0 +1,79 @@
+"""A real Dask scheduler and two workers, as processes on loopback."""
+
+import os
+import pickle
+import signal
+import threading
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from distributed import Client as Dask
+from distributed import LocalCluster
+
+from tests.deployments import Running, edit, free_ports
+from veilmatch import Client, Embeddings, UnavailableError
+from veilmatch.evaluation.audit import run
+from veilmatch.evaluation.dataset import Dataset, split
+from veilmatch.evaluation.groups.evaluate import Protocol, evaluate
+from veilmatch.evaluation.population import synthesise
+from veilmatch.evaluation.reports.audit import audit_report
+from veilmatch.server.matching import dask_client
+from veilmatch.shared.schemes.quantised import quantise
+from veilmatch.shared.vectors import unit
+
+DATA = Dataset("synthetic", True, *split(synthesise(300, seed=0, dimension=32), 64, 4, seed=0))
+
+
+@pytest.fixture(scope="module")
+def dask():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": None}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as local,
+        Dask(local, set_as_default=False) as client,
+    ):
+        yield client
+
+
+def test_an_evaluation_gives_the_same_numbers_as_on_this_machine(dask):
+    def numbers(scheduler):
+        groups = evaluate(DATA, Protocol(["dense", "exact"], [4], runs=2, seed=3, scheduler=scheduler))
+        plan = run.Plan(["biohash"], seed=3, scheduler=scheduler)
+        audited = audit_report(run.audit(DATA, plan), plan, "", {}, []).as_json()
+        return [each.margins.tolist() for each in groups.results], audited
+
+    ran_before = dask.run(lambda dask_worker: dask_worker.state.executed_count)
+    assert numbers(dask.scheduler.address) == numbers(None)
+    ran = dask.run(lambda dask_worker: dask_worker.state.executed_count)
+    assert all(ran[worker] > before for worker, before in ran_before.items())
+
+
+def test_a_scheduler_that_is_not_there(monkeypatch):
+    monkeypatch.setattr(dask_client, "WAIT_SECONDS", 0.3)
+    with pytest.raises(UnavailableError, match="cannot reach a Dask scheduler"):
+        dask_client.connect(f"tcp://127.0.0.1:{free_ports()[0]}")
+
+
+def test_a_search_that_loses_a_worker_is_whole_or_fails(dask, tmp_path, rng):
+    running, centre = Running(tmp_path, reveal_scores=True), rng.normal(size=8192)
+    edit(tmp_path / "server/server.toml", 'scheduler = ""', f'scheduler = "{dask.scheduler.address}"')
+    faces = centre + rng.normal(size=(96, 8192))
+    expected = [str(each) for each in np.argsort(-(quantise(unit(faces)) @ quantise(unit(centre[None]))[0]))]
+    with running, Client.from_profile(running.profile) as client:
+        staff = client.create_collection("staff", dimension=8192, threshold=0.1)
+        staff.enroll_many(Embeddings(faces, range(96)))
+        whole = staff.identify(centre, limit=100)
+        assert (sorted(whole.subjects), whole.subjects[0]) == (sorted(expected), expected[0])
+        blocks = {key: workers for key, workers in dask.who_has().items() if key.startswith("_Parts")}
+        held = dask.run(lambda dask_worker: pickle.dumps(dict(dask_worker.data)))
+        assert len(blocks) == 3
+        assert not any(bytes.fromhex(staff.pseudonym("0")) in content for content in held.values())
+
+        victim = next(iter(blocks.values()))[0]
+        pid = dask.run(os.getpid, workers=[victim])[victim]
+        os.kill(pid, signal.SIGSTOP)  # So that the search is sure to be under way when it dies.
+        threading.Timer(1.5, os.kill, (pid, signal.SIGKILL)).start()
+        with suppress(UnavailableError):
+            assert staff.identify(centre, limit=100).scores == whole.scores
+        dask.wait_for_workers(2)
+        assert staff.identify(centre, limit=100).scores == whole.scores

@@ -1,0 +1,78 @@
+import os
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from tests.deployments import Raw
+from veilmatch import InvalidInputError, ServiceError
+from veilmatch.service.database import Database
+from veilmatch.v1 import enrollment_pb2 as pb
+
+FACE = np.arange(1.0, 33)
+
+
+@pytest.fixture
+def raw(client, name):
+    return Raw(client.create_collection(name, scheme="he", dimension=32, threshold=0.5))
+
+
+def enrolment(raw, subject):
+    return pb.EnrollRequest(
+        request_id=os.urandom(16),
+        collection=raw.reference,
+        pseudonym=raw.pseudonym(subject),
+        templates=[raw.code(subject, FACE)],
+    )
+
+
+@pytest.mark.parametrize(
+    "theft",
+    [
+        "UPDATE places SET pseudonym = :ann WHERE pseudonym = :eve",
+        "UPDATE block_parts SET sealed = (SELECT sealed FROM block_parts JOIN places USING (block_id) "
+        "WHERE pseudonym = :eve) WHERE block_id IN (SELECT block_id FROM places WHERE pseudonym = :ann)",
+    ],
+)
+def test_a_stored_template_is_no_probe_and_opens_in_its_own_row_only(raw, deployment, theft):
+    request = enrolment(raw, "ann")
+    raw.enrollment("Enroll", request)
+    raw.collection.enroll("eve", -FACE)
+    with closing(sqlite3.connect(deployment.folder / "server/server.db")) as database, database:
+        query = "SELECT sealed FROM block_parts JOIN places USING (block_id) WHERE pseudonym = ?"
+        (sealed,) = database.execute(query, [request.pseudonym]).fetchone()
+        database.execute(theft, {name: raw.pseudonym(name) for name in ("ann", "eve")})
+    assert request.templates[0].ciphertext.coefficients[1000:1032] not in sealed
+    with pytest.raises(ServiceError, match="does not open"):
+        raw.collection.verify("ann", -FACE)
+
+
+def test_deleting_a_collection_leaves_none_of_its_rows(raw, client, deployment):
+    raw.collection.enroll("ann", FACE)
+    client.delete_collection(raw.collection.name)
+    with closing(sqlite3.connect(deployment.folder / "server/server.db")) as database:
+        for table in ("subjects", "blocks", "places"):
+            assert not database.execute(f"SELECT 1 FROM {table} WHERE collection_id = ?", [raw.reference.id]).fetchall()
+        assert not database.execute(
+            "SELECT 1 FROM block_parts WHERE block_id NOT IN (SELECT id FROM blocks)"
+        ).fetchall()
+
+
+def test_a_newer_format_is_refused_and_left_alone(tmp_path):
+    Database.of(tmp_path, "server", new=True).close()
+    with closing(sqlite3.connect(tmp_path / "server.db")) as database, database:
+        assert database.execute("SELECT * FROM server_format").fetchall() == [("server_1",)]
+        database.execute("UPDATE server_format SET version_num = 'server_99'")
+    with pytest.raises(InvalidInputError, match=r"server_99.*upgrade"):
+        Database.of(tmp_path, "server")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"), [(None, "there is no"), (b"", "is empty"), (b"junk" * 99, "not a database")]
+)
+def test_a_lost_database_is_not_silently_made_anew(tmp_path, content, cause):
+    if content is not None:
+        (tmp_path / "keyholder.db").write_bytes(content)
+    with pytest.raises(InvalidInputError, match=cause):
+        Database.of(tmp_path, "keyholder")

@@ -1,0 +1,183 @@
+import importlib
+import json
+import pkgutil
+
+import grpc
+import pytest
+from google.protobuf import message_factory
+from grpc_reflection.v1alpha import reflection_pb2
+
+from tests.deployments import FACES, run_cli
+from veilmatch import AlreadyExistsError, Client, Embeddings, InvalidInputError, NotFoundError, RefusedError, v1
+from veilmatch.client.profile import ClientKeys, Profile
+from veilmatch.v1 import keyholder_pb2, maintenance_pb2
+
+FILES = [
+    importlib.import_module(f"veilmatch.v1.{each.name}")
+    for each in pkgutil.iter_modules(v1.__path__)
+    if each.name.endswith("_pb2")
+]
+ROLES = {"KeyHolderService": ["keyholder"], "AccessService": ["server", "keyholder"]}
+RPCS = [
+    pytest.param(role, method, id=f"{role}-{method.name}")
+    for file in FILES
+    for service in file.DESCRIPTOR.services_by_name.values()
+    for role in ROLES.get(service.name, ["server"])
+    for method in service.methods
+]
+# Written apart from the server's own table, so that a slip in either shows.
+RIGHTS = ("query", "enroll", "administer")
+ANY = ("GetCollection", "ListCollections", "GetSubject", "GetGroup", "GetKeys", "GetPublicKey")
+NEEDS = {
+    **dict.fromkeys(ANY, RIGHTS),
+    **dict.fromkeys(("VerifySubject", "VerifyMember", "Identify", "Decide", "Rank"), ("query",)),
+    **dict.fromkeys(
+        ("Enroll", "EnrollMany", "RevokeSubject", "CreateGroup", "DeleteGroup", "AddMember", "RemoveMember"),
+        ("enroll",),
+    ),
+    **dict.fromkeys(("FindSubjects", "ListGroups"), ("enroll", "administer")),
+}
+ABOUT_NO_COLLECTION = ("ListCollections", "GetKeys", "GetPublicKey")
+
+
+@pytest.fixture(scope="module")
+def profiles(own, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("profiles")
+    with Client.from_profile(own.profile) as admin:
+        for right in RIGHTS:
+            admin.issue_credential(right, folder / right, rights=right)
+        admin.issue_credential("elsewhere", folder / "elsewhere", rights=RIGHTS, collections=["visitors"])
+        admin.issue_credential("revoked", folder / "revoked", rights=RIGHTS)
+        admin.revoke_credential("revoked")
+    return {each.name: each for each in folder.iterdir()} | {"admin": own.profile}
+
+
+@pytest.fixture(scope="module")
+def services(profiles):
+    return {name: Profile.load(folder).services for name, folder in profiles.items()}
+
+
+def about_staff(method):
+    """A request that names the collection wherever this RPC does, and has nothing else."""
+    request = message_factory.GetMessageClass(method.input_type)()
+    if method.name in ("Decide", "Rank"):
+        request.result.header.body = keyholder_pb2.ResultHeader(claim={"collection": "staff"}).SerializeToString()
+    elif method.name == "Repack":
+        request.parcel.body = maintenance_pb2.RepackOrder(collection="staff").SerializeToString()
+    elif method.name in ("GetCollection", "DeleteCollection"):
+        request.name = "staff"
+    elif isinstance(reference := getattr(getattr(request, "batch", request), "collection", None), str):
+        request.collection = "staff"
+    elif reference is not None:
+        reference.name = "staff"
+    return request.SerializeToString()
+
+
+def status(endpoint, method, token, body):
+    with grpc.secure_channel(endpoint.address, grpc.ssl_channel_credentials(endpoint.certificate)) as channel:
+        call = channel.unary_stream(f"/{method.containing_service.full_name}/{method.name}")
+        answer = call(body, timeout=10, metadata=[("authorization", f"Bearer {token}")] if token else [])
+        try:
+            list(answer)
+        except grpc.RpcError:
+            return (
+                "NOT_ALLOWED"
+                if b"NOT_ALLOWED" in dict(answer.trailing_metadata()).get("grpc-status-details-bin", b"")
+                else answer.code().name
+            )
+    return "OK"
+
+
+@pytest.mark.parametrize(("role", "method"), RPCS)
+def test_every_rpc_is_denied_unless_a_credential_allows_it(services, role, method):
+    endpoint, body = getattr(services["admin"], role), about_staff(method)
+    tokens = {name: getattr(each, role).token for name, each in services.items()}
+    other_services = getattr(services["admin"], "keyholder" if role == "server" else "server").token
+    for token in (None, "guess", other_services, tokens["revoked"]):
+        assert status(endpoint, method, token, body) == "UNAUTHENTICATED"
+    allowed = tuple(right for right in RIGHTS if status(endpoint, method, tokens[right], body) != "NOT_ALLOWED")
+    assert allowed == NEEDS.get(method.name, ("administer",))
+    expected = method.name not in ABOUT_NO_COLLECTION
+    assert (status(endpoint, method, tokens["elsewhere"], body) == "NOT_ALLOWED") == expected
+    assert status(endpoint, method, tokens["admin"], b"\xff\xff\xff") == "INVALID_ARGUMENT"
+
+
+def test_reflection_is_off_unless_asked_for_and_then_needs_a_credential(own, services):
+    method = reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"].methods[0]
+    endpoint, body = (
+        services["query"].server,
+        reflection_pb2.ServerReflectionRequest(list_services="").SerializeToString(),
+    )
+    assert status(endpoint, method, endpoint.token, body) == "UNIMPLEMENTED"
+    own.restart("server", VEILMATCH_SERVER_REFLECTION="yes")
+    assert [status(endpoint, method, token, body) for token in (None, endpoint.token)] == ["UNAUTHENTICATED", "OK"]
+
+
+def test_each_right_is_enough_for_its_job(admin, staff, profiles):
+    with Client.from_profile(profiles["enroll"]) as desk, Client.from_profile(profiles["query"]) as door:
+        assert desk.collection("staff").enroll_many(Embeddings(FACES[8:10], ["ann", "eve"])) == {"eve": 1}
+        desk.collection("staff").revoke("bob")
+        with Client.from_profile(profiles["administer"]) as operator:
+            operator.collection("staff").compact()
+            operator.rotate_keys()
+        assert door.collection("staff").verify("ann", FACES[0])
+        assert door.collection("staff").identify(FACES[9]).subjects == ["eve"]
+        with pytest.raises(RefusedError, match="'query' lacks the right to administer"):
+            door.collection("staff").subjects()
+
+
+def test_a_limited_profile_holds_the_secrets_of_its_own_collections_alone(admin, staff, profiles):
+    keys = ClientKeys.load(profiles["elsewhere"])
+    assert (keys.secret, list(keys.collection_secrets)) == (None, ["visitors"])
+    with Client.from_profile(profiles["elsewhere"]) as limited:
+        visitors = limited.create_collection("visitors", dimension=8, threshold=0.9)
+        visitors.enroll("vi", FACES[0])
+        visitors.compact()
+        assert (limited.collections(), admin.collection("visitors").subjects()) == (["visitors"], {"vi": 1})
+        with pytest.raises(RefusedError, match="only for visitors"):
+            limited.collection("staff")
+
+
+def test_the_audit_log_says_who_did_what_to_which_pseudonym(own, staff, profiles):
+    with Client.from_profile(profiles["query"]) as door:
+        door.collection("staff").verify("ann", FACES[0])
+        with pytest.raises(RefusedError):
+            door.collection("staff").revoke("ann")
+    server, keyholder = (
+        [json.loads(line) for line in (own.folder / role / "audit.log").read_text().splitlines()]
+        for role in ("server", "keyholder")
+    )
+    about = {"credential": "query", "collection": "staff", "pseudonyms": [staff.pseudonym("ann")], "outcome": "OK"}
+    for entry, method in ((server[-2], "VerifySubject"), (keyholder[-1], "Decide")):
+        assert entry == {"time": entry["time"], "method": method, **about}
+    assert (server[-1]["method"], server[-1]["outcome"]) == ("RevokeSubject", "NOT_ALLOWED")
+    assert (
+        staff.pseudonym("cy") in next(each for each in reversed(server) if each["method"] == "EnrollMany")["pseudonyms"]
+    )
+
+
+def test_the_commands(own, tmp_path):
+    def access(*arguments):
+        return run_cli("access", *arguments, "--profile", own.profile)
+
+    issued = access("issue", "door-3", "--right", "Query, enrol", "--collection", "staff", "--out", tmp_path / "door")
+    assert issued.stdout.startswith("door-3: may query, enroll in staff\n")
+    assert access("revoke", "door-3").returncode == 0
+    assert "door-3: revoked\n" in access("list").stdout
+
+
+def test_what_cannot_be_issued_or_revoked(client, deployment, tmp_path):
+    for arguments, error, cause in (
+        ({"name": "admin", "rights": ["query"]}, AlreadyExistsError, "exists"),
+        ({"name": "x", "rights": ["root"]}, InvalidInputError, "query, enroll, administer"),
+        ({"name": "x y", "rights": ["query"]}, InvalidInputError, "credential's name"),
+    ):
+        with pytest.raises(error, match=cause):
+            client.issue_credential(folder=tmp_path / "new", **arguments)
+        assert not (tmp_path / "new").exists()
+    with pytest.raises(InvalidInputError, match="never overwritten"):
+        client.issue_credential("x", deployment.profile, rights=["query"])
+    with pytest.raises(InvalidInputError, match="only 'admin' may administer"):
+        client.revoke_credential("admin")
+    with pytest.raises(NotFoundError, match="no credential 'x'"):
+        client.revoke_credential("x")

@@ -1,0 +1,207 @@
+"""Mutated bytes into every parser that faces the network or a role's folder. Each reads them or refuses them."""
+
+import random
+import shutil
+import tracemalloc
+from contextlib import closing, suppress
+from pathlib import Path
+
+import grpc
+import pytest
+from grpc import _channel
+
+from tests.deployments import FACES
+from tests.service.test_access import RPCS
+from veilmatch import Client, Embeddings, RelyingParty, VeilmatchError
+from veilmatch.client.profile import Profile
+from veilmatch.keyholder.folder import KeyHolderKeys, KeyHolderSettings
+from veilmatch.server.folder import ServerKeys, ServerSettings
+from veilmatch.service import tls
+from veilmatch.service.database import Database
+from veilmatch.shared.locked_files import Locked
+
+pytestmark = pytest.mark.filterwarnings("ignore:.* members are so few", "ignore:others can read")
+EXTREMES = (0, 1, 2, 17, 8_191, 8_193, 2**31 - 1)
+
+
+def mutated(content, rng):
+    """Mostly near the ends, where the lengths and settings are."""
+    content = bytearray(content)
+    for _ in range(rng.choice([1, 1, 3])):
+        at = rng.choice([rng.randrange(len(content) + 1), rng.randrange(300), len(content) - rng.randrange(300)])
+        new = rng.choice(
+            [b"", rng.randbytes(1), rng.randbytes(4), b"\xff\xff\xff\xff\x0f", b"\0", b"9" * 30, b"[" * 9999]
+        )
+        content[at : at + rng.choice([0, 1, 1, 4, len(content)])] = new
+    return bytes(content)
+
+
+def other_value(value, rng):
+    if isinstance(value, bytes):
+        return mutated(value, rng)
+    others = {str: ["", "\0", "x" * 9999, "he", "exact"], int: EXTREMES, float: [float("nan"), float("inf"), -1e308]}
+    return rng.choice(others.get(type(value), [False]))
+
+
+def with_a_field_changed(message, rng):
+    """Still valid protobuf, so that it gets past that parser to ours."""
+    changed = part = type(message).FromString(message.SerializeToString())
+    while fields := part.ListFields():
+        field, value = rng.choice(fields)
+        if field.is_repeated and field.message_type and rng.random() < 0.7:
+            part = rng.choice(value)
+        elif field.is_repeated:
+            value.pop() if rng.random() < 0.5 else value.extend(value[:1] * rng.choice([1, 20]))
+            break
+        elif field.message_type and rng.random() < 0.9:
+            part = value
+        else:
+            setattr(part, field.name, other_value(value, rng)) if not field.message_type else part.ClearField(
+                field.name
+            )
+            break
+    return changed
+
+
+@pytest.fixture(scope="module")
+def recorded(own, tmp_path_factory):
+    """The requests of one real call of every RPC."""
+    calls, rng = {}, random.Random(0)
+    with pytest.MonkeyPatch.context() as patch:
+        for kind in ("unary_unary", "unary_stream", "stream_unary", "stream_stream"):
+
+            def recording(channel, path, request_serializer, original=getattr(_channel.Channel, kind), **options):  # noqa: B008
+                def serialise(request):
+                    calls.setdefault(path, []).append(request)
+                    return request_serializer(request)
+
+                return original(channel, path, request_serializer=serialise, **options)
+
+            patch.setattr(_channel.Channel, kind, recording)
+        with Client.from_profile(own.profile) as admin:
+            cohort, people = (
+                [[rng.gauss(0, 1) for _ in range(8)] for _ in range(99)],
+                Embeddings(FACES[:3], list("abc")),
+            )
+            for scheme in ("he", "biohash"):
+                staff = admin.create_collection(scheme, scheme=scheme, dimension=8, threshold=0.9, shared_key=True)
+                staff.enroll_many(people)
+                staff.enroll("d", FACES[3])
+                (
+                    staff.verify("a", FACES[0]),
+                    staff.identify(FACES[0]),
+                    staff.subjects(),
+                    staff.groups(),
+                    staff.revoke("c"),
+                )
+                options = {} if scheme == "he" else {"method": "dense", "encrypted": False}
+                staff.create_group("g", people, cohort=cohort, **options).verify(FACES[0])
+            group = admin.collection("he").group("g")
+            group.add("d", FACES[3]), group.remove("a"), group.members(), staff.delete_group("g")
+            keyed = admin.create_collection("keyed", scheme="biohash", dimension=8, threshold=0.9)
+            keyed.enroll("a", FACES[0]), admin.delete_collection("keyed")
+            admin.rotate_keys(), admin.destroy_old_keys(), admin.collection("he").enroll("e", FACES[4])
+            admin.issue_credential("x", tmp_path_factory.mktemp("x") / "x", rights=["query"])
+            admin.revoke_credential("x"), admin.credentials()
+    return calls
+
+
+def peak_megabytes(pid):
+    return (
+        next(int(line.split()[1]) for line in Path(f"/proc/{pid}/status").read_text().splitlines() if "VmHWM" in line)
+        / 1e3
+    )
+
+
+@pytest.mark.parametrize(("role", "method"), RPCS)
+def test_no_request_crashes_a_service_or_makes_it_allocate_much(own, recorded, role, method):
+    path, rng = f"/{method.containing_service.full_name}/{method.name}", random.Random(method.name)
+    endpoint, pid = getattr(Profile.load(own.profile).services, role), own.services[role].process.pid
+    before = peak_megabytes(pid)
+    with grpc.secure_channel(endpoint.address, grpc.ssl_channel_credentials(endpoint.certificate)) as channel:
+        for turn in range(24):
+            requests = recorded[path][:3] if method.client_streaming else [rng.choice(recorded[path])]
+            bodies, at = [each.SerializeToString() for each in requests], rng.randrange(len(requests))
+            if "request_id" in method.input_type.fields_by_name:
+                requests[at].request_id = rng.randbytes(16)
+            bodies[at] = (
+                with_a_field_changed(requests[at], rng).SerializeToString() if turn % 3 else mutated(bodies[at], rng)
+            )
+            answer = channel.stream_stream(path)(
+                iter(bodies), timeout=30, metadata=[("authorization", f"Bearer {endpoint.token}")]
+            )
+            with suppress(grpc.RpcError):
+                list(answer)
+            assert answer.code().name not in ("INTERNAL", "UNKNOWN", "UNAVAILABLE", "DEADLINE_EXCEEDED"), own.services[
+                role
+            ].log.read_text()[-2000:]
+    assert peak_megabytes(pid) - before < 200
+
+
+def open_database(folder):
+    with closing(Database.of(folder, "keyholder")) as database:
+        database.ping()
+
+
+@pytest.mark.parametrize(
+    ("file", "load"),
+    [
+        ("server/server.toml", ServerSettings.load),
+        ("server/keys.json", ServerKeys.load),
+        *(
+            (
+                f"server/tls.{kind}",
+                lambda folder: tls.load_identity(folder / "tls.key", folder / "tls.crt", "server", None),
+            )
+            for kind in ("key", "crt")
+        ),
+        ("keyholder/keyholder.toml", KeyHolderSettings.load),
+        ("keyholder/keys.json", KeyHolderKeys.load),
+        ("keyholder/keyholder.db", open_database),
+        *(
+            (f"client/{name}", Profile.load)
+            for name in ("client.toml", "keys.json", "decision-keys.json", "server.crt")
+        ),
+    ],
+)
+def test_no_file_of_a_role_crashes_its_reader(own, tmp_path, file, load):
+    source, rng = own.folder / file, random.Random(file)
+    path = (
+        shutil.copytree(source.parent, tmp_path / "copy", ignore=shutil.ignore_patterns("server.db*", "*-wal", "*-shm"))
+        / source.name
+    )
+    refused, content = 0, path.read_bytes()
+    tracemalloc.start()
+    try:
+        for _ in range(25):
+            path.write_bytes(mutated(content, rng))
+            try:
+                load(path.parent)
+            except VeilmatchError:
+                refused += 1
+        assert (refused > 0, tracemalloc.get_traced_memory()[1] < 50e6) == (True, True)
+    finally:
+        tracemalloc.stop()
+
+
+def test_no_mutated_lock_opens(tmp_path):
+    content, rng = Locked.of(b"{}", "word").model_dump_json().encode(), random.Random(0)
+    for _ in range(25):
+        (tmp_path / "keys.json").write_bytes(mutated(content, rng))
+        with pytest.raises(VeilmatchError):
+            ServerKeys.read(tmp_path / "keys.json", "word")
+
+
+def test_no_mutated_token_says_anything_else(client, deployment, name):
+    staff, rng = client.create_collection(name, scheme="biohash", dimension=8, threshold=0.9), random.Random(0)
+    staff.enroll("ann", FACES[0])
+    token = staff.verify("ann", -FACES[0], nonce=bytes(16)).token.encode()
+    door = RelyingParty.from_file(deployment.profile / "decision-keys.json")
+    for _ in range(500):
+        with pytest.raises(VeilmatchError):
+            door.require_match(
+                mutated(token, rng).decode("latin-1"),
+                collection=name,
+                pseudonym=staff.pseudonym("ann"),
+                nonce=bytes(16),
+            )

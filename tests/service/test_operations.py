@@ -1,0 +1,190 @@
+"""Overload, health, metrics, draining, certificates, passphrases, settings and backups."""
+
+import datetime
+import ipaddress
+import json
+import shutil
+import threading
+import time
+import urllib.request
+
+import grpc
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from tests.deployments import FACES, Running, edit, free_ports, run_cli
+from veilmatch import Client, InvalidInputError, UnavailableError
+from veilmatch.deployment import backups, passphrases
+from veilmatch.keyholder.folder import KeyHolderKeys
+from veilmatch.server.folder import ServerKeys, ServerSettings
+from veilmatch.service.admission import Admission
+from veilmatch.shared import limits
+
+
+def health(client):
+    stub = health_pb2_grpc.HealthStub(client._session.server.channel)
+    return stub.Check(health_pb2.HealthCheckRequest(), timeout=10, wait_for_ready=True).status
+
+
+def held_call(client, release):
+    """A ListCollections whose request comes only when `release` is set."""
+
+    def requests():
+        release.wait(60)
+        yield b""
+
+    server = client._session.server
+    call = server.channel.stream_unary("/veilmatch.v1.EnrollmentService/ListCollections")
+    return call.future(requests(), metadata=server._metadata, wait_for_ready=True)
+
+
+def until(condition):
+    for _ in range(300):
+        if condition():
+            return True
+        time.sleep(0.05)
+    return False
+
+
+def test_overload_is_refused_while_health_and_metrics_answer_and_sigterm_drains(own):
+    port, release = free_ports()[0], threading.Event()
+    own.restart("server", VEILMATCH_SERVER_MAX_CALLS="2", VEILMATCH_SERVER_METRICS=f"127.0.0.1:{port}")
+
+    def metrics():
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+            f"http://127.0.0.1:{port}/metrics"
+        ) as page:
+            return page.read().decode()
+
+    with Client.from_profile(own.profile) as client:
+        held = [held_call(client, release) for _ in range(2)]
+        assert until(lambda: "veilmatch_calls_running 2.0" in metrics())
+        with pytest.raises(UnavailableError, match="at its limit") as refusal:
+            client.collections()
+        assert (refusal.value.reason, health(client)) == ("OVERLOADED", health_pb2.HealthCheckResponse.SERVING)
+        assert 'veilmatch_calls_total{method="ListCollections",outcome="OVERLOADED"} 5.0' in metrics()
+        with own.services.pop("server") as server:
+            server.process.terminate()
+            assert until(lambda: "draining" in server.log.read_text())
+            release.set()
+            assert [call.code() for call in held] == [grpc.StatusCode.OK] * 2
+    assert server.process.returncode == 0
+    assert json.loads(server.log.read_text().splitlines()[-1]).keys() == {"time", "level", "message"}
+    own.start("server")
+
+
+def test_a_call_that_outstays_its_time_is_cancelled(monkeypatch):
+    class Context:
+        cancelled = False
+
+        def cancel(self):
+            self.cancelled = True
+
+    admission, call, stream, now = Admission(1, 1), Context(), Context(), time.monotonic()
+    with admission.admitted(call, stream=False), admission.admitted(stream, stream=True):
+        monkeypatch.setattr(time, "monotonic", lambda: now + limits.CALL_SECONDS + 5)
+        admission.cancel_overdue()
+    assert (call.cancelled, stream.cancelled) == (True, False)
+
+
+def test_health_follows_postgres_and_a_sqlite_backup_moves_there(
+    own, admin, staff, new_postgres, tmp_path, monkeypatch
+):
+    backups.back_up(own.folder / "server", tmp_path / "all.db")
+    monkeypatch.setattr(own, "database", new_postgres())
+    with monkeypatch.context() as patch:
+        patch.setenv("VEILMATCH_SERVER_DATABASE", own.database)
+        backups.restore(own.folder / "server", tmp_path / "all.db", None)
+    own.restart("server", VEILMATCH_SERVER_DATABASE=own.database)
+    assert health(admin) == health_pb2.HealthCheckResponse.SERVING
+    assert [staff.identify(FACES[n]).subjects for n in (0, 3)] == [["ann"], ["di"]]
+    with own.broken_database():
+        assert until(lambda: health(admin) == health_pb2.HealthCheckResponse.NOT_SERVING)
+    assert until(lambda: health(admin) == health_pb2.HealthCheckResponse.SERVING)
+    refused = run_cli("init", tmp_path / "again", "--database", own.database)
+    assert (refused.returncode, "holds a deployment already" in refused.stderr) == (2, True)
+    assert not (tmp_path / "again").exists()
+    own.restart("server")
+
+
+def test_a_wrong_or_damaged_backup_changes_nothing(own, staff, deployment, tmp_path):
+    for folder, name in (
+        (deployment.folder / "server", "other"),
+        (own.folder / "keyholder", "ledger"),
+        (own.folder / "server", "own"),
+    ):
+        backups.back_up(folder, tmp_path / name)
+    content = (tmp_path / "own").read_bytes()
+    (tmp_path / "cut").write_bytes(content[: len(content) // 2])
+    (tmp_path / "text").write_text("not a database" * 99)
+    for name, cause in (
+        ("other", "another deployment"),
+        ("ledger", "not a veilmatch server's"),
+        ("cut", "malformed|damaged"),
+        ("text", "not a database"),
+    ):
+        with pytest.raises(InvalidInputError, match=cause) as refusal:
+            backups.restore(own.folder / "server", tmp_path / name, None)
+        assert str(tmp_path / name) in str(refusal.value)
+    with pytest.raises(InvalidInputError, match="never overwritten"):
+        backups.back_up(own.folder / "server", tmp_path / "own")
+    assert len(staff.subjects()) == 4
+
+
+def certificate(name, key, issuer, issuer_key, extension):
+    now, names = (
+        datetime.datetime.now(datetime.UTC),
+        [x509.Name.from_rfc4514_string(f"CN={each}") for each in (issuer, name)],
+    )
+    builder = x509.CertificateBuilder(
+        *names, key.public_key(), 1, now - datetime.timedelta(1), now + datetime.timedelta(1)
+    )
+    return (
+        builder.add_extension(extension, False)
+        .sign(issuer_key, hashes.SHA256())
+        .public_bytes(serialization.Encoding.PEM)
+    )
+
+
+def test_an_operators_own_certificate_and_passphrases(tmp_path, monkeypatch):
+    running, (authority, key) = Running(tmp_path), (rsa.generate_private_key(65537, 2048) for _ in range(2))
+    host = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    (tmp_path / "client/server.crt").write_bytes(
+        certificate("CA", authority, "CA", authority, x509.BasicConstraints(True, None))
+    )
+    (tmp_path / "own.crt").write_bytes(certificate("server", key, "CA", authority, host))
+    (tmp_path / "own.key").write_bytes(
+        key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    )
+    edit(tmp_path / "server/server.toml", '"tls.', '"../own.')
+    for role in ("keyholder", "client"):
+        passphrases.set_passphrase(tmp_path / role, None, "pässword")
+    for passphrase, cause in ((None, "locked; give its passphrase"), ("guess", "passphrase is wrong")):
+        with pytest.raises(InvalidInputError, match=cause):
+            Client.from_profile(running.profile, passphrase=passphrase)
+    running.start("server", "keyholder", VEILMATCH_PASSPHRASE="pässword")
+    try:
+        with Client.from_profile(running.profile, passphrase="pässword") as client:
+            assert client.rotate_keys() == 2
+    finally:
+        running.__exit__()
+    assert not any(
+        word in path.read_bytes()
+        for path in (tmp_path / "keyholder").iterdir()
+        for word in (b"PRIVATE", b"signing_key")
+    )
+    passphrases.set_passphrase(tmp_path / "keyholder", "pässword", None)
+    assert len(KeyHolderKeys.load(tmp_path / "keyholder").generations) == 2
+
+
+def test_settings_and_keys_say_what_is_wrong_with_them(own, tmp_path, monkeypatch):
+    folder = shutil.copytree(own.folder / "server", tmp_path / "server")
+    monkeypatch.setenv("VEILMATCH_SERVER_WORKERS", "many")
+    with pytest.raises(InvalidInputError, match="VEILMATCH_SERVER_WORKERS, which overrides it, is not valid"):
+        ServerSettings.load(folder)
+    (folder / "keys.json").chmod(0o644)
+    with pytest.warns(UserWarning, match="others can read"):
+        ServerKeys.load(folder)
