@@ -28,7 +28,7 @@ from veilmatch.shared.errors import Reason, RefusedError
 from veilmatch.shared.keys import Key
 from veilmatch.shared.protocol import repacking
 from veilmatch.shared.protocol.decisions import Decider
-from veilmatch.shared.protocol.verification import read_result
+from veilmatch.shared.protocol.results import read_result
 from veilmatch.shared.ranking import Ranking
 from veilmatch.shared.signing import open_signed
 from veilmatch.v1 import common_pb2, maintenance_pb2

@@ -16,7 +16,7 @@ from veilmatch.service.database import ALLOWANCES, Database
 from veilmatch.service.rate_limits import Guard
 from veilmatch.shared.keys import Key
 from veilmatch.shared.protocol.decisions import Decider
-from veilmatch.shared.protocol.verification import Answers
+from veilmatch.shared.protocol.results import Answers
 from veilmatch.shared.signing import Signer
 from veilmatch.shared.workers import default_workers
 

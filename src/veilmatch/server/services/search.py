@@ -18,7 +18,7 @@ from veilmatch.shared.arrays import Integers
 from veilmatch.shared.encryption.formats import Ciphertext, Product, PublicKey
 from veilmatch.shared.encryption.lanes import Layout
 from veilmatch.shared.errors import InvalidInputError
-from veilmatch.shared.protocol.verification import Answers, new_header
+from veilmatch.shared.protocol.results import Answers, new_header
 from veilmatch.shared.ranking import Ranking, threshold_at
 from veilmatch.v1 import common_pb2
 from veilmatch.v1 import query_pb2 as pb

@@ -14,7 +14,7 @@ from veilmatch.shared.access import Credential
 from veilmatch.shared.encryption.formats import PublicKey
 from veilmatch.shared.encryption.matching import Row
 from veilmatch.shared.groups.aggregate import Aggregate
-from veilmatch.shared.protocol.verification import Answers, new_header
+from veilmatch.shared.protocol.results import Answers, new_header
 from veilmatch.v1 import common_pb2
 from veilmatch.v1 import query_pb2 as pb
 
