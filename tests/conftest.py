@@ -17,6 +17,15 @@ os.environ["HF_HUB_OFFLINE"] = "1"  # No test, and no process that one starts, r
 os.environ.pop("VEILMATCH_MODEL_DIR", None)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Where the data and the programs are meant to be present, a test that skips has not passed."""
+    report = yield
+    if report.skipped and os.environ.get("VEILMATCH_TEST_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"no test may be skipped in this run: {report.longrepr}"
+    return report
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(7)

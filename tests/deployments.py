@@ -5,6 +5,7 @@ import resource
 import socket
 import subprocess
 import sys
+import time
 from contextlib import closing, contextmanager
 from functools import partial
 
@@ -14,8 +15,7 @@ import psycopg
 from veilmatch.client.profile import ClientSettings, create_profile
 from veilmatch.deployment.provisioning import provision
 from veilmatch.evaluation.simulation.deployment import ServiceProcess
-from veilmatch.service.database import Database
-from veilmatch.shared import wire
+from veilmatch.server.storage.tables import SERVER
 from veilmatch.v1 import common_pb2, keyholder_pb2, maintenance_pb2, query_pb2
 
 FACES = np.random.default_rng(0).normal(size=(40, 8))
@@ -30,6 +30,14 @@ def free_ports():
 def edit(path, old, new):
     assert old in path.read_text()
     path.write_text(path.read_text().replace(old, new))
+
+
+def until(condition):
+    for _ in range(300):
+        if condition():
+            return True
+        time.sleep(0.05)
+    return False
 
 
 def run_cli(*arguments, **options):
@@ -69,7 +77,7 @@ class Running:
         return getattr(ClientSettings.load(self.profile), role)
 
     def sql(self, query):
-        with closing(Database.of(self.folder / "server", "server", self.database)) as database, database.read() as read:
+        with closing(SERVER.open(self.folder / "server/server.db", self.database)) as database, database.read() as read:
             return read.exec_driver_sql(query).all()
 
     @contextmanager
@@ -113,11 +121,10 @@ class Raw:
         pseudonym = self.pseudonym(subject)
         key_id = self.collection._key_id(pseudonym)
         code = self.protector.codes(np.atleast_2d(sample), pseudonym, key_id)[0]
-        return self.protector.message(code, key_id, self.protector.encryptors())
+        return self.protector.protection().write(code, key_id)
 
     def encrypted(self, slots):
-        ciphertext = self.protector.encryptors()[0].encrypt(slots)
-        return common_pb2.ProtectedCode(ciphertext=wire.ciphertext_message(ciphertext))
+        return common_pb2.ProtectedCode(ciphertext=self.protector.protection().write_slots(slots))
 
     def query(self, subject, probe):
         request = query_pb2.VerifySubjectRequest(

@@ -6,6 +6,7 @@ import shlex
 import signal
 import subprocess
 import sys
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -93,3 +94,8 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", path.read_text())
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+def test_no_folder_has_more_than_twenty_source_files():
+    written = [path for path in (ROOT / "src").rglob("*.py") if "_pb2" not in path.name]
+    assert [folder for folder, files in Counter(path.parent for path in written).items() if files > 20] == []

@@ -10,10 +10,11 @@ import grpc
 import pytest
 from google.rpc import error_details_pb2, status_pb2
 from grpc_status import rpc_status
+from tenacity import wait_fixed
 
 from veilmatch import UnavailableError
 from veilmatch.client import connection
-from veilmatch.service import tls
+from veilmatch.deployment import certificates
 from veilmatch.shared.invitation import Endpoint
 
 CODES = {"OVERLOADED": grpc.StatusCode.RESOURCE_EXHAUSTED, "UNAVAILABLE": grpc.StatusCode.UNAVAILABLE}
@@ -31,7 +32,7 @@ class Mock:
     """Echoes its requests as one, once it has failed for each of `failures`."""
 
     def __init__(self, folder):
-        self.certificate, self.failures = tls.create_identity(folder, "server", "127.0.0.1"), []
+        self.certificate, self.failures = certificates.create_identity(folder, "server", "127.0.0.1"), []
         handlers = {"one": grpc.stream_unary_rpc_method_handler(self.echo)}
         self.server = grpc.server(ThreadPoolExecutor(8), [grpc.method_handlers_generic_handler("mock", handlers)])
         identity = grpc.ssl_server_credentials([((folder / "tls.key").read_bytes(), self.certificate)])
@@ -55,7 +56,7 @@ class Mock:
 
 @pytest.fixture
 def mock(tmp_path, monkeypatch):
-    monkeypatch.setattr(connection, "_PAUSES", (0.001,) * 4)
+    monkeypatch.setattr(connection, "_PAUSES", wait_fixed(0.001))
     service = Mock(tmp_path)
     yield service
     service.server.stop(None)

@@ -16,7 +16,7 @@ from veilmatch.keyholder.folder import KeyHolderKeys
 from veilmatch.shared.groups.design import Design
 from veilmatch.shared.groups.methods import method_for
 from veilmatch.shared.keys import Key
-from veilmatch.shared.protocol.results import read_result
+from veilmatch.shared.protocol.verification import read_result
 from veilmatch.v1 import enrollment_pb2 as pb
 from veilmatch.v1.query_pb2 import VerifyMemberRequest
 

@@ -16,10 +16,9 @@ import numpy as np
 from tests.deployments import Running, run_cli
 from tests.photos import finger
 from veilmatch import Client, Embeddings
-from veilmatch.deployment import backups, passphrases
+from veilmatch.deployment import backups, certificates, passphrases
 from veilmatch.evaluation.population import synthesise
 from veilmatch.inputs.embeddings import select
-from veilmatch.service import tls
 from veilmatch.shared import schemes
 from veilmatch.shared.groups.design import AGGREGATES
 
@@ -84,7 +83,10 @@ def fill(client, folder):
 
 
 def main():
-    with tempfile.TemporaryDirectory() as name, mock.patch.object(tls, "_LIFETIME", datetime.timedelta(days=36_525)):
+    with (
+        tempfile.TemporaryDirectory() as name,
+        mock.patch.object(certificates, "_LIFETIME", datetime.timedelta(days=36_525)),
+    ):
         folder = Path(name)
         with Running(folder, reveal_scores=True) as running, Client.from_profile(running.profile) as client:
             (folder / "queries.json").write_text(json.dumps(fill(client, folder)))

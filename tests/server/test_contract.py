@@ -21,8 +21,8 @@ from veilmatch import (
 from veilmatch.deployment import backups
 from veilmatch.evaluation.simulation.deployment import ServiceProcess
 from veilmatch.keyholder.folder import KeyHolderKeys
-from veilmatch.service.database import ALLOWANCES, Database
-from veilmatch.service.rate_limits import Guard, Rates
+from veilmatch.service.rate_limits import RateLimiter, Rates
+from veilmatch.service.tables import ALLOWANCES
 from veilmatch.shared.encryption.lanes import SCALE
 from veilmatch.shared.schemes.quantised import quantise
 from veilmatch.shared.vectors import unit
@@ -236,10 +236,10 @@ def test_a_replica_sees_a_revocation_at_once_and_shares_the_limits(own, admin, s
             assert there.verify("bob", FACES[1])
             claim = Claim(purpose="PURPOSE_VERIFY_SUBJECT", collection="staff", pseudonym=Raw(staff).pseudonym("bob"))
             with (
-                closing(Database.of(own.folder / "server", ALLOWANCES, own.database)) as shared,
+                closing(ALLOWANCES.open(own.folder / "server/allowances.db", own.database)) as shared,
                 pytest.raises(RateLimitedError),
             ):
-                Guard(shared, "attempts", Rates(1, 1, 1)).spend(claim, "another")
+                RateLimiter(shared, "attempts", Rates(1, 1, 1)).spend(claim, "another")
             admin.revoke_credential("door")
             with pytest.raises(RefusedError, match="was revoked"):
                 there.identify(FACES[1])

@@ -10,6 +10,7 @@ from grpc_reflection.v1alpha import reflection_pb2
 from tests.deployments import FACES, run_cli
 from veilmatch import AlreadyExistsError, Client, Embeddings, InvalidInputError, NotFoundError, RefusedError, v1
 from veilmatch.client.profile import ClientKeys, Profile
+from veilmatch.service.dispatch import Handler
 from veilmatch.v1 import keyholder_pb2, maintenance_pb2
 
 FILES = [
@@ -181,3 +182,13 @@ def test_what_cannot_be_issued_or_revoked(client, deployment, tmp_path):
         client.revoke_credential("admin")
     with pytest.raises(NotFoundError, match="no credential 'x'"):
         client.revoke_credential("x")
+
+
+def test_an_rpc_that_states_no_rule_cannot_be_served():
+    class Careless:
+        def get_keys(self, request, caller):
+            pass
+
+    method = maintenance_pb2.DESCRIPTOR.services_by_name["MaintenanceService"].methods_by_name["GetKeys"]
+    with pytest.raises(AttributeError, match="rule"):
+        Handler(method, [Careless()], None, None)

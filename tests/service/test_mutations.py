@@ -1,5 +1,6 @@
 """Mutated bytes into every parser that faces the network or a role's folder. Each reads them or refuses them."""
 
+import base64
 import random
 import shutil
 import tracemalloc
@@ -12,13 +13,14 @@ from grpc import _channel
 
 from tests.deployments import FACES
 from tests.service.test_access import RPCS
-from veilmatch import Client, Embeddings, RelyingParty, VeilmatchError
+from veilmatch import Client, Embeddings, InvalidDecisionError, RelyingParty, VeilmatchError
 from veilmatch.client.profile import Profile
 from veilmatch.keyholder.folder import KeyHolderKeys, KeyHolderSettings
+from veilmatch.keyholder.tables import KEYHOLDER
 from veilmatch.server.folder import ServerKeys, ServerSettings
 from veilmatch.service import tls
-from veilmatch.service.database import Database
 from veilmatch.shared.locked_files import Locked
+from veilmatch.v1.common_pb2 import Decision, Signed
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* members are so few", "ignore:others can read")
 EXTREMES = (0, 1, 2, 17, 8_191, 8_193, 2**31 - 1)
@@ -139,7 +141,7 @@ def test_no_request_crashes_a_service_or_makes_it_allocate_much(own, recorded, r
 
 
 def open_database(folder):
-    with closing(Database.of(folder, "keyholder")) as database:
+    with closing(KEYHOLDER.open(folder / "keyholder.db")) as database:
         database.ping()
 
 
@@ -171,6 +173,7 @@ def test_no_file_of_a_role_crashes_its_reader(own, tmp_path, file, load):
         / source.name
     )
     refused, content = 0, path.read_bytes()
+    load(path.parent)
     tracemalloc.start()
     try:
         for _ in range(25):
@@ -184,24 +187,34 @@ def test_no_file_of_a_role_crashes_its_reader(own, tmp_path, file, load):
         tracemalloc.stop()
 
 
-def test_no_mutated_lock_opens(tmp_path):
-    content, rng = Locked.of(b"{}", "word").model_dump_json().encode(), random.Random(0)
-    for _ in range(25):
-        (tmp_path / "keys.json").write_bytes(mutated(content, rng))
-        with pytest.raises(VeilmatchError):
-            ServerKeys.read(tmp_path / "keys.json", "word")
+def test_a_mutated_lock_is_refused_or_opens_to_the_same_keys(own, tmp_path):
+    keys, path, rng = ServerKeys.load(own.folder / "server"), tmp_path / "keys.json", random.Random(0)
+    lock = Locked.of(keys.model_dump_json().encode(), "word")
+    flipped = lock.model_copy(update={"sealed": lock.sealed[:-1] + bytes([lock.sealed[-1] ^ 1])})
+    content, opened = lock.model_dump_json().encode(), []
+    for each in (content, flipped.model_dump_json().encode(), *(mutated(content, rng) for _ in range(25))):
+        path.write_bytes(each)
+        try:
+            opened.append(ServerKeys.read(path, "word") == keys)
+        except VeilmatchError:
+            opened.append(None)
+    assert (opened[:2], False in opened) == ([True, None], False)
 
 
-def test_no_mutated_token_says_anything_else(client, deployment, name):
+def test_a_mutated_token_is_refused_or_says_the_same(client, deployment, name):
     staff, rng = client.create_collection(name, scheme="biohash", dimension=8, threshold=0.9), random.Random(0)
     staff.enroll("ann", FACES[0])
-    token = staff.verify("ann", -FACES[0], nonce=bytes(16)).token.encode()
+    match, other = (staff.verify("ann", sign * FACES[0], nonce=bytes(16)) for sign in (1, -1))
     door = RelyingParty.from_file(deployment.profile / "decision-keys.json")
+
+    def check(token):
+        return door.require_match(token, collection=name, pseudonym=staff.pseudonym("ann"), nonce=bytes(16))
+
+    assert check(match.token) == match
     for _ in range(500):
-        with pytest.raises(VeilmatchError):
-            door.require_match(
-                mutated(token, rng).decode("latin-1"),
-                collection=name,
-                pseudonym=staff.pseudonym("ann"),
-                nonce=bytes(16),
-            )
+        with suppress(InvalidDecisionError):
+            assert check(mutated(match.token.encode(), rng).decode("latin-1")) == match
+    signed = Signed.FromString(base64.urlsafe_b64decode(other.token))
+    signed.body += Decision(accepted=True).SerializeToString()
+    with pytest.raises(InvalidDecisionError, match="signature"):
+        check(base64.urlsafe_b64encode(signed.SerializeToString()).decode())

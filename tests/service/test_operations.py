@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from tests.deployments import FACES, Running, edit, free_ports, run_cli
+from tests.deployments import FACES, Running, edit, free_ports, run_cli, until
 from veilmatch import Client, InvalidInputError, UnavailableError
 from veilmatch.deployment import backups, passphrases
 from veilmatch.keyholder.folder import KeyHolderKeys
@@ -39,14 +39,6 @@ def held_call(client, release):
     server = client._session.server
     call = server.channel.stream_unary("/veilmatch.v1.EnrollmentService/ListCollections")
     return call.future(requests(), metadata=server._metadata, wait_for_ready=True)
-
-
-def until(condition):
-    for _ in range(300):
-        if condition():
-            return True
-        time.sleep(0.05)
-    return False
 
 
 def test_overload_is_refused_while_health_and_metrics_answer_and_sigterm_drains(own):

@@ -4,8 +4,8 @@ import pytest
 
 from tests.deployments import FACES, Running, edit
 from veilmatch import Client, RateLimitedError
-from veilmatch.service.database import ALLOWANCES, Database
-from veilmatch.service.rate_limits import Guard, Rates
+from veilmatch.service.rate_limits import RateLimiter, Rates
+from veilmatch.service.tables import ALLOWANCES
 from veilmatch.v1 import common_pb2
 
 
@@ -13,10 +13,10 @@ def claim(pseudonym, purpose=common_pb2.PURPOSE_VERIFY_SUBJECT):
     return common_pb2.Claim(purpose=purpose, collection="staff", pseudonym=pseudonym)
 
 
-def allowed(guard, asked, credential):
+def allowed(limiter, asked, credential):
     for count in range(99):
         try:
-            guard.spend(asked, credential)
+            limiter.spend(asked, credential)
         except RateLimitedError as refusal:
             return count, refusal.retry_after
     return None
@@ -25,15 +25,17 @@ def allowed(guard, asked, credential):
 def test_each_allowance_is_its_own_and_comes_back_evenly(tmp_path, monkeypatch):
     clock = [1e9]
     monkeypatch.setattr(time, "time", lambda: clock[0])
-    guard = Guard(Database.of(tmp_path, ALLOWANCES, new=None), "attempts", Rates(subject=4, group=6, credential=9))
-    assert allowed(guard, claim(b"ann"), "door") == (4, 900)
-    assert allowed(guard, claim(b"ann"), "gate") == (0, 900)
-    assert allowed(guard, claim(b"ann", common_pb2.PURPOSE_VERIFY_MEMBER), "gate") == (6, 600)
-    assert allowed(guard, claim(b"", common_pb2.PURPOSE_IDENTIFY), "door") == (5, 400)
+    limiter = RateLimiter(
+        ALLOWANCES.create(tmp_path / "allowances.db"), "attempts", Rates(subject=4, group=6, credential=9)
+    )
+    assert allowed(limiter, claim(b"ann"), "door") == (4, 900)
+    assert allowed(limiter, claim(b"ann"), "gate") == (0, 900)
+    assert allowed(limiter, claim(b"ann", common_pb2.PURPOSE_VERIFY_MEMBER), "gate") == (6, 600)
+    assert allowed(limiter, claim(b"", common_pb2.PURPOSE_IDENTIFY), "door") == (5, 400)
     clock[0] += 1_900
-    assert allowed(guard, claim(b"ann"), "lift") == (2, 800)
+    assert allowed(limiter, claim(b"ann"), "lift") == (2, 800)
     clock[0] += 1e6
-    assert allowed(guard, claim(b"ann"), "lift") == (4, 900)
+    assert allowed(limiter, claim(b"ann"), "lift") == (4, 900)
 
 
 def test_whoever_sees_outcomes_limits_failures_across_restarts_and_then_tells_none(tmp_path):

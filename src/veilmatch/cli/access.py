@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from veilmatch.cli import options, output
+from veilmatch.cli.answers import Answer, answering
 
 if TYPE_CHECKING:
-    from veilmatch.shared.access import Credential
+    from veilmatch import Client, Credential
 
 commands = options.command_group(
     "Issue, list and revoke credentials.", "access issue door-3 --right query --out door-3"
@@ -19,52 +20,49 @@ _Name = Annotated[str, typer.Argument(metavar="CREDENTIAL", help="The credential
 
 
 @commands.command(epilog=options.example("access issue door-3 --right query --collection staff --out door-3"))
+@answering
 def issue(
+    client: "Client",
     name: _Name,
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder, for the device's profile.")],
     right: Annotated[list[str], typer.Option(metavar="NAME", help="query, enroll or administer. Repeat for several.")],
     collection: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Repeat for several.  [default: all]")
     ] = None,
-    profile: options.Profile = None,
-    as_json: options.Json = False,
-) -> None:
+) -> Answer:
     """Make a credential, and a client profile that holds it."""
     rights = [each.strip().lower() for given in right for each in given.split(",")]
-    with options.connect(profile) as client:
-        credential = client.issue_credential(name, out, rights=rights, collections=collection or ())
+    credential = client.issue_credential(name, out, rights=rights, collections=collection or ())
     done = f"Wrote its profile to {out}. It holds secrets: move it to the device, and keep no copy."
-    output.result(as_json, asdict(credential) | {"profile": str(out)}, _describe(credential), done)
+    return Answer(asdict(credential) | {"profile": str(out)}, _describe(credential), done)
 
 
 @commands.command("list", epilog=options.example("access list"))
-def list_credentials(profile: options.Profile = None, as_json: options.Json = False) -> None:
+@answering
+def list_credentials(client: "Client") -> Answer:
     """List the credentials."""
-    with options.connect(profile) as client:
-        found = client.credentials()
-    output.result(as_json, {"credentials": list(map(asdict, found))}, *map(_describe, found))
+    found = client.credentials()
+    return Answer({"credentials": list(map(asdict, found))}, *map(_describe, found))
 
 
 @commands.command(epilog=options.example("access revoke door-3"))
-def revoke(name: _Name, profile: options.Profile = None, as_json: options.Json = False) -> None:
+@answering
+def revoke(client: "Client", name: _Name) -> Answer:
     """Make a credential useless at once."""
-    with options.connect(profile) as client:
-        client.revoke_credential(name)
-    output.result(as_json, {"revoked": name}, f"Revoked '{name}'.")
+    client.revoke_credential(name)
+    return Answer({"revoked": name}, f"Revoked '{name}'.")
 
 
 @commands.command(epilog=options.example("access reinstate deploy/keyholder door-3"))
+@answering
 def reinstate(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The key holder's folder.")],
-    credential: _Name,
-    as_json: options.Json = False,
-) -> None:
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The key holder's folder.")], credential: _Name
+) -> Answer:
     """Lift the suspension of a credential that sent forged probes."""
     from veilmatch.keyholder import serving
 
     forgotten = serving.reinstate(folder, credential)
-    output.result(
-        as_json,
+    return Answer(
         {"credential": credential, "forged_probes": forgotten},
         f"Reinstated '{credential}', which had sent {output.counted(forgotten, 'forged probe')}.",
     )

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from veilmatch.cli import options, output, photos, progress_bars
+from veilmatch.cli.answers import Answer, answering
 
 if TYPE_CHECKING:
-    from veilmatch.client.collection import Collection
-    from veilmatch.inputs.embeddings import Embeddings
+    from veilmatch import Client, Collection, Embeddings
 
 _SHOWN = 50
 commands = options.command_group(
@@ -25,7 +25,9 @@ commands = options.command_group(
     )
 )
 @photos.of_any_extractor
+@answering
 def create(
+    client: "Client",
     name: options.CollectionName,
     scheme: Annotated[str, typer.Option(metavar="NAME", help=f"One of {options.SCHEMES}.")] = "he",
     calibrate: Annotated[
@@ -45,42 +47,38 @@ def create(
     shared_key: Annotated[
         bool, typer.Option("--shared-key", help="Hash all subjects with one key: searchable, but less private.")
     ] = False,
-    profile: options.Profile = None,
-    as_json: options.Json = False,
-) -> None:
+) -> Answer:
     """Create a collection. Give --calibrate, or --extractor, or --dimension and --threshold."""
-    with options.connect(profile) as client:
-        collection = client.create_collection(
-            name,
-            scheme=scheme.lower(),
-            calibrate=calibrate and read_people(calibrate, labels),
-            fmr=fmr,
-            dimension=dimension,
-            threshold=threshold,
-            code_length=code_length,
-            fpir=fpir,
-            shared_key=shared_key,
-            extractor=photos.extractor_name(),
-        )
-    output.result(as_json, _fields(collection), f"Created {_describe(collection)}")
+    collection = client.create_collection(
+        name,
+        scheme=scheme.lower(),
+        calibrate=calibrate and read_people(calibrate, labels),
+        fmr=fmr,
+        dimension=dimension,
+        threshold=threshold,
+        code_length=code_length,
+        fpir=fpir,
+        shared_key=shared_key,
+        extractor=photos.extractor_name(),
+    )
+    return Answer(_fields(collection), f"Created {_describe(collection)}")
 
 
 @commands.command("list", epilog=options.example("collection list"))
-def list_collections(profile: options.Profile = None, as_json: options.Json = False) -> None:
+@answering
+def list_collections(client: "Client") -> Answer:
     """List the collections."""
-    with options.connect(profile) as client:
-        names = client.collections()
-    output.result(as_json, {"collections": names}, *names)
+    names = client.collections()
+    return Answer({"collections": names}, *names)
 
 
 @commands.command(epilog=options.example("collection show staff"))
-def show(name: options.CollectionName, profile: options.Profile = None, as_json: options.Json = False) -> None:
+@answering
+def show(client: "Client", name: options.CollectionName) -> Answer:
     """Show a collection's settings, subjects and groups."""
-    with options.connect(profile) as client:
-        collection = client.collection(name)
-        subjects, groups = collection.subjects(), collection.groups()
-    output.result(
-        as_json,
+    collection = client.collection(name)
+    subjects, groups = collection.subjects(), collection.groups()
+    return Answer(
         _fields(collection) | {"subjects": subjects, "groups": groups},
         _describe(collection),
         output.counted(len(subjects), "subject"),
@@ -92,30 +90,26 @@ def show(name: options.CollectionName, profile: options.Profile = None, as_json:
 
 
 @commands.command(epilog=options.example("collection compact staff"))
-def compact(name: options.CollectionName, profile: options.Profile = None, as_json: options.Json = False) -> None:
+@answering
+def compact(client: "Client", name: options.CollectionName) -> Answer:
     """Pack single enrolments, and erase whoever has left.
 
     It makes search faster, and erases revoked subjects and removed members. Queries go on meanwhile. If it is
     interrupted, nothing is lost; run it again.
     """
-    with options.connect(profile) as client, progress_bars.progress_bar("Compacting") as progress:
+    with progress_bars.progress_bar("Compacting") as progress:
         client.collection(name).compact(progress=progress)
-    output.result(as_json, {"compacted": name}, f"Compacted '{name}'.")
+    return Answer({"compacted": name}, f"Compacted '{name}'.")
 
 
 @commands.command(epilog=options.example("collection delete staff --yes"))
-def delete(
-    name: options.CollectionName,
-    yes: options.Yes = False,
-    profile: options.Profile = None,
-    as_json: options.Json = False,
-) -> None:
+@answering
+def delete(client: "Client", name: options.CollectionName, yes: options.Yes = False) -> Answer:
     """Delete a collection with all its subjects and groups."""
     refusal = "nothing was deleted; pass --yes to delete the collection and every template in it"
     output.confirm(yes, f"Delete '{name}' and every template in it?", refusal)
-    with options.connect(profile) as client:
-        client.delete_collection(name)
-    output.result(as_json, {"deleted": name}, f"Deleted '{name}'.")
+    client.delete_collection(name)
+    return Answer({"deleted": name}, f"Deleted '{name}'.")
 
 
 def read_people(path: Path, labels: Path | None = None, collection: "Collection | None" = None) -> "Embeddings":

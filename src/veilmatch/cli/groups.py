@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from veilmatch.cli import options, output, photos
+from veilmatch.cli.answers import Answer, answering
 from veilmatch.cli.collections import read_people
+from veilmatch.cli.subjects import verdict
 
 if TYPE_CHECKING:
-    from veilmatch.client.group import Group
+    from veilmatch import Client, Group
 
 commands = options.command_group(
     "Verify that someone is a member, without saying which one.", "group plan faces.npz --size 16"
@@ -20,7 +22,9 @@ _GroupName = Annotated[str, typer.Argument(metavar="GROUP", help="The group's na
 
 @commands.command(epilog=options.example("group create staff night-shift --from members.csv --calibrate cohort.npz"))
 @photos.of_a_collection
+@answering
 def create(
+    client: "Client",
     collection: options.CollectionName,
     name: _GroupName,
     members: Annotated[Path, typer.Option("--from", metavar="DATA", help="The members' photos or embeddings.")],
@@ -34,101 +38,82 @@ def create(
     surjection: options.Surjection = "types",
     dimension: options.ReducedDimension = None,
     replace: Annotated[bool, typer.Option("--replace", help="Make it again, under a new key, if it exists.")] = False,
-    profile: options.Profile = None,
-    as_json: options.Json = False,
-) -> None:
+) -> Answer:
     """Make a group within a collection. `group plan` helps to choose its method."""
-    with options.connect(profile) as client:
-        within = client.collection(collection)
-        group = within.create_group(
-            name,
-            read_people(members, collection=within),
-            cohort=read_people(calibrate, collection=within),
-            method=method.lower(),
-            false_positive_rate=false_positive_rate,
-            encrypted=encrypted,
-            code_length=code_length,
-            surjection=surjection.lower(),
-            dimension=dimension,
-            replace=replace,
-        )
-    output.result(
-        as_json,
-        _fields(group),
-        f"Created {_describe(group)} It is set to let in {100 * false_positive_rate:g}% of impostors.",
+    within = client.collection(collection)
+    group = within.create_group(
+        name,
+        read_people(members, collection=within),
+        cohort=read_people(calibrate, collection=within),
+        method=method.lower(),
+        false_positive_rate=false_positive_rate,
+        encrypted=encrypted,
+        code_length=code_length,
+        surjection=surjection.lower(),
+        dimension=dimension,
+        replace=replace,
+    )
+    return Answer(
+        _fields(group), f"Created {_describe(group)} It is set to let in {100 * false_positive_rate:g}% of impostors."
     )
 
 
 @commands.command(epilog=options.example("group add staff night-shift e1042 front.npy"))
 @photos.of_a_collection
+@answering
 def add(
+    client: "Client",
     collection: options.CollectionName,
     name: _GroupName,
     member: options.Subject,
     samples: Annotated[list[Path], typer.Argument(metavar="SAMPLE...", help="Their photos, or files of embeddings.")],
-    profile: options.Profile = None,
-    as_json: options.Json = False,
-) -> None:
+) -> Answer:
     """Add someone to an exact group."""
-    with options.connect(profile) as client:
-        group = client.collection(collection).group(name)
-        group.add(member, *samples)
-    output.result(as_json, _fields(group), f"Added {member} to {_describe(group)}")
+    group = client.collection(collection).group(name)
+    group.add(member, *samples)
+    return Answer(_fields(group), f"Added {member} to {_describe(group)}")
 
 
 @commands.command(epilog=options.example("group remove staff night-shift e1042"))
-def remove(
-    collection: options.CollectionName,
-    name: _GroupName,
-    member: options.Subject,
-    profile: options.Profile = None,
-    as_json: options.Json = False,
-) -> None:
+@answering
+def remove(client: "Client", collection: options.CollectionName, name: _GroupName, member: options.Subject) -> Answer:
     """Remove someone from an exact group."""
-    with options.connect(profile) as client:
-        group = client.collection(collection).group(name)
-        group.remove(member)
-    output.result(as_json, _fields(group), f"Removed {member} from {_describe(group)}")
+    group = client.collection(collection).group(name)
+    group.remove(member)
+    return Answer(_fields(group), f"Removed {member} from {_describe(group)}")
 
 
 @commands.command(epilog=options.example("group show staff night-shift"))
-def show(
-    collection: options.CollectionName, name: _GroupName, profile: options.Profile = None, as_json: options.Json = False
-) -> None:
+@answering
+def show(client: "Client", collection: options.CollectionName, name: _GroupName) -> Answer:
     """Show a group's settings and, if it is exact, its members."""
-    with options.connect(profile) as client:
-        group = client.collection(collection).group(name)
-        members = group.members() if group.method == "exact" else None
-    output.result(
-        as_json, _fields(group) | {"members": members}, _describe(group), *(f"  {each}" for each in members or ())
-    )
+    group = client.collection(collection).group(name)
+    members = group.members() if group.method == "exact" else None
+    return Answer(_fields(group) | {"members": members}, _describe(group), *(f"  {each}" for each in members or ()))
 
 
 @commands.command(epilog=options.example("group verify staff night-shift probe.npy"))
 @photos.of_a_collection
+@answering
 def verify(
+    client: "Client",
     collection: options.CollectionName,
     name: _GroupName,
     sample: options.Sample,
     nonce: options.Nonce = None,
     decision: options.DecisionFile = None,
-    profile: options.Profile = None,
-    as_json: options.Json = False,
-) -> None:
+) -> Answer:
     """Is this a member? Exits with 0 if so and 1 if not."""
-    with options.connect(profile) as client:
-        answer = client.collection(collection).group(name).verify(sample, nonce=options.nonce_bytes(nonce))
-    output.finish_with(answer, decision, as_json, "member", "not a member")
+    answer = client.collection(collection).group(name).verify(sample, nonce=options.nonce_bytes(nonce))
+    return verdict(answer, decision, "member", "not a member")
 
 
 @commands.command(epilog=options.example("group delete staff night-shift"))
-def delete(
-    collection: options.CollectionName, name: _GroupName, profile: options.Profile = None, as_json: options.Json = False
-) -> None:
+@answering
+def delete(client: "Client", collection: options.CollectionName, name: _GroupName) -> Answer:
     """Delete a group."""
-    with options.connect(profile) as client:
-        client.collection(collection).delete_group(name)
-    output.result(as_json, {"deleted": name}, f"Deleted '{name}'.")
+    client.collection(collection).delete_group(name)
+    return Answer({"deleted": name}, f"Deleted '{name}'.")
 
 
 def _fields(group: "Group") -> dict[str, object]:

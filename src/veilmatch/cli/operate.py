@@ -6,11 +6,15 @@ import sys
 import threading
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from veilmatch.cli import options, output
+from veilmatch.cli.answers import Answer, answering
+
+if TYPE_CHECKING:
+    from veilmatch import Client
 
 commands = options.command_group()
 
@@ -18,6 +22,7 @@ _UntilInputEnds = Annotated[bool, typer.Option("--until-input-ends", hidden=True
 
 
 @commands.command(epilog=options.example("init deploy"))
+@answering
 def init(
     directory: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write the three folders.")],
     port: Annotated[int, typer.Option(min=1, max=65535, metavar="P", help="The server's port.")] = 7461,
@@ -32,8 +37,7 @@ def init(
             metavar="URL", envvar="VEILMATCH_SERVER_DATABASE", help="An empty PostgreSQL database, in place of SQLite."
         ),
     ] = "",
-    as_json: options.Json = False,
-) -> None:
+) -> Answer:
     """Make keys, certificates and a credential for a new deployment.
 
     Writes DIR/server, DIR/keyholder and DIR/client, each with only what that role may hold.
@@ -45,8 +49,7 @@ def init(
         directory / "client", provision(directory, (host, port), (keyholder_host, keyholder_port), database=database)
     )
     folders = {role: str(directory / role) for role in ("server", "keyholder", "client")}
-    output.result(
-        as_json,
+    return Answer(
         folders,
         f"Wrote three folders under {directory}. In real use, move each to a machine of its own. Next:",
         f"  veilmatch serve {folders['server']}",
@@ -72,40 +75,38 @@ def keyholder(folder: options.RoleFolder, until_input_ends: _UntilInputEnds = Fa
 
 
 @commands.command(epilog=options.example("ping --wait 30"))
+@answering
 def ping(
+    client: "Client",
     wait: Annotated[float, typer.Option(min=0, metavar="SECONDS", help="Give the services this long to start.")] = 0,
-    profile: options.Profile = None,
-    as_json: options.Json = False,
-) -> None:
+) -> Answer:
     """Check that both services answer, and know this profile.
 
     Exits with 0 if so and 3 if not.
     """
-    with options.connect(profile) as client:
-        client.ping(wait=wait)
-    output.result(as_json, {"ready": True}, "The server and the key holder are ready.")
+    client.ping(wait=wait)
+    return Answer({"ready": True}, "The server and the key holder are ready.")
 
 
 @commands.command(epilog=options.example("backup deploy/server server-monday.db"))
+@answering
 def backup(
-    folder: options.RoleFolder,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file.")],
-    as_json: options.Json = False,
-) -> None:
+    folder: options.RoleFolder, file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file.")]
+) -> Answer:
     """Copy a service's database while it runs. Back up its keys.json apart from this."""
     from veilmatch.deployment import backups
 
     backups.back_up(folder, file)
-    output.result(as_json, {"backup": str(file)}, f"Wrote {file}.")
+    return Answer({"backup": str(file)}, f"Wrote {file}.")
 
 
 @commands.command(epilog=options.example("restore deploy/server server-monday.db --yes"))
+@answering
 def restore(
     folder: options.RoleFolder,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A file that `backup` wrote.")],
     yes: options.Yes = False,
-    as_json: options.Json = False,
-) -> None:
+) -> Answer:
     """Put a backup of a service's database back.
 
     It replaces all that the database holds, credentials apart.
@@ -116,7 +117,7 @@ def restore(
     output.confirm(yes, question, "nothing was restored; pass --yes to undo everything since the backup")
     backups.restore(folder, file, options.passphrase_of(folder))
     done = f"Restored {file}. Revoke again whoever was revoked since; the audit log has their pseudonyms."
-    output.result(as_json, {"restored": str(file)}, done)
+    return Answer({"restored": str(file)}, done)
 
 
 def _run(role: str, service: AbstractContextManager[str], until_input_ends: bool) -> None:

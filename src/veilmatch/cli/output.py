@@ -4,14 +4,13 @@ import json
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
 import typer
 
 from veilmatch.shared.errors import InvalidInputError
 
 if TYPE_CHECKING:
-    from veilmatch.client.decisions import Decision, Identification
     from veilmatch.evaluation.reports.document import Report
 
 
@@ -36,31 +35,6 @@ def counted(count: int, noun: str) -> str:
 def confirm(yes: bool, question: str, otherwise: str) -> None:
     if not (yes or (sys.stdin.isatty() and typer.confirm(printable(question), err=True))):
         raise InvalidInputError(otherwise)
-
-
-def finish_with(decision: "Decision", file: Path | None, as_json: bool, yes: str, no: str) -> NoReturn:
-    scored = {} if decision.score is None else {"score": decision.score}
-    line = with_score(yes if decision else no, decision.score)
-    finish(decision, file, as_json, {"pseudonym": decision.pseudonym, **scored}, line)
-
-
-def with_score(line: str, score: float | None) -> str:
-    return line if score is None else f"{line} (score {score:.4f})"
-
-
-def finish(
-    answer: "Decision | Identification", file: Path | None, as_json: bool, fields: Mapping[str, object], *lines: str
-) -> NoReturn:
-    if file:
-        file.write_text(answer.token + "\n")
-    signed = {
-        "accepted": bool(answer),
-        "collection": answer.collection,
-        "nonce": answer.nonce.decode(errors="surrogateescape"),
-        "token": answer.token,
-    }
-    result(as_json, {**signed, **fields}, *lines)
-    raise typer.Exit(0 if answer else 1)
 
 
 def show_report(report: "Report", out: Path | None, as_json: bool) -> None:

@@ -1,6 +1,7 @@
 """`enroll`, `verify`, `identify`, `revoke`, `pseudonym` and `check`."""
 
 from collections import Counter
+from collections.abc import Mapping
 from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,18 +9,21 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from veilmatch.cli import options, output, photos, progress_bars
+from veilmatch.cli.answers import Answer, answering
 from veilmatch.shared import limits
 from veilmatch.shared.errors import InvalidInputError, NoMatchError
 
 if TYPE_CHECKING:
-    from veilmatch.client.collection import Collection
+    from veilmatch import Client, Collection, Decision, Identification
 
 commands = options.command_group()
 
 
 @commands.command(epilog=options.example("enroll staff e1042 front.npy side.npy", "enroll staff --from staff.csv"))
 @photos.of_a_collection
+@answering
 def enroll(
+    client: "Client",
     name: options.CollectionName,
     subject: Annotated[str | None, typer.Argument(metavar="[SUBJECT]", help="The person's name or id.")] = None,
     samples: Annotated[
@@ -30,97 +34,81 @@ def enroll(
     ] = None,
     labels: options.Labels = None,
     replace: Annotated[bool, typer.Option("--replace", help="Replace earlier templates, under a new key.")] = False,
-    profile: options.Profile = None,
-    as_json: options.Json = False,
-) -> None:
+) -> Answer:
     """Store protected templates of one subject, or of many."""
     if source and subject is None:
-        with options.connect(profile) as client:
-            _enroll_all(client.collection(name), source, labels, replace, as_json)
-    elif subject is not None and samples and not source:
-        with options.connect(profile) as client:
-            collection = client.collection(name)
-            count = collection.enroll(subject, *samples, replace=replace)
+        return _enroll_all(client.collection(name), source, labels, replace)
+    if subject is not None and samples and not source:
+        collection = client.collection(name)
+        count = collection.enroll(subject, *samples, replace=replace)
         fields = {"subject": subject, "templates": count, "pseudonym": collection.pseudonym(subject)}
-        output.result(as_json, fields, f"Enrolled {subject}, who now has {output.counted(count, 'template')}.")
-    else:
-        raise InvalidInputError("give either a subject and one or more samples, or --from with a file")
+        return Answer(fields, f"Enrolled {subject}, who now has {output.counted(count, 'template')}.")
+    raise InvalidInputError("give either a subject and one or more samples, or --from with a file")
 
 
 @commands.command(epilog=options.example("verify staff e1042 probe.npy"))
 @photos.of_a_collection
+@answering
 def verify(
+    client: "Client",
     name: options.CollectionName,
     subject: options.Subject,
     sample: options.Sample,
     nonce: options.Nonce = None,
     decision: options.DecisionFile = None,
-    profile: options.Profile = None,
-    as_json: options.Json = False,
-) -> None:
+) -> Answer:
     """Check that a sample is of that subject.
 
     Exits with 0 for a match and 1 for no match.
     """
-    with options.connect(profile) as client:
-        answer = client.collection(name).verify(subject, sample, nonce=options.nonce_bytes(nonce))
-    output.finish_with(answer, decision, as_json, "match", "no match")
+    answer = client.collection(name).verify(subject, sample, nonce=options.nonce_bytes(nonce))
+    return verdict(answer, decision, "match", "no match")
 
 
 @commands.command(epilog=options.example("identify staff probe.npy"))
 @photos.of_a_collection
+@answering
 def identify(
+    client: "Client",
     name: options.CollectionName,
     sample: options.Sample,
     limit: Annotated[int, typer.Option(metavar="N", help="Name at most this many subjects.")] = 5,
     nonce: options.Nonce = None,
     decision: options.DecisionFile = None,
-    profile: options.Profile = None,
-    as_json: options.Json = False,
-) -> None:
+) -> Answer:
     """Who is this? Lists the subjects who match, best first. Exits with 0 if there is one and 1 if not."""
-    with options.connect(profile) as client:
-        found = client.collection(name).identify(sample, limit=limit, nonce=options.nonce_bytes(nonce))
-    lines = [output.with_score(*each) for each in zip_longest(found.subjects, found.scores or ())]
+    found = client.collection(name).identify(sample, limit=limit, nonce=options.nonce_bytes(nonce))
+    lines = [_with_score(*each) for each in zip_longest(found.subjects, found.scores or ())]
     fields = {"subjects": found.subjects} | ({"scores": found.scores} if found.scores else {})
-    output.finish(found, decision, as_json, fields, *lines or ["no match"])
+    return _signed(found, decision, fields, *lines or ["no match"])
 
 
 @commands.command(epilog=options.example("revoke staff e1042"))
-def revoke(
-    name: options.CollectionName,
-    subject: options.Subject,
-    profile: options.Profile = None,
-    as_json: options.Json = False,
-) -> None:
+@answering
+def revoke(client: "Client", name: options.CollectionName, subject: options.Subject) -> Answer:
     """Stop a subject from ever matching. `collection compact` then erases what is left of them."""
-    with options.connect(profile) as client:
-        collection = client.collection(name)
-        collection.revoke(subject)
-        if collection.groups():
-            output.notice("Groups are not changed. Use `group remove`, or make an aggregate again without them.")
-    output.result(as_json, {"revoked": subject}, f"Revoked {subject}.")
+    collection = client.collection(name)
+    collection.revoke(subject)
+    if collection.groups():
+        output.notice("Groups are not changed. Use `group remove`, or make an aggregate again without them.")
+    return Answer({"revoked": subject}, f"Revoked {subject}.")
 
 
 @commands.command(epilog=options.example("pseudonym staff e1042"))
-def pseudonym(
-    name: options.CollectionName,
-    subject: options.Subject,
-    profile: options.Profile = None,
-    as_json: options.Json = False,
-) -> None:
+@answering
+def pseudonym(client: "Client", name: options.CollectionName, subject: options.Subject) -> Answer:
     """Print a subject's pseudonym.
 
     It stands for them in decisions and in the audit log.
     """
-    with options.connect(profile) as client:
-        found = client.collection(name).pseudonym(subject)
-    output.result(as_json, {"subject": subject, "pseudonym": found}, found)
+    found = client.collection(name).pseudonym(subject)
+    return Answer({"subject": subject, "pseudonym": found}, found)
 
 
 @commands.command(
     epilog=options.example("check decision.txt --keys decision-keys.json --collection staff --pseudonym $P --nonce $N")
 )
+@answering
 def check(
     decision: Annotated[Path, typer.Argument(metavar="DECISION", help="A file that `--decision` wrote.")],
     keys: Annotated[Path, typer.Option(metavar="FILE", help="A copy of a profile's decision-keys.json.")],
@@ -131,8 +119,7 @@ def check(
         typer.Option(metavar="HEX", help="From `pseudonym` or `group show --json`. Leave it out for a search."),
     ] = None,
     max_age: Annotated[float, typer.Option(metavar="SECONDS", help="Refuse an older decision.")] = 300,
-    as_json: options.Json = False,
-) -> None:
+) -> Answer:
     """Check a signed decision offline. Exits with 0 for a genuine match and 1 for a genuine non-match."""
     from veilmatch.client.decisions import LONGEST_TOKEN, RelyingParty
 
@@ -145,12 +132,11 @@ def check(
         else:
             party.require_match(token, collection=collection, pseudonym=pseudonym, nonce=asked, max_age=max_age)
     except NoMatchError:
-        output.result(as_json, {"accepted": False}, "genuine: no match")
-        raise typer.Exit(1) from None
-    output.result(as_json, {"accepted": True, "pseudonym": pseudonym}, f"genuine: match for {pseudonym}")
+        return Answer({"accepted": False}, "genuine: no match", status=1)
+    return Answer({"accepted": True, "pseudonym": pseudonym}, f"genuine: match for {pseudonym}")
 
 
-def _enroll_all(collection: "Collection", source: Path, labels: Path | None, replace: bool, as_json: bool) -> None:
+def _enroll_all(collection: "Collection", source: Path, labels: Path | None, replace: bool) -> Answer:
     """Each subject is stored whole or not at all, so running it again takes up where it stopped."""
     from veilmatch.evaluation.dataset import read_labelled
     from veilmatch.shared.workers import default_workers
@@ -167,4 +153,23 @@ def _enroll_all(collection: "Collection", source: Path, labels: Path | None, rep
     if left_out:
         lines.append(f"Left out {output.counted(left_out, 'sample')} past a subject's first {most}.")
     fields = {"subjects": len(new), "templates": templates, "subjects_skipped": skipped, "samples_left_out": left_out}
-    output.result(as_json, fields, *lines)
+    return Answer(fields, *lines)
+
+
+def verdict(decision: "Decision", file: Path | None, yes: str, no: str) -> Answer:
+    fields = {"pseudonym": decision.pseudonym, **({} if decision.score is None else {"score": decision.score})}
+    return _signed(decision, file, fields, _with_score(yes if decision else no, decision.score))
+
+
+def _with_score(line: str, score: float | None) -> str:
+    return line if score is None else f"{line} (score {score:.4f})"
+
+
+def _signed(
+    answer: "Decision | Identification", file: Path | None, fields: Mapping[str, object], *lines: str
+) -> Answer:
+    if file:
+        file.write_text(answer.token + "\n")
+    nonce = answer.nonce.decode(errors="surrogateescape")
+    signed = {"accepted": bool(answer), "collection": answer.collection, "nonce": nonce, "token": answer.token}
+    return Answer({**signed, **fields}, *lines, status=0 if answer else 1)

@@ -41,7 +41,7 @@ def issue(session: Session, credential: Credential, folder: Path) -> None:
 
 
 def listed(session: Session) -> list[Credential]:
-    """One counts as revoked only if both services say so."""
+    """A credential counts as revoked only if both services say so."""
     found: dict[str, Credential] = {}
     for connection in (session.server, session.keyholder):
         answer = connection.call(AccessServiceStub(connection.channel).ListCredentials, pb.ListCredentialsRequest())

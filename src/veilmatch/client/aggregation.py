@@ -8,16 +8,15 @@ from veilmatch.client import stored_preprocessing
 from veilmatch.client.calibration import thresholds_for
 from veilmatch.client.cohort import fit_cohort, member_vectors, thresholds_by_size
 from veilmatch.client.collection_keys import CollectionKeys
-from veilmatch.client.protector import encrypted
 from veilmatch.client.session import new_id
 from veilmatch.inputs.embeddings import Embeddings, select
 from veilmatch.shared import limits
 from veilmatch.shared.encryption.formats import Suite
-from veilmatch.shared.encryption.lanes import Layout
 from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.groups.aggregate import Aggregate
 from veilmatch.shared.groups.design import EXACT, Design, check_capacity
 from veilmatch.shared.groups.methods import ClearAggregate, gives_members_away, method_for
+from veilmatch.shared.protocol.protection import Hashed, group_protection
 from veilmatch.shared.ranking import threshold_at
 from veilmatch.v1 import enrollment_pb2 as pb
 
@@ -39,14 +38,13 @@ def create_group(
     people = dict(sorted(members.by_subject().items(), key=lambda _: new_id()))
     size, dimension = len(people), cohort.preprocessing.output_dimension
     _check_size(design, size, dimension)
-    encryptor = keys.session.encryptors(Suite.BGV)[0] if design.encrypted else None
 
     with keys.naming("group", name) as pseudonym:
         request = pb.CreateGroupRequest(request_id=new_id(), collection=keys.reference, replace=replace)
         group = request.group
         group.pseudonym, group.key_id = pseudonym, keys.session.new_key_id(pseudonym)
         group.method, group.size, group.code_length = design.method, size, design.code_length(dimension)
-        group.encryption_key_id = encryptor.key.key_id if encryptor else b""
+        group.encryption_key_id = keys.session.public_keys(Suite.BGV)[0].key_id if design.encrypted else b""
         stored_preprocessing.seal_preprocessing(group, keys.key, cohort.preprocessing, cohort.correlation)
 
         method = method_for(design, dimension, cohort.correlation, keys.key.derive("group", pseudonym, group.key_id))
@@ -56,18 +54,18 @@ def create_group(
         parts = np.array_split(cohort.impostors, 1 + len(cohort.impostors) * group.code_length // _SYMBOLS_AT_ONCE)
         impostors = np.hstack([method.scores(representation, size, method.probes(part)) for part in parts])
         thresholds = thresholds_for(impostors, false_positive_rate)
-        layout = Layout(group.code_length, signs=False)
-        if encryptor is None:
+        protection = group_protection(group, keys.session.public_key, keys.session.encrypt)
+        if isinstance(protection, Hashed):
             assert isinstance(method, ClearAggregate)
             aggregate = Aggregate(representation[0], method.pooling(size).log_likelihood_ratios)
             request.aggregate.CopyFrom(aggregate.to_wire())
         elif design.method != EXACT:
-            request.weights.CopyFrom(encrypted(encryptor, layout.spread(representation[0])))
+            request.weights.CopyFrom(protection.write(representation[0]).ciphertext)
         else:
             by_size = thresholds_by_size(cohort, false_positive_rate)
             thresholds = thresholds + by_size - threshold_at(by_size.tolist(), size)
             request.members.pseudonyms.extend(keys.pseudonyms.hide("member", each, pseudonym) for each in people)
-            request.members.blocks.extend(encrypted(encryptor, slots) for slots in layout.rows(representation[0]))
+            request.members.blocks.extend(map(protection.write_slots, protection.layout.rows(representation[0])))
         group.thresholds.extend(thresholds)
         keys.session.server.call(keys.session.enrollment.CreateGroup, request)
 

@@ -1,7 +1,7 @@
 """Enrolling many subjects: packed here, one block at a time, each sent while the next is being encrypted."""
 
 import random
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
@@ -11,20 +11,15 @@ import numpy as np
 from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.protector import Protector
 from veilmatch.client.session import OnProgress, new_id
-from veilmatch.shared import wire
 from veilmatch.shared.arrays import Floats
-from veilmatch.shared.encryption.encrypting import encrypt_all
-from veilmatch.shared.encryption.formats import Ciphertext
 from veilmatch.shared.errors import Reason, ServiceError
+from veilmatch.shared.protocol.protection import Map
 from veilmatch.shared.workers import start_workers
-from veilmatch.v1 import common_pb2
 from veilmatch.v1 import enrollment_pb2 as pb
 
 _People = dict[str, Floats]
-_HASHED_AT_ONCE = 512
-_CIPHERTEXTS_A_MESSAGE = 8
 _WORTH_WORKERS = 4
-"""Blocks. Fewer are done before the processes would have started."""
+"""Fewer batches than this are done before worker processes would have started."""
 
 
 class BulkEnrollment:
@@ -33,15 +28,15 @@ class BulkEnrollment:
         self._session = keys.session
         self._protector = protector
         self._replace = replace
-        self._map: Callable[..., Iterator[list[Ciphertext]]] = map
+        self._map: Map = map
 
     def run(self, people: Mapping[str, Floats], workers: int, progress: OnProgress) -> None:
-        scheme, done = self._protector.scheme, 0
+        protection, done = self._protector.protection(), 0
         progress(done, len(people))
-        batches = list(_batches(people, scheme.layout.block_size if scheme.suite else _HASHED_AT_ONCE))
+        batches = list(_batches(people, protection.usual_batch))
         sending: Future[int] | None = None
         with ExitStack() as stack:
-            if scheme.suite and workers > 1 and len(batches) >= _WORTH_WORKERS:
+            if protection.slow and workers > 1 and len(batches) >= _WORTH_WORKERS:
                 self._map = stack.enter_context(start_workers(workers)).map
             sender = stack.enter_context(ThreadPoolExecutor(1))
             for batch in batches:
@@ -63,7 +58,7 @@ class BulkEnrollment:
         return len(batch)
 
     def _requests(self, batch: _People) -> list[pb.EnrollManyRequest]:
-        protector, encryptors = self._protector, self._protector.encryptors()
+        protector = self._protector
         header = pb.Batch(request_id=new_id(), collection=self._keys.reference, replace=self._replace)
         for name, rows in batch.items():
             pseudonym = self._keys.pseudonyms.hide("subject", name)
@@ -73,17 +68,8 @@ class BulkEnrollment:
             codes = np.vstack([protector.codes(rows, each.pseudonym, each.key_id) for rows, each in owned])
         else:
             codes = protector.codes(np.vstack(list(batch.values())))
-        if not encryptors:
-            return [pb.EnrollManyRequest(batch=header, codes=[protector.message(code, b"", []) for code in codes])]
-        slots = protector.scheme.layout.block(codes, with_pieces=not protector.keyed)
-        shares = [
-            slots[start : start + _CIPHERTEXTS_A_MESSAGE] for start in range(0, len(slots), _CIPHERTEXTS_A_MESSAGE)
-        ]
-        requests = [pb.EnrollManyRequest(batch=header)]
-        for ciphertexts in self._map(partial(encrypt_all, encryptors[0].key), shares):
-            parts = (common_pb2.ProtectedCode(ciphertext=wire.ciphertext_message(each)) for each in ciphertexts)
-            requests.append(pb.EnrollManyRequest(codes=parts))
-        return requests
+        messages = protector.protection().write_batch(codes, not protector.keyed, self._map)
+        return [pb.EnrollManyRequest(batch=header), *(pb.EnrollManyRequest(codes=each) for each in messages)]
 
 
 def _batches(people: Mapping[str, Floats], size: int) -> Iterator[_People]:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
@@ -11,17 +11,14 @@ from typing import Self
 from veilmatch.client import access, calibration, maintenance, stored_preprocessing
 from veilmatch.client.collection import Collection
 from veilmatch.client.profile import Profile
-from veilmatch.client.session import KeyIds, OnProgress, Session, all_pages, new_id, unwatched
+from veilmatch.client.session import KeyIds, OnProgress, Session, new_id, unwatched
 from veilmatch.inputs.embeddings import Data, Embeddings, as_embeddings
 from veilmatch.inputs.extractors.base import Origin, needing_libraries
 from veilmatch.inputs.extractors.extractor import recipe_of
 from veilmatch.inputs.extractors.reader import PhotoReader
 from veilmatch.inputs.extractors.recipes import DEFAULT
 from veilmatch.shared import limits, locked_files, schemes
-from veilmatch.shared.access import (
-    Credential,
-    check_credential,
-)
+from veilmatch.shared.access import Credential, check_credential
 from veilmatch.shared.errors import InvalidInputError, UnavailableError
 from veilmatch.v1 import enrollment_pb2 as pb
 
@@ -146,12 +143,8 @@ class Client:
         return Collection(self._session, response.collection, self._photos)
 
     def collections(self) -> list[str]:
-        def page(token: bytes) -> tuple[Sequence[str], bytes]:
-            request = pb.ListCollectionsRequest(page_size=limits.PAGE_SIZE, page_token=token)
-            response = self._session.server.call(self._session.enrollment.ListCollections, request)
-            return response.names, response.next_page_token
-
-        return list(all_pages(page))
+        pages = self._session.pages(self._session.enrollment.ListCollections, pb.ListCollectionsRequest())
+        return [name for page in pages for name in page.names]
 
     def delete_collection(self, name: str) -> None:
         """Delete a collection with all its subjects and groups."""

@@ -8,10 +8,10 @@ from veilmatch.client import maintenance, stored_preprocessing
 from veilmatch.client.aggregation import create_group
 from veilmatch.client.bulk import BulkEnrollment
 from veilmatch.client.collection_keys import CollectionKeys
-from veilmatch.client.decisions import Decision, Identification, identification_of
+from veilmatch.client.decisions import Decision, Identification, decision_of, identification_of
 from veilmatch.client.group import Group
 from veilmatch.client.protector import Protector
-from veilmatch.client.session import OnProgress, Session, all_pages, new_id, nonce_or_new, unwatched
+from veilmatch.client.session import OnProgress, Session, new_id, nonce_or_new, unwatched
 from veilmatch.inputs.embeddings import Data
 from veilmatch.inputs.extractors.reader import PhotoReader
 from veilmatch.inputs.samples import Sample, SampleReader
@@ -19,6 +19,7 @@ from veilmatch.shared import limits
 from veilmatch.shared.arrays import Floats, Integers
 from veilmatch.shared.errors import InvalidInputError, NotFoundError
 from veilmatch.shared.groups.design import Design
+from veilmatch.shared.protocol import search, verification
 from veilmatch.shared.ranking import threshold_at
 from veilmatch.v1 import enrollment_pb2 as pb
 from veilmatch.v1 import query_pb2
@@ -111,16 +112,13 @@ class Collection:
 
     def subjects(self) -> dict[str, int]:
         """Each subject's name, in order, with the number of their templates."""
-
-        def page(token: bytes) -> tuple[Sequence[pb.Subject], bytes]:
-            request = pb.ListSubjectsRequest(
-                collection=self._keys.reference, page_size=limits.PAGE_SIZE, page_token=token
-            )
-            response = self._session.server.call(self._session.enrollment.ListSubjects, request)
-            return response.subjects, response.next_page_token
-
-        reveal = self._keys.pseudonyms.reveal
-        return dict(sorted((reveal("subject", each.pseudonym), each.template_count) for each in all_pages(page)))
+        request, reveal = pb.ListSubjectsRequest(collection=self._keys.reference), self._keys.pseudonyms.reveal
+        found = (
+            each
+            for page in self._session.pages(self._session.enrollment.ListSubjects, request)
+            for each in page.subjects
+        )
+        return dict(sorted((reveal("subject", each.pseudonym), each.template_count) for each in found))
 
     def create_group(
         self,
@@ -154,14 +152,10 @@ class Collection:
         return Group(self._keys, self._samples, name)
 
     def groups(self) -> list[str]:
-        def page(token: bytes) -> tuple[Sequence[bytes], bytes]:
-            request = pb.ListGroupsRequest(
-                collection=self._keys.reference, page_size=limits.PAGE_SIZE, page_token=token
-            )
-            response = self._session.server.call(self._session.enrollment.ListGroups, request)
-            return response.pseudonyms, response.next_page_token
-
-        return sorted(self._keys.pseudonyms.reveal("group", pseudonym) for pseudonym in all_pages(page))
+        pages = self._session.pages(
+            self._session.enrollment.ListGroups, pb.ListGroupsRequest(collection=self._keys.reference)
+        )
+        return sorted(self._keys.pseudonyms.reveal("group", each) for page in pages for each in page.pseudonyms)
 
     def delete_group(self, name: str) -> None:
         with self._keys.naming("group", name) as pseudonym:
@@ -184,38 +178,29 @@ class Collection:
         if not replace:
             with suppress(NotFoundError):
                 key_id = self._key_id(pseudonym)
-        codes, encryptors = protector.codes(rows, pseudonym, key_id), protector.encryptors()
+        codes, protection = protector.codes(rows, pseudonym, key_id), protector.protection()
         request = pb.EnrollRequest(
             request_id=new_id(),
             collection=self._keys.reference,
             pseudonym=pseudonym,
-            templates=[protector.message(code, key_id, encryptors) for code in codes],
+            templates=[protection.write(code, key_id) for code in codes],
             replace=replace,
         )
         return self._session.server.call(self._session.enrollment.Enroll, request).template_count
 
     def _verify(self, pseudonym: bytes, rows: Floats, nonce: bytes) -> Decision:
-        protector, session, key_id = self._protector, self._session, self._key_id(pseudonym)
-        code, encryptors = protector.codes(rows, pseudonym, key_id)[0], protector.encryptors()
-        request = query_pb2.VerifySubjectRequest(
-            collection=self._keys.reference,
-            pseudonym=pseudonym,
-            nonce=nonce,
-            probe=protector.message(code, key_id, encryptors),
-            earlier_probe=protector.whole(code, encryptors[1]) if len(encryptors) > 1 else None,
-        )
-        return session.verify(session.query.VerifySubject, request)
+        session, protection, key_id = self._session, self._protector.protection(), self._key_id(pseudonym)
+        request = query_pb2.VerifySubjectRequest(collection=self._keys.reference, pseudonym=pseudonym, nonce=nonce)
+        verification.ask(request, protection, self._protector.codes(rows, pseudonym, key_id)[0], key_id)
+        outcome = session.server.call(session.query.VerifySubject, request).outcome
+        return decision_of(*verification.conclude(session.party, request, protection, outcome))
 
     def _identify(self, code: Integers, limit: int, nonce: bytes) -> Identification:
-        protector, encryptors = self._protector, self._protector.encryptors()
-        request = query_pb2.IdentifyRequest(
-            collection=self._keys.reference,
-            probe=None if encryptors else protector.message(code, b"", []),
-            encrypted_probes=[protector.search_probe(code, each) for each in encryptors],
-            nonce=nonce,
-            limit=limit,
-        )
-        return identification_of(*self._session.search(request), partial(self._keys.pseudonyms.reveal, "subject"))
+        session, protection = self._session, self._protector.protection()
+        request = search.ask(protection, code, self._keys.reference, nonce, limit)
+        outcomes = (each.outcome for each in session.server.receive(session.query.Identify, request))
+        decision, signed = search.conclude(session.party, request, protection, outcomes)
+        return identification_of(decision, signed, partial(self._keys.pseudonyms.reveal, "subject"))
 
     def _key_id(self, pseudonym: bytes) -> bytes:
         if not self._protector.keyed:

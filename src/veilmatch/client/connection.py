@@ -1,8 +1,6 @@
 """Calls to one service: TLS, the credential, deadlines, retries, and statuses turned back into our errors."""
 
-import random
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain, count, islice
@@ -12,24 +10,17 @@ import grpc
 from google.protobuf.message import Message
 from google.rpc import error_details_pb2
 from grpc_status import rpc_status
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential, wait_random
 
-from veilmatch.shared import limits
-from veilmatch.shared.errors import (
-    ON_THE_WIRE,
-    InvalidInputError,
-    RateLimitedError,
-    Reason,
-    ServiceError,
-    UnavailableError,
-    VeilmatchError,
-)
+from veilmatch.shared import errors, limits
+from veilmatch.shared.errors import InvalidInputError, Reason, ServiceError, UnavailableError, VeilmatchError
 from veilmatch.shared.invitation import Endpoint
 
 Request = TypeVar("Request", bound=Message)
 Response = TypeVar("Response", bound=Message)
 T = TypeVar("T")
 
-_PAUSES = (0.1, 0.25, 0.6, 1)
+_PAUSES = wait_exponential(multiplier=0.1, max=1, exp_base=2.5) + wait_random(0, 0.04)
 _OPTIONS = [
     # In grpcio 1.86, a call that gRPC itself retries after losing its connection can stall until its deadline, and a
     # stream for ever.
@@ -85,7 +76,7 @@ class Connection:
     def receive(
         self, method: "grpc.UnaryStreamMultiCallable[Request, Response]", request: Request
     ) -> Iterator[Response]:
-        """It is tried again only until the first response."""
+        """The call is tried again only as long as no response has come."""
 
         def begin() -> tuple[list[Response], Iterator[Response]]:
             responses = method(request, timeout, self._metadata)
@@ -118,8 +109,8 @@ class Connection:
         details, retry = failure.details() or "", error_details_pb2.RetryInfo()
         if reason := _reason(failure):
             if reason is Reason.RATE_LIMITED and _unpack(failure, retry):
-                return RateLimitedError(details, retry_after=retry.retry_delay.seconds)
-            return ON_THE_WIRE[reason][1](details, reason)
+                return errors.RateLimitedError(details, retry_after=retry.retry_delay.seconds)
+            return errors.ON_THE_WIRE[reason][1](details, reason)
         match failure.code():
             case grpc.StatusCode.UNAVAILABLE if any(word in details.lower() for word in ("handshake", "certificate")):
                 return ServiceError(
@@ -148,16 +139,15 @@ def _reason(failure: grpc.RpcError) -> Reason | None:
 
 
 def _retrying(attempt: Callable[[], T], once: bool) -> T:
-    """A call that is refused for load has done nothing. Any other can be repeated too, since a write carries its
-    request_id, unless it may be carried out only `once`, as when the key holder opens a result."""
-    for pause in _PAUSES:
-        try:
-            return attempt()
-        except grpc.RpcError as failure:
-            if _reason(failure) is not Reason.OVERLOADED and (once or failure.code() != grpc.StatusCode.UNAVAILABLE):
-                raise
-        time.sleep(pause * random.uniform(0.8, 1.2))
-    return attempt()
+    """A call that was refused for load has done nothing, so it can be repeated. So can one that lost its connection,
+    since a write carries its request_id, unless it may be carried out only `once`, like the opening of a result."""
+
+    def harmless(failure: BaseException) -> bool:
+        return isinstance(failure, grpc.RpcError) and (
+            _reason(failure) is Reason.OVERLOADED or (not once and failure.code() == grpc.StatusCode.UNAVAILABLE)
+        )
+
+    return Retrying(stop=stop_after_attempt(5), wait=_PAUSES, retry=retry_if_exception(harmless), reraise=True)(attempt)
 
 
 def _wait(future: "grpc.Future[Response]", meanwhile: Callable[[], bool]) -> Response:

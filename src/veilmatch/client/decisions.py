@@ -1,8 +1,7 @@
 """Signed decisions, and how a door or a web service checks one offline with public keys alone."""
 
 import base64
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from os import PathLike
@@ -12,12 +11,11 @@ from typing import Self
 from google.protobuf.message import DecodeError
 
 from veilmatch.shared import limits
-from veilmatch.shared.errors import InvalidDecisionError, InvalidInputError, NoMatchError
+from veilmatch.shared.errors import InvalidDecisionError, InvalidInputError
 from veilmatch.shared.folders import Bytes32, KeysFile
-from veilmatch.shared.signing import open_signed
+from veilmatch.shared.protocol import decisions
 from veilmatch.v1 import common_pb2
 
-_CLOCK_SKEW_SECONDS = 60
 LONGEST_TOKEN = 65_536
 
 
@@ -64,24 +62,6 @@ class Identification:
 
     def __bool__(self) -> bool:
         return bool(self.subjects)
-
-
-def open_decision(
-    signed: common_pb2.Signed, public_keys: Iterable[bytes], collection: str, pseudonym: str, nonce: bytes
-) -> common_pb2.Decision:
-    """The decision, if one of the keys signed it for exactly this question. A search's has no pseudonym."""
-    message = open_signed(signed, common_pb2.Decision, public_keys)
-    if message is None:
-        raise InvalidDecisionError("the decision's signature does not hold: it was altered, or is another deployment's")
-    claim = message.claim
-    for what, same in (
-        ("collection", claim.collection == collection),
-        ("subject or group", claim.pseudonym.hex() == pseudonym.strip().lower()),
-        ("nonce", claim.nonce == nonce),
-    ):
-        if not same:
-            raise InvalidDecisionError(f"the decision was made for another {what}")
-    return message
 
 
 def decision_of(message: common_pb2.Decision, signed: common_pb2.Signed) -> Decision:
@@ -136,15 +116,14 @@ class RelyingParty:
     def _accepted(
         self, signed: common_pb2.Signed, collection: str, pseudonym: str, nonce: bytes, max_age: float
     ) -> common_pb2.Decision:
-        message = open_decision(signed, self._public_keys, collection, pseudonym, limits.check_nonce(nonce))
-        age = time.time() - message.issued_at
-        if not -_CLOCK_SKEW_SECONDS <= age <= max_age:
+        claim = common_pb2.Claim(collection=collection, nonce=limits.check_nonce(nonce))
+        try:
+            claim.pseudonym = bytes.fromhex(pseudonym)
+        except ValueError:
             raise InvalidDecisionError(
-                f"the decision is {age:,.0f} seconds old by this clock, and the limit is {max_age:g}"
-            )
-        if not message.accepted:
-            raise NoMatchError("the decision is genuine, and it is not a match")
-        return message
+                "the decision was made for another subject or group: a pseudonym is hex"
+            ) from None
+        return decisions.require_match(signed, self._public_keys, claim, max_age)
 
 
 def _parse(token: str) -> common_pb2.Signed:

@@ -1,22 +1,19 @@
 """A group: people who are verified as members, without saying which one they are."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from veilmatch.client import stored_preprocessing
 from veilmatch.client.cohort import member_vectors
 from veilmatch.client.collection_keys import CollectionKeys
-from veilmatch.client.decisions import Decision
-from veilmatch.client.protector import encrypted
-from veilmatch.client.session import all_pages, new_id, nonce_or_new, retrying
+from veilmatch.client.decisions import Decision, decision_of
+from veilmatch.client.session import new_id, nonce_or_new, retrying
 from veilmatch.inputs.samples import Sample, SampleReader
-from veilmatch.shared import limits, packing
 from veilmatch.shared.arrays import Floats
-from veilmatch.shared.encryption.encrypting import Encryptor
-from veilmatch.shared.encryption.lanes import Layout
 from veilmatch.shared.errors import InvalidInputError, Reason
 from veilmatch.shared.groups.design import EXACT, UNCHANGEABLE, Design
 from veilmatch.shared.groups.methods import Method, method_for
+from veilmatch.shared.protocol import verification
+from veilmatch.shared.protocol.protection import Encrypted, Protection, group_protection
 from veilmatch.shared.ranking import threshold_at
 from veilmatch.shared.vectors import Preprocessing
 from veilmatch.v1 import common_pb2, query_pb2
@@ -31,8 +28,7 @@ class _State:
     next_place: int
     preprocessing: Preprocessing
     method: Method
-    layout: Layout
-    encryptor: Encryptor | None
+    protection: Protection
 
 
 class Group:
@@ -60,7 +56,7 @@ class Group:
 
     @property
     def encrypted(self) -> bool:
-        return self._state.encryptor is not None
+        return bool(self._state.message.encryption_key_id)
 
     @property
     def size(self) -> int:
@@ -91,20 +87,12 @@ class Group:
         self._refresh()
 
     def members(self) -> list[str]:
-        """Of an exact group."""
-
-        def page(token: bytes) -> tuple[Sequence[bytes], bytes]:
-            request = pb.ListMembersRequest(
-                collection=self._keys.reference,
-                pseudonym=self._pseudonym,
-                page_size=limits.PAGE_SIZE,
-                page_token=token,
-            )
-            response = self._session.server.call(self._session.enrollment.ListMembers, request)
-            return response.members, response.next_page_token
-
+        """The names of an exact group's members, in order."""
+        request = pb.ListMembersRequest(collection=self._keys.reference, pseudonym=self._pseudonym)
         with self._keys.naming("group", self.name):
-            return sorted(self._keys.pseudonyms.reveal("member", each, self._pseudonym) for each in all_pages(page))
+            pages = list(self._session.pages(self._session.enrollment.ListMembers, request))
+        reveal = self._keys.pseudonyms.reveal
+        return sorted(reveal("member", each, self._pseudonym) for page in pages for each in page.members)
 
     def _refresh(self) -> None:
         self._state = self._read()
@@ -118,35 +106,26 @@ class Group:
         key_id = group.encryption_key_id
         design = Design(group.method, bool(key_id), None if group.method == EXACT else group.code_length)
         key = self._keys.key.derive("group", self._pseudonym, group.key_id)
-        return _State(
-            group,
-            response.next_place,
-            preprocessing,
-            method_for(design, preprocessing.output_dimension, correlation, key),
-            Layout(group.code_length, signs=False),
-            self._session.encryptor(key_id) if key_id else None,
-        )
+        method = method_for(design, preprocessing.output_dimension, correlation, key)
+        protection = group_protection(group, self._session.public_key, self._session.encrypt)
+        return _State(group, response.next_place, preprocessing, method, protection)
 
     def _verify(self, rows: Floats, nonce: bytes) -> Decision:
-        state = self._state
+        state, session = self._state, self._session
         code = state.method.probes(state.preprocessing.apply(rows))[0]
-        probe = common_pb2.ProtectedCode(key_id=state.message.key_id)
-        if state.encryptor:
-            probe.ciphertext.CopyFrom(encrypted(state.encryptor, state.layout.spread(code)))
-        else:
-            probe.symbols = packing.pack(code, 2)
-        request = query_pb2.VerifyMemberRequest(
-            collection=self._keys.reference, pseudonym=self._pseudonym, probe=probe, nonce=nonce
-        )
+        request = query_pb2.VerifyMemberRequest(collection=self._keys.reference, pseudonym=self._pseudonym, nonce=nonce)
+        verification.ask(request, state.protection, code, state.message.key_id)
         with self._keys.naming("group", self.name):
-            return self._session.verify(self._session.query.VerifyMember, request)
+            outcome = session.server.call(session.query.VerifyMember, request).outcome
+        return decision_of(*verification.conclude(session.party, request, state.protection, outcome))
 
     def _add(self, member: str, rows: Floats) -> None:
         state = self._state
-        if self.method != EXACT or state.encryptor is None:
+        if self.method != EXACT or not isinstance(state.protection, Encrypted):
             raise InvalidInputError(UNCHANGEABLE)
         code = state.method.probes(member_vectors([rows], state.preprocessing))
-        block = encrypted(state.encryptor, state.layout.place(code, state.next_place % state.layout.lanes))
+        layout = state.protection.layout
+        block = state.protection.write_slots(layout.place(code, state.next_place % layout.lanes))
         with self._keys.naming("member", member, self._pseudonym) as hidden:
             request = pb.AddMemberRequest(
                 request_id=new_id(),

@@ -6,6 +6,7 @@ from itertools import chain
 
 from veilmatch.client.session import OnProgress, Session, retrying
 from veilmatch.shared.errors import InvalidInputError, NotFoundError, Reason
+from veilmatch.shared.protocol import repacking
 from veilmatch.v1 import keyholder_pb2
 from veilmatch.v1 import maintenance_pb2 as pb
 
@@ -55,15 +56,11 @@ def _repack(session: Session, collection: str, progress: OnProgress, done: int =
 
 
 def _repack_once(session: Session, collection: str) -> int | None:
-    """How many more are needed, or None if not even this one was."""
+    """Returns an estimate of the steps left, or None if there was nothing to repack."""
     request = pb.BeginRepackRequest(collection=collection)
     padded = session.server.receive(session.maintenance.BeginRepack, request)
     if (first := next(padded, None)) is None:
         return None
-    carried = (keyholder_pb2.RepackRequest(parcel=each.parcel) for each in chain([first], padded))
-    repacked = session.keyholder.exchange(session.opening.Repack, carried, once=True)
-    session.server.send(
-        session.maintenance.FinishRepack,
-        [pb.FinishRepackRequest(parcel=each.parcel, collection=collection) for each in repacked],
-    )
+    requests = repacking.carry(session.party, collection, (each.parcel for each in chain([first], padded)))
+    session.server.send(session.maintenance.FinishRepack, requests)
     return first.left

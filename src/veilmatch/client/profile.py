@@ -85,7 +85,7 @@ class Profile:
 
 
 def create_profile(folder: Path, invitation: Invitation) -> None:
-    """With a new client secret."""
+    """Writes a profile that has a new client secret."""
     write_profile(folder, Profile(invitation, Key.generate()))
 
 

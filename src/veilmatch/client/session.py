@@ -1,37 +1,34 @@
-"""What a client's collections and groups share: both connections, the keys, and the hops of a query."""
+"""What a client's collections and groups share: both connections, and the public encryption keys."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, TypeVar, cast
 
 import grpc
+from google.protobuf.message import Message
+from tenacity import Retrying, retry_if_exception, stop_after_attempt
 
 from veilmatch.client.connection import Connection
-from veilmatch.client.decisions import Decision, decision_of, open_decision
 from veilmatch.client.profile import Profile
 from veilmatch.shared import limits, wire
+from veilmatch.shared.arrays import Integers
 from veilmatch.shared.encryption.encrypting import Encryptor
-from veilmatch.shared.encryption.formats import Suite
-from veilmatch.shared.errors import InvalidDecisionError, Reason, RefusedError, ServiceError
-from veilmatch.shared.signing import open_signed
-from veilmatch.v1 import (
-    common_pb2,
-    enrollment_pb2_grpc,
-    keyholder_pb2,
-    keyholder_pb2_grpc,
-    maintenance_pb2,
-    maintenance_pb2_grpc,
-    query_pb2,
-    query_pb2_grpc,
-)
+from veilmatch.shared.encryption.formats import Ciphertext, PublicKey, Suite
+from veilmatch.shared.errors import Reason, ServiceError
+from veilmatch.shared.protocol import parties, rotation
+from veilmatch.v1 import common_pb2, keyholder_pb2, maintenance_pb2
+from veilmatch.v1.enrollment_pb2_grpc import EnrollmentServiceStub
+from veilmatch.v1.keyholder_pb2_grpc import KeyHolderServiceStub
+from veilmatch.v1.maintenance_pb2_grpc import MaintenanceServiceStub
+from veilmatch.v1.query_pb2_grpc import QueryServiceStub
 
 T = TypeVar("T")
+M = TypeVar("M", bound=Message)
 KeyIds = Callable[[bytes], bytes]
-"""Gives the id of a new key, told whose it is. Only an evaluation, which must be repeatable, looks at that."""
+"""Draws the id of a new key. It is told the key's owner, so that an evaluation can make the ids repeatable."""
 OnProgress = Callable[[int, int], object]
-"""Is told how many steps are done, and of how many."""
-_Claim = query_pb2.VerifySubjectRequest | query_pb2.VerifyMemberRequest
+"""A callback that is told how many steps are done, and how many there are."""
 _TRIES = {Reason.CONFLICT: 20, Reason.KEY_MISMATCH: 4}
 
 
@@ -47,39 +44,32 @@ def unwatched(done: int, total: int) -> None:
     pass
 
 
-def all_pages(fetch: Callable[[bytes], tuple[Sequence[T], bytes]]) -> Iterator[T]:
-    items, token = fetch(b"")
-    yield from items
-    while token:
-        items, token = fetch(token)
-        yield from items
-
-
 def retrying(attempt: Callable[[], T], reason: Reason, refresh: Callable[[], object] = lambda: None) -> T:
-    """For the failures that mean that another device, or a rotation, has changed something since it was read."""
-    for _ in range(_TRIES[reason] - 1):
-        try:
-            return attempt()
-        except ServiceError as error:
-            if error.reason is not reason:
-                raise
-        refresh()
-    return attempt()
+    """Tries again after a failure which means that another device, or a rotation, has changed what was read."""
+    stale = retry_if_exception(lambda error: isinstance(error, ServiceError) and error.reason is reason)
+    stop = stop_after_attempt(_TRIES[reason])
+    return Retrying(stop=stop, retry=stale, before_sleep=lambda _: cast(None, refresh()), reraise=True)(attempt)
 
 
 class Session:
     def __init__(self, profile: Profile, key_ids: KeyIds) -> None:
         self.new_key_id = key_ids
         self.profile = profile
-        self._services = profile.services
         self.server = Connection("server", profile.services.server, profile.timeout)
         self.keyholder = Connection("key holder", profile.services.keyholder, profile.timeout)
-        self.enrollment = enrollment_pb2_grpc.EnrollmentServiceStub(self.server.channel)
-        self.query = query_pb2_grpc.QueryServiceStub(self.server.channel)
-        self.maintenance = maintenance_pb2_grpc.MaintenanceServiceStub(self.server.channel)
+        self.enrollment = EnrollmentServiceStub(self.server.channel)
+        self.query = QueryServiceStub(self.server.channel)
+        self.maintenance = MaintenanceServiceStub(self.server.channel)
+        self.opening = KeyHolderServiceStub(self.keyholder.channel)
+        self.party = parties.Client(
+            profile.services.server.signing_key,
+            profile.services.keyholder.signing_key,
+            partial(self.keyholder.call, self.opening.Decide, once=True, meanwhile=self._prepare_one),
+            partial(self.keyholder.send, self.opening.Rank, once=True, meanwhile=self._prepare_one),
+            partial(self.keyholder.exchange, self.opening.Repack, once=True),
+        )
         self._encryptors = {key.key_id: Encryptor(key) for key in profile.services.encryption_keys}
-        self._in_use: dict[Suite, list[Encryptor]] = {}
-        self.opening = keyholder_pb2_grpc.KeyHolderServiceStub(self.keyholder.channel)
+        self._in_use: dict[Suite, list[PublicKey]] = {}
 
     def close(self) -> None:
         self.server.close()
@@ -89,60 +79,37 @@ class Session:
         request = keyholder_pb2.GetPublicKeyRequest(key_id=self.keys_in_use()[1].keys[0].key_id)
         self.keyholder.call(self.opening.GetPublicKey, request)
 
+    def pages(self, method: "grpc.UnaryUnaryMultiCallable[Any, M]", request: Any) -> Iterator[M]:
+        """Yields each page that one of the server's List calls answers with."""
+        request.page_size, response = limits.PAGE_SIZE, None
+        while response is None or request.page_token:
+            yield (response := self.server.call(method, request))
+            request.page_token = cast(Any, response).next_page_token
+
     def keys_in_use(self) -> tuple[common_pb2.Signed, maintenance_pb2.KeysInUse]:
         signed = self.server.call(self.maintenance.GetKeys, maintenance_pb2.GetKeysRequest()).keys
-        in_use = open_signed(signed, maintenance_pb2.KeysInUse, [self._services.server.signing_key])
-        if in_use is None:
-            raise RefusedError("the server does not sign with this profile's key for it", Reason.RESULT_INVALID)
-        return signed, in_use
+        return signed, rotation.read_keys(signed, self.party.server_key)
 
-    def encryptors(self, suite: Suite) -> list[Encryptor]:
-        """For the keys in use when the server was last asked, newest first."""
+    def public_keys(self, suite: Suite) -> list[PublicKey]:
+        """Returns the keys that were in use when the server was last asked, newest first."""
         if (found := self._in_use.get(suite)) is None:
-            keys = self.keys_in_use()[1].keys
-            found = [self.encryptor(key.key_id) for key in keys if wire.parse_suite(key.suite) == suite]
-            self._in_use[suite] = found
+            ids = [key.key_id for key in self.keys_in_use()[1].keys if wire.parse_suite(key.suite) == suite]
+            found = self._in_use[suite] = list(map(self.public_key, ids))
         return found
 
-    def encryptor(self, key_id: bytes) -> Encryptor:
-        """The key is the profile's or the key holder's. One that the server offered could be the server's own."""
+    def public_key(self, key_id: bytes) -> PublicKey:
+        """It comes from the profile or the key holder, since a key that the server offered could be its own."""
         if key_id not in self._encryptors:
             answer = self.keyholder.call(self.opening.GetPublicKey, keyholder_pb2.GetPublicKeyRequest(key_id=key_id))
             self._encryptors[key_id] = Encryptor(wire.parse_public_key(answer.key))
-        return self._encryptors[key_id]
+        return self._encryptors[key_id].key
+
+    def encrypt(self, key: PublicKey, slots: Integers) -> Ciphertext:
+        return self._encryptors[key.key_id].encrypt(slots)
 
     def with_current_keys(self, attempt: Callable[[], T]) -> T:
         return retrying(attempt, Reason.KEY_MISMATCH, self._in_use.clear)
 
-    def verify(self, method: "grpc.UnaryUnaryMultiCallable[Any, Any]", request: _Claim) -> Decision:
-        """Take an encrypted probe's result to the key holder, and check who signed the decision, and for what."""
-        encrypted = request.probe.HasField("ciphertext")
-        outcome = self.server.call(method, request).outcome
-        signed = outcome.decision
-        if encrypted:
-            carried = keyholder_pb2.DecideRequest(result=outcome.result)
-            signed = self.keyholder.call(self.opening.Decide, carried, once=True, meanwhile=self._prepare_one).decision
-        return decision_of(self._checked(signed, encrypted, request, request.pseudonym), signed)
-
-    def search(self, request: query_pb2.IdentifyRequest) -> tuple[common_pb2.Decision, common_pb2.Signed]:
-        """The parts of an encrypted result go on to the key holder as they come."""
-        responses, encrypted = self.server.receive(self.query.Identify, request), bool(request.encrypted_probes)
-        first = next(responses, query_pb2.IdentifyResponse())
-        signed = first.outcome.decision
-        if encrypted:
-            parts = (keyholder_pb2.RankRequest(result=each.outcome.result) for each in chain([first], responses))
-            signed = self.keyholder.send(self.opening.Rank, parts, once=True, meanwhile=self._prepare_one).decision
-        return self._checked(signed, encrypted, request, b""), signed
-
     def _prepare_one(self) -> bool:
-        """While a service works, make an encryption of zero for the next query."""
+        """While a service works, this makes an encryption of zero for the next query."""
         return any(each.prepare_one() for each in list(self._encryptors.values()))
-
-    def _checked(
-        self, signed: common_pb2.Signed, encrypted: bool, request: _Claim | query_pb2.IdentifyRequest, pseudonym: bytes
-    ) -> common_pb2.Decision:
-        signer = self._services.keyholder if encrypted else self._services.server
-        try:
-            return open_decision(signed, [signer.signing_key], request.collection.name, pseudonym.hex(), request.nonce)
-        except InvalidDecisionError as error:
-            raise RefusedError(str(error), error.reason) from None

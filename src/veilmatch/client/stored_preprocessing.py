@@ -27,7 +27,7 @@ def seal_preprocessing(
 
 
 def unseal_preprocessing(owner: pb.Collection | pb.Group, collection_key: Key) -> tuple[Preprocessing, float]:
-    """With the correlation, which only a group has."""
+    """Returns the preprocessing and the correlation, which only a group has."""
     message = _unseal(owner, collection_key)
     mean = _floats(message.mean)
     matrix = _floats(message.matrix).reshape(len(mean), -1) if message.matrix else None

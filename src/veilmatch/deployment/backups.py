@@ -8,9 +8,11 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from veilmatch.keyholder.tables import KEYHOLDER
 from veilmatch.server.folder import ServerKeys, ServerSettings
 from veilmatch.server.storage.store import Transaction
-from veilmatch.service.database import Database
+from veilmatch.server.storage.tables import SERVER
+from veilmatch.service.database import Schema
 from veilmatch.shared.errors import InvalidInputError, ServiceError
 from veilmatch.shared.folders import role_of
 from veilmatch.shared.keys import Key
@@ -19,37 +21,36 @@ _BYTES_AT_ONCE = 2**24
 
 
 def back_up(folder: Path, file: Path) -> None:
-    """One snapshot. `file` appears only when it is whole."""
+    """Copies one snapshot of the database. `file` appears only when it is whole."""
     if file.exists():
         raise InvalidInputError(f"{file} exists, and a backup is never overwritten; choose another name")
     if not file.parent.is_dir():
         raise InvalidInputError(f"there is no folder {file.parent}")
-    role, url = _database_of(folder)
-    with closing(Database.of(folder, role, url)) as live, tempfile.TemporaryDirectory(dir=file.parent) as scratch:
+    schema, url = _database_of(folder)
+    with (
+        closing(schema.open(schema.file(folder), url)) as live,
+        tempfile.TemporaryDirectory(dir=file.parent) as scratch,
+    ):
         staged = Path(scratch, file.name)
-        with (
-            closing(Database.in_file(staged, role, new=True)) as backup,
-            backup.write() as target,
-            live.read() as source,
-        ):
+        with closing(schema.create(staged)) as backup, backup.write() as target, live.read() as source:
             _copy(source, target, _tables(target))
         staged.rename(file)
 
 
 def restore(folder: Path, file: Path, passphrase: str | None) -> None:
-    """In one transaction. A database that has credentials keeps them, so that none that was revoked comes back."""
-    role, url = _database_of(folder)
+    """Restores in one transaction. A database that has credentials keeps them, so that no revoked one comes back."""
+    schema, url = _database_of(folder)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         staged = Path(shutil.copyfile(file, Path(scratch, file.name)))  # Opening one of an older format changes it.
         try:
-            backup = Database.in_file(staged, role)
+            backup = schema.open(staged)
         except InvalidInputError as error:
             raise InvalidInputError(str(error).replace(str(staged), str(file)).partition("; restore")[0]) from None
         with closing(backup), backup.read() as source:
             _check_whole(source, file)
-            if role == "server":
+            if schema is SERVER:
                 _check_own(Transaction(source, Key(ServerKeys.load(folder, passphrase).sealing_key)), file)
-            with closing(Database.of(folder, role, url, new=None)) as live, live.write() as target:
+            with closing(schema.open_or_create(schema.file(folder), url)) as live, live.write() as target:
                 has_credentials = target.exec_driver_sql("SELECT 1 FROM credentials").first()
                 tables = [each for each in _tables(source) if each.name != "credentials" or not has_credentials]
                 for table in reversed(tables):
@@ -57,15 +58,15 @@ def restore(folder: Path, file: Path, passphrase: str | None) -> None:
                 _copy(source, target, tables)
 
 
-def _database_of(folder: Path) -> tuple[str, str]:
+def _database_of(folder: Path) -> tuple[Schema, str]:
     role = role_of(folder)
     if role == "client":
         raise InvalidInputError("a client's folder has no database; back it up by copying it")
-    return role, ServerSettings.load(folder).database if role == "server" else ""
+    return (SERVER, ServerSettings.load(folder).database) if role == "server" else (KEYHOLDER, "")
 
 
 def _tables(backup: sa.Connection) -> list[sa.Table]:
-    """Owners before what they own."""
+    """Returns the tables in an order in which each comes after those that it refers to."""
     metadata = sa.MetaData()
     metadata.reflect(backup)
     return [table for table in metadata.sorted_tables if not table.name.endswith("_format")]

@@ -4,12 +4,15 @@ import os
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+from veilmatch.deployment import certificates
 from veilmatch.keyholder.folder import Generation, KeyHolderKeys, KeyHolderSettings
-from veilmatch.server.folder import ServerKeys, ServerSettings, ServiceSettings
+from veilmatch.keyholder.tables import KEYHOLDER
+from veilmatch.server.folder import ServerKeys, ServerSettings
 from veilmatch.server.storage.store import Store
-from veilmatch.service import tls
+from veilmatch.server.storage.tables import SERVER
 from veilmatch.service.credentials import Credentials
 from veilmatch.service.database import Database
+from veilmatch.service.settings import ServiceSettings
 from veilmatch.shared.access import RIGHTS, Credential, new_token, token_digest
 from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.invitation import Endpoint, Invitation
@@ -33,7 +36,7 @@ def provision(
     For an `evaluation` they reveal scores, and count attempts against limits that cannot be reached.
     """
     for host, _ in (server, keyholder):
-        tls.host_name(host)
+        certificates.host_name(host)
     if server == keyholder and server[1]:
         raise InvalidInputError("the server and the key holder need different ports")
     for role in ("server", "keyholder", "client"):
@@ -57,13 +60,11 @@ def provision(
     server_settings = _settings(ServerSettings, *server, evaluation).model_copy(update={"database": database})
     # A database that cannot be had is found out before any folder is written.
     with ExitStack() as stack:
-        remote = (
-            stack.enter_context(closing(Database.of(directory, "server", database, new=True))) if database else None
-        )
+        remote = stack.enter_context(closing(SERVER.create(directory, database))) if database else None
         for role in ("server", "keyholder"):
             (directory / role).mkdir(mode=0o700, parents=True, exist_ok=True)  # It may be an empty volume.
-        store = remote or stack.enter_context(closing(Database.of(directory / "server", "server", new=True)))
-        ledger = stack.enter_context(closing(Database.of(directory / "keyholder", "keyholder", new=True)))
+        store = remote or stack.enter_context(closing(SERVER.create(SERVER.file(directory / "server"))))
+        ledger = stack.enter_context(closing(KEYHOLDER.create(KEYHOLDER.file(directory / "keyholder"))))
         with Store(store, Key(server_keys.sealing_key)).write() as transaction:
             transaction.keyring.add(generation.number, generation.public_keys)
         keyholder_settings = _settings(KeyHolderSettings, *keyholder, evaluation)
@@ -80,7 +81,7 @@ def _address(host: str, port: int) -> str:
 
 def _settings(kind: type[ServiceSettings], host: str, port: int, evaluation: bool) -> ServiceSettings:
     lifted = {name: _NO_LIMIT for name in kind.model_fields if "_per_" in name} | {"reveal_scores": True}
-    listen = _address(host if host in tls.LOOPBACK else "::", port)
+    listen = _address(host if host in certificates.LOOPBACK else "::", port)
     return kind.model_validate({"listen": listen, **(lifted if evaluation else {})})
 
 
@@ -90,5 +91,5 @@ def _write_service(
     settings.save(folder)
     keys.save(folder)
     Credentials(database).issue(_FIRST, token_digest(token := new_token()))
-    certificate = tls.create_identity(folder, settings.role, host)
+    certificate = certificates.create_identity(folder, settings.role, host)
     return Endpoint(_address(host, port), certificate, Signer(keys.signing_key).public_key, token)

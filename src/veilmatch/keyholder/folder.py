@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import BaseModel, Field
 
-from veilmatch.server.folder import ServiceSettings
+from veilmatch.service.settings import ServiceSettings
 from veilmatch.shared.encryption.formats import PublicKey, Suite
 from veilmatch.shared.encryption.opening import SecretKey, generate_keys
 from veilmatch.shared.folders import MODEL_CONFIG, Bytes32, KeysFile

@@ -1,57 +1,48 @@
 """What the key holder must remember across restarts: the results it has opened, and who sent forged probes."""
 
+import logging
 import time
 
 import sqlalchemy as sa
 
-from veilmatch.server.storage.tables import credentials, forgeries, opened_results
+from veilmatch.keyholder.tables import forgeries, opened_results
 from veilmatch.service.database import Database
-from veilmatch.shared.errors import InvalidInputError, Reason, RefusedError
+from veilmatch.service.tables import credentials
+from veilmatch.shared.errors import InvalidInputError
 
 _CLOCK_STEP_SECONDS = 24 * 3600
 """Results are remembered this long past their expiry, so that setting the clock back revives none."""
 _OPEN = sa.text("INSERT INTO opened_results (result_id, expires_at) VALUES (:id, :expires_at) ON CONFLICT DO NOTHING")
 _FORGET = opened_results.delete().where(opened_results.c.expires_at < sa.bindparam("before"))
-_FORGERIES = sa.select(sa.func.count()).select_from(forgeries).where(forgeries.c.credential == sa.bindparam("name"))
+_STRIKES = sa.select(sa.func.count()).select_from(forgeries).where(forgeries.c.credential == sa.bindparam("name"))
+_log = logging.getLogger(__name__)
 
 
 class Ledger:
-    def __init__(self, database: Database, forged_probe_limit: int) -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
-        self._limit = forged_probe_limit
-        self._suspects: set[str] = set()
 
-    def spend(self, result_id: bytes, expires_at: int, credential: str) -> None:
-        """Record on disk that this result is being opened, or refuse to open it."""
+    def spend(self, result_id: bytes, expires_at: int) -> bool:
         with self._database.write() as connection:
-            self._check_not_suspended(connection, credential)
-            if not connection.execute(_OPEN, {"id": result_id, "expires_at": expires_at}).rowcount:
-                raise RefusedError("the result is replayed: it was opened before; query again", Reason.RESULT_REPLAYED)
             connection.execute(_FORGET, {"before": int(time.time()) - _CLOCK_STEP_SECONDS})
+            return bool(connection.execute(_OPEN, {"id": result_id, "expires_at": expires_at}).rowcount)
 
-    def check_not_suspended(self, credential: str) -> None:
-        """Again, after `spend`. Only a forgery that this process has seen can have changed the answer."""
-        if credential in self._suspects:
-            with self._database.read() as connection:
-                self._check_not_suspended(connection, credential)
+    def strikes(self, credential: str) -> int:
+        with self._database.read() as connection:
+            return connection.execute(_STRIKES, {"name": credential}).scalar_one()
 
-    def record_forgery(self, result_id: bytes, credential: str) -> None:
-        self._suspects.add(credential)
+    def add_strike(self, result_id: bytes, credential: str, limit: int) -> bool:
         with self._database.write() as connection:
+            if connection.execute(_STRIKES, {"name": credential}).scalar_one() >= limit:
+                return False
             connection.execute(forgeries.insert().values(result_id=result_id, credential=credential))
+        _log.warning("credential '%s' sent a forged probe", credential)
+        return True
 
     def reinstate(self, credential: str) -> int:
-        """Forget a credential's forged probes. Returns how many there were."""
+        """Forgets a credential's forged probes, and returns how many there were."""
         with self._database.write() as connection:
             known = list(connection.execute(sa.select(credentials.c.name).order_by(credentials.c.name)).scalars())
             if credential not in known:
                 raise InvalidInputError(f"there is no credential {credential!r}; choose from {', '.join(known[:20])}")
             return connection.execute(forgeries.delete().where(forgeries.c.credential == credential)).rowcount
-
-    def _check_not_suspended(self, connection: sa.Connection, credential: str) -> None:
-        if connection.execute(_FORGERIES, {"name": credential}).scalar_one() >= self._limit:
-            raise RefusedError(
-                f"credential '{credential}' is suspended for sending forged probes; the key holder's "
-                "operator can lift that with `veilmatch access reinstate`",
-                Reason.SUSPENDED,
-            )

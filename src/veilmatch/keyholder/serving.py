@@ -6,33 +6,38 @@ from pathlib import Path
 
 from veilmatch.keyholder import service
 from veilmatch.keyholder.folder import KeyHolderKeys, KeyHolderSettings
-from veilmatch.keyholder.key_store import Vault
+from veilmatch.keyholder.key_store import KeyStore
 from veilmatch.keyholder.ledger import Ledger
+from veilmatch.keyholder.tables import KEYHOLDER
 from veilmatch.service import transport
-from veilmatch.service.database import ALLOWANCES, Database
-from veilmatch.service.rate_limits import Guard
-from veilmatch.shared.protocol.decisions import Decider
+from veilmatch.service.rate_limits import RateLimiter
+from veilmatch.service.tables import ALLOWANCES
+from veilmatch.shared.keys import Key
+from veilmatch.shared.protocol.parties import KeyHolder
 from veilmatch.shared.signing import Signer
 
 
 @contextmanager
 def run_keyholder(folder: Path, passphrase: str | None = None) -> Iterator[str]:
-    """Serve until the block ends. Yields the address."""
+    """Serves until the block ends. Yields the address."""
     settings, keys = KeyHolderSettings.load(folder), KeyHolderKeys.load(folder, passphrase)
     with (
-        closing(Database.of(folder, settings.role)) as database,
-        closing(Database.of(folder, ALLOWANCES, new=None)) as allowances,
+        closing(KEYHOLDER.open(KEYHOLDER.file(folder))) as database,
+        closing(ALLOWANCES.open_or_create(ALLOWANCES.file(folder))) as allowances,
     ):
-        ledger, vault = Ledger(database, settings.forged_probe_limit), Vault(folder, keys, passphrase)
-        failures = Guard(allowances, "failed attempts", settings.failures)
-        decider = Decider(Signer(keys.signing_key), failures, settings.reveal_scores)
-        services = {service.DESCRIPTOR: [service.KeyHolderService(keys, vault, ledger, decider), vault]}
+        store, failures = (
+            KeyStore(folder, keys, passphrase),
+            RateLimiter(allowances, "failed attempts", settings.failures),
+        )
+        common = Signer(keys.signing_key), keys.server_public_key, Key(keys.link_key), failures, settings.reveal_scores
+        keyholder = KeyHolder(*common, store, Ledger(database), settings.forged_probe_limit)
+        services = {service.DESCRIPTOR: [service.KeyHolderService(keyholder, store)]}
         with transport.listening(folder, settings, passphrase, database, services) as address:
             yield address
 
 
 def reinstate(folder: Path, credential: str) -> int:
-    """Lift a suspension, whether or not the key holder is running. Returns the forged probes forgotten."""
-    settings = KeyHolderSettings.load(folder)
-    with closing(Database.of(folder, settings.role)) as database:
-        return Ledger(database, settings.forged_probe_limit).reinstate(credential)
+    """Lifts a suspension, whether or not the key holder is running. Returns the number of forged probes forgotten."""
+    KeyHolderSettings.load(folder)  # It says so if this is another role's folder.
+    with closing(KEYHOLDER.open(KEYHOLDER.file(folder))) as database:
+        return Ledger(database).reinstate(credential)

@@ -1,1 +1,1 @@
-"""The enrollment and query services, their storage, and the key holder."""
+"""The service that stores protected templates and compares probes with them. It holds no decryption key."""

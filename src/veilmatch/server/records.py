@@ -5,15 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from veilmatch.server.storage.groups import StoredGroup
 from veilmatch.server.storage.keyring import Keyring
 from veilmatch.server.storage.store import Transaction
-from veilmatch.shared import limits, packing, ranking, schemes, wire
-from veilmatch.shared.arrays import Integers
-from veilmatch.shared.encryption import matching
-from veilmatch.shared.encryption.formats import Ciphertext, PublicKey
+from veilmatch.shared import limits, ranking, schemes, wire
 from veilmatch.shared.encryption.lanes import Layout
+from veilmatch.shared.encryption.matching import Row
 from veilmatch.shared.errors import InvalidInputError, Reason, RefusedError
 from veilmatch.shared.groups import design
+from veilmatch.shared.groups.aggregate import Aggregate
+from veilmatch.shared.protocol.protection import Encrypted, Protection, group_protection, protection_of
+from veilmatch.shared.protocol.verification import EncryptedReference, HashedReference, Reference
 from veilmatch.shared.schemes.base import Scheme
 from veilmatch.v1 import common_pb2, enrollment_pb2
 
@@ -29,8 +31,7 @@ class CollectionRecord:
     """Whether each subject has a key of their own, so that it cannot be searched."""
     threshold: float
     search_thresholds: Sequence[float]
-    encryption_keys: list[PublicKey]
-    """Newest first. Empty for a hashed scheme."""
+    protection: Protection
 
     @classmethod
     def parse(cls, message: enrollment_pb2.Collection, keyring: Keyring) -> Self:
@@ -44,7 +45,7 @@ class CollectionRecord:
             scheme.keyed and not message.shared_key,
             limits.check_threshold(message.threshold),
             list(map(limits.check_threshold, message.search_thresholds)),
-            keyring.of(scheme.suite),
+            protection_of(scheme, keyring.of),
         )
 
     @classmethod
@@ -63,36 +64,6 @@ class CollectionRecord:
         if key_id:
             raise InvalidInputError("a code of this collection has no key id of its own")
         return key_id
-
-    def encryption_key(self, key_id: bytes) -> PublicKey:
-        """Of a stored block."""
-        return next(key for key in self.encryption_keys if key.key_id == key_id)
-
-
-def check_probe_count(count: int, keys: Sequence[PublicKey]) -> None:
-    if count != len(keys):
-        raise RefusedError(
-            f"a probe is needed under each encryption key in use, and there are {len(keys)}; ask for their key ids",
-            Reason.KEY_MISMATCH,
-        )
-
-
-def parse_encrypted(code: common_pb2.ProtectedCode, key: PublicKey) -> Ciphertext:
-    if not code.HasField("ciphertext"):
-        raise InvalidInputError("an encrypted code is expected here, and none was sent")
-    return parse_ciphertext(code.ciphertext, key)
-
-
-def parse_ciphertext(message: common_pb2.Ciphertext, key: PublicKey) -> Ciphertext:
-    ciphertext = wire.parse_ciphertext(message)
-    matching.check_key(ciphertext, key)
-    return ciphertext
-
-
-def parse_hashed(code: common_pb2.ProtectedCode, alphabet: int, length: int) -> Integers:
-    if not code.HasField("symbols"):
-        raise InvalidInputError("a hashed code is expected here, and none was sent")
-    return packing.unpack(code.symbols, alphabet, length)
 
 
 def check_key_id(code: common_pb2.ProtectedCode, expected: bytes) -> None:
@@ -118,7 +89,7 @@ class GroupRecord:
     exact: bool
     layout: Layout
     threshold: float
-    encryption_key: PublicKey | None
+    protection: Protection
 
     @classmethod
     def parse(cls, message: enrollment_pb2.Group, keyring: Keyring) -> Self:
@@ -132,13 +103,22 @@ class GroupRecord:
             map(math.isfinite, message.thresholds)
         ):
             raise InvalidInputError("an aggregate needs one finite threshold, and an exact group needs 13")
-        key = keyring.find(message.encryption_key_id)
-        if key is None and (exact or message.encryption_key_id):
-            raise RefusedError("this server has no encryption key with the group's key id", Reason.KEY_MISMATCH)
+        if exact and not message.encryption_key_id:
+            raise RefusedError("an exact group needs the id of an encryption key", Reason.KEY_MISMATCH)
         return cls(
             limits.check_id("the group's key id", message.key_id),
             exact,
             Layout(length, signs=False),
             ranking.threshold_at(message.thresholds, message.size),
-            key,
+            group_protection(message, keyring.find),
         )
+
+    def rows(self, stored: StoredGroup) -> list[Row]:
+        lanes = self.layout.lanes_by_row(stored.places())
+        return [(wire.parse_ciphertext(block), lanes.get(position)) for position, block in stored.blocks().items()]
+
+    def reference(self, stored: StoredGroup) -> Reference:
+        if isinstance(self.protection, Encrypted):
+            return EncryptedReference(self.protection, self.threshold, {self.protection.keys[0]: self.rows(stored)})
+        aggregate = Aggregate.from_wire(stored.aggregate(), self.layout.width)
+        return HashedReference(self.protection, self.threshold, lambda probe: aggregate.score(probe[None])[0])

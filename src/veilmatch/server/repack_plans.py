@@ -2,51 +2,51 @@
 
 import math
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 
 from veilmatch.server.records import CollectionRecord, GroupRecord
-from veilmatch.server.storage.blocks import Summary
+from veilmatch.server.storage.blocks import Blocks, Summary
 from veilmatch.server.storage.store import Transaction
 from veilmatch.shared import wire
 from veilmatch.shared.encryption.formats import Ciphertext, PublicKey, Suite
-from veilmatch.shared.encryption.repacking import Move
 from veilmatch.shared.errors import Reason, UnavailableError
+from veilmatch.shared.protocol.protection import Encrypted
+from veilmatch.shared.protocol.repacking import Source
+from veilmatch.v1.maintenance_pb2 import RepackOrder
 
 _NEARLY_FULL = 0.9
+Keep = Callable[[Transaction, Sequence[Ciphertext]], None]
+"""Stores the ciphertexts that a repacking has made, in place of the old ones."""
 
 
 @dataclass(frozen=True)
-class Source:
+class Step:
+    order: RepackOrder
     key: PublicKey
-    fetch: Callable[[], Ciphertext]
+    sources: list[Source]
+    keep: Keep
+    left: int
+    """An estimate of the steps that are needed after this one."""
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """All that is kept while the key holder works."""
-
-    key: PublicKey
-    move: Move
-    store: Callable[[Transaction, Sequence[Ciphertext]], None]
-
-
-def plan(transaction: Transaction, collection: CollectionRecord) -> tuple[list[Source], Outcome, int] | None:
-    """With about how many more are needed after it."""
-    newest = transaction.keyring.of(Suite.BGV)[0]
+def next_step(transaction: Transaction, collection: CollectionRecord) -> Step | None:
+    """Returns None if nothing needs repacking. Templates come before groups."""
+    protection, newest = collection.protection, transaction.keyring.of(Suite.BGV)[0]
     groups = transaction.groups_to_repack(collection.id, newest.key_id)
-    if collection.encryption_keys and (blocks := _worth_repacking(transaction, collection)):
-        steps = math.ceil(sum(block.live for block in blocks) / collection.scheme.layout.block_size)
-        return *_templates(transaction, collection, blocks), steps - 1 + len(groups)
-    return (*_group(transaction, collection.id, groups[0], newest), len(groups) - 1) if groups else None
+    if isinstance(protection, Encrypted) and (due := _worth_repacking(transaction.blocks(collection.id), protection)):
+        steps = math.ceil(sum(block.live for block in due) / protection.layout.block_size)
+        return _templates(transaction.blocks(collection.id), collection, protection, due, steps - 1 + len(groups))
+    return _group(transaction, collection, groups[0], newest, len(groups) - 1) if groups else None
 
 
-def _worth_repacking(transaction: Transaction, collection: CollectionRecord) -> list[Summary]:
+def _worth_repacking(blocks: Blocks, protection: Encrypted) -> list[Summary]:
     """Blocks that hold erased templates or are under the earlier key, single templates, and then blocks with room
     to spare if merging them leaves fewer."""
-    size, newest = collection.scheme.layout.block_size, collection.encryption_keys[0].key_id
+    size, newest = protection.layout.block_size, protection.keys[0].key_id
     due, roomy = [], []
-    for block in transaction.blocks(collection.id).summaries():
+    for block in blocks.summaries():
         if not block.packed or block.live < block.filled or block.encryption_key_id != newest:
             due.append(block)
         elif block.live < _NEARLY_FULL * size:
@@ -57,21 +57,21 @@ def _worth_repacking(transaction: Transaction, collection: CollectionRecord) -> 
 
 
 def _templates(
-    transaction: Transaction, collection: CollectionRecord, summaries: list[Summary]
-) -> tuple[list[Source], Outcome]:
-    layout, blocks = collection.scheme.layout, transaction.blocks(collection.id)
-    sources, lanes, taken, room = [], [], {}, layout.block_size
-    for block in summaries:
+    blocks: Blocks, collection: CollectionRecord, protection: Encrypted, due: list[Summary], left: int
+) -> Step:
+    sources, taken, room = [], {}, protection.layout.block_size
+    for block in due:
         roster = blocks.roster(block.id)
-        key = collection.encryption_key(roster.encryption_key_id)
+        key = protection.key(roster.encryption_key_id)
         taken[block.id] = [place for place, pseudonym in enumerate(roster.pseudonyms) if pseudonym][:room]
-        for position, in_row in layout.lanes_by_row(taken[block.id]).items():
-            sources.append(Source(key, partial(blocks.part, block.id, key, position)))
-            lanes.append(in_row.tolist())
+        for position, lanes in protection.layout.lanes_by_row(taken[block.id]).items():
+            sources.append(Source(key, lanes.tolist(), partial(blocks.part, block.id, key, position)))
         if not (room := room - len(taken[block.id])):
             break
-    move = Move(layout.width, lanes, with_pieces=not collection.keyed)
-    return sources, Outcome(collection.encryption_keys[0], move, partial(_store_templates, collection.id, taken))
+    order = RepackOrder(
+        collection=collection.name, code_length=protection.layout.width, with_pieces=not collection.keyed
+    )
+    return Step(order, protection.keys[0], sources, partial(_store_templates, collection.id, taken), left)
 
 
 def _store_templates(
@@ -89,15 +89,18 @@ def _store_templates(
 
 
 def _group(
-    transaction: Transaction, collection_id: bytes, pseudonym: bytes, newest: PublicKey
-) -> tuple[list[Source], Outcome]:
-    stored = transaction.group(collection_id, pseudonym)
+    transaction: Transaction, collection: CollectionRecord, pseudonym: bytes, newest: PublicKey, left: int
+) -> Step:
+    stored = transaction.group(collection.id, pseudonym)
     group = GroupRecord.parse(stored.read(), transaction.keyring)
-    assert group.encryption_key
-    lanes = group.layout.lanes_by_row(stored.places() if group.exact else range(group.layout.lanes))
-    sources = [Source(group.encryption_key, partial(wire.parse_ciphertext, row)) for row in stored.blocks().values()]
-    move = Move(group.layout.width, [each.tolist() for each in lanes.values()], with_pieces=False)
-    return sources, Outcome(newest, move, partial(_store_group, collection_id, pseudonym, stored.version()))
+    assert isinstance(group.protection, Encrypted)
+    key, every_lane = group.protection.keys[0], range(group.layout.lanes)
+    sources = [
+        Source(key, every_lane if lanes is None else lanes.tolist(), partial(copy, row))
+        for row, lanes in group.rows(stored)
+    ]
+    order = RepackOrder(collection=collection.name, code_length=group.layout.width)
+    return Step(order, newest, sources, partial(_store_group, collection.id, pseudonym, stored.version()), left)
 
 
 def _store_group(

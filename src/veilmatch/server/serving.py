@@ -5,49 +5,44 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from veilmatch.server.folder import ServerKeys, ServerSettings
+from veilmatch.server.matching.cluster import ClusterScanner
 from veilmatch.server.matching.matcher import Matcher
-from veilmatch.server.services import enrollment, rotation, verification
-from veilmatch.server.services.groups import GroupEnrollment
-from veilmatch.server.services.repacking import Repacking
-from veilmatch.server.services.search import Scanner, Search
+from veilmatch.server.matching.scanning import Scanner
+from veilmatch.server.services import enrollment, groups, query, repacking, rotation
 from veilmatch.server.storage.store import Store
+from veilmatch.server.storage.tables import SERVER
 from veilmatch.service import transport
-from veilmatch.service.database import ALLOWANCES, Database
-from veilmatch.service.rate_limits import Guard
+from veilmatch.service.rate_limits import RateLimiter
+from veilmatch.service.tables import ALLOWANCES
 from veilmatch.shared.keys import Key
-from veilmatch.shared.protocol.decisions import Decider
-from veilmatch.shared.protocol.results import Answers
+from veilmatch.shared.protocol.parties import Server
 from veilmatch.shared.signing import Signer
 from veilmatch.shared.workers import default_workers
 
 
 @contextmanager
 def run_server(folder: Path, passphrase: str | None = None) -> Iterator[str]:
-    """Serve until the block ends. Yields the address."""
+    """Serves until the block ends. Yields the address."""
     settings, keys = ServerSettings.load(folder), ServerKeys.load(folder, passphrase)
     with ExitStack() as stack:
-        database = stack.enter_context(closing(Database.of(folder, settings.role, settings.database)))
-        allowances = stack.enter_context(closing(Database.of(folder, ALLOWANCES, settings.database, new=None)))
-        matcher = stack.enter_context(
-            closing(Matcher(settings.workers or default_workers(), settings.search_memory * 10**6))
+        database = stack.enter_context(closing(SERVER.open(SERVER.file(folder), settings.database)))
+        allowances = stack.enter_context(closing(ALLOWANCES.open_or_create(ALLOWANCES.file(folder), settings.database)))
+        workers, memory = settings.workers or default_workers(), settings.search_memory * 10**6
+        matcher = stack.enter_context(closing(Matcher(workers, memory)))
+        scanner: Scanner = stack.enter_context(closing(ClusterScanner(at))) if (at := settings.scheduler) else matcher
+        failures = RateLimiter(allowances, "failed attempts", settings.failures)
+        common = (
+            Signer(keys.signing_key),
+            keys.keyholder_public_key,
+            Key(keys.link_key),
+            failures,
+            settings.reveal_scores,
         )
-        scanner: Scanner = matcher
-        if settings.scheduler:
-            from veilmatch.server.matching.cluster import ClusterScanner
-
-            scanner = stack.enter_context(closing(ClusterScanner(settings.scheduler)))
-        store, signer = Store(database, Key(keys.sealing_key)), Signer(keys.signing_key)
-        decider = Decider(signer, Guard(allowances, "failed attempts", settings.failures), settings.reveal_scores)
-        answers = Answers(decider, Guard(allowances, "attempts", settings.attempts), Key(keys.link_key))
+        server = Server(*common, RateLimiter(allowances, "attempts", settings.attempts), matcher.match)
+        store = Store(database, Key(keys.sealing_key))
         services: transport.Services = {
-            enrollment.DESCRIPTOR: [enrollment.EnrollmentService(store), GroupEnrollment(store)],
-            verification.DESCRIPTOR: [
-                verification.QueryService(store, matcher, answers),
-                Search(store, scanner, answers),
-            ],
-            rotation.DESCRIPTOR: [
-                rotation.Rotation(store, signer, keys.keyholder_public_key),
-                Repacking(store, signer, keys.keyholder_public_key),
-            ],
+            enrollment.DESCRIPTOR: [enrollment.EnrollmentService(store), groups.GroupEnrollment(store)],
+            query.DESCRIPTOR: [query.QueryService(server, store, scanner)],
+            rotation.DESCRIPTOR: [rotation.Rotation(server, store), repacking.Repacking(server, store)],
         }
         yield stack.enter_context(transport.listening(folder, settings, passphrase, database, services))

@@ -9,10 +9,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from veilmatch.server.storage.tables import credentials
+from veilmatch.service.authorisation import Scope, Target, every_collection, rpc
 from veilmatch.service.database import Database
-from veilmatch.shared import limits
-from veilmatch.shared.access import Credential, administers_all, check_credential, credential_message, token_digest
+from veilmatch.service.tables import credentials
+from veilmatch.shared import access, limits
+from veilmatch.shared.access import ADMINISTER, Credential, token_digest
 from veilmatch.shared.errors import AlreadyExistsError, InvalidInputError, NotFoundError, Reason, RefusedError
 from veilmatch.v1 import access_pb2 as pb
 
@@ -45,35 +46,36 @@ class Credentials:
             if any(not each.revoked for each in _parsed(connection.execute(_ALL.where(named)))):
                 raise AlreadyExistsError(f"credential '{credential.name}' exists; choose another name, or revoke it")
             connection.execute(credentials.delete().where(named))
-            if (
-                connection.execute(sa.select(sa.func.count()).select_from(credentials)).scalar_one()
-                >= limits.CREDENTIALS
-            ):
+            count = connection.execute(sa.select(sa.func.count()).select_from(credentials)).scalar_one()
+            if count >= limits.CREDENTIALS:
                 raise InvalidInputError(f"there are {limits.CREDENTIALS:,} credentials; use a revoked one's name again")
             row = {"rights": " ".join(credential.rights), "collections": " ".join(credential.collections)}
             connection.execute(
                 credentials.insert().values(name=credential.name, token_digest=digest, revoked=False, **row)
             )
 
+    @rpc(ADMINISTER, target=lambda request: Target(Scope.EVERY_COLLECTION, credential=request.credential.name))
     def issue_credential(self, request: pb.IssueCredentialRequest, caller: Credential) -> pb.IssueCredentialResponse:
         if len(request.token_digest) != len(token_digest("")) or request.token_digest == token_digest(""):
             raise InvalidInputError("token_digest must be the SHA-256 of a random token")
         wanted = request.credential
-        self.issue(check_credential(wanted.name, wanted.rights, wanted.collections), request.token_digest)
+        self.issue(access.check_credential(wanted.name, wanted.rights, wanted.collections), request.token_digest)
         return pb.IssueCredentialResponse()
 
+    @rpc(ADMINISTER, target=every_collection)
     def list_credentials(self, request: pb.ListCredentialsRequest, caller: Credential) -> pb.ListCredentialsResponse:
         with self._database.read() as connection:
             found = sorted(_parsed(connection.execute(_ALL)), key=lambda each: each.name)
-        return pb.ListCredentialsResponse(credentials=[credential_message(each) for each in found])
+        return pb.ListCredentialsResponse(credentials=[access.credential_message(each) for each in found])
 
+    @rpc(ADMINISTER, target=lambda request: Target(Scope.EVERY_COLLECTION, credential=request.name))
     def revoke_credential(self, request: pb.RevokeCredentialRequest, caller: Credential) -> pb.RevokeCredentialResponse:
         name = limits.check_name("credential", request.name)
         with self._database.write() as connection:
             known = _parsed(connection.execute(_ALL))
             if name not in (each.name for each in known):
                 raise NotFoundError(f"there is no credential '{name}'", Reason.UNKNOWN_CREDENTIAL)
-            if [each.name for each in known if administers_all(each)] == [name]:
+            if [each.name for each in known if access.administers_all(each)] == [name]:
                 raise InvalidInputError(f"only '{name}' may administer all collections; issue another such one first")
             connection.execute(credentials.update().where(credentials.c.name == name).values(revoked=True))
         return pb.RevokeCredentialResponse()

@@ -5,8 +5,8 @@ import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 import sqlalchemy as sa
 from alembic import command
@@ -18,59 +18,27 @@ from veilmatch.service import engines
 from veilmatch.shared.errors import InvalidInputError, UnavailableError
 from veilmatch.shared.folders import write_new
 
-ALLOWANCES = "allowances"
-"""Kept apart from a role's own database, so that queries, which write to it, never wait for that one's writers."""
-_MIGRATIONS = Path(__file__).with_name("migrations")
-_VERSIONS = {
-    "server": _MIGRATIONS.parents[1] / "server/storage/migrations",
-    "keyholder": _MIGRATIONS.parents[1] / "keyholder/migrations",
-    ALLOWANCES: _MIGRATIONS / ALLOWANCES,
-}
+_ENVIRONMENT = Path(__file__).with_name("migrations")
 _log = logging.getLogger(__name__)
 
 
+def table(name: str, columns: str) -> sa.TableClause:
+    return sa.table(name, *map(sa.column, columns.split()))
+
+
 class Database:
-    """Of a `role`: 'server', 'keyholder' or `ALLOWANCES`. Its format version is its Alembic revision.
-
-    With `new` it must not exist yet, and without it must, unless `new` is None.
-    """
-
-    def __init__(self, backend: engines.Backend, role: str, *, new: bool | None = False) -> None:
+    def __init__(self, backend: engines.Backend) -> None:
         self._backend = backend
         # SQLite makes a waiting writer sleep and poll. Within one process they can queue instead.
         self._writing = threading.Lock()
-        try:
-            with self._transaction(backend.begin_write) as connection:
-                _migrate(connection, backend.name, role, new)
-        except sa.exc.DatabaseError as error:
-            kind = InvalidInputError if backend.is_sqlite else UnavailableError
-            raise kind(f"cannot open {backend.name}: {_cause(error)}") from None
-
-    @classmethod
-    def of(cls, folder: Path, role: str, url: str = "", *, new: bool | None = False) -> Self:
-        """At `url`, or else `ROLE.db` in the folder."""
-        return (
-            cls(engines.postgres(url, role), role, new=new)
-            if url
-            else cls.in_file(folder / f"{role}.db", role, new=new)
-        )
-
-    @classmethod
-    def in_file(cls, path: Path, role: str, *, new: bool | None = False) -> Self:
-        if new is not False:
-            with suppress(*() if new else (FileExistsError,)):
-                write_new(path, b"")
-        elif not path.is_file():
-            raise InvalidInputError(f"there is no {path}; use `veilmatch restore`, or `veilmatch init` in a new folder")
-        return cls(engines.sqlite(path, durable=role != ALLOWANCES), role, new=new)
 
     def close(self) -> None:
         self._backend.engine.dispose()
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
-        """One consistent snapshot."""
-        with _outages(), self._transaction(self._backend.begin_read) as connection:
+        """Everything that is read inside comes from one consistent snapshot."""
+        with _outages(), _transaction(self._backend, self._backend.begin_read) as connection:
             yield connection
 
     @contextmanager
@@ -79,7 +47,7 @@ class Database:
         if not self._writing.acquire(timeout=engines.WAIT_SECONDS):
             raise UnavailableError("the service's database is busy with other writes; try again")
         try:
-            with _outages(), self._transaction(self._backend.begin_write) as connection:
+            with _outages(), _transaction(self._backend, self._backend.begin_write) as connection:
                 yield connection
         finally:
             self._writing.release()
@@ -96,11 +64,68 @@ class Database:
                 if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
                     raise UnavailableError("a long read keeps the database's log in use; try again when it has ended")
 
-    @contextmanager
-    def _transaction(self, begin: str) -> Iterator[sa.Connection]:
-        with self._backend.engine.begin() as connection:
-            connection.exec_driver_sql(begin)
-            yield connection
+
+@dataclass(frozen=True)
+class Schema:
+    """One set of tables, whose format version is its Alembic revision. Opening it brings that up to date.
+
+    The tables are in PostgreSQL if a `url` is given, and otherwise in the SQLite file at `path`.
+    """
+
+    name: str
+    migrations: Path
+    durable: bool = True
+
+    def file(self, folder: Path) -> Path:
+        return folder / f"{self.name}.db"
+
+    def create(self, path: Path, url: str = "") -> Database:
+        if not url:
+            write_new(path, b"")
+        return self._connect(path, url, may_exist=False)
+
+    def open(self, path: Path, url: str = "") -> Database:
+        if not url and not path.is_file():
+            raise InvalidInputError(f"there is no {path}; use `veilmatch restore`, or `veilmatch init` in a new folder")
+        return self._connect(path, url, may_be_empty=False)
+
+    def open_or_create(self, path: Path, url: str = "") -> Database:
+        with suppress(FileExistsError):
+            if not url:
+                write_new(path, b"")
+        return self._connect(path, url)
+
+    def _connect(self, path: Path, url: str, *, may_exist: bool = True, may_be_empty: bool = True) -> Database:
+        backend = engines.postgres(url, self.name) if url else engines.sqlite(path, durable=self.durable)
+        try:
+            with _transaction(backend, backend.begin_write) as connection:
+                self._migrate(connection, backend.name, may_exist, may_be_empty)
+        except sa.exc.DatabaseError as error:
+            kind = UnavailableError if url else InvalidInputError
+            raise kind(f"cannot open {backend.name}: {_cause(error)}") from None
+        return Database(backend)
+
+    def _migrate(self, connection: sa.Connection, name: str, may_exist: bool, may_be_empty: bool) -> None:
+        options = {"version_table": f"{self.name}_format"}
+        config = Config(attributes={"connection": connection, **options})
+        config.set_main_option("path_separator", "newline")
+        config.set_main_option("script_location", str(_ENVIRONMENT).replace("%", "%%"))
+        config.set_main_option("version_locations", str(self.migrations).replace("%", "%%"))
+        found = MigrationContext.configure(connection, opts=options).get_current_revision()
+        if found and not may_exist:
+            raise InvalidInputError(f"{name} holds a deployment already; for a replica, copy that one's server folder")
+        if not found and (not may_be_empty or (self.durable and sa.inspect(connection).has_table("credentials"))):
+            raise InvalidInputError(f"{name} is empty, or is not a veilmatch {self.name}'s; restore it from a backup")
+        if found not in {None, *(script.revision for script in ScriptDirectory.from_config(config).walk_revisions())}:
+            raise InvalidInputError(f"{name} has the format '{found}', which this veilmatch does not know; upgrade it")
+        command.upgrade(config, "head")
+
+
+@contextmanager
+def _transaction(backend: engines.Backend, begin: str) -> Iterator[sa.Connection]:
+    with backend.engine.begin() as connection:
+        connection.exec_driver_sql(begin)
+        yield connection
 
 
 @contextmanager
@@ -118,19 +143,3 @@ def _outages() -> Iterator[None]:
 
 def _cause(error: sa.exc.DBAPIError) -> str:
     return str(error.orig).partition("\n")[0]
-
-
-def _migrate(connection: sa.Connection, name: str, role: str, new: bool | None) -> None:
-    options = {"version_table": f"{role}_format"}
-    config = Config(attributes={"connection": connection, **options})
-    config.set_main_option("path_separator", "newline")
-    config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
-    config.set_main_option("version_locations", str(_VERSIONS[role]).replace("%", "%%"))
-    found = MigrationContext.configure(connection, opts=options).get_current_revision()
-    if found and new:
-        raise InvalidInputError(f"{name} holds a deployment already; for a replica, copy that one's server folder")
-    if found is None and (new is False or (role != ALLOWANCES and sa.inspect(connection).has_table("credentials"))):
-        raise InvalidInputError(f"{name} is empty, or is not a veilmatch {role}'s; restore it from a backup")
-    if found not in {None, *(script.revision for script in ScriptDirectory.from_config(config).walk_revisions())}:
-        raise InvalidInputError(f"{name} has the format '{found}', which this veilmatch does not know; upgrade it")
-    command.upgrade(config, "head")

@@ -1,9 +1,9 @@
-"""The way of every call: admitted, authenticated, authorised, answered, recorded. Here alone errors become statuses."""
+"""Every call is admitted, authenticated, authorised, answered and logged here, and its errors become statuses."""
 
 import logging
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import timedelta
 from functools import partial
@@ -19,32 +19,35 @@ from google.rpc import code_pb2, error_details_pb2, status_pb2
 from veilmatch.service import authorisation, logs
 from veilmatch.service.admission import Admission
 from veilmatch.service.credentials import Credentials
-from veilmatch.shared.access import Credential
-from veilmatch.shared.errors import ON_THE_WIRE, InvalidInputError, RateLimitedError, ServiceError, VeilmatchError
+from veilmatch.shared.errors import (
+    ON_THE_WIRE,
+    InvalidInputError,
+    RateLimitedError,
+    Reason,
+    ServiceError,
+    VeilmatchError,
+)
 
 _log = logging.getLogger(__name__)
 
 
 class Handler:
-    """For an RPC `DoThis`, one of `parts` has a method `do_this(request, caller)`. Where the RPC has a stream, that
-    method takes or returns an iterator."""
+    """For an RPC `DoThis`, one of `parts` has a method `do_this(request, caller)` with an `@rpc` rule. Where the RPC
+    has a stream, that method takes or returns an iterator."""
 
     def __init__(
         self, method: MethodDescriptor, parts: Sequence[object], credentials: Credentials, admission: Admission
     ) -> None:
-        if method.name not in authorisation.RULES:
-            raise LookupError(f"{method.full_name} has no rule")
         name = re.sub(r"\B([A-Z])", r"_\1", method.name).lower()
-        self._answer: Callable[[Any, Credential], Any] = next(
-            getattr(each, name) for each in parts if hasattr(each, name)
-        )
+        self._answer = next(getattr(each, name) for each in parts if hasattr(each, name))
+        self._rule: authorisation.Rule = self._answer.rule
         self._parse = partial(_parse, message_factory.GetMessageClass(method.input_type))
         self._method = method
         self._credentials = credentials
         self._admission = admission
 
     def for_grpc(self) -> "grpc.RpcMethodHandler[bytes, bytes]":
-        """One request is the same on the wire as a stream of one, which gRPC does not read until it is asked to."""
+        """Every RPC is served as if its client streamed, so that gRPC reads no request before the call is admitted."""
         if self._method.server_streaming:
             return grpc.stream_stream_rpc_method_handler(self._many)
         return grpc.stream_unary_rpc_method_handler(self._one)
@@ -60,15 +63,15 @@ class Handler:
     @contextmanager
     def _serving(self, bodies: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[Any]:
         method, start = self._method, time.perf_counter()
-        name, target, outcome = None, authorisation.Target(), "CANCELLED"
+        name, target, outcome = None, None, "CANCELLED"
         long = method.client_streaming or method.server_streaming or method.name == "Scrub"
         try:
             with self._admission.admitted(context, stream=long):
                 caller = self._credentials.authenticate(_token(context))
                 name = caller.name
-                authorisation.check_rights(method.name, caller)
+                self._rule.check_rights(caller)
                 first = self._parse(next(bodies, b""))
-                authorisation.check_target(target := authorisation.target_of(first), caller)
+                authorisation.check_target(target := self._rule.target_of(first), caller)
                 yield self._answer(
                     chain([first], map(self._parse, bodies)) if method.client_streaming else first, caller
                 )
@@ -84,7 +87,9 @@ class Handler:
             outcome = ServiceError.reason
             _abort(context, ServiceError("the service failed; its log says why"))
         finally:
-            logs.record(method.name, name, target, outcome, time.perf_counter() - start)
+            logs.count(method.name, name, outcome, time.perf_counter() - start)
+            if name and (self._rule.audited or outcome == Reason.NOT_ALLOWED):
+                logs.audit(method.name, name, target, outcome)
 
 
 def _token(context: grpc.ServicerContext) -> str:

@@ -18,11 +18,11 @@ _POOL = {"hide_parameters": True, "pool_size": 16, "pool_timeout": WAIT_SECONDS}
 class Backend:
     engine: sa.Engine
     name: str
-    """For messages. It has no password."""
+    """How messages name the database. It holds no password."""
     begin_read: str
-    """Makes the transaction one consistent snapshot."""
+    """The statement that makes the transaction one consistent snapshot."""
     begin_write: str
-    """Waits until no other writer runs, on any replica."""
+    """The statement that waits until no other writer runs, on any replica."""
 
     @property
     def is_sqlite(self) -> bool:

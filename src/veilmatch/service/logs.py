@@ -13,7 +13,7 @@ from pathlib import Path
 import prometheus_client
 from pythonjsonlogger.json import JsonFormatter
 
-from veilmatch.service.authorisation import RULES, Target
+from veilmatch.service.authorisation import Target
 from veilmatch.shared.errors import Reason, ServiceError
 from veilmatch.shared.folders import private
 
@@ -38,14 +38,14 @@ def log_to_standard_error() -> None:
 
 
 class _AuditFile(WatchedFileHandler):
-    """It is opened again when it has been rotated away."""
+    """The file is opened again after it has been renamed, so that it can be rotated."""
 
     def _open(self) -> TextIOWrapper:
         return open(self.baseFilename, "a", encoding="ascii", opener=private)
 
 
 @contextmanager
-def observing(audit_log: Path, metrics: str) -> Iterator[None]:
+def recording(audit_log: Path, metrics: str) -> Iterator[None]:
     _audit.addHandler(handler := _as_json(_AuditFile(audit_log)))
     if metrics:
         host, _, port = metrics.rpartition(":")
@@ -60,20 +60,20 @@ def observing(audit_log: Path, metrics: str) -> Iterator[None]:
         handler.close()
 
 
-def record(method: str, caller: str | None, target: Target, outcome: str, seconds: float) -> None:
-    """Before the answer is sent. `outcome` is 'OK' or why the call failed."""
+def count(method: str, caller: str | None, outcome: str, seconds: float) -> None:
+    """`outcome` is 'OK', or the reason why the call failed."""
     _CALLS.labels(method, outcome).inc()
     if outcome == "OK":
         _SECONDS.labels(method).observe(seconds)
     elif outcome != Reason.OVERLOADED:
         _log.info("%s failed", method, extra={"method": method, "credential": caller, "outcome": outcome})
-    if caller and (RULES[method].audited or outcome == Reason.NOT_ALLOWED):
-        entry = {
-            "credential": caller,
-            "method": method,
-            "collection": target.collection and target.collection[:_LONGEST_FIELD],
-            "pseudonyms": [each[:_LONGEST_FIELD].hex() for each in target.pseudonyms],
-            "other_credential": target.credential and target.credential[:_LONGEST_FIELD],
-            "outcome": outcome,
-        }
-        _audit.info({name: value for name, value in entry.items() if value})
+
+
+def audit(method: str, caller: str, target: Target | None, outcome: str) -> None:
+    """There is no `target` if the call was refused before its request was read."""
+    entry: dict[str, object] = {"credential": caller, "method": method}
+    if target:
+        entry["collection"] = isinstance(target.collection, str) and target.collection[:_LONGEST_FIELD]
+        entry["pseudonyms"] = [each[:_LONGEST_FIELD].hex() for each in target.pseudonyms if each]
+        entry["other_credential"] = target.credential and target.credential[:_LONGEST_FIELD]
+    _audit.info({name: value for name, value in entry.items() if value} | {"outcome": outcome})

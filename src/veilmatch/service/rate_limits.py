@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from veilmatch.server.storage.tables import allowances
 from veilmatch.service.database import Database
+from veilmatch.service.tables import allowances
 from veilmatch.shared.errors import RateLimitedError
 from veilmatch.shared.keys import frame
 from veilmatch.v1 import common_pb2
@@ -34,8 +34,8 @@ class Rates:
     credential: int
 
 
-class Guard:
-    """`what` is counted: 'attempts' or 'failed attempts'."""
+class RateLimiter:
+    """Counts either 'attempts' or 'failed attempts', as `what` says."""
 
     def __init__(self, database: Database, what: str, rates: Rates) -> None:
         self._database = database
@@ -44,7 +44,6 @@ class Guard:
         self._swept_at = 0.0
 
     def spend(self, claim: common_pb2.Claim, credential: str, *, count: bool = True) -> None:
-        """Refuse if an allowance is used up, even without `count`: or else a refusal would tell an outcome."""
         rates = {self._key("credential", credential): ("credential", self._rates.credential)}
         if claim.purpose != common_pb2.PURPOSE_IDENTIFY:
             kind = "subject" if claim.purpose == common_pb2.PURPOSE_VERIFY_SUBJECT else "group"

@@ -12,19 +12,20 @@ from google.protobuf.descriptor import ServiceDescriptor
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-from veilmatch.server.folder import ServiceSettings
 from veilmatch.service import credentials, logs, tls
 from veilmatch.service.admission import Admission
+from veilmatch.service.authorisation import no_collection, rpc
 from veilmatch.service.database import Database
 from veilmatch.service.dispatch import Handler
+from veilmatch.service.settings import ServiceSettings
 from veilmatch.shared import limits
-from veilmatch.shared.access import Credential
+from veilmatch.shared.access import RIGHTS, Credential
 from veilmatch.shared.errors import ServiceError, UnavailableError
 
 Services = Mapping[ServiceDescriptor, Sequence[object]]
-"""Each with the objects that answer its calls."""
+"""Each gRPC service, with the objects that answer its calls."""
 _SPARE_THREADS = 8
-"""They only refuse calls and answer health checks, so one is always about to be free."""
+"""These threads only refuse calls and answer health checks, so one of them is always about to be free."""
 _OPTIONS = [
     ("grpc.so_reuseport", 0),  # Otherwise a second server shares a busy port in silence.
     ("grpc.max_receive_message_length", limits.MESSAGE_BYTES),
@@ -46,7 +47,7 @@ def listening(
     if settings.reflection:
         services[reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"]] = [_Reflection(names)]
     with (
-        logs.observing(folder / settings.audit_log, settings.metrics),
+        logs.recording(folder / settings.audit_log, settings.metrics),
         ThreadPoolExecutor(settings.max_calls + settings.max_streams + _SPARE_THREADS) as threads,
     ):
         server, checks, stopping = grpc.server(threads, options=_OPTIONS), health.HealthServicer(), threading.Event()
@@ -88,11 +89,12 @@ def _watch(
 
 
 class _Reflection:
-    """gRPC's own, behind the same checks as any other service."""
+    """gRPC's own reflection service, behind the same checks as any other service."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self._servicer = reflection.ReflectionServicer([*names, health.SERVICE_NAME])
 
+    @rpc(*RIGHTS, target=no_collection, audited=False)
     def server_reflection_info(
         self, requests: Iterator[reflection_pb2.ServerReflectionRequest], caller: Credential
     ) -> Iterator[reflection_pb2.ServerReflectionResponse]:

@@ -17,7 +17,7 @@ class Credential:
     name: str
     rights: tuple[str, ...]
     collections: tuple[str, ...] = ()
-    """Empty for all."""
+    """If this is empty, the credential is for all collections."""
     revoked: bool = False
 
 

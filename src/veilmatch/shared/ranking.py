@@ -12,7 +12,7 @@ GALLERY_SIZES = 2 ** np.arange(25)
 
 
 def threshold_at(thresholds: Sequence[float], size: int) -> float:
-    """From the thresholds for 1, 2, 4, … templates."""
+    """Interpolates between the thresholds for 1, 2, 4, … templates."""
     return float(np.interp(np.log2(max(size, 1)), np.arange(len(thresholds)), thresholds))
 
 

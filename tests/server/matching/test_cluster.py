@@ -3,15 +3,14 @@
 import os
 import pickle
 import signal
-import threading
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from distributed import Client as Dask
 from distributed import LocalCluster
 
-from tests.deployments import Running, edit, free_ports
+from tests.deployments import Running, edit, free_ports, until
 from veilmatch import Client, Embeddings, UnavailableError
 from veilmatch.evaluation.audit import run
 from veilmatch.evaluation.dataset import Dataset, split
@@ -71,9 +70,18 @@ def test_a_search_that_loses_a_worker_is_whole_or_fails(dask, tmp_path, rng):
 
         victim = next(iter(blocks.values()))[0]
         pid = dask.run(os.getpid, workers=[victim])[victim]
-        os.kill(pid, signal.SIGSTOP)  # So that the search is sure to be under way when it dies.
-        threading.Timer(1.5, os.kill, (pid, signal.SIGKILL)).start()
-        with suppress(UnavailableError):
-            assert staff.identify(centre, limit=100).scores == whole.scores
+        os.kill(pid, signal.SIGSTOP)
+        with ThreadPoolExecutor(1) as thread:
+            searching = thread.submit(staff.identify, centre, limit=100)
+            try:
+                assert until(lambda: any(task.startswith("_scores") for task in dask.processing([victim])[victim]))
+            finally:
+                os.kill(pid, signal.SIGKILL)
+            # The server gives that search up, and has not answered in part. Its client may have asked again.
+            if failure := searching.exception():
+                assert (type(failure), "lost a worker" in str(failure)) == (UnavailableError, True)
+            else:
+                assert searching.result().scores == whole.scores
+        assert "the cluster failed" in running.services["server"].log.read_text()
         dask.wait_for_workers(2)
         assert staff.identify(centre, limit=100).scores == whole.scores

@@ -1,6 +1,8 @@
 """Erasure, interrupted rotations, and a carrier who cheats."""
 
 import shutil
+from contextlib import suppress
+from itertools import count
 
 import pytest
 
@@ -13,7 +15,8 @@ from veilmatch import (
     UnavailableError,
 )
 from veilmatch.client.connection import Connection
-from veilmatch.v1 import keyholder_pb2, query_pb2
+from veilmatch.shared.protocol import search
+from veilmatch.v1 import keyholder_pb2
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* members are so few")
 
@@ -49,31 +52,34 @@ def test_after_compaction_nothing_of_a_revoked_subject_is_in_the_servers_files(o
 def test_a_rotation_that_is_cut_off_after_any_call_loses_nothing_and_is_finished_by_the_next(
     own, admin, staff, monkeypatch
 ):
-    calling, allowed = Connection._calling, []
+    class CutOffError(Exception):
+        pass
 
-    def cut_off(connection, long):
+    def cut_off(connection, *arguments, **options):
         if not allowed:
-            raise UnavailableError("cut off")
+            raise CutOffError
         allowed.pop()
-        return calling(connection, long)
+        return calling(connection, *arguments, **options)
 
-    for calls in (2, 3, 5, 6, 7):
-        allowed[:], first = range(calls), admin._session.keys_in_use()[1].keys[0].generation
-        with monkeypatch.context() as patch:
+    calling, unfinished = Connection._calling, 0
+    for calls in count(2):  # Until a rotation needs no more than that.
+        allowed, first = [None] * calls, admin._session.keys_in_use()[1].keys[0].generation
+        with monkeypatch.context() as patch, suppress(CutOffError):
             patch.setattr(Connection, "_calling", cut_off)
-            with pytest.raises(UnavailableError, match="cut off"):
-                admin.rotate_keys()
-        if calls in (2, 6):
-            own.restart("keyholder" if calls == 2 else "server")
-        if calls == 5:
+            admin.rotate_keys()
+            break
+        if len({key.generation for key in admin._session.keys_in_use()[1].keys}) > 1:
             with pytest.raises(InvalidInputError, match="rotation is unfinished"):
                 admin.destroy_old_keys()
+            if (unfinished := unfinished + 1) <= 2:
+                own.restart("keyholder" if unfinished == 1 else "server")
         staff.enroll("di", FACES[10 + calls])
         assert [staff.identify(FACES[n]).subjects for n in (0, 10 + calls)] == [["ann"], ["di"]]
         assert staff.verify("di", FACES[3])
         assert admin.rotate_keys() == first + 1
         admin.destroy_old_keys()
-    assert staff.subjects() == {"ann": 1, "bob": 1, "cy": 1, "di": 6}
+    assert unfinished > 2
+    assert staff.subjects() == {"ann": 1, "bob": 1, "cy": 1, "di": calls - 1}
 
 
 def test_the_carrier_can_change_nothing(staff):
@@ -98,10 +104,7 @@ def test_a_search_opens_whole_in_order_and_once_and_hides_the_roster_from_the_cl
     raw = Raw(staff)
 
     def parts():
-        probe = raw.protector.search_probe(raw.protector.codes(FACES[:1])[0], raw.protector.encryptors()[0])
-        request = query_pb2.IdentifyRequest(
-            collection=raw.reference, encrypted_probes=[probe], nonce=bytes(16), limit=1
-        )
+        request = search.ask(raw.protector.protection(), raw.protector.codes(FACES[:1])[0], raw.reference, bytes(16), 1)
         return [each.outcome.result for each in raw.session.server.receive(raw.session.query.Identify, request)]
 
     def rank(results):

@@ -7,7 +7,8 @@ import pytest
 
 from tests.deployments import Raw
 from veilmatch import InvalidInputError, ServiceError
-from veilmatch.service.database import Database
+from veilmatch.keyholder.tables import KEYHOLDER
+from veilmatch.server.storage.tables import SERVER
 from veilmatch.v1 import enrollment_pb2 as pb
 
 FACE = np.arange(1.0, 33)
@@ -60,12 +61,12 @@ def test_deleting_a_collection_leaves_none_of_its_rows(raw, client, deployment):
 
 
 def test_a_newer_format_is_refused_and_left_alone(tmp_path):
-    Database.of(tmp_path, "server", new=True).close()
+    SERVER.create(tmp_path / "server.db").close()
     with closing(sqlite3.connect(tmp_path / "server.db")) as database, database:
         assert database.execute("SELECT * FROM server_format").fetchall() == [("server_1",)]
         database.execute("UPDATE server_format SET version_num = 'server_99'")
     with pytest.raises(InvalidInputError, match=r"server_99.*upgrade"):
-        Database.of(tmp_path, "server")
+        SERVER.open(tmp_path / "server.db")
 
 
 @pytest.mark.parametrize(
@@ -75,4 +76,4 @@ def test_a_lost_database_is_not_silently_made_anew(tmp_path, content, cause):
     if content is not None:
         (tmp_path / "keyholder.db").write_bytes(content)
     with pytest.raises(InvalidInputError, match=cause):
-        Database.of(tmp_path, "keyholder")
+        KEYHOLDER.open(tmp_path / "keyholder.db")

@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import stats
 
 from tests.shared.encryption.test_encryption import extremes, keys
-from veilmatch import Key, RefusedError
-from veilmatch.shared.encryption import opening, repacking, seal
+from veilmatch import RefusedError
+from veilmatch.shared.encryption import opening
 from veilmatch.shared.encryption.encrypting import encrypt
-from veilmatch.shared.encryption.formats import FRESH, PLAIN_MODULUS, RESULT, Suite
-from veilmatch.shared.encryption.lanes import Layout, centred
+from veilmatch.shared.encryption.formats import Suite
+from veilmatch.shared.encryption.lanes import Layout
 from veilmatch.shared.encryption.matching import Multiplier
 from veilmatch.shared.encryption.stock import Stock
 from veilmatch.shared.ranking import Ranking
@@ -41,37 +40,6 @@ def test_a_full_block_gives_numpys_inner_products(dimension, signs):
     products = search(public, layout, layout.spread_pieces(codes[1]), encrypted_pieces(public, layout, codes), lanes)
     expected = layout.values(codes[1:]) @ layout.values(codes[1])
     assert opening.open_products(secret, layout, products).tolist() == expected.tolist()
-
-
-def repacked(rows, move, old, new):
-    """Also returns what the key holder saw."""
-    seed = Key.generate()
-    pads = [repacking.pad(seed, index) for index in range(len(rows))]
-    padded = [repacking.padded(old[0], row, pad) for row, pad in zip(rows, pads, strict=True)]
-    seen = [old[1].decrypt(each.coefficients, FRESH) for each in padded]
-    moved = zip(move.apply(seen), move.apply(pads), strict=True)
-    return [repacking.unpadded(encrypt(new[0], slots), pad) for slots, pad in moved], seen
-
-
-@pytest.mark.parametrize("suite", Suite)
-def test_the_noise_budget_of_a_repacked_block_has_a_margin_at_the_worst_inputs(suite, rng):
-    layout, old, new = Layout(8192, signs=False), keys(suite), opening.generate_keys(suite)
-    codes = np.tile(extremes(8192, rng), (layout.block_size // 4, 1))
-    rows = [encrypt(old[0], slots) for slots in layout.rows(codes)]
-    parts, _ = repacked(rows, repacking.Move(8192, [[0]] * len(rows), with_pieces=True), old, new)
-    products = search(new[0], layout, layout.spread_pieces(codes[0]), parts[len(rows) :], np.arange(len(codes)))
-    assert opening.open_products(new[1], layout, products).tolist() == (codes @ codes[0]).tolist()
-    for product in products:
-        assert new[1]._decryptor.invariant_noise_budget(seal.engine(suite).load(product.coefficients, RESULT)) >= 3
-
-
-def test_repacking_shows_the_key_holder_noise_and_drops_the_lanes_left_behind(rng):
-    layout, pair = Layout(100, signs=False), keys(Suite.BGV)
-    codes = quantise(unit(rng.normal(size=(90, 100))))
-    rows = [encrypt(pair[0], slots) for slots in layout.rows(codes)]
-    (row,), seen = repacked(rows, repacking.Move(100, [[0, 80], [3]], with_pieces=False), pair, pair)
-    assert centred(pair[1].decrypt(row.coefficients, FRESH)).tolist() == layout.place(codes[[0, 80, 84]]).tolist()
-    assert all(stats.kstest(slots / PLAIN_MODULUS, "uniform").pvalue > 1e-6 for slots in seen)
 
 
 @pytest.mark.parametrize("signs", [False, True])

@@ -10,6 +10,7 @@ from scipy import stats
 
 from veilmatch import InvalidInputError, RefusedError
 from veilmatch.shared.encryption import opening, seal
+from veilmatch.shared.encryption.checks import CHECK_TOLERANCE
 from veilmatch.shared.encryption.encrypting import encrypt
 from veilmatch.shared.encryption.formats import PLAIN_MODULUS, PRIMES, RESULT, SLOTS, Ciphertext, Suite
 from veilmatch.shared.encryption.lanes import SCALE, Layout
@@ -130,7 +131,7 @@ def test_a_probe_under_another_key_is_refused_whatever_id_it_claims(rng):
 
 def test_an_honest_probe_is_refused_less_than_once_in_1e13():
     """r·probe is sub-Gaussian with variance 2/3 of the squared length, and never beyond the probe's 1-norm."""
-    slack, longest = (opening.CHECK_TOLERANCE - 0.01) * SCALE**2, 1.01 * SCALE**2
+    slack, longest = (CHECK_TOLERANCE - 0.01) * SCALE**2, 1.01 * SCALE**2
     narrowest_at_risk = Layout(int(slack**2 / longest), signs=False)
     lanes = 2 * (narrowest_at_risk.lanes + narrowest_at_risk.block_size)  # A search during a rotation.
     assert lanes * 2 * np.exp(-(slack**2) / (2 * 2 / 3 * longest)) < 1e-13

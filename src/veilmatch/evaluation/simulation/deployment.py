@@ -15,7 +15,7 @@ from veilmatch.client.profile import Profile
 from veilmatch.deployment.provisioning import provision
 from veilmatch.server.folder import ServerKeys
 from veilmatch.server.storage.store import Store
-from veilmatch.service.database import Database
+from veilmatch.server.storage.tables import SERVER
 from veilmatch.shared import limits
 from veilmatch.shared.errors import ServiceError
 from veilmatch.shared.keys import Key
@@ -49,7 +49,7 @@ def throwaway_deployment(secret: Key) -> Iterator[Deployment]:
         client = stack.enter_context(
             Client(profile, lambda owner: secret.derive("id", owner).secret[: limits.ID_BYTES])
         )
-        database = stack.enter_context(closing(Database.of(folder / "server", "server")))
+        database = stack.enter_context(closing(SERVER.open(SERVER.file(folder / "server"))))
         yield Deployment(folder, client, Store(database, Key(ServerKeys.load(folder / "server").sealing_key)))
 
 

@@ -11,8 +11,8 @@ from veilmatch.evaluation.ciphertexts import coefficient_vectors
 from veilmatch.evaluation.dataset import Dataset, People
 from veilmatch.evaluation.simulation.deployment import Deployment
 from veilmatch.evaluation.simulation.trials import Comparisons, drive
+from veilmatch.server.galleries import EncryptedGallery, gallery_of
 from veilmatch.server.records import CollectionRecord
-from veilmatch.server.services.verification import subject_rows
 from veilmatch.shared import packing, wire
 from veilmatch.shared.arrays import Booleans, Floats, Integers
 from veilmatch.shared.keys import Key
@@ -102,12 +102,10 @@ def _steal(deployment: Deployment, collection: Collection, people: People, count
     with deployment.stolen.read() as database:
         record = CollectionRecord.parse(database.collection(collection.name), database.keyring)
         pseudonyms = [bytes.fromhex(collection.pseudonym(name)) for name in people.names[:count]]
-        if not record.encryption_keys:
+        if not isinstance(gallery := gallery_of(database, record), EncryptedGallery):
             return [database.templates(record.id, pseudonym)[0] for pseudonym in pseudonyms]
-        rows = (subject_rows(database.blocks(record.id), record, pseudonym) for pseudonym in pseudonyms)
-        return [
-            ProtectedCode(ciphertext=wire.ciphertext_message(each[record.encryption_keys[0]][0][0])) for each in rows
-        ]
+        rows = (gallery.reference(pseudonym).rows[gallery.protection.keys[0]] for pseudonym in pseudonyms)
+        return [ProtectedCode(ciphertext=wire.ciphertext_message(each[0][0])) for each in rows]
 
 
 def _similarities(scheme: Scheme, left: list[ProtectedCode], right: list[ProtectedCode]) -> Floats:

@@ -23,7 +23,7 @@ class Arithmetic:
         self._kept[name] = self._multipliers[ciphertexts[0].key_id].load(ciphertexts, often=often)
 
     def forget(self, name: bytes) -> None:
-        """A block, a probe or a key."""
+        """Drops the block, probe or key that has this name."""
         self._kept.pop(name, None)
         self._multipliers.pop(name, None)
 

@@ -8,7 +8,7 @@ WAIT_SECONDS = 10
 
 
 def connect(scheduler: str) -> Any:
-    """A `distributed.Client`."""
+    """Returns a `distributed.Client`."""
     try:
         import distributed
     except ImportError:

@@ -35,7 +35,7 @@ class _Pool:
         self.lock = threading.Lock()
         self.workers = [Worker() for _ in range(workers)]
         self.held: dict[bytes, _Held] = {}
-        """By block, from the least recently used."""
+        """Which worker keeps each block, starting with the least recently used."""
         self._free = budget
         self._blocks_of: Counter[Worker] = Counter()
         self._keys: list[bytes] = []
@@ -50,13 +50,14 @@ class _Pool:
         self._keys = [key.key_id, *(each for each in self._keys if each != key.key_id)][:_MOST_KEYS]
 
     def least_busy(self) -> Worker:
-        """Among equals, the one that has had longest to prepare masks."""
+        """Of workers that are equally busy, returns the one that has had longest to prepare masks."""
         worker = min(self.workers, key=lambda each: each.backlog)
         self.workers = [*(each for each in self.workers if each is not worker), worker]
         return worker
 
     def admit(self, block_id: bytes, collection_id: bytes, size: int) -> Worker | None:
-        """Only other collections make room: in a scan, a block would push out the one that is needed soonest."""
+        """Returns the worker that is to keep a block, if any. Only other collections' blocks are evicted for it,
+        since evicting one of the same scan would drop the very block that the next scan needs first."""
         while self._free < size:
             other = next((name for name, held in self.held.items() if held.collection_id != collection_id), None)
             if other is None:

@@ -16,7 +16,7 @@ from veilmatch.shared.errors import UnavailableError
 P = ParamSpec("P")
 R = TypeVar("R")
 _PAUSE_SECONDS = 0.05
-"""Before masks are made, so that the rest of the last query has the cores."""
+"""A worker waits this long before it makes masks, so that the other parties have the cores to finish a query."""
 _DIED = "a worker process died during the comparison; try again"
 
 

@@ -1,37 +1,44 @@
-"""EnrollmentService: collections and subjects. Its calls for groups are in `group_enrollment`."""
+"""EnrollmentService: collections and subjects. Its calls for groups are in `groups`."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 
 from veilmatch.server import records
+from veilmatch.server.galleries import gallery_of
 from veilmatch.server.records import CollectionRecord
 from veilmatch.server.storage.store import Store, Transaction
+from veilmatch.service.authorisation import Target, its_collection, its_pseudonym, no_collection, rpc
 from veilmatch.shared import limits
-from veilmatch.shared.access import Credential
-from veilmatch.shared.encryption import matching
+from veilmatch.shared.access import ADMINISTER, ENROLL, RIGHTS, Credential
 from veilmatch.shared.errors import AlreadyExistsError, InvalidInputError
-from veilmatch.shared.schemes.base import Scheme
-from veilmatch.v1 import common_pb2
 from veilmatch.v1 import enrollment_pb2 as pb
 
 DESCRIPTOR = pb.DESCRIPTOR.services_by_name["EnrollmentService"]
+
+
+def _its_batch(request: pb.EnrollManyRequest) -> Target:
+    subjects = request.batch.subjects[: limits.HASHED_BATCH]
+    return Target(request.batch.collection.name, [each.pseudonym for each in subjects])
 
 
 class EnrollmentService:
     def __init__(self, store: Store) -> None:
         self._store = store
 
+    @rpc(ADMINISTER, target=lambda request: Target(request.collection.name))
     def create_collection(self, request: pb.CreateCollectionRequest, caller: Credential) -> pb.CreateCollectionResponse:
         def change(transaction: Transaction) -> None:
             CollectionRecord.parse(request.collection, transaction.keyring)
             transaction.add_collection(request.collection)
 
-        return self._store.write_once(caller.name, request.request_id, request, pb.CreateCollectionResponse, change)
+        return self._store.write_once(caller, request, pb.CreateCollectionResponse, change)
 
+    @rpc(*RIGHTS, target=lambda request: Target(request.name), audited=False)
     def get_collection(self, request: pb.GetCollectionRequest, caller: Credential) -> pb.GetCollectionResponse:
         with self._store.read() as transaction:
             return pb.GetCollectionResponse(collection=transaction.collection(request.name))
 
+    @rpc(*RIGHTS, target=no_collection, audited=False)
     def list_collections(self, request: pb.ListCollectionsRequest, caller: Credential) -> pb.ListCollectionsResponse:
         size = records.check_page_size(request.page_size)
         after = limits.check_collection_name(request.page_token.decode("latin-1")) if request.page_token else ""
@@ -40,15 +47,16 @@ class EnrollmentService:
         token = names[-1].encode() if len(names) == size else b""
         return pb.ListCollectionsResponse(names=names, next_page_token=token)
 
+    @rpc(ADMINISTER, target=lambda request: Target(request.name))
     def delete_collection(self, request: pb.DeleteCollectionRequest, caller: Credential) -> pb.DeleteCollectionResponse:
         return self._store.write_once(
-            caller.name,
-            request.request_id,
+            caller,
             request,
             pb.DeleteCollectionResponse,
             lambda transaction: transaction.delete_collection(request.name),
         )
 
+    @rpc(ENROLL, target=its_pseudonym)
     def enroll(self, request: pb.EnrollRequest, caller: Credential) -> pb.EnrollResponse:
         pseudonym = records.check_pseudonym(request.pseudonym)
         if not request.templates:
@@ -69,31 +77,28 @@ class EnrollmentService:
                     f"{subject.template_count}, and {len(request.templates)} more came. Send fewer, or replace them"
                 )
             transaction.set_template_count(collection.id, pseudonym, count)
-            for position, template in enumerate(request.templates, subject.template_count):
+            for template in request.templates:
                 records.check_key_id(template, subject.key_id)
-                if collection.encryption_keys:
-                    ciphertext = records.parse_encrypted(template, collection.encryption_keys[0])
-                    transaction.blocks(collection.id).add([pseudonym], [ciphertext], packed=False)
-                else:
-                    code = _checked_hashed(template, collection.scheme)
-                    transaction.add_templates(collection.id, [(pseudonym, position, code)])
+                collection.protection.read(template)
+            owners = [(pseudonym, position) for position in range(subject.template_count, count)]
+            gallery_of(transaction, collection).add(owners, request.templates, packed=False)
             return pb.EnrollResponse(template_count=count)
 
-        return self._store.write_once(caller.name, request.request_id, request, pb.EnrollResponse, change)
+        return self._store.write_once(caller, request, pb.EnrollResponse, change)
 
+    @rpc(ENROLL, target=_its_batch)
     def enroll_many(self, requests: Iterator[pb.EnrollManyRequest], caller: Credential) -> pb.EnrollManyResponse:
         first = next(requests, pb.EnrollManyRequest())
         batch, sent = first.batch, (code for request in chain([first], requests) for code in request.codes)
         with self._store.read() as transaction:
             collection = CollectionRecord.load(transaction, batch.collection)
-        scheme, keys, expected = collection.scheme, collection.encryption_keys, _check_batch(batch.subjects, collection)
-        owners = [(each.pseudonym, position) for each in batch.subjects for position in range(each.template_count)]
-        if keys:
-            parts = [records.parse_encrypted(code, keys[0]) for code in islice(sent, expected + 1)]
-        else:
-            hashed = [_checked_hashed(code, scheme) for code in islice(sent, expected + 1)]
-        if len(parts if keys else hashed) != expected:
+        expected, codes = _check_batch(batch.subjects, collection), []
+        for code in islice(sent, expected + 1):
+            collection.protection.read(code)  # Each is checked as it comes, so that nothing oversized piles up.
+            codes.append(code)
+        if len(codes) != expected:
             raise InvalidInputError(f"these subjects need exactly {expected:,} codes")
+        owners = [(each.pseudonym, position) for each in batch.subjects for position in range(each.template_count)]
 
         def change(transaction: Transaction) -> None:
             now = CollectionRecord.load(transaction, batch.collection)
@@ -102,25 +107,24 @@ class EnrollmentService:
                     raise AlreadyExistsError("one of the subjects is enrolled already; leave them out, or replace them")
                 transaction.delete_subject(now.id, pseudonym)
             transaction.add_subjects(now.id, batch.subjects)
-            if keys:
-                matching.check_key(parts[0], now.encryption_keys[0])
-                transaction.blocks(now.id).add([pseudonym for pseudonym, _ in owners], parts, packed=True)
-            else:
-                transaction.add_templates(now.id, [(*owner, code) for owner, code in zip(owners, hashed, strict=True)])
+            gallery_of(transaction, now).add(owners, codes, packed=True)
 
-        return self._store.write_once(caller.name, batch.request_id, batch, pb.EnrollManyResponse, change)
+        return self._store.write_once(caller, batch, pb.EnrollManyResponse, change)
 
+    @rpc(*RIGHTS, target=its_pseudonym, audited=False)
     def get_subject(self, request: pb.GetSubjectRequest, caller: Credential) -> pb.GetSubjectResponse:
         with self._store.read() as transaction:
             collection = CollectionRecord.load(transaction, request.collection)
             return pb.GetSubjectResponse(subject=transaction.subject(collection.id, request.pseudonym))
 
+    @rpc(ENROLL, ADMINISTER, target=its_collection)
     def find_subjects(self, request: pb.FindSubjectsRequest, caller: Credential) -> pb.FindSubjectsResponse:
         records.check_page_size(len(request.pseudonyms))
         with self._store.read() as transaction:
             collection = CollectionRecord.load(transaction, request.collection)
             return pb.FindSubjectsResponse(pseudonyms=transaction.enrolled(collection.id, list(request.pseudonyms)))
 
+    @rpc(ADMINISTER, target=its_collection)
     def list_subjects(self, request: pb.ListSubjectsRequest, caller: Credential) -> pb.ListSubjectsResponse:
         size = records.check_page_size(request.page_size)
         with self._store.read() as transaction:
@@ -129,28 +133,21 @@ class EnrollmentService:
         token = subjects[-1].pseudonym if len(subjects) == size else b""
         return pb.ListSubjectsResponse(subjects=subjects, next_page_token=token)
 
+    @rpc(ENROLL, target=its_pseudonym)
     def revoke_subject(self, request: pb.RevokeSubjectRequest, caller: Credential) -> pb.RevokeSubjectResponse:
         def change(transaction: Transaction) -> None:
             transaction.delete_subject(CollectionRecord.load(transaction, request.collection).id, request.pseudonym)
 
-        return self._store.write_once(caller.name, request.request_id, request, pb.RevokeSubjectResponse, change)
+        return self._store.write_once(caller, request, pb.RevokeSubjectResponse, change)
 
 
 def _check_batch(subjects: Sequence[pb.Subject], collection: CollectionRecord) -> int:
     """Returns the number of codes that must follow."""
-    layout, count = collection.scheme.layout, sum(subject.template_count for subject in subjects)
-    most = layout.block_size if collection.encryption_keys else limits.HASHED_BATCH
-    limits.check_range("the number of templates in a batch", count, range(1, most + 1))
+    protection, count = collection.protection, sum(subject.template_count for subject in subjects)
+    limits.check_range("the number of templates in a batch", count, range(1, protection.batch_size + 1))
     for subject in subjects:
         limits.check_range("a subject's templates", subject.template_count, range(1, limits.TEMPLATES_PER_SUBJECT + 1))
         collection.check_key_id(subject.key_id)
     if len({records.check_pseudonym(subject.pseudonym) for subject in subjects}) < len(subjects):
         raise InvalidInputError("a subject comes twice in the batch")
-    if not collection.encryption_keys:
-        return count
-    return layout.row_count(count) + (0 if collection.keyed else layout.piece_count)
-
-
-def _checked_hashed(code: common_pb2.ProtectedCode, scheme: Scheme) -> common_pb2.ProtectedCode:
-    records.parse_hashed(code, scheme.alphabet, scheme.length)
-    return common_pb2.ProtectedCode(symbols=code.symbols)
+    return protection.batch_length(count, searchable=not collection.keyed)

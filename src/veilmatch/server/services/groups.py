@@ -6,8 +6,9 @@ from veilmatch.server import records
 from veilmatch.server.records import CollectionRecord, GroupRecord
 from veilmatch.server.storage.groups import StoredGroup
 from veilmatch.server.storage.store import Store, Transaction
+from veilmatch.service.authorisation import Target, its_collection, its_pseudonym, rpc
 from veilmatch.shared import limits, wire
-from veilmatch.shared.access import Credential
+from veilmatch.shared.access import ADMINISTER, ENROLL, RIGHTS, Credential
 from veilmatch.shared.encryption.formats import PublicKey, Suite
 from veilmatch.shared.errors import (
     AlreadyExistsError,
@@ -19,14 +20,25 @@ from veilmatch.shared.errors import (
 )
 from veilmatch.shared.groups import design
 from veilmatch.shared.groups.aggregate import Aggregate
+from veilmatch.shared.protocol.protection import Encrypted
 from veilmatch.v1 import common_pb2
 from veilmatch.v1 import enrollment_pb2 as pb
+
+
+def _its_members(request: pb.CreateGroupRequest) -> Target:
+    members = request.members.pseudonyms[: limits.GROUP_SIZES[-1]]
+    return Target(request.collection.name, [request.group.pseudonym, *members])
+
+
+def _its_member(request: pb.AddMemberRequest | pb.RemoveMemberRequest) -> Target:
+    return Target(request.collection.name, [request.pseudonym, request.member])
 
 
 class GroupEnrollment:
     def __init__(self, store: Store) -> None:
         self._store = store
 
+    @rpc(ENROLL, target=_its_members)
     def create_group(self, request: pb.CreateGroupRequest, caller: Credential) -> pb.CreateGroupResponse:
         def change(transaction: Transaction) -> None:
             group = GroupRecord.parse(request.group, transaction.keyring)
@@ -41,8 +53,9 @@ class GroupEnrollment:
                 stored.put_block(position, block)
             stored.add_members({member: place for place, member in enumerate(request.members.pseudonyms)})
 
-        return self._store.write_once(caller.name, request.request_id, request, pb.CreateGroupResponse, change)
+        return self._store.write_once(caller, request, pb.CreateGroupResponse, change)
 
+    @rpc(*RIGHTS, target=its_pseudonym, audited=False)
     def get_group(self, request: pb.GetGroupRequest, caller: Credential) -> pb.GetGroupResponse:
         with self._store.read() as transaction:
             stored = _stored(transaction, request.collection, request.pseudonym)
@@ -50,6 +63,7 @@ class GroupEnrollment:
             group.sealed_preprocessing = stored.sealed_preprocessing()
             return pb.GetGroupResponse(group=group, next_place=stored.next_place())
 
+    @rpc(ENROLL, ADMINISTER, target=its_collection)
     def list_groups(self, request: pb.ListGroupsRequest, caller: Credential) -> pb.ListGroupsResponse:
         size = records.check_page_size(request.page_size)
         with self._store.read() as transaction:
@@ -57,20 +71,22 @@ class GroupEnrollment:
             found = transaction.group_pseudonyms(collection.id, request.page_token, size)
         return pb.ListGroupsResponse(pseudonyms=found, next_page_token=found[-1] if len(found) == size else b"")
 
+    @rpc(ENROLL, target=its_pseudonym)
     def delete_group(self, request: pb.DeleteGroupRequest, caller: Credential) -> pb.DeleteGroupResponse:
         def change(transaction: Transaction) -> None:
             _stored(transaction, request.collection, request.pseudonym).delete()
 
-        return self._store.write_once(caller.name, request.request_id, request, pb.DeleteGroupResponse, change)
+        return self._store.write_once(caller, request, pb.DeleteGroupResponse, change)
 
+    @rpc(ENROLL, target=_its_member)
     def add_member(self, request: pb.AddMemberRequest, caller: Credential) -> pb.AddMemberResponse:
         def change(transaction: Transaction) -> pb.AddMemberResponse:
             stored = _stored(transaction, request.collection, request.pseudonym)
-            group, key = _exact(transaction, stored, design.UNCHANGEABLE)
+            group, protection = _exact(transaction, stored, design.UNCHANGEABLE)
             if stored.place_of(records.check_pseudonym(request.member)) is not None:
                 raise AlreadyExistsError("the member is in the group already; remove them first")
             sent = (request.template.key_id, request.template.ciphertext.key_id, request.place)
-            if sent != (group.key_id, key.key_id, stored.next_place()):
+            if sent != (group.key_id, protection.keys[0].key_id, stored.next_place()):
                 raise UnavailableError("the group has changed since it was read; read it again", Reason.CONFLICT)
             places, lanes = [*stored.places(), request.place], group.layout.lanes
             if (
@@ -81,7 +97,7 @@ class GroupEnrollment:
                     f"the group is full, with {len(places) - 1:,} members; compact the collection to win back the "
                     "places of removed members, or split it"
                 )
-            block = records.parse_encrypted(request.template, key)
+            block = protection.read(request.template)
             if earlier := stored.block(request.place // lanes):
                 block += wire.parse_ciphertext(earlier)
             stored.put_block(request.place // lanes, wire.ciphertext_message(block))
@@ -89,8 +105,9 @@ class GroupEnrollment:
             stored.update(len(places), request.place + 1)
             return pb.AddMemberResponse(size=len(places))
 
-        return self._store.write_once(caller.name, request.request_id, request, pb.AddMemberResponse, change)
+        return self._store.write_once(caller, request, pb.AddMemberResponse, change)
 
+    @rpc(ENROLL, target=_its_member)
     def remove_member(self, request: pb.RemoveMemberRequest, caller: Credential) -> pb.RemoveMemberResponse:
         def change(transaction: Transaction) -> pb.RemoveMemberResponse:
             stored = _stored(transaction, request.collection, request.pseudonym)
@@ -105,8 +122,9 @@ class GroupEnrollment:
             stored.update(len(places), stored.next_place())
             return pb.RemoveMemberResponse(size=len(places))
 
-        return self._store.write_once(caller.name, request.request_id, request, pb.RemoveMemberResponse, change)
+        return self._store.write_once(caller, request, pb.RemoveMemberResponse, change)
 
+    @rpc(ADMINISTER, target=its_pseudonym)
     def list_members(self, request: pb.ListMembersRequest, caller: Credential) -> pb.ListMembersResponse:
         size = records.check_page_size(request.page_size)
         with self._store.read() as transaction:
@@ -120,24 +138,24 @@ def _stored(transaction: Transaction, collection: common_pb2.CollectionRef, pseu
     return transaction.group(CollectionRecord.load(transaction, collection).id, pseudonym)
 
 
-def _exact(transaction: Transaction, stored: StoredGroup, otherwise: str) -> tuple[GroupRecord, PublicKey]:
+def _exact(transaction: Transaction, stored: StoredGroup, otherwise: str) -> tuple[GroupRecord, Encrypted]:
     group = GroupRecord.parse(stored.read(), transaction.keyring)
-    if not group.exact or group.encryption_key is None:
+    if not group.exact or not isinstance(group.protection, Encrypted):
         raise InvalidInputError(otherwise)
-    return group, group.encryption_key
+    return group, group.protection
 
 
 def _checked_blocks(
     request: pb.CreateGroupRequest, group: GroupRecord, newest: PublicKey
 ) -> Sequence[common_pb2.Ciphertext | pb.Aggregate]:
-    expected = "members" if group.exact else "weights" if group.encryption_key else "aggregate"
+    expected = "members" if group.exact else "weights" if request.group.encryption_key_id else "aggregate"
     if request.WhichOneof("representation") != expected:
         raise InvalidInputError(f"this kind of group needs `{expected}` as its representation")
-    if group.encryption_key not in (None, newest):
-        raise RefusedError("a new group needs the newest BGV key; ask for its key id", Reason.KEY_MISMATCH)
-    if group.encryption_key is None:
+    if not isinstance(group.protection, Encrypted):
         Aggregate.from_wire(request.aggregate, group.layout.width)
         return [request.aggregate]
+    if group.protection.keys[0] != newest:
+        raise RefusedError("a new group needs the newest BGV key; ask for its key id", Reason.KEY_MISMATCH)
     blocks = list(request.members.blocks) if group.exact else [request.weights]
     if group.exact:
         size, members = request.group.size, request.members.pseudonyms
@@ -147,5 +165,5 @@ def _checked_blocks(
         if len(blocks) != group.layout.row_count(size):
             raise InvalidInputError("an exact group needs as few blocks as hold all its members")
     for block in blocks:
-        records.parse_ciphertext(block, newest)
+        group.protection.read_ciphertext(block)
     return blocks

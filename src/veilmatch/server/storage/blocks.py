@@ -40,15 +40,15 @@ class Summary:
 class Blocks(Rows):
     def __init__(self, connection: sa.Connection, sealing_key: Key, collection_id: bytes) -> None:
         super().__init__(connection, sealing_key)
-        self._collection_id = collection_id
+        self.collection_id = collection_id
 
     def add(self, pseudonyms: Sequence[bytes], parts: Sequence[Ciphertext], *, packed: bool) -> None:
-        """`parts` are its rows, and then any pieces."""
-        block_id, owner = os.urandom(limits.ID_BYTES), {"collection_id": self._collection_id}
+        """Stores a new block. `parts` are its rows, and then any pieces."""
+        block_id, owner = os.urandom(limits.ID_BYTES), {"collection_id": self.collection_id}
         roster = Roster(encryption_key_id=parts[0].key_id, packed=packed, pseudonyms=pseudonyms)
         live = [(place, pseudonym) for place, pseudonym in enumerate(pseudonyms) if pseudonym]
         summary = Summary(block_id, roster.encryption_key_id, packed, len(pseudonyms), len(live))
-        sealed = self._seal(roster, self._collection_id, block_id)
+        sealed = self._seal(roster, self.collection_id, block_id)
         self._execute(blocks.insert().values(**owner, **vars(summary), sealed=sealed))
         for position, part in enumerate(parts):
             sealed = self._seal_bytes(part.coefficients, "part", block_id, position)
@@ -58,13 +58,13 @@ class Blocks(Rows):
 
     def summaries(self) -> list[Summary]:
         query = sa.select(*(blocks.c[name] for name in Summary.__dataclass_fields__))
-        query = query.where(blocks.c.collection_id == self._collection_id).order_by(blocks.c.id)
+        query = query.where(blocks.c.collection_id == self.collection_id).order_by(blocks.c.id)
         return [Summary(*row) for row in self._execute(query)]
 
     def roster(self, block_id: bytes) -> Roster:
-        """Empty if the block is gone."""
+        """Returns an empty roster if the block is gone."""
         sealed = self._execute(_ROSTER, {"id": block_id}).scalar()
-        return Roster() if sealed is None else self._unseal(Roster, sealed, self._collection_id, block_id)
+        return Roster() if sealed is None else self._unseal(Roster, sealed, self.collection_id, block_id)
 
     def part(self, block_id: bytes, key: PublicKey, position: int) -> Ciphertext:
         sealed = self._execute(_PART, {"id": block_id, "position": position}).scalar_one()
@@ -73,7 +73,7 @@ class Blocks(Rows):
     def holding(self, pseudonym: bytes) -> list[tuple[bytes, Roster, list[int]]]:
         """The id and roster of each block that has templates of this subject, and their places."""
         found: dict[bytes, list[int]] = defaultdict(list)
-        for block_id, place in self._execute(_PLACES, {"collection_id": self._collection_id, "pseudonym": pseudonym}):
+        for block_id, place in self._execute(_PLACES, {"collection_id": self.collection_id, "pseudonym": pseudonym}):
             found[block_id].append(place)
         held = [(block_id, self.roster(block_id), taken) for block_id, taken in found.items()]
         if any(roster.pseudonyms[at : at + 1] != [pseudonym] for _, roster, taken in held for at in taken):
@@ -81,12 +81,12 @@ class Blocks(Rows):
         return held
 
     def vacate(self, block_id: bytes, roster: Roster, leaving: Sequence[int]) -> None:
-        """A block goes with its last template."""
+        """Takes these places off the roster. A block is deleted when its last template leaves."""
         for place in leaving:
             roster.pseudonyms[place] = b""
         if not (live := [place for place, pseudonym in enumerate(roster.pseudonyms) if pseudonym]):
             self._execute(blocks.delete().where(blocks.c.id == block_id))
             return
-        sealed = self._seal(roster, self._collection_id, block_id)
+        sealed = self._seal(roster, self.collection_id, block_id)
         self._execute(blocks.update().where(blocks.c.id == block_id).values(live=len(live), sealed=sealed))
         self._execute(places.delete().where(places.c.block_id == block_id, places.c.place.in_(leaving)))

@@ -43,7 +43,7 @@ class StoredGroup(Rows):
         )
 
     def read(self) -> Group:
-        """With its present size, and without its preprocessing."""
+        """Returns the group with its present size, and without its preprocessing."""
         sealed, size = self._fields(groups.c.sealed, groups.c.size)
         group = self._unseal(Group, sealed, *self._row)
         group.size = size
@@ -56,7 +56,7 @@ class StoredGroup(Rows):
         return int(self._fields(groups.c.next_place)[0])
 
     def version(self) -> bytes:
-        """It changes whenever the group does."""
+        """A random value that changes whenever the group does."""
         return bytes(self._fields(groups.c.version)[0])
 
     def update(self, size: int, next_place: int, **others: bytes) -> None:
@@ -84,7 +84,7 @@ class StoredGroup(Rows):
         return self._unseal(Aggregate, self._sealed_blocks()[0], *self._row, 0)
 
     def blocks(self, *where: sa.ColumnElement[bool]) -> dict[int, Ciphertext]:
-        """By position, in order."""
+        """Returns the ciphertexts by their position, in order."""
         found = self._sealed_blocks(*where).items()
         return {position: self._unseal(Ciphertext, sealed, *self._row, position) for position, sealed in found}
 

@@ -9,31 +9,35 @@ from veilmatch.server.storage.rows import Rows
 from veilmatch.server.storage.tables import encryption_keys
 from veilmatch.shared import wire
 from veilmatch.shared.encryption.formats import PublicKey, Suite
+from veilmatch.shared.errors import Reason, RefusedError
 from veilmatch.v1 import common_pb2
 
 _IN_USE = sa.select(encryption_keys.c.generation, encryption_keys.c.key_id).order_by(
     encryption_keys.c.generation.desc(), encryption_keys.c.key_id
 )
 _parsed: dict[bytes, PublicKey] = {}
-"""An id is a hash of its key, so this is never stale."""
+"""A cache of the keys that have been read. An id is a hash of its key, so no entry can be stale."""
 
 
 class Keyring(Rows):
     @cached_property
     def in_use(self) -> list[tuple[int, PublicKey]]:
-        """With their generations, newest first."""
+        """Each key with the number of its generation, newest first."""
         return [(generation, self._public_key(key_id)) for generation, key_id in self._execute(_IN_USE).all()]
 
     @property
     def generations(self) -> list[int]:
         return list(dict.fromkeys(generation for generation, _ in self.in_use))
 
-    def of(self, suite: Suite | None) -> list[PublicKey]:
-        """Newest first."""
-        return [key for _, key in self.in_use if key.suite == suite] if suite else []
+    def of(self, suite: Suite) -> list[PublicKey]:
+        """Returns the keys of a suite, newest first."""
+        return [key for _, key in self.in_use if key.suite == suite]
 
-    def find(self, key_id: bytes) -> PublicKey | None:
-        return next((key for _, key in self.in_use if key.key_id == key_id), None)
+    def find(self, key_id: bytes) -> PublicKey:
+        for _, key in self.in_use:
+            if key.key_id == key_id:
+                return key
+        raise RefusedError("this server has no encryption key with the group's key id", Reason.KEY_MISMATCH)
 
     def add(self, generation: int, keys: Iterable[PublicKey]) -> None:
         for key in keys:

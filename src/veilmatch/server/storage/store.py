@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 import sqlalchemy as sa
 from google.protobuf.message import Message
@@ -17,6 +17,7 @@ from veilmatch.server.storage.rows import Rows, rows_after, rows_of
 from veilmatch.server.storage.tables import blocks, collections, groups, requests, subjects, templates
 from veilmatch.service.database import Database
 from veilmatch.shared import limits
+from veilmatch.shared.access import Credential
 from veilmatch.shared.errors import AlreadyExistsError, InvalidInputError, NotFoundError, Reason
 from veilmatch.shared.keys import Key, frame
 from veilmatch.v1.common_pb2 import ProtectedCode
@@ -48,7 +49,7 @@ class Transaction(Rows):
         return [self.group(*row) for row in self._execute(query).all()]
 
     def groups_to_repack(self, collection_id: bytes, newest_key_id: bytes) -> list[bytes]:
-        """Those under the earlier key, or with places that members have left."""
+        """Returns the groups that are under the earlier key, or with places that members have left."""
         due = groups.c.encryption_key_id.not_in([b"", newest_key_id]) | (groups.c.next_place > groups.c.size)
         query = sa.select(groups.c.pseudonym).where(groups.c.collection_id == collection_id, groups.c.size > 0, due)
         return list(self._execute(query).scalars())
@@ -96,37 +97,25 @@ class Transaction(Rows):
         return self._subjects(rows_after(subjects, collection_id, after), count)
 
     def enrolled(self, collection_id: bytes, pseudonyms: Sequence[bytes]) -> list[bytes]:
-        """Those of `pseudonyms` who are."""
+        """Returns those of `pseudonyms` who are enrolled."""
         among = (subjects.c.collection_id == collection_id) & subjects.c.pseudonym.in_(pseudonyms)
         return [subject.pseudonym for subject in self._subjects(among, len(pseudonyms))]
 
     def add_subjects(self, collection_id: bytes, new: Sequence[Subject]) -> None:
-        rows = [
-            {
-                "collection_id": collection_id,
-                "pseudonym": each.pseudonym,
-                "key_id": each.key_id,
-                "template_count": each.template_count,
-            }
-            for each in new
-        ]
-        self._execute(subjects.insert(), rows)
+        fields = ("pseudonym", "key_id", "template_count")
+        rows = [{name: getattr(each, name) for name in fields} for each in new]
+        self._execute(subjects.insert().values(collection_id=collection_id), rows)
 
     def set_template_count(self, collection_id: bytes, pseudonym: bytes, count: int) -> None:
         self._execute(subjects.update().where(rows_of(subjects, collection_id, pseudonym)).values(template_count=count))
 
     def add_templates(self, collection_id: bytes, codes: Iterable[tuple[bytes, int, ProtectedCode]]) -> None:
-        """Hashed ones, each after its subject and its position among theirs. Encrypted ones go into `blocks`."""
+        """Stores hashed templates, each given as (subject, position, code). Encrypted ones go into `blocks`."""
         rows = [
-            {
-                "collection_id": collection_id,
-                "pseudonym": pseudonym,
-                "position": position,
-                "sealed": self._seal(code, collection_id, pseudonym, position),
-            }
-            for pseudonym, position, code in codes
+            {"pseudonym": whose, "position": at, "sealed": self._seal(code, collection_id, whose, at)}
+            for whose, at, code in codes
         ]
-        self._execute(templates.insert(), rows)
+        self._execute(templates.insert().values(collection_id=collection_id), rows)
 
     def templates(self, collection_id: bytes, pseudonym: bytes) -> list[ProtectedCode]:
         return [
@@ -136,7 +125,7 @@ class Transaction(Rows):
     def all_templates(
         self, collection_id: bytes, *where: sa.ColumnElement[bool]
     ) -> Iterator[tuple[list[bytes], list[ProtectedCode]]]:
-        """A few hundred at a time, with the pseudonym of each."""
+        """Yields hashed templates a few hundred at a time, with the pseudonym of each."""
         query = sa.select(templates.c.pseudonym, templates.c.position, templates.c.sealed)
         found = self._execute(query.where(templates.c.collection_id == collection_id, *where))
         for rows in found.partitions(_TEMPLATES_AT_ONCE):
@@ -179,32 +168,22 @@ class Store:
         self._database.scrub()
 
     def write_once(
-        self,
-        credential: str,
-        request_id: bytes,
-        request: Message,
-        answer: type[M],
-        change: Callable[[Transaction], M | None],
+        self, caller: Credential, request: Message, answer: type[M], change: Callable[[Transaction], M | None]
     ) -> M:
-        """Make a change and record its answer in one transaction, or repeat the answer of an earlier try."""
-        limits.check_id("request_id", request_id)
+        """Makes a change and records its answer in one transaction, or repeats the answer of an earlier try.
+
+        `request` has a `request_id`. If `change` returns nothing, the answer is an empty message.
+        """
+        request_id, now = limits.check_id("request_id", cast(Any, request).request_id), int(time.time())
         digest = hashlib.sha256(frame(request.DESCRIPTOR.full_name, request.SerializeToString())).digest()
-        now = int(time.time())
         with self._database.write() as connection:
             connection.execute(requests.delete().where(requests.c.expires_at < now))
-            same = (requests.c.credential == credential) & (requests.c.request_id == request_id)
+            same = (requests.c.credential == caller.name) & (requests.c.request_id == request_id)
             if earlier := connection.execute(sa.select(requests).where(same)).first():
                 if earlier.digest != digest:
                     raise InvalidInputError("this request_id was used for another request; draw a new one")
                 return answer.FromString(earlier.response)
             response = change(Transaction(connection, self._key)) or answer()
-            connection.execute(
-                requests.insert().values(
-                    credential=credential,
-                    request_id=request_id,
-                    digest=digest,
-                    response=response.SerializeToString(),
-                    expires_at=now + _RETRY_SECONDS,
-                )
-            )
+            row = {"digest": digest, "response": response.SerializeToString(), "expires_at": now + _RETRY_SECONDS}
+            connection.execute(requests.insert().values(credential=caller.name, request_id=request_id, **row))
         return response

@@ -22,7 +22,7 @@ class Encryptor:
         return Ciphertext(self.key.suite, self.key.key_id, engine.dump(native))
 
     def prepare_one(self) -> bool:
-        """False if enough are ready."""
+        """Makes one encryption of zero. Returns False, and makes none, if enough are ready."""
         return self._zeros.add_one()
 
 
@@ -32,3 +32,10 @@ def encrypt(key: PublicKey, slots: Integers) -> Ciphertext:
 
 def encrypt_all(key: PublicKey, each: Iterable[Integers]) -> list[Ciphertext]:
     return [encrypt(key, slots) for slots in each]
+
+
+def subtract(ciphertext: Ciphertext, slots: Integers) -> Ciphertext:
+    engine = seal.engine(ciphertext.suite)
+    native = engine.load(ciphertext.coefficients)
+    engine.evaluator.sub_plain_inplace(native, engine.encode(slots))
+    return Ciphertext(ciphertext.suite, ciphertext.key_id, engine.dump(native))

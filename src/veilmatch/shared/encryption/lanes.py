@@ -40,7 +40,7 @@ class Layout:
         return self.place(np.broadcast_to(code, (self.lanes, self.width)))
 
     def place(self, codes: Integers, first_lane: int = 0) -> Integers:
-        """One code a lane, and zeros elsewhere."""
+        """Returns slots with one code in each lane from `first_lane` on, and zeros elsewhere."""
         slots = np.zeros(SLOTS, np.int64)
         self.cut(slots)[first_lane : first_lane + len(codes)] = self.values(codes)
         return slots
@@ -49,20 +49,20 @@ class Layout:
         return np.asarray(2 * codes - 1 if self.signs else codes)
 
     def rows(self, codes: Integers) -> list[Integers]:
-        """As few ciphertexts' slots as hold one code a lane."""
+        """Returns the slots of as few ciphertexts as can hold the codes, one in each lane."""
         return [self.place(codes[start : start + self.lanes]) for start in range(0, len(codes), self.lanes)]
 
     def row_count(self, codes: int) -> int:
         return -(-codes // self.lanes)
 
     def lanes_by_row(self, places: Iterable[int]) -> dict[int, Integers]:
-        """In order."""
+        """Returns the lanes of these places, by the number of their row, in order."""
         rows, lanes = np.divmod(np.array(sorted(places), np.int64), self.lanes)
         return {row: lanes[rows == row] for row in dict.fromkeys(rows.tolist())}
 
     @property
     def piece(self) -> "Layout":
-        """Of each ciphertext of a search."""
+        """The layout of each ciphertext of a search, whose lanes hold one piece of a code each."""
         return Layout(-(-self.width // MOST_PIECES), signs=False)
 
     @property
@@ -71,11 +71,11 @@ class Layout:
 
     @property
     def block_size(self) -> int:
-        """The templates that are searched with one product."""
+        """The number of templates that are searched with one product."""
         return self.piece.lanes
 
     def pieces(self, codes: Integers) -> list[Integers]:
-        """Of up to `block_size` codes: the j-th holds piece j of one code a lane."""
+        """Cuts up to `block_size` codes into pieces. The j-th ciphertext's slots hold piece j of every code."""
         values = np.pad(self.values(codes), ((0, 0), (0, -self.width % self.piece.width)))
         return [self.piece.place(each) for each in np.hsplit(values, self.piece_count)]
 

@@ -27,14 +27,15 @@ Row = tuple[Ciphertext, Integers | None]
 _MOST_MASKS = 128
 
 
-def check_key(ciphertext: Ciphertext, key: PublicKey) -> None:
-    """SEAL would take a ciphertext of another key in silence."""
+def check_key(ciphertext: Ciphertext, key: PublicKey) -> Ciphertext:
+    """SEAL itself would accept a ciphertext of another key without an error."""
     if (ciphertext.suite, ciphertext.key_id) != (key.suite, key.key_id):
         raise RefusedError(
             f"the ciphertext has the key id {ciphertext.key_id.hex()} ({ciphertext.suite}), but "
             f"{key.key_id.hex()} ({key.suite}) is in use here; use a profile of this deployment",
             Reason.KEY_MISMATCH,
         )
+    return ciphertext
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,15 +60,12 @@ class Multiplier:
         self._masks = Stock(self._make_mask, _MOST_MASKS)
 
     def prepare_one(self) -> bool:
-        """False if enough are ready."""
+        """Makes one mask. Returns False, and makes none, if enough are ready."""
         return self._masks.add_one()
 
     def load(self, ciphertexts: Iterable[Ciphertext], *, often: bool = False) -> Loaded:
-        """If it will be multiplied `often`, half of that work is done now."""
-        pieces = []
-        for ciphertext in ciphertexts:
-            check_key(ciphertext, self._key)
-            pieces.append(self._engine.load(ciphertext.coefficients))
+        """Loads a code into SEAL. If it will be multiplied `often`, half of that work is done now."""
+        pieces = [self._engine.load(check_key(each, self._key).coefficients) for each in ciphertexts]
         if not often or len(pieces) == 1 or self._key.suite is not Suite.BGV:
             return Loaded(pieces)
         paired = self._engine.empty()
@@ -96,7 +94,7 @@ class Multiplier:
         return [self._masked(probe, Loaded(shifted), Reading.LENGTHS, lane.width, np.arange(lane.lanes))]
 
     def scores(self, layout: Layout, probe: Loaded, stored: Loaded, lanes: Integers | None) -> Product:
-        """With the templates in these `lanes`, or if that is None, with one template that is in every lane."""
+        """Multiplies with the templates in `lanes` or, if that is None, with one template that fills every lane."""
         lane = _lane(layout, probe)
         if lanes is None:
             return self._masked(probe, stored, Reading.COPIES, lane.width, np.arange(lane.lanes))
@@ -141,7 +139,7 @@ class Multiplier:
         return [self.scores(layout, loaded, self.load([row]), lanes) for row, lanes in rows]
 
     def match(self, layout: Layout, probe: Ciphertext, rows: Sequence[Row]) -> list[Product]:
-        """All that the key holder needs for a whole probe."""
+        """Returns all that the key holder needs for a verification: the probe's checks, and then the scores."""
         return [*self.checks(layout, self.load([probe])), *self.row_scores(layout, probe, rows)]
 
 

@@ -28,7 +28,7 @@ class Stock(Generic[T]):
             return self._make()
 
     def add_one(self) -> bool:
-        """False if it is full."""
+        """Returns False, and makes nothing, if the stock is full."""
         if len(self._items) >= self._wanted:
             return False
         self._items.append(self._make())

@@ -14,7 +14,7 @@ _LARGEST_RATIO = 1e6
 
 
 def log_likelihoods(ratios: Floats, symbols: Integers, probes: Integers) -> Floats:
-    """For each group's row of symbols and each probe's row of bits."""
+    """Returns a score for each group's row of symbols and each probe's row of bits."""
     if_zero, if_one = ratios.T
     return np.asarray((if_one - if_zero)[symbols] @ probes.T + if_zero[symbols].sum(axis=1, keepdims=True))
 

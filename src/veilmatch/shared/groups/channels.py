@@ -54,7 +54,7 @@ class Cut:
         return np.asarray((np.abs(projections) if self.two_sided else projections) > self.level, np.int8)
 
     def chances(self, projections: Floats, correlation: float) -> Floats:
-        """That the enrolled bit is 1, given a probe's projection, if the probe is that person's."""
+        """The chance that the enrolled bit is 1, given a probe's projection, if the probe is that person's."""
         spread = math.sqrt(1 - correlation**2)
         above = ndtr((correlation * projections - self.level) / spread)
         return np.asarray(above + ndtr((-correlation * projections - self.level) / spread) if self.two_sided else above)

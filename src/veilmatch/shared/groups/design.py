@@ -52,7 +52,7 @@ def check_method(method: str) -> str:
 
 
 def capacity(dimension: int) -> int:
-    """Of an exact group."""
+    """Returns the most members that an exact group can have."""
     return min(SLOTS // dimension * limits.BLOCKS_PER_GROUP, limits.GROUP_SIZES[-1])
 
 

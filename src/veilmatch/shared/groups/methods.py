@@ -32,7 +32,7 @@ class Method(ABC):
 
     @abstractmethod
     def scores(self, representations: Codes, size: int, probes: Codes) -> Floats:
-        """Groups × probes."""
+        """Returns a score for each group (rows) and probe (columns)."""
 
 
 class Exact(Method):
@@ -55,9 +55,9 @@ class Pooling:
 
     cells: Integers
     chance_of_one: Floats
-    """That a given member's bit is 1."""
+    """For each symbol, the chance that a given member's bit is 1."""
     log_likelihood_ratios: Floats
-    """Of a probe's 0 and of its 1, between a member and a stranger."""
+    """For each symbol, how much likelier a member is than a stranger to send a 0, and to send a 1."""
 
 
 @lru_cache(maxsize=64)

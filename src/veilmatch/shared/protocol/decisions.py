@@ -1,39 +1,71 @@
-"""Signing an outcome, by whichever service sees it: the key holder, or for a hashed probe the server."""
+"""Signed decisions: from whichever service sees the outcome, through the client, to a relying party.
+
+1. The service counts a non-match against the limits on failed attempts, and signs the outcome with the claim (purpose,
+   collection, pseudonym and nonce) and the time. It leaves the score out, unless the deployment reveals scores.
+2. The client checks that the right service signed it, and for the claim that it made. It learns the outcome.
+3. A relying party checks the same with public keys alone, and that the decision is recent and says yes.
+"""
 
 import math
 import time
-from dataclasses import dataclass
+from collections.abc import Iterable
 
-from veilmatch.service.rate_limits import Guard
-from veilmatch.shared.access import Credential
+from veilmatch.shared.errors import InvalidDecisionError, NoMatchError, RefusedError
+from veilmatch.shared.protocol.parties import Service
 from veilmatch.shared.ranking import Ranking
-from veilmatch.shared.signing import Signer
-from veilmatch.v1 import common_pb2
+from veilmatch.shared.signing import open_signed
+from veilmatch.v1.common_pb2 import Claim, Decision, Signed
+
+_CLOCK_SKEW_SECONDS = 60
 
 
-@dataclass(frozen=True)
-class Decider:
-    signer: Signer
-    failures: Guard
-    reveal_scores: bool
+def sign_verification(service: Service, claim: Claim, credential: str, score: float, threshold: float) -> Signed:
+    return _sign(service, Decision(claim=claim, accepted=score >= threshold, score=_shown(service, score)), credential)
 
-    def verification(
-        self, claim: common_pb2.Claim, caller: Credential, score: float, threshold: float
-    ) -> common_pb2.Signed:
-        return self._sign(
-            common_pb2.Decision(claim=claim, accepted=score >= threshold, score=self._shown(score)), caller
+
+def sign_search(service: Service, claim: Claim, credential: str, ranking: Ranking) -> Signed:
+    decision = Decision(claim=claim, accepted=bool(ranking.best))
+    for pseudonym, score in ranking.best:
+        decision.candidates.add(pseudonym=pseudonym, score=_shown(service, score))
+    return _sign(service, decision, credential)
+
+
+def _shown(service: Service, score: float) -> float | None:
+    return score if service.reveal_scores and math.isfinite(score) else None
+
+
+def _sign(service: Service, decision: Decision, credential: str) -> Signed:
+    # Past the limit, matches are refused too, so that a rate-limit error does not reveal a non-match.
+    service.failures.spend(decision.claim, credential, count=not decision.accepted)
+    decision.issued_at = int(time.time())
+    return service.signer.sign(decision)
+
+
+def read_as_client(signed: Signed, public_key: bytes, claim: Claim) -> tuple[Decision, Signed]:
+    try:
+        return _read(signed, [public_key], claim), signed
+    except InvalidDecisionError as error:
+        raise RefusedError(str(error), error.reason) from None
+
+
+def require_match(signed: Signed, public_keys: Iterable[bytes], claim: Claim, max_age: float) -> Decision:
+    """The relying party's step. It returns only for a genuine, recent match."""
+    decision = _read(signed, public_keys, claim)
+    age = time.time() - decision.issued_at
+    if not -_CLOCK_SKEW_SECONDS <= age <= max_age:
+        raise InvalidDecisionError(
+            f"the decision is {age:,.0f} seconds old by this clock, and the limit is {max_age:g}"
         )
+    if not decision.accepted:
+        raise NoMatchError("the decision is genuine, and it is not a match")
+    return decision
 
-    def search(self, claim: common_pb2.Claim, caller: Credential, ranking: Ranking) -> common_pb2.Signed:
-        decision = common_pb2.Decision(claim=claim, accepted=bool(ranking.best))
-        for pseudonym, score in ranking.best:
-            decision.candidates.add(pseudonym=pseudonym, score=self._shown(score))
-        return self._sign(decision, caller)
 
-    def _shown(self, score: float) -> float | None:
-        return score if self.reveal_scores and math.isfinite(score) else None
-
-    def _sign(self, decision: common_pb2.Decision, caller: Credential) -> common_pb2.Signed:
-        self.failures.spend(decision.claim, caller.name, count=not decision.accepted)
-        decision.issued_at = int(time.time())
-        return self.signer.sign(decision)
+def _read(signed: Signed, public_keys: Iterable[bytes], claim: Claim) -> Decision:
+    decision = open_signed(signed, Decision, public_keys)
+    if decision is None:
+        raise InvalidDecisionError("the decision's signature does not hold: it was altered, or is another deployment's")
+    for field, what in (("collection", "collection"), ("pseudonym", "subject or group"), ("nonce", "nonce")):
+        if getattr(decision.claim, field) != getattr(claim, field):
+            raise InvalidDecisionError(f"the decision was made for another {what}")
+    return decision

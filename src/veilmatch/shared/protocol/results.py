@@ -1,22 +1,33 @@
-"""Results on their way from the server to the key holder, through a client who can neither read nor change them."""
+"""Masked results, which a client carries from the server to the key holder and can neither read nor change.
+
+The key holder decrypts a result only if all of these hold:
+
+- Binding. The server signed it, for the credential that is calling, and it has not expired. The signature covers the
+  claim, the threshold, and the digest, lanes and mask sums of each product.
+- Replay. It was never opened before, restarts included.
+- Blame. The credential is not suspended. A forged probe is a strike, and `strike_limit` of them suspend.
+
+It uses the scores only if every part has come, in order, and the probe has passed `encryption.checks`.
+"""
 
 import os
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 
 import numpy as np
 
-from veilmatch.service.rate_limits import Guard
 from veilmatch.shared import limits
-from veilmatch.shared.encryption.formats import Product, Reading
+from veilmatch.shared.arrays import Floats
+from veilmatch.shared.encryption.checks import FORGED, Opener
+from veilmatch.shared.encryption.formats import RESULT, Product, Reading
 from veilmatch.shared.encryption.lanes import Layout
 from veilmatch.shared.errors import Reason, RefusedError
-from veilmatch.shared.keys import Key
-from veilmatch.shared.protocol.decisions import Decider
+from veilmatch.shared.protocol.parties import KeyHolder, Server
 from veilmatch.shared.signing import open_signed
 from veilmatch.v1 import common_pb2
 from veilmatch.v1 import keyholder_pb2 as pb
+from veilmatch.v1.maintenance_pb2 import RepackOrder
 
 RESULT_SECONDS = 60
 
@@ -33,48 +44,93 @@ def new_header(claim: common_pb2.Claim, credential: str, layout: Layout, thresho
     )
 
 
-@dataclass(frozen=True)
-class Answers:
-    """How the server counts queries, and signs what it says to them."""
-
-    decider: Decider
-    attempts: Guard
-    link_key: Key
-
-    def result(
-        self, header: pb.ResultHeader, products: Sequence[Product], pseudonyms: Sequence[bytes] = ()
-    ) -> pb.MaskedResult:
-        """In a search, `pseudonyms` says whose the scores of the one product are."""
-        openings = pb.Openings()
-        for product in products:
-            openings.openings.add(
-                digest=product.digest,
-                key_id=product.key_id,
-                reading=pb.Reading.ValueType(product.reading),
-                lane_width=product.lane_width,
-                lanes=product.lanes.astype("<u2").tobytes(),
-                mask_sums=product.mask_sums.astype("<i8").tobytes(),
-                pseudonyms=pseudonyms,
-            )
-        header.sealed_openings = self.link_key.seal(openings.SerializeToString(), header.result_id)
-        return pb.MaskedResult(
-            header=self.decider.signer.sign(header), products=[each.coefficients for each in products]
+def sign(
+    server: Server, header: pb.ResultHeader, products: Sequence[Product], pseudonyms: Sequence[bytes] = ()
+) -> pb.MaskedResult:
+    """In a search, `pseudonyms` says whose the scores of the one product are."""
+    openings = pb.Openings()
+    for product in products:
+        openings.openings.add(
+            digest=product.digest,
+            key_id=product.key_id,
+            reading=pb.Reading.ValueType(product.reading),
+            lane_width=product.lane_width,
+            lanes=product.lanes.astype("<u2").tobytes(),
+            mask_sums=product.mask_sums.astype("<i8").tobytes(),
+            pseudonyms=pseudonyms,
         )
+    header.sealed_openings = server.link_key.seal(openings.SerializeToString(), header.result_id)
+    return pb.MaskedResult(header=server.signer.sign(header), products=[each.coefficients for each in products])
 
 
-def read_result(
-    result: pb.MaskedResult, server_key: bytes, link_key: Key
-) -> tuple[pb.ResultHeader, list[tuple[Product, Sequence[bytes]]]]:
-    """The header, and each product with its pseudonyms, if all is as the server signed it."""
+def read_header(result: pb.MaskedResult, server_key: bytes) -> pb.ResultHeader:
     header = open_signed(result.header, pb.ResultHeader, [server_key])
     if header is None:
         raise RefusedError(
             "the result's signature does not hold: it was altered, or comes from another server", Reason.RESULT_INVALID
         )
-    openings = pb.Openings.FromString(link_key.unseal(header.sealed_openings, header.result_id)).openings
-    products = [_product(each, coefficients) for each, coefficients in zip(openings, result.products, strict=False)]
-    signed_for = [each.digest for each in openings]
-    if len(result.products) != len(openings) or [each.digest for each in products] != signed_for:
+    return header
+
+
+def open_parts(
+    keyholder: KeyHolder,
+    parts: Iterable[pb.MaskedResult],
+    credential: str,
+    collect: Callable[[Sequence[bytes], Floats], object],
+    *,
+    search: bool,
+) -> pb.ResultHeader:
+    """Gives `collect` each product's pseudonyms and scores. They may be used only if this returns."""
+    genuine = (_read(keyholder, part) for part in parts)
+    first = next(genuine, None)
+    if first is None or (first[0].claim.purpose == common_pb2.PURPOSE_IDENTIFY) != search:
+        raise RefusedError("a search's result goes to Rank, and any other to Decide", Reason.RESULT_INVALID)
+    header = first[0]
+    spend(keyholder, header.result_id, header, credential)
+    opener = Opener(layout := Layout(header.code_length, header.signs))
+    for index, (part, products) in enumerate(chain([first], genuine)):
+        if (part.result_id, part.part) != (header.result_id, index):
+            break
+        for product, pseudonyms in products:
+            slots = keyholder.keys.decrypt(product.key_id, product.coefficients, RESULT)
+            collect(pseudonyms, opener.open(product, slots) / layout.squared_length)
+        if not part.more:
+            _blame(keyholder, header.result_id, credential, forged=not opener.well_formed)
+            return header
+    raise RefusedError("the result was altered: a part is missing or out of order", Reason.RESULT_INVALID)
+
+
+def spend(keyholder: KeyHolder, once: bytes, signed: pb.ResultHeader | RepackOrder, credential: str) -> None:
+    """Refuses a result or an order that is another credential's, has expired, or was used before."""
+    if signed.credential != credential:
+        raise RefusedError("the result was made for another credential", Reason.RESULT_INVALID)
+    if time.time() > signed.expires_at:
+        raise RefusedError(
+            "the result has expired; query again, and if that fails too, compare the two services' clocks",
+            Reason.RESULT_EXPIRED,
+        )
+    _blame(keyholder, once, credential, forged=False)
+    if not keyholder.ledger.spend(once, signed.expires_at):
+        raise RefusedError("the result is replayed: it was opened before; query again", Reason.RESULT_REPLAYED)
+
+
+def _blame(keyholder: KeyHolder, result_id: bytes, credential: str, *, forged: bool) -> None:
+    """This runs after decrypting too, so that probes sent all at once learn no more than probes sent in turn."""
+    if forged and keyholder.ledger.add_strike(result_id, credential, keyholder.strike_limit):
+        raise RefusedError(FORGED, Reason.PROBE_REFUSED)
+    if forged or keyholder.ledger.strikes(credential) >= keyholder.strike_limit:
+        raise RefusedError(
+            f"credential '{credential}' is suspended for sending forged probes; the key holder's "
+            "operator can lift that with `veilmatch access reinstate`",
+            Reason.SUSPENDED,
+        )
+
+
+def _read(keyholder: KeyHolder, part: pb.MaskedResult) -> tuple[pb.ResultHeader, list[tuple[Product, Sequence[bytes]]]]:
+    header = read_header(part, keyholder.peer_key)
+    openings = pb.Openings.FromString(keyholder.link_key.unseal(header.sealed_openings, header.result_id)).openings
+    products = [_product(each, coefficients) for each, coefficients in zip(openings, part.products, strict=False)]
+    if len(part.products) != len(openings) or [each.digest for each in products] != [each.digest for each in openings]:
         raise RefusedError("the result was altered after the server signed it", Reason.RESULT_INVALID)
     return header, [(product, opening.pseudonyms) for product, opening in zip(products, openings, strict=True)]
 

@@ -1,0 +1,9 @@
+"""The key holder's own tables. Only columns are named here: the migrations define keys and constraints."""
+
+from pathlib import Path
+
+from veilmatch.service.database import Schema, table
+
+KEYHOLDER = Schema("keyholder", Path(__file__).with_name("migrations"))
+opened_results = table("opened_results", "result_id expires_at")
+forgeries = table("forgeries", "result_id credential")
