@@ -16,7 +16,7 @@ from veilmatch.keyholder.folder import KeyHolderKeys
 from veilmatch.shared.groups.design import Design
 from veilmatch.shared.groups.methods import method_for
 from veilmatch.shared.keys import Key
-from veilmatch.shared.protocol.verification import read_result
+from veilmatch.shared.protocol import parties, results
 from veilmatch.v1 import enrollment_pb2 as pb
 from veilmatch.v1.query_pb2 import VerifyMemberRequest
 
@@ -101,14 +101,18 @@ def test_a_removed_members_lane_is_not_revealed_to_the_key_holder(staff, deploym
     group.remove(NAMES[0])
     assert group.verify(FIRST[0]).score < 0.6
     raw, state = Raw(staff), group._state
-    probe = raw.encrypted(state.layout.spread(state.method.probes(state.preprocessing.apply(FIRST[:1]))[0]))
+    probe = raw.encrypted(state.protection.layout.spread(state.method.probes(state.preprocessing.apply(FIRST[:1]))[0]))
     probe.key_id = state.message.key_id
     request = VerifyMemberRequest(collection=raw.reference, pseudonym=group._pseudonym, probe=probe, nonce=bytes(16))
     result = raw.session.server.call(raw.session.query.VerifyMember, request).outcome.result
     keys = KeyHolderKeys.load(deployment.folder / "keyholder")
-    _, (_, (scores, _)) = read_result(result, keys.server_public_key, Key(keys.link_key))
+    keyholder = parties.Service(None, keys.server_public_key, Key(keys.link_key), None, reveal_scores=True)
+    scores, _ = results.read(keyholder, result, "Decide")[1][-1]
     assert len(scores.lanes) == len(scores.mask_sums) == 2
-    assert np.abs(state.layout.sums(keys.generations[0].decryption_keys[0].decrypt(scores.coefficients))).min() > 100
+    assert (
+        np.abs(state.protection.layout.sums(keys.generations[0].decryption_keys[0].decrypt(scores.coefficients))).min()
+        > 100
+    )
 
 
 def test_devices_can_add_members_at_the_same_time(staff):

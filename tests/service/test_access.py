@@ -27,18 +27,20 @@ RPCS = [
     for method in service.methods
 ]
 # Written apart from the server's own table, so that a slip in either shows.
-RIGHTS = ("query", "enroll", "administer")
-ANY = ("GetCollection", "ListCollections", "GetSubject", "GetGroup", "GetKeys", "GetPublicKey")
+RIGHTS = ("verify", "query", "enroll", "administer")
+ANY = ("GetCollection", "ListCollections", "GetSubject", "GetGroup", "GetKeys", "GetPublicKey", "GetSettings")
 NEEDS = {
     **dict.fromkeys(ANY, RIGHTS),
-    **dict.fromkeys(("VerifySubject", "VerifyMember", "Identify", "Decide", "Rank"), ("query",)),
+    **dict.fromkeys(("VerifySubject", "VerifyMember", "Decide", "Compare", "Conclude"), ("verify", "query")),
+    **dict.fromkeys(("Identify", "Rank"), ("query",)),
+    "BeginGroupRepack": ("enroll",),
     **dict.fromkeys(
         ("Enroll", "EnrollMany", "RevokeSubject", "CreateGroup", "DeleteGroup", "AddMember", "RemoveMember"),
         ("enroll",),
     ),
-    **dict.fromkeys(("FindSubjects", "ListGroups"), ("enroll", "administer")),
+    **dict.fromkeys(("FindSubjects", "ListGroups", "Repack", "FinishRepack"), ("enroll", "administer")),
 }
-ABOUT_NO_COLLECTION = ("ListCollections", "GetKeys", "GetPublicKey")
+ABOUT_NO_COLLECTION = ("ListCollections", "GetKeys", "GetPublicKey", "GetSettings")
 
 
 @pytest.fixture(scope="module")
@@ -61,8 +63,10 @@ def services(profiles):
 def about_staff(method):
     """A request that names the collection wherever this RPC does, and has nothing else."""
     request = message_factory.GetMessageClass(method.input_type)()
-    if method.name in ("Decide", "Rank"):
+    if method.name in ("Decide", "Rank", "Compare", "Inspect"):
         request.result.header.body = keyholder_pb2.ResultHeader(claim={"collection": "staff"}).SerializeToString()
+    elif method.name == "Conclude":
+        request.ticket.body = keyholder_pb2.Ticket(claim={"collection": "staff"}).SerializeToString()
     elif method.name == "Repack":
         request.parcel.body = maintenance_pb2.RepackOrder(collection="staff").SerializeToString()
     elif method.name in ("GetCollection", "DeleteCollection"):

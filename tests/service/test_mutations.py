@@ -99,6 +99,8 @@ def recorded(own, tmp_path_factory):
                 options = {} if scheme == "he" else {"method": "dense", "encrypted": False}
                 staff.create_group("g", people, cohort=cohort, **options).verify(FACES[0])
             group = admin.collection("he").group("g")
+            admin._session.blind = True
+            group.verify(FACES[0]), admin.collection("he").check()
             group.add("d", FACES[3]), group.remove("a"), group.members(), staff.delete_group("g")
             keyed = admin.create_collection("keyed", scheme="biohash", dimension=8, threshold=0.9)
             keyed.enroll("a", FACES[0]), admin.delete_collection("keyed")

@@ -13,19 +13,24 @@ if TYPE_CHECKING:
     from veilmatch import Client, Credential
 
 commands = options.command_group(
-    "Issue, list and revoke credentials.", "access issue door-3 --right query --out door-3"
+    "Issue, list and revoke credentials.", "access issue door-3 --right verify --out door-3"
 )
 
 _Name = Annotated[str, typer.Argument(metavar="CREDENTIAL", help="The credential's name, such as the device's.")]
 
 
-@commands.command(epilog=options.example("access issue door-3 --right query --collection staff --out door-3"))
+@commands.command(epilog=options.example("access issue door-3 --right verify --collection staff --out door-3"))
 @answering
 def issue(
     client: "Client",
     name: _Name,
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder, for the device's profile.")],
-    right: Annotated[list[str], typer.Option(metavar="NAME", help="query, enroll or administer. Repeat for several.")],
+    right: Annotated[
+        list[str],
+        typer.Option(
+            metavar="NAME", help="verify, query (which may also search), enroll or administer. Repeat for several."
+        ),
+    ],
     collection: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Repeat for several.  [default: all]")
     ] = None,

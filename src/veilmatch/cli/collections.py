@@ -1,4 +1,4 @@
-"""`collection create|list|show|compact|delete`."""
+"""`collection create|list|show|check|compact|delete`."""
 
 from itertools import islice
 from pathlib import Path
@@ -87,6 +87,23 @@ def show(client: "Client", name: options.CollectionName) -> Answer:
         output.counted(len(groups), "group"),
         *(f"  {group}" for group in groups),
     )
+
+
+@commands.command(epilog=options.example("collection check staff"))
+@answering
+def check(client: "Client", name: options.CollectionName) -> Answer:
+    """Find encrypted templates that are malformed or too long.
+
+    No honest client makes one. Exits with 0 if there is none and 1 if there are some.
+    """
+    faults = client.collection(name).check()
+    lines = [
+        ", ".join(f"{key} {each[key]}" for key in ("group", "subject") if each[key]) + f": {each['fault']}"
+        for each in faults
+    ]
+    advice = "Enrol or add them again, or make the group again. The audit log says which credential sent each."
+    summary = advice if faults else f"No encrypted template of '{name}' was found to be malformed or too long."
+    return Answer({"collection": name, "faults": faults}, *lines, summary, status=1 if faults else 0)
 
 
 @commands.command(epilog=options.example("collection compact staff"))

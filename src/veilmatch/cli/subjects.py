@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -118,6 +118,9 @@ def check(
         str | None,
         typer.Option(metavar="HEX", help="From `pseudonym` or `group show --json`. Leave it out for a search."),
     ] = None,
+    purpose: Annotated[
+        Literal["subject", "group"] | None, typer.Option(case_sensitive=False, help="Whose the pseudonym is.")
+    ] = None,
     max_age: Annotated[float, typer.Option(metavar="SECONDS", help="Refuse an older decision.")] = 300,
 ) -> Answer:
     """Check a signed decision offline. Exits with 0 for a genuine match and 1 for a genuine non-match."""
@@ -126,11 +129,15 @@ def check(
     with decision.open(encoding="utf-8-sig", errors="replace") as file:
         token = file.read(LONGEST_TOKEN).strip()
     party, asked = RelyingParty.from_file(keys), options.nonce_bytes(nonce)
+    if purpose and pseudonym is None:
+        raise InvalidInputError("--purpose goes with --pseudonym")
     try:
         if pseudonym is None:
             pseudonym = party.require_identity(token, collection=collection, nonce=asked, max_age=max_age)
         else:
-            party.require_match(token, collection=collection, pseudonym=pseudonym, nonce=asked, max_age=max_age)
+            party.require_match(
+                token, collection=collection, pseudonym=pseudonym, nonce=asked, max_age=max_age, purpose=purpose
+            )
     except NoMatchError:
         return Answer({"accepted": False}, "genuine: no match", status=1)
     return Answer({"accepted": True, "pseudonym": pseudonym}, f"genuine: match for {pseudonym}")

@@ -168,7 +168,7 @@ class Client:
     def issue_credential(
         self, name: str, folder: str | PathLike[str], *, rights: Iterable[str], collections: Iterable[str] = ()
     ) -> Credential:
-        """Write a profile for a new device, with `rights` of 'query', 'enroll' and 'administer'.
+        """Write a profile for a new device, with `rights` of 'verify', 'query', 'enroll' and 'administer'.
 
         If `collections` are named, it works on those alone, and holds the secrets of no other.
         """

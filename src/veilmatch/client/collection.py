@@ -106,6 +106,25 @@ class Collection:
         """Pack single enrolments into blocks, and erase revoked subjects and removed members. Queries go on."""
         maintenance.compact(self._session, self.name, progress)
 
+    def check(self) -> list[dict[str, str | None]]:
+        """Have the key holder check every encrypted template, and return those that no honest client would have made.
+
+        Each is given as its `subject` (or member), its `group` or None, and its `fault`: 'too long' or 'malformed'.
+        """
+        found = {
+            (each.group, each.pseudonym, fault): None
+            for each, fault in maintenance.faulty_templates(self._session, self._keys.reference)
+        }
+        name = self._keys.pseudonyms.describe
+        return [
+            {
+                "subject": name("member", whose, group) if group else name("subject", whose),
+                "group": name("group", group),
+                "fault": fault,
+            }
+            for group, whose, fault in found
+        ]
+
     def pseudonym(self, subject: str) -> str:
         """What stands for this subject in decisions. A relying party keeps it with the person's account."""
         return self._keys.pseudonyms.hide("subject", subject).hex()
@@ -191,7 +210,7 @@ class Collection:
     def _verify(self, pseudonym: bytes, rows: Floats, nonce: bytes) -> Decision:
         session, protection, key_id = self._session, self._protector.protection(), self._key_id(pseudonym)
         request = query_pb2.VerifySubjectRequest(collection=self._keys.reference, pseudonym=pseudonym, nonce=nonce)
-        verification.ask(request, protection, self._protector.codes(rows, pseudonym, key_id)[0], key_id)
+        verification.ask(session.party, request, protection, self._protector.codes(rows, pseudonym, key_id)[0], key_id)
         outcome = session.server.call(session.query.VerifySubject, request).outcome
         return decision_of(*verification.conclude(session.party, request, protection, outcome))
 

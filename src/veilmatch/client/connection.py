@@ -37,6 +37,10 @@ _LONG = 20
 """Streams, and calls that rewrite a database, may take this many times the timeout."""
 
 
+class TooOldError(ServiceError):
+    """The service does not have this call."""
+
+
 class Connection:
     def __init__(self, role: str, endpoint: Endpoint, timeout: float) -> None:
         self._name = f"the {role} at {endpoint.address}"
@@ -119,6 +123,8 @@ class Connection:
                 )
             case grpc.StatusCode.UNAVAILABLE:
                 return UnavailableError(f"cannot reach {self._name}; is it running?")
+            case grpc.StatusCode.UNIMPLEMENTED:
+                return TooOldError(f"{self._name} does not know this call; upgrade it, or check the address")
             case grpc.StatusCode.CANCELLED:
                 return UnavailableError(f"{self._name} broke off the call: it is stopping, or the call took too long")
             case grpc.StatusCode.DEADLINE_EXCEEDED:

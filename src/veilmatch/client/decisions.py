@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from os import PathLike
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from google.protobuf.message import DecodeError
 
@@ -17,6 +17,11 @@ from veilmatch.shared.protocol import decisions
 from veilmatch.v1 import common_pb2
 
 LONGEST_TOKEN = 65_536
+_PURPOSES = {
+    None: common_pb2.PURPOSE_UNSPECIFIED,
+    "subject": common_pb2.PURPOSE_VERIFY_SUBJECT,
+    "group": common_pb2.PURPOSE_VERIFY_MEMBER,
+}
 
 
 class DecisionKeys(KeysFile):
@@ -97,33 +102,40 @@ class RelyingParty:
         return cls(DecisionKeys.read(Path(path)))
 
     def require_match(
-        self, token: str, *, collection: str, pseudonym: str, nonce: bytes, max_age: float = 300
+        self,
+        token: str,
+        *,
+        collection: str,
+        pseudonym: str,
+        nonce: bytes,
+        max_age: float = 300,
+        purpose: Literal["subject", "group"] | None = None,
     ) -> Decision:
         """Return only for a genuine, recent match; raise `NoMatchError` or `InvalidDecisionError` otherwise.
 
         Draw `nonce` yourself for each attempt, and accept it once. Take `pseudonym` from your own records, where
-        you put it at enrolment, and never from the device.
+        you put it at enrolment, and never from the device. Say with `purpose` whether it is a subject's or a group's.
         """
+        if purpose not in _PURPOSES:
+            raise InvalidInputError(f"the purpose is 'subject' or 'group', not {purpose!r}")
         if not pseudonym.strip():
             raise InvalidInputError("the pseudonym is empty; give the one that you kept at enrolment")
-        signed = _parse(token)
-        return decision_of(self._accepted(signed, collection, pseudonym, nonce, max_age), signed)
-
-    def require_identity(self, token: str, *, collection: str, nonce: bytes, max_age: float = 300) -> str:
-        """The pseudonym of the best subject that a genuine, recent search found. It raises as `require_match` does."""
-        return self._accepted(_parse(token), collection, "", nonce, max_age).candidates[0].pseudonym.hex()
-
-    def _accepted(
-        self, signed: common_pb2.Signed, collection: str, pseudonym: str, nonce: bytes, max_age: float
-    ) -> common_pb2.Decision:
-        claim = common_pb2.Claim(collection=collection, nonce=limits.check_nonce(nonce))
+        claim = common_pb2.Claim(purpose=_PURPOSES[purpose], collection=collection, nonce=limits.check_nonce(nonce))
         try:
             claim.pseudonym = bytes.fromhex(pseudonym)
         except ValueError:
             raise InvalidDecisionError(
                 "the decision was made for another subject or group: a pseudonym is hex"
             ) from None
-        return decisions.require_match(signed, self._public_keys, claim, max_age)
+        signed = _parse(token)
+        return decision_of(decisions.require_match(signed, self._public_keys, claim, max_age), signed)
+
+    def require_identity(self, token: str, *, collection: str, nonce: bytes, max_age: float = 300) -> str:
+        """The pseudonym of the best subject that a genuine, recent search found. It raises as `require_match` does."""
+        claim = common_pb2.Claim(
+            purpose=common_pb2.PURPOSE_IDENTIFY, collection=collection, nonce=limits.check_nonce(nonce)
+        )
+        return decisions.require_match(_parse(token), self._public_keys, claim, max_age).candidates[0].pseudonym.hex()
 
 
 def _parse(token: str) -> common_pb2.Signed:

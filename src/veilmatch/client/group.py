@@ -1,15 +1,16 @@
 """A group: people who are verified as members, without saying which one they are."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
-from veilmatch.client import stored_preprocessing
+from veilmatch.client import maintenance, stored_preprocessing
 from veilmatch.client.cohort import member_vectors
 from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.decisions import Decision, decision_of
 from veilmatch.client.session import new_id, nonce_or_new, retrying
 from veilmatch.inputs.samples import Sample, SampleReader
 from veilmatch.shared.arrays import Floats
-from veilmatch.shared.errors import InvalidInputError, Reason
+from veilmatch.shared.errors import InvalidInputError, Reason, ServiceError
 from veilmatch.shared.groups.design import EXACT, UNCHANGEABLE, Design
 from veilmatch.shared.groups.methods import Method, method_for
 from veilmatch.shared.protocol import verification
@@ -74,7 +75,9 @@ class Group:
     def add(self, member: str, *samples: Sample) -> None:
         """Add someone to an exact group. Several samples count as their mean."""
         rows = self._samples.samples(samples)
-        retrying(lambda: self._add(member, rows), Reason.CONFLICT, self._refresh)
+        if retrying(lambda: self._add(member, rows), Reason.CONFLICT, self._refresh).repack_due:
+            with suppress(ServiceError):  # The member is stored. Packing only speeds queries up, and can wait.
+                maintenance.repack_group(self._session, self._keys.reference, self._pseudonym)
         self._refresh()
 
     def remove(self, member: str) -> None:
@@ -114,12 +117,12 @@ class Group:
         state, session = self._state, self._session
         code = state.method.probes(state.preprocessing.apply(rows))[0]
         request = query_pb2.VerifyMemberRequest(collection=self._keys.reference, pseudonym=self._pseudonym, nonce=nonce)
-        verification.ask(request, state.protection, code, state.message.key_id)
+        verification.ask(session.party, request, state.protection, code, state.message.key_id)
         with self._keys.naming("group", self.name):
             outcome = session.server.call(session.query.VerifyMember, request).outcome
         return decision_of(*verification.conclude(session.party, request, state.protection, outcome))
 
-    def _add(self, member: str, rows: Floats) -> None:
+    def _add(self, member: str, rows: Floats) -> pb.AddMemberResponse:
         state = self._state
         if self.method != EXACT or not isinstance(state.protection, Encrypted):
             raise InvalidInputError(UNCHANGEABLE)
@@ -135,4 +138,4 @@ class Group:
                 place=state.next_place,
                 template=common_pb2.ProtectedCode(key_id=state.message.key_id, ciphertext=block),
             )
-            self._session.server.call(self._session.enrollment.AddMember, request)
+            return self._session.server.call(self._session.enrollment.AddMember, request)

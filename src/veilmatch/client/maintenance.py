@@ -1,14 +1,15 @@
-"""Compaction and key rotation. This side only carries signed messages between the two services."""
+"""Compaction, key rotation and checks of templates. This side only carries signed messages between the two services."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 
 from veilmatch.client.session import OnProgress, Session, retrying
 from veilmatch.shared.errors import InvalidInputError, NotFoundError, Reason
-from veilmatch.shared.protocol import repacking
+from veilmatch.shared.protocol import inspection, repacking
 from veilmatch.v1 import keyholder_pb2
 from veilmatch.v1 import maintenance_pb2 as pb
+from veilmatch.v1.common_pb2 import CollectionRef, Signed
 
 
 def compact(session: Session, collection: str, progress: OnProgress) -> None:
@@ -57,10 +58,27 @@ def _repack(session: Session, collection: str, progress: OnProgress, done: int =
 
 def _repack_once(session: Session, collection: str) -> int | None:
     """Returns an estimate of the steps left, or None if there was nothing to repack."""
-    request = pb.BeginRepackRequest(collection=collection)
-    padded = session.server.receive(session.maintenance.BeginRepack, request)
+    padded = session.server.receive(session.maintenance.BeginRepack, pb.BeginRepackRequest(collection=collection))
     if (first := next(padded, None)) is None:
         return None
-    requests = repacking.carry(session.party, collection, (each.parcel for each in chain([first], padded)))
-    session.server.send(session.maintenance.FinishRepack, requests)
+    _carry(session, collection, (each.parcel for each in chain([first], padded)))
     return first.left
+
+
+def repack_group(session: Session, collection: CollectionRef, pseudonym: bytes) -> None:
+    request = pb.BeginGroupRepackRequest(collection=collection, pseudonym=pseudonym)
+    if padded := [each.parcel for each in session.server.receive(session.maintenance.BeginGroupRepack, request)]:
+        _carry(session, collection.name, padded)
+
+
+def _carry(session: Session, collection: str, parcels: Iterable[Signed]) -> None:
+    session.server.send(session.maintenance.FinishRepack, repacking.carry(session.party, collection, parcels))
+
+
+def faulty_templates(session: Session, collection: CollectionRef) -> Iterator[tuple[pb.Owner, str]]:
+    request, token = pb.CheckTemplatesRequest(collection=collection), None
+    while token != request.page_token:
+        token = request.page_token
+        for response in session.server.receive(session.maintenance.CheckTemplates, request):
+            yield from inspection.conclude(session.party, response)
+            request.page_token = response.next_page_token

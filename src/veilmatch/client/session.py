@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar, cast
 
 import grpc
 from google.protobuf.message import Message
 from tenacity import Retrying, retry_if_exception, stop_after_attempt
 
-from veilmatch.client.connection import Connection
+from veilmatch.client.connection import Connection, TooOldError
 from veilmatch.client.profile import Profile
 from veilmatch.shared import limits, wire
 from veilmatch.shared.arrays import Integers
@@ -65,11 +65,23 @@ class Session:
             profile.services.server.signing_key,
             profile.services.keyholder.signing_key,
             partial(self.keyholder.call, self.opening.Decide, once=True, meanwhile=self._prepare_one),
+            partial(self.keyholder.call, self.opening.Compare, once=True, meanwhile=self._prepare_one),
+            partial(self.keyholder.call, self.opening.Conclude, once=True),
+            partial(self.keyholder.call, self.opening.Inspect, once=True),
             partial(self.keyholder.send, self.opening.Rank, once=True, meanwhile=self._prepare_one),
             partial(self.keyholder.exchange, self.opening.Repack, once=True),
+            lambda: self.blind,
         )
         self._encryptors = {key.key_id: Encryptor(key) for key in profile.services.encryption_keys}
         self._in_use: dict[Suite, list[PublicKey]] = {}
+
+    @cached_property
+    def blind(self) -> bool:
+        """Decisions are blind unless the key holder reveals scores, or is of a release that cannot make them so."""
+        try:
+            return not self.keyholder.call(self.opening.GetSettings, keyholder_pb2.GetSettingsRequest()).reveal_scores
+        except TooOldError:
+            return False
 
     def close(self) -> None:
         self.server.close()

@@ -13,13 +13,13 @@ from veilmatch.server.storage.tables import SERVER
 from veilmatch.service.credentials import Credentials
 from veilmatch.service.database import Database
 from veilmatch.service.settings import ServiceSettings
-from veilmatch.shared.access import RIGHTS, Credential, new_token, token_digest
+from veilmatch.shared.access import ADMINISTER, ENROLL, QUERY, Credential, new_token, token_digest
 from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.invitation import Endpoint, Invitation
 from veilmatch.shared.keys import Key
 from veilmatch.shared.signing import Signer
 
-_FIRST = Credential("admin", RIGHTS)
+_FIRST = Credential("admin", (QUERY, ENROLL, ADMINISTER))
 _NO_LIMIT = 10**9
 
 

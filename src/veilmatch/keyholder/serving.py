@@ -10,6 +10,7 @@ from veilmatch.keyholder.key_store import KeyStore
 from veilmatch.keyholder.ledger import Ledger
 from veilmatch.keyholder.tables import KEYHOLDER
 from veilmatch.service import transport
+from veilmatch.service.credentials import Credentials
 from veilmatch.service.rate_limits import RateLimiter
 from veilmatch.service.tables import ALLOWANCES
 from veilmatch.shared.keys import Key
@@ -30,9 +31,10 @@ def run_keyholder(folder: Path, passphrase: str | None = None) -> Iterator[str]:
             RateLimiter(allowances, "failed attempts", settings.failures),
         )
         common = Signer(keys.signing_key), keys.server_public_key, Key(keys.link_key), failures, settings.reveal_scores
-        keyholder = KeyHolder(*common, store, Ledger(database), settings.forged_probe_limit)
+        keyholder = KeyHolder(*common, store, ledger := Ledger(database), settings.forged_probe_limit)
         services = {service.DESCRIPTOR: [service.KeyHolderService(keyholder, store)]}
-        with transport.listening(folder, settings, passphrase, database, services) as address:
+        access = Credentials(database, forget=[ledger.reinstate, failures.forget])
+        with transport.listening(folder, settings, passphrase, database, services, access) as address:
             yield address
 
 

@@ -13,6 +13,14 @@ class ServerSettings(ServiceSettings):
     attempts_per_subject: int = Field(default=2_000, ge=1, description="Queries an hour, whatever their outcome.")
     attempts_per_group: int = Field(default=20_000, ge=1)
     attempts_per_credential: int = Field(default=200_000, ge=1)
+    searches_per_credential: int = Field(
+        default=3_600, ge=1, description="Searches an hour. Each tries every subject, and counts against none of them."
+    )
+    require_blind: bool = Field(
+        default=False,
+        description="Refuse an encrypted verification whose scores the key holder would see. Set this once no client "
+        "of release 0.1 is left.",
+    )
     database: str = Field(
         default="",
         repr=False,
@@ -31,7 +39,12 @@ class ServerSettings(ServiceSettings):
 
     @property
     def attempts(self) -> Rates:
-        return Rates(self.attempts_per_subject, self.attempts_per_group, self.attempts_per_credential)
+        return Rates(
+            self.attempts_per_subject,
+            self.attempts_per_group,
+            self.attempts_per_credential,
+            self.searches_per_credential,
+        )
 
 
 class ServerKeys(KeysFile):

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
+
 from veilmatch.server.storage.groups import StoredGroup
 from veilmatch.server.storage.keyring import Keyring
 from veilmatch.server.storage.store import Transaction
@@ -19,6 +21,9 @@ from veilmatch.shared.protocol.verification import EncryptedReference, HashedRef
 from veilmatch.shared.schemes.base import Scheme
 from veilmatch.v1 import common_pb2, enrollment_pb2
 
+SHARED_PSEUDONYM = (
+    "a group and a subject cannot share a pseudonym, or the group's decisions would pass for the subject's"
+)
 _PSEUDONYM_BYTES = range(16, 16 + 256 + 1)
 
 
@@ -114,8 +119,12 @@ class GroupRecord:
         )
 
     def rows(self, stored: StoredGroup) -> list[Row]:
-        lanes = self.layout.lanes_by_row(stored.places())
-        return [(wire.parse_ciphertext(block), lanes.get(position)) for position, block in stored.blocks().items()]
+        """Returns the group's ciphertexts, which for an exact group are in the order of its members' places."""
+        blocks = {position: wire.parse_ciphertext(block) for position, block in stored.blocks().items()}
+        if not self.exact:
+            return [(blocks[0], None)]
+        places = stored.places(self.layout.lanes).items()
+        return [(blocks[position], np.array(held) % self.layout.lanes) for position, held in places]
 
     def reference(self, stored: StoredGroup) -> Reference:
         if isinstance(self.protection, Encrypted):

@@ -38,7 +38,7 @@ def next_step(transaction: Transaction, collection: CollectionRecord) -> Step | 
     if isinstance(protection, Encrypted) and (due := _worth_repacking(transaction.blocks(collection.id), protection)):
         steps = math.ceil(sum(block.live for block in due) / protection.layout.block_size)
         return _templates(transaction.blocks(collection.id), collection, protection, due, steps - 1 + len(groups))
-    return _group(transaction, collection, groups[0], newest, len(groups) - 1) if groups else None
+    return group_step(transaction, collection, groups[0], newest, len(groups) - 1) if groups else None
 
 
 def _worth_repacking(blocks: Blocks, protection: Encrypted) -> list[Summary]:
@@ -88,7 +88,7 @@ def _store_templates(
         blocks.add(pseudonyms, parts, packed=True)
 
 
-def _group(
+def group_step(
     transaction: Transaction, collection: CollectionRecord, pseudonym: bytes, newest: PublicKey, left: int
 ) -> Step:
     stored = transaction.group(collection.id, pseudonym)

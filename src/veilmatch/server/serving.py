@@ -8,10 +8,11 @@ from veilmatch.server.folder import ServerKeys, ServerSettings
 from veilmatch.server.matching.cluster import ClusterScanner
 from veilmatch.server.matching.matcher import Matcher
 from veilmatch.server.matching.scanning import Scanner
-from veilmatch.server.services import enrollment, groups, query, repacking, rotation
+from veilmatch.server.services import enrollment, groups, inspection, query, repacking, rotation
 from veilmatch.server.storage.store import Store
 from veilmatch.server.storage.tables import SERVER
 from veilmatch.service import transport
+from veilmatch.service.credentials import Credentials
 from veilmatch.service.rate_limits import RateLimiter
 from veilmatch.service.tables import ALLOWANCES
 from veilmatch.shared.keys import Key
@@ -38,11 +39,17 @@ def run_server(folder: Path, passphrase: str | None = None) -> Iterator[str]:
             failures,
             settings.reveal_scores,
         )
-        server = Server(*common, RateLimiter(allowances, "attempts", settings.attempts), matcher.match)
+        attempts = RateLimiter(allowances, "attempts", settings.attempts)
+        server = Server(*common, attempts, matcher.match, settings.require_blind)
         store = Store(database, Key(keys.sealing_key))
         services: transport.Services = {
             enrollment.DESCRIPTOR: [enrollment.EnrollmentService(store), groups.GroupEnrollment(store)],
             query.DESCRIPTOR: [query.QueryService(server, store, scanner)],
-            rotation.DESCRIPTOR: [rotation.Rotation(server, store), repacking.Repacking(server, store)],
+            rotation.DESCRIPTOR: [
+                rotation.Rotation(server, store),
+                repacking.Repacking(server, store),
+                inspection.Inspection(server, store, matcher),
+            ],
         }
-        yield stack.enter_context(transport.listening(folder, settings, passphrase, database, services))
+        access = Credentials(database, forget=[attempts.forget, failures.forget])
+        yield stack.enter_context(transport.listening(folder, settings, passphrase, database, services, access))

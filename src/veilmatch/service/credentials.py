@@ -4,7 +4,7 @@ A credential has one token for the server and another for the key holder. With a
 call the key holder in its client's name.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -23,10 +23,15 @@ _BY_TOKEN = _ALL.where(credentials.c.token_digest == sa.bindparam("digest"))
 
 
 class Credentials:
-    """Nothing is cached, so a revocation holds at once on every replica."""
+    """Nothing is cached, so a revocation holds at once on every replica.
 
-    def __init__(self, database: Database) -> None:
+    Each of `forget` drops something that is held against a name, so that a credential that is issued under that name
+    again starts clean.
+    """
+
+    def __init__(self, database: Database, forget: Sequence[Callable[[str], object]] = ()) -> None:
         self._database = database
+        self._forget = forget
 
     def authenticate(self, token: str) -> Credential:
         with self._database.read() as connection:
@@ -38,6 +43,10 @@ class Credentials:
 
     def issue(self, credential: Credential, digest: bytes) -> None:
         named = credentials.c.name == credential.name
+        with self._database.read() as connection:
+            reissued = any(each.revoked for each in _parsed(connection.execute(_ALL.where(named))))
+        for forget in self._forget if reissued else ():
+            forget(credential.name)
         with self._database.write() as connection:
             if same_token := _parsed(connection.execute(_BY_TOKEN, {"digest": digest})):
                 if same_token == [credential]:

@@ -25,6 +25,7 @@ _USE = sa.text(
     "INSERT INTO allowances (key, whole_at) VALUES (:key, :whole_at) "
     "ON CONFLICT (key) DO UPDATE SET whole_at = excluded.whole_at"
 )
+_REFUND = sa.text("UPDATE allowances SET whole_at = whole_at - :cost WHERE key = :key")
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Rates:
     subject: int
     group: int
     credential: int
+    searches: int | None = None
+    """A credential's searches, which also count among its attempts."""
 
 
 class RateLimiter:
@@ -44,10 +47,7 @@ class RateLimiter:
         self._swept_at = 0.0
 
     def spend(self, claim: common_pb2.Claim, credential: str, *, count: bool = True) -> None:
-        rates = {self._key("credential", credential): ("credential", self._rates.credential)}
-        if claim.purpose != common_pb2.PURPOSE_IDENTIFY:
-            kind = "subject" if claim.purpose == common_pb2.PURPOSE_VERIFY_SUBJECT else "group"
-            rates[self._key(kind, claim.collection, claim.pseudonym)] = (kind, getattr(self._rates, kind))
+        rates = self._allowances(claim, credential)
         keys = list(rates)
         with self._database.write() as connection:
             now = time.time()
@@ -55,10 +55,9 @@ class RateLimiter:
             after = {key: max(stored.get(key, now), now) + _HOUR / rate for key, (_, rate) in rates.items()}
             worst = max(after, key=after.__getitem__)
             if (wait := after[worst] - _HOUR - now) > 1e-3:
-                kind, rate = rates[worst]
+                which, rate = rates[worst]
                 raise RateLimitedError(
-                    f"this {kind} has had too many {self._what}: the limit is {rate:,} an hour; "
-                    f"try again in {math.ceil(wait):,} seconds",
+                    f"this {which}: the limit is {rate:,} an hour; try again in {math.ceil(wait):,} seconds",
                     retry_after=math.ceil(wait),
                 )
             if count:
@@ -66,6 +65,29 @@ class RateLimiter:
             if now - self._swept_at > 60:
                 connection.execute(allowances.delete().where(allowances.c.whole_at < now))
                 self._swept_at = now
+
+    def refund(self, claim: common_pb2.Claim, credential: str) -> None:
+        rows = [{"key": key, "cost": _HOUR / rate} for key, (_, rate) in self._allowances(claim, credential).items()]
+        with self._database.write() as connection:
+            connection.execute(_REFUND, rows)
+
+    def forget(self, credential: str) -> None:
+        keys = [self._key(kind, credential) for kind in ("credential", "searches")]
+        with self._database.write() as connection:
+            connection.execute(allowances.delete().where(allowances.c.key.in_(keys)))
+
+    def _allowances(self, claim: common_pb2.Claim, credential: str) -> dict[bytes, tuple[str, int]]:
+        """Returns those that a query draws on, each with the words for its refusal and its rate."""
+        found = {
+            self._key("credential", credential): (f"credential has had too many {self._what}", self._rates.credential)
+        }
+        if claim.purpose != common_pb2.PURPOSE_IDENTIFY:
+            kind = "subject" if claim.purpose == common_pb2.PURPOSE_VERIFY_SUBJECT else "group"
+            key = self._key(kind, claim.collection, claim.pseudonym)
+            found[key] = f"{kind} has had too many {self._what}", getattr(self._rates, kind)
+        elif self._rates.searches:
+            found[self._key("searches", credential)] = "credential has had too many searches", self._rates.searches
+        return found
 
     def _key(self, *whose: str | bytes) -> bytes:
         return hashlib.sha256(frame(self._what, *whose)).digest()

@@ -35,13 +35,18 @@ _log = logging.getLogger(__name__)
 
 @contextmanager
 def listening(
-    folder: Path, settings: ServiceSettings, passphrase: str | None, database: Database, services: Services
+    folder: Path,
+    settings: ServiceSettings,
+    passphrase: str | None,
+    database: Database,
+    services: Services,
+    access: credentials.Credentials,
 ) -> Iterator[str]:
     """Serve until the block ends, then let running calls finish. Yields the address, with the port really bound."""
     identity = tls.load_identity(
         folder / settings.private_key, folder / settings.certificate, settings.role, passphrase
     )
-    access, admission = credentials.Credentials(database), Admission(settings.max_calls, settings.max_streams)
+    admission = Admission(settings.max_calls, settings.max_streams)
     services = {**services, credentials.DESCRIPTOR: [access]}
     names = [descriptor.full_name for descriptor in services]
     if settings.reflection:

@@ -9,7 +9,7 @@ from veilmatch.shared import limits
 from veilmatch.shared.errors import InvalidInputError
 from veilmatch.v1 import access_pb2
 
-QUERY, ENROLL, ADMINISTER = RIGHTS = ("query", "enroll", "administer")
+VERIFY, QUERY, ENROLL, ADMINISTER = RIGHTS = ("verify", "query", "enroll", "administer")
 
 
 @dataclass(frozen=True)

@@ -44,3 +44,10 @@ class Pseudonyms:
             return self._cipher.decrypt(pseudonym, [kind.encode(), *within]).rstrip(b"\0")[:-1].decode()
         except (InvalidTag, UnicodeDecodeError):
             raise ServiceError(f"the server lists a {kind} that was not named with this client secret") from None
+
+    def describe(self, kind: Kind, pseudonym: bytes, *within: bytes) -> str | None:
+        """Returns the name or, for a pseudonym that some client made up, its hex. Returns None for no pseudonym."""
+        try:
+            return self.reveal(kind, pseudonym, *within)
+        except ServiceError:
+            return pseudonym.hex() or None

@@ -38,7 +38,7 @@ class Credential(_message.Message):
     """Set by RevokeCredential."""
     @_builtins.property
     def rights(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """One or more of "query", "enroll" and "administer". None implies another."""
+        """One or more of "verify", "query", "enroll" and "administer". "query" allows all that "verify" does, and searching."""
 
     @_builtins.property
     def collections(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:

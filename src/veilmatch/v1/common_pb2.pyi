@@ -94,6 +94,8 @@ class _PurposeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Purpose.Value
     """Is this a member of the claimed group?"""
     PURPOSE_IDENTIFY: _Purpose.ValueType  # 3
     """Which of the collection's subjects is this?"""
+    PURPOSE_CHECK_TEMPLATES: _Purpose.ValueType  # 4
+    """Are these templates well formed? No decision answers this."""
 
 class Purpose(_Purpose, metaclass=_PurposeEnumTypeWrapper):
     """What a query asks."""
@@ -106,6 +108,8 @@ PURPOSE_VERIFY_MEMBER: Purpose.ValueType  # 2
 """Is this a member of the claimed group?"""
 PURPOSE_IDENTIFY: Purpose.ValueType  # 3
 """Which of the collection's subjects is this?"""
+PURPOSE_CHECK_TEMPLATES: Purpose.ValueType  # 4
+"""Are these templates well formed? No decision answers this."""
 Global___Purpose: _TypeAlias = Purpose  # noqa: Y015
 
 class _ErrorReason:
@@ -383,8 +387,8 @@ Global___Signed: _TypeAlias = Signed  # noqa: Y015
 class Decision(_message.Message):
     """The answer to a query. The server signs it for hashed codes, and the key holder for encrypted ones.
 
-    A relying party checks the signature, that the claim is the one it asked about, nonce included, that
-    issued_at is recent, and that accepted is true. The SDK's token is the serialised Signed in padded base64url.
+    A relying party checks the signature, that the claim is the one it asked about, purpose and nonce included,
+    that issued_at is recent, and that accepted is true. The SDK's token is the serialised Signed in padded base64url.
     """
 
     DESCRIPTOR: _descriptor.Descriptor

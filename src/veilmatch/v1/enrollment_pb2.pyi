@@ -1129,16 +1129,22 @@ class AddMemberResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SIZE_FIELD_NUMBER: _builtins.int
+    REPACK_DUE_FIELD_NUMBER: _builtins.int
     size: _builtins.int
     """How many members the group now has."""
+    repack_due: _builtins.bool
+    """A new member is kept in a ciphertext of their own, where a malformed template can harm nobody else, and each of
+    those slows the group's queries. If this is set, pack them with MaintenanceService.BeginGroupRepack.
+    """
     def __init__(
         self,
         *,
         size: _builtins.int = ...,
+        repack_due: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["size", b"size"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["repack_due", b"repack_due", "size", b"size"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -197,7 +197,7 @@ class EnrollmentServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def CreateGroup(self, request, context):
-        """Stores a group whose representation the client has made.
+        """Stores a group whose representation the client has made. A group and a subject never share a pseudonym.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -62,7 +62,7 @@ class EnrollmentServiceStub:
     RevokeSubject: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.RevokeSubjectRequest, _enrollment_pb2.RevokeSubjectResponse]
     """Deletes a subject with all their templates. Groups are not touched."""
     CreateGroup: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.CreateGroupRequest, _enrollment_pb2.CreateGroupResponse]
-    """Stores a group whose representation the client has made."""
+    """Stores a group whose representation the client has made. A group and a subject never share a pseudonym."""
     GetGroup: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.GetGroupRequest, _enrollment_pb2.GetGroupResponse]
     """Returns what a client needs to query a group, and never its representation."""
     ListGroups: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.ListGroupsRequest, _enrollment_pb2.ListGroupsResponse]
@@ -104,7 +104,7 @@ class EnrollmentServiceAsyncStub(EnrollmentServiceStub):
     RevokeSubject: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.RevokeSubjectRequest, _enrollment_pb2.RevokeSubjectResponse]  # type: ignore[assignment]
     """Deletes a subject with all their templates. Groups are not touched."""
     CreateGroup: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.CreateGroupRequest, _enrollment_pb2.CreateGroupResponse]  # type: ignore[assignment]
-    """Stores a group whose representation the client has made."""
+    """Stores a group whose representation the client has made. A group and a subject never share a pseudonym."""
     GetGroup: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.GetGroupRequest, _enrollment_pb2.GetGroupResponse]  # type: ignore[assignment]
     """Returns what a client needs to query a group, and never its representation."""
     ListGroups: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.ListGroupsRequest, _enrollment_pb2.ListGroupsResponse]  # type: ignore[assignment]
@@ -209,7 +209,7 @@ class EnrollmentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _enrollment_pb2.CreateGroupRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_enrollment_pb2.CreateGroupResponse, _abc.Awaitable[_enrollment_pb2.CreateGroupResponse]]:
-        """Stores a group whose representation the client has made."""
+        """Stores a group whose representation the client has made. A group and a subject never share a pseudonym."""
 
     @_abc_1.abstractmethod
     def GetGroup(

@@ -39,7 +39,11 @@ class _ReadingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Reading.Value
     READING_SCORES: _Reading.ValueType  # 3
     """The inner products with different templates."""
     READING_COPIES: _Reading.ValueType  # 4
-    """The inner products with copies of one template. They must be equal."""
+    """The inner products with copies of one template. Unless they are equal, the template matches nobody."""
+    READING_LANES: _Reading.ValueType  # 5
+    """Not a product, and 2 polynomials long: the probe plus a uniform mask that is the same in every lane. For a probe
+    in pieces, a random combination of those. All lanes must be equal, slot by slot.
+    """
 
 class Reading(_Reading, metaclass=_ReadingEnumTypeWrapper):
     """What the sums of a product's revealed lanes are."""
@@ -55,8 +59,36 @@ READING_SQUARES: Reading.ValueType  # 2
 READING_SCORES: Reading.ValueType  # 3
 """The inner products with different templates."""
 READING_COPIES: Reading.ValueType  # 4
-"""The inner products with copies of one template. They must be equal."""
+"""The inner products with copies of one template. Unless they are equal, the template matches nobody."""
+READING_LANES: Reading.ValueType  # 5
+"""Not a product, and 2 polynomials long: the probe plus a uniform mask that is the same in every lane. For a probe
+in pieces, a random combination of those. All lanes must be equal, slot by slot.
+"""
 Global___Reading: _TypeAlias = Reading  # noqa: Y015
+
+class _Fault:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _FaultEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Fault.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    FAULT_UNSPECIFIED: _Fault.ValueType  # 0
+    """Nothing was found."""
+    FAULT_TOO_LONG: _Fault.ValueType  # 1
+    """It is a vector whose squared length is over 4% too large, so strangers match it more easily."""
+    FAULT_MALFORMED: _Fault.ValueType  # 2
+    """It is not a code of its scheme."""
+
+class Fault(_Fault, metaclass=_FaultEnumTypeWrapper):
+    """What can be wrong with a template."""
+
+FAULT_UNSPECIFIED: Fault.ValueType  # 0
+"""Nothing was found."""
+FAULT_TOO_LONG: Fault.ValueType  # 1
+"""It is a vector whose squared length is over 4% too large, so strangers match it more easily."""
+FAULT_MALFORMED: Fault.ValueType  # 2
+"""It is not a code of its scheme."""
+Global___Fault: _TypeAlias = Fault  # noqa: Y015
 
 @_typing.final
 class ResultHeader(_message.Message):
@@ -75,6 +107,8 @@ class ResultHeader(_message.Message):
     PART_FIELD_NUMBER: _builtins.int
     MORE_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
+    PASS_DIGEST_FIELD_NUMBER: _builtins.int
+    TEMPLATES_FIELD_NUMBER: _builtins.int
     result_id: _builtins.bytes
     """16 random bytes, by which the key holder knows a result that it has opened."""
     credential: _builtins.str
@@ -97,6 +131,10 @@ class ResultHeader(_message.Message):
     """Whether another part follows."""
     limit: _builtins.int
     """IdentifyRequest.limit."""
+    pass_digest: _builtins.bytes
+    """Set in a blind result alone: SHA-256 of frame("veilmatch/v1", "pass", the 16 bytes of the pass)."""
+    templates: _builtins.int
+    """In a check of templates: how many there are."""
     @_builtins.property
     def claim(self) -> _common_pb2.Claim:
         """Copied into the decision."""
@@ -115,10 +153,12 @@ class ResultHeader(_message.Message):
         part: _builtins.int = ...,
         more: _builtins.bool = ...,
         limit: _builtins.int = ...,
+        pass_digest: _builtins.bytes = ...,
+        templates: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "code_length", b"code_length", "credential", b"credential", "expires_at", b"expires_at", "limit", b"limit", "more", b"more", "part", b"part", "result_id", b"result_id", "sealed_openings", b"sealed_openings", "signs", b"signs", "threshold", b"threshold"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "code_length", b"code_length", "credential", b"credential", "expires_at", b"expires_at", "limit", b"limit", "more", b"more", "part", b"part", "pass_digest", b"pass_digest", "result_id", b"result_id", "sealed_openings", b"sealed_openings", "signs", b"signs", "templates", b"templates", "threshold", b"threshold"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -150,7 +190,9 @@ class Opening(_message.Message):
     lanes: _builtins.bytes
     """The revealed lanes, as little-endian 16-bit numbers."""
     mask_sums: _builtins.bytes
-    """The mask's sum over each, modulo t, as little-endian signed 64-bit numbers."""
+    """The mask's sum over each, modulo t, as little-endian signed 64-bit numbers. In a blind result, a uniform offset
+    has been subtracted from those of scores.
+    """
     @_builtins.property
     def pseudonyms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """In a search: whose each score is. Copies have one."""
@@ -275,6 +317,241 @@ class DecideResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DecideResponse: _TypeAlias = DecideResponse  # noqa: Y015
+
+@_typing.final
+class CompareRequest(_message.Message):
+    """Asks to open a blind result."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESULT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def result(self) -> Global___MaskedResult:
+        """As the server sent it."""
+
+    def __init__(
+        self,
+        *,
+        result: Global___MaskedResult | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CompareRequest: _TypeAlias = CompareRequest  # noqa: Y015
+
+@_typing.final
+class CompareResponse(_message.Message):
+    """What the client holds against the locks."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PADS_FIELD_NUMBER: _builtins.int
+    TICKET_FIELD_NUMBER: _builtins.int
+    pads: _builtins.bytes
+    """17 entries for each comparison, sorted. An entry is a 16-byte tag, then its 16-byte pad. Never send them to the
+    server, which could then work out the scores.
+    """
+    @_builtins.property
+    def ticket(self) -> _common_pb2.Signed:
+        """A Ticket that the key holder signed."""
+
+    def __init__(
+        self,
+        *,
+        pads: _builtins.bytes = ...,
+        ticket: _common_pb2.Signed | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ticket", b"ticket"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["pads", b"pads", "ticket", b"ticket"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CompareResponse: _TypeAlias = CompareResponse  # noqa: Y015
+
+@_typing.final
+class Ticket(_message.Message):
+    """The key holder's note to itself that a blind result has passed its checks, and was counted as a failure."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESULT_ID_FIELD_NUMBER: _builtins.int
+    CLAIM_FIELD_NUMBER: _builtins.int
+    CREDENTIAL_FIELD_NUMBER: _builtins.int
+    EXPIRES_AT_FIELD_NUMBER: _builtins.int
+    PASS_DIGEST_FIELD_NUMBER: _builtins.int
+    result_id: _builtins.bytes
+    """As in ResultHeader."""
+    credential: _builtins.str
+    """As in ResultHeader."""
+    expires_at: _builtins.int
+    """As in ResultHeader."""
+    pass_digest: _builtins.bytes
+    """As in ResultHeader."""
+    @_builtins.property
+    def claim(self) -> _common_pb2.Claim:
+        """As in ResultHeader."""
+
+    def __init__(
+        self,
+        *,
+        result_id: _builtins.bytes = ...,
+        claim: _common_pb2.Claim | None = ...,
+        credential: _builtins.str = ...,
+        expires_at: _builtins.int = ...,
+        pass_digest: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "credential", b"credential", "expires_at", b"expires_at", "pass_digest", b"pass_digest", "result_id", b"result_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Ticket: _TypeAlias = Ticket  # noqa: Y015
+
+@_typing.final
+class ConcludeRequest(_message.Message):
+    """Asks for the decision of a blind result."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TICKET_FIELD_NUMBER: _builtins.int
+    FOUND_PASS_FIELD_NUMBER: _builtins.int
+    found_pass: _builtins.bytes
+    """The pass, if one was unlocked and its hash is ResultHeader.pass_digest. Otherwise send nothing: a key holder can
+    mark its pads, and would learn from a wrong pass which template had matched.
+    """
+    @_builtins.property
+    def ticket(self) -> _common_pb2.Signed:
+        """CompareResponse.ticket."""
+
+    def __init__(
+        self,
+        *,
+        ticket: _common_pb2.Signed | None = ...,
+        found_pass: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ticket", b"ticket"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["found_pass", b"found_pass", "ticket", b"ticket"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConcludeRequest: _TypeAlias = ConcludeRequest  # noqa: Y015
+
+@_typing.final
+class ConcludeResponse(_message.Message):
+    """The decision of a blind result."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DECISION_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def decision(self) -> _common_pb2.Signed:
+        """A Decision that the key holder signed."""
+
+    def __init__(
+        self,
+        *,
+        decision: _common_pb2.Signed | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConcludeResponse: _TypeAlias = ConcludeResponse  # noqa: Y015
+
+@_typing.final
+class GetSettingsRequest(_message.Message):
+    """Asks for the key holder's settings."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetSettingsRequest: _TypeAlias = GetSettingsRequest  # noqa: Y015
+
+@_typing.final
+class GetSettingsResponse(_message.Message):
+    """The settings that a client needs to know."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REVEAL_SCORES_FIELD_NUMBER: _builtins.int
+    reveal_scores: _builtins.bool
+    """If so, a client that wants the scores leaves `blind` unset in its queries."""
+    def __init__(
+        self,
+        *,
+        reveal_scores: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reveal_scores", b"reveal_scores"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetSettingsResponse: _TypeAlias = GetSettingsResponse  # noqa: Y015
+
+@_typing.final
+class InspectRequest(_message.Message):
+    """Asks what is wrong with some templates."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESULT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def result(self) -> Global___MaskedResult:
+        """CheckTemplatesResponse.result."""
+
+    def __init__(
+        self,
+        *,
+        result: Global___MaskedResult | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___InspectRequest: _TypeAlias = InspectRequest  # noqa: Y015
+
+@_typing.final
+class InspectResponse(_message.Message):
+    """What is wrong with them."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FAULTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def faults(self) -> _containers.RepeatedScalarFieldContainer[Global___Fault.ValueType]:
+        """One for each of CheckTemplatesResponse.owners."""
+
+    def __init__(
+        self,
+        *,
+        faults: _abc.Iterable[Global___Fault.ValueType] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["faults", b"faults"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___InspectResponse: _TypeAlias = InspectResponse  # noqa: Y015
 
 @_typing.final
 class RankRequest(_message.Message):

@@ -40,6 +40,26 @@ class KeyHolderServiceStub:
                 request_serializer=veilmatch_dot_v1_dot_keyholder__pb2.DecideRequest.SerializeToString,
                 response_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.DecideResponse.FromString,
                 _registered_method=True)
+        self.Compare = channel.unary_unary(
+                '/veilmatch.v1.KeyHolderService/Compare',
+                request_serializer=veilmatch_dot_v1_dot_keyholder__pb2.CompareRequest.SerializeToString,
+                response_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.CompareResponse.FromString,
+                _registered_method=True)
+        self.Conclude = channel.unary_unary(
+                '/veilmatch.v1.KeyHolderService/Conclude',
+                request_serializer=veilmatch_dot_v1_dot_keyholder__pb2.ConcludeRequest.SerializeToString,
+                response_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.ConcludeResponse.FromString,
+                _registered_method=True)
+        self.GetSettings = channel.unary_unary(
+                '/veilmatch.v1.KeyHolderService/GetSettings',
+                request_serializer=veilmatch_dot_v1_dot_keyholder__pb2.GetSettingsRequest.SerializeToString,
+                response_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.GetSettingsResponse.FromString,
+                _registered_method=True)
+        self.Inspect = channel.unary_unary(
+                '/veilmatch.v1.KeyHolderService/Inspect',
+                request_serializer=veilmatch_dot_v1_dot_keyholder__pb2.InspectRequest.SerializeToString,
+                response_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.InspectResponse.FromString,
+                _registered_method=True)
         self.Rank = channel.stream_unary(
                 '/veilmatch.v1.KeyHolderService/Rank',
                 request_serializer=veilmatch_dot_v1_dot_keyholder__pb2.RankRequest.SerializeToString,
@@ -79,8 +99,36 @@ class KeyHolderServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Compare(self, request, context):
+        """Opens a blind result once, counts the attempt as failed, and answers with what unlocks the pass if there is a match.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Conclude(self, request, context):
+        """Signs the decision of a blind result, once. With the pass it accepts, and takes the failure back.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetSettings(self, request, context):
+        """Says whether this key holder puts scores into decisions, which it cannot do for a blind result.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Inspect(self, request, context):
+        """Opens a result of MaintenanceService.CheckTemplates once, and says what is wrong with each template.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Rank(self, request_iterator, context):
-        """The same for a search, whose result comes in parts. All are needed, in order.
+        """As Decide, for a search, whose result comes in parts. All are needed, in order.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -121,6 +169,26 @@ def add_KeyHolderServiceServicer_to_server(servicer, server):
                     servicer.Decide,
                     request_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.DecideRequest.FromString,
                     response_serializer=veilmatch_dot_v1_dot_keyholder__pb2.DecideResponse.SerializeToString,
+            ),
+            'Compare': grpc.unary_unary_rpc_method_handler(
+                    servicer.Compare,
+                    request_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.CompareRequest.FromString,
+                    response_serializer=veilmatch_dot_v1_dot_keyholder__pb2.CompareResponse.SerializeToString,
+            ),
+            'Conclude': grpc.unary_unary_rpc_method_handler(
+                    servicer.Conclude,
+                    request_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.ConcludeRequest.FromString,
+                    response_serializer=veilmatch_dot_v1_dot_keyholder__pb2.ConcludeResponse.SerializeToString,
+            ),
+            'GetSettings': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetSettings,
+                    request_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.GetSettingsRequest.FromString,
+                    response_serializer=veilmatch_dot_v1_dot_keyholder__pb2.GetSettingsResponse.SerializeToString,
+            ),
+            'Inspect': grpc.unary_unary_rpc_method_handler(
+                    servicer.Inspect,
+                    request_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.InspectRequest.FromString,
+                    response_serializer=veilmatch_dot_v1_dot_keyholder__pb2.InspectResponse.SerializeToString,
             ),
             'Rank': grpc.stream_unary_rpc_method_handler(
                     servicer.Rank,
@@ -176,6 +244,114 @@ class KeyHolderService:
             '/veilmatch.v1.KeyHolderService/Decide',
             veilmatch_dot_v1_dot_keyholder__pb2.DecideRequest.SerializeToString,
             veilmatch_dot_v1_dot_keyholder__pb2.DecideResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Compare(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/veilmatch.v1.KeyHolderService/Compare',
+            veilmatch_dot_v1_dot_keyholder__pb2.CompareRequest.SerializeToString,
+            veilmatch_dot_v1_dot_keyholder__pb2.CompareResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Conclude(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/veilmatch.v1.KeyHolderService/Conclude',
+            veilmatch_dot_v1_dot_keyholder__pb2.ConcludeRequest.SerializeToString,
+            veilmatch_dot_v1_dot_keyholder__pb2.ConcludeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetSettings(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/veilmatch.v1.KeyHolderService/GetSettings',
+            veilmatch_dot_v1_dot_keyholder__pb2.GetSettingsRequest.SerializeToString,
+            veilmatch_dot_v1_dot_keyholder__pb2.GetSettingsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Inspect(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/veilmatch.v1.KeyHolderService/Inspect',
+            veilmatch_dot_v1_dot_keyholder__pb2.InspectRequest.SerializeToString,
+            veilmatch_dot_v1_dot_keyholder__pb2.InspectResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -39,8 +39,16 @@ class KeyHolderServiceStub:
     """Opens a fresh result that the server signed for the calling credential, once. Do not repeat this call: if
     its answer is lost, query the server again.
     """
+    Compare: _grpc.UnaryUnaryMultiCallable[_keyholder_pb2.CompareRequest, _keyholder_pb2.CompareResponse]
+    """Opens a blind result once, counts the attempt as failed, and answers with what unlocks the pass if there is a match."""
+    Conclude: _grpc.UnaryUnaryMultiCallable[_keyholder_pb2.ConcludeRequest, _keyholder_pb2.ConcludeResponse]
+    """Signs the decision of a blind result, once. With the pass it accepts, and takes the failure back."""
+    GetSettings: _grpc.UnaryUnaryMultiCallable[_keyholder_pb2.GetSettingsRequest, _keyholder_pb2.GetSettingsResponse]
+    """Says whether this key holder puts scores into decisions, which it cannot do for a blind result."""
+    Inspect: _grpc.UnaryUnaryMultiCallable[_keyholder_pb2.InspectRequest, _keyholder_pb2.InspectResponse]
+    """Opens a result of MaintenanceService.CheckTemplates once, and says what is wrong with each template."""
     Rank: _grpc.StreamUnaryMultiCallable[_keyholder_pb2.RankRequest, _keyholder_pb2.RankResponse]
-    """The same for a search, whose result comes in parts. All are needed, in order."""
+    """As Decide, for a search, whose result comes in parts. All are needed, in order."""
     GetPublicKey: _grpc.UnaryUnaryMultiCallable[_keyholder_pb2.GetPublicKeyRequest, _keyholder_pb2.GetPublicKeyResponse]
     """Returns a public key that is newer than the client's profile. Never take one from the server."""
     CreateKeys: _grpc.UnaryUnaryMultiCallable[_keyholder_pb2.CreateKeysRequest, _keyholder_pb2.CreateKeysResponse]
@@ -59,8 +67,16 @@ class KeyHolderServiceAsyncStub(KeyHolderServiceStub):
     """Opens a fresh result that the server signed for the calling credential, once. Do not repeat this call: if
     its answer is lost, query the server again.
     """
+    Compare: _aio.UnaryUnaryMultiCallable[_keyholder_pb2.CompareRequest, _keyholder_pb2.CompareResponse]  # type: ignore[assignment]
+    """Opens a blind result once, counts the attempt as failed, and answers with what unlocks the pass if there is a match."""
+    Conclude: _aio.UnaryUnaryMultiCallable[_keyholder_pb2.ConcludeRequest, _keyholder_pb2.ConcludeResponse]  # type: ignore[assignment]
+    """Signs the decision of a blind result, once. With the pass it accepts, and takes the failure back."""
+    GetSettings: _aio.UnaryUnaryMultiCallable[_keyholder_pb2.GetSettingsRequest, _keyholder_pb2.GetSettingsResponse]  # type: ignore[assignment]
+    """Says whether this key holder puts scores into decisions, which it cannot do for a blind result."""
+    Inspect: _aio.UnaryUnaryMultiCallable[_keyholder_pb2.InspectRequest, _keyholder_pb2.InspectResponse]  # type: ignore[assignment]
+    """Opens a result of MaintenanceService.CheckTemplates once, and says what is wrong with each template."""
     Rank: _aio.StreamUnaryMultiCallable[_keyholder_pb2.RankRequest, _keyholder_pb2.RankResponse]  # type: ignore[assignment]
-    """The same for a search, whose result comes in parts. All are needed, in order."""
+    """As Decide, for a search, whose result comes in parts. All are needed, in order."""
     GetPublicKey: _aio.UnaryUnaryMultiCallable[_keyholder_pb2.GetPublicKeyRequest, _keyholder_pb2.GetPublicKeyResponse]  # type: ignore[assignment]
     """Returns a public key that is newer than the client's profile. Never take one from the server."""
     CreateKeys: _aio.UnaryUnaryMultiCallable[_keyholder_pb2.CreateKeysRequest, _keyholder_pb2.CreateKeysResponse]  # type: ignore[assignment]
@@ -84,12 +100,44 @@ class KeyHolderServiceServicer(metaclass=_abc_1.ABCMeta):
         """
 
     @_abc_1.abstractmethod
+    def Compare(
+        self,
+        request: _keyholder_pb2.CompareRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_keyholder_pb2.CompareResponse, _abc.Awaitable[_keyholder_pb2.CompareResponse]]:
+        """Opens a blind result once, counts the attempt as failed, and answers with what unlocks the pass if there is a match."""
+
+    @_abc_1.abstractmethod
+    def Conclude(
+        self,
+        request: _keyholder_pb2.ConcludeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_keyholder_pb2.ConcludeResponse, _abc.Awaitable[_keyholder_pb2.ConcludeResponse]]:
+        """Signs the decision of a blind result, once. With the pass it accepts, and takes the failure back."""
+
+    @_abc_1.abstractmethod
+    def GetSettings(
+        self,
+        request: _keyholder_pb2.GetSettingsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_keyholder_pb2.GetSettingsResponse, _abc.Awaitable[_keyholder_pb2.GetSettingsResponse]]:
+        """Says whether this key holder puts scores into decisions, which it cannot do for a blind result."""
+
+    @_abc_1.abstractmethod
+    def Inspect(
+        self,
+        request: _keyholder_pb2.InspectRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_keyholder_pb2.InspectResponse, _abc.Awaitable[_keyholder_pb2.InspectResponse]]:
+        """Opens a result of MaintenanceService.CheckTemplates once, and says what is wrong with each template."""
+
+    @_abc_1.abstractmethod
     def Rank(
         self,
         request_iterator: _MaybeAsyncIterator[_keyholder_pb2.RankRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_keyholder_pb2.RankResponse, _abc.Awaitable[_keyholder_pb2.RankResponse]]:
-        """The same for a search, whose result comes in parts. All are needed, in order."""
+        """As Decide, for a search, whose result comes in parts. All are needed, in order."""
 
     @_abc_1.abstractmethod
     def GetPublicKey(

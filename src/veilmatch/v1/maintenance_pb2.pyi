@@ -20,6 +20,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from veilmatch.v1 import common_pb2 as _common_pb2
+from veilmatch.v1 import keyholder_pb2 as _keyholder_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -388,6 +389,146 @@ class BeginRepackResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___BeginRepackResponse: _TypeAlias = BeginRepackResponse  # noqa: Y015
+
+@_typing.final
+class BeginGroupRepackRequest(_message.Message):
+    """Asks to start the repacking of a group."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COLLECTION_FIELD_NUMBER: _builtins.int
+    PSEUDONYM_FIELD_NUMBER: _builtins.int
+    pseudonym: _builtins.bytes
+    """The group."""
+    @_builtins.property
+    def collection(self) -> _common_pb2.CollectionRef:
+        """Where."""
+
+    def __init__(
+        self,
+        *,
+        collection: _common_pb2.CollectionRef | None = ...,
+        pseudonym: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "pseudonym", b"pseudonym"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BeginGroupRepackRequest: _TypeAlias = BeginGroupRepackRequest  # noqa: Y015
+
+@_typing.final
+class BeginGroupRepackResponse(_message.Message):
+    """One message for KeyHolderService.Repack."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PARCEL_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def parcel(self) -> _common_pb2.Signed:
+        """As in BeginRepackResponse."""
+
+    def __init__(
+        self,
+        *,
+        parcel: _common_pb2.Signed | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["parcel", b"parcel"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["parcel", b"parcel"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BeginGroupRepackResponse: _TypeAlias = BeginGroupRepackResponse  # noqa: Y015
+
+@_typing.final
+class CheckTemplatesRequest(_message.Message):
+    """Asks to check some of a collection's templates."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COLLECTION_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    page_token: _builtins.bytes
+    """Empty at first, and then the next_page_token of the last answer."""
+    @_builtins.property
+    def collection(self) -> _common_pb2.CollectionRef:
+        """Where."""
+
+    def __init__(
+        self,
+        *,
+        collection: _common_pb2.CollectionRef | None = ...,
+        page_token: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "page_token", b"page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckTemplatesRequest: _TypeAlias = CheckTemplatesRequest  # noqa: Y015
+
+@_typing.final
+class CheckTemplatesResponse(_message.Message):
+    """The checks of one row's templates, or of one block's pieces."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESULT_FIELD_NUMBER: _builtins.int
+    OWNERS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.bytes
+    """For the next call, once this stream has ended."""
+    @_builtins.property
+    def result(self) -> _keyholder_pb2.MaskedResult:
+        """For KeyHolderService.Inspect."""
+
+    @_builtins.property
+    def owners(self) -> _containers.RepeatedCompositeFieldContainer[Global___Owner]:
+        """Whose each template is. The key holder is not told."""
+
+    def __init__(
+        self,
+        *,
+        result: _keyholder_pb2.MaskedResult | None = ...,
+        owners: _abc.Iterable[Global___Owner] | None = ...,
+        next_page_token: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "owners", b"owners", "result", b"result"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckTemplatesResponse: _TypeAlias = CheckTemplatesResponse  # noqa: Y015
+
+@_typing.final
+class Owner(_message.Message):
+    """Whose a template is."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PSEUDONYM_FIELD_NUMBER: _builtins.int
+    GROUP_FIELD_NUMBER: _builtins.int
+    pseudonym: _builtins.bytes
+    """The subject or the member. Empty for an aggregate."""
+    group: _builtins.bytes
+    """The group, if it belongs to one."""
+    def __init__(
+        self,
+        *,
+        pseudonym: _builtins.bytes = ...,
+        group: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["group", b"group", "pseudonym", b"pseudonym"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Owner: _TypeAlias = Owner  # noqa: Y015
 
 @_typing.final
 class FinishRepackRequest(_message.Message):

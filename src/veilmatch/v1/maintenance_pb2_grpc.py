@@ -55,6 +55,16 @@ class MaintenanceServiceStub:
                 request_serializer=veilmatch_dot_v1_dot_maintenance__pb2.BeginRepackRequest.SerializeToString,
                 response_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.BeginRepackResponse.FromString,
                 _registered_method=True)
+        self.BeginGroupRepack = channel.unary_stream(
+                '/veilmatch.v1.MaintenanceService/BeginGroupRepack',
+                request_serializer=veilmatch_dot_v1_dot_maintenance__pb2.BeginGroupRepackRequest.SerializeToString,
+                response_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.BeginGroupRepackResponse.FromString,
+                _registered_method=True)
+        self.CheckTemplates = channel.unary_stream(
+                '/veilmatch.v1.MaintenanceService/CheckTemplates',
+                request_serializer=veilmatch_dot_v1_dot_maintenance__pb2.CheckTemplatesRequest.SerializeToString,
+                response_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.CheckTemplatesResponse.FromString,
+                _registered_method=True)
         self.FinishRepack = channel.stream_unary(
                 '/veilmatch.v1.MaintenanceService/FinishRepack',
                 request_serializer=veilmatch_dot_v1_dot_maintenance__pb2.FinishRepackRequest.SerializeToString,
@@ -101,6 +111,21 @@ class MaintenanceServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def BeginGroupRepack(self, request, context):
+        """As BeginRepack, for one exact group, and for a credential that may enrol. See AddMemberResponse.repack_due.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CheckTemplates(self, request, context):
+        """Answers with results for KeyHolderService.Inspect, which cover the next block or encrypted group of a collection.
+        When all have been covered, the stream is empty.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def FinishRepack(self, request_iterator, context):
         """Stores what the key holder made. On CONFLICT, begin again.
         """
@@ -138,6 +163,16 @@ def add_MaintenanceServiceServicer_to_server(servicer, server):
                     servicer.BeginRepack,
                     request_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.BeginRepackRequest.FromString,
                     response_serializer=veilmatch_dot_v1_dot_maintenance__pb2.BeginRepackResponse.SerializeToString,
+            ),
+            'BeginGroupRepack': grpc.unary_stream_rpc_method_handler(
+                    servicer.BeginGroupRepack,
+                    request_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.BeginGroupRepackRequest.FromString,
+                    response_serializer=veilmatch_dot_v1_dot_maintenance__pb2.BeginGroupRepackResponse.SerializeToString,
+            ),
+            'CheckTemplates': grpc.unary_stream_rpc_method_handler(
+                    servicer.CheckTemplates,
+                    request_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.CheckTemplatesRequest.FromString,
+                    response_serializer=veilmatch_dot_v1_dot_maintenance__pb2.CheckTemplatesResponse.SerializeToString,
             ),
             'FinishRepack': grpc.stream_unary_rpc_method_handler(
                     servicer.FinishRepack,
@@ -259,6 +294,60 @@ class MaintenanceService:
             '/veilmatch.v1.MaintenanceService/BeginRepack',
             veilmatch_dot_v1_dot_maintenance__pb2.BeginRepackRequest.SerializeToString,
             veilmatch_dot_v1_dot_maintenance__pb2.BeginRepackResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def BeginGroupRepack(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/veilmatch.v1.MaintenanceService/BeginGroupRepack',
+            veilmatch_dot_v1_dot_maintenance__pb2.BeginGroupRepackRequest.SerializeToString,
+            veilmatch_dot_v1_dot_maintenance__pb2.BeginGroupRepackResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CheckTemplates(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/veilmatch.v1.MaintenanceService/CheckTemplates',
+            veilmatch_dot_v1_dot_maintenance__pb2.CheckTemplatesRequest.SerializeToString,
+            veilmatch_dot_v1_dot_maintenance__pb2.CheckTemplatesResponse.FromString,
             options,
             channel_credentials,
             insecure,

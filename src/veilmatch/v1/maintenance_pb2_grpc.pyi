@@ -57,6 +57,12 @@ class MaintenanceServiceStub:
     """Starts on one block's worth of a collection's templates, or on one of its groups. If nothing needs repacking,
     the stream is empty.
     """
+    BeginGroupRepack: _grpc.UnaryStreamMultiCallable[_maintenance_pb2.BeginGroupRepackRequest, _maintenance_pb2.BeginGroupRepackResponse]
+    """As BeginRepack, for one exact group, and for a credential that may enrol. See AddMemberResponse.repack_due."""
+    CheckTemplates: _grpc.UnaryStreamMultiCallable[_maintenance_pb2.CheckTemplatesRequest, _maintenance_pb2.CheckTemplatesResponse]
+    """Answers with results for KeyHolderService.Inspect, which cover the next block or encrypted group of a collection.
+    When all have been covered, the stream is empty.
+    """
     FinishRepack: _grpc.StreamUnaryMultiCallable[_maintenance_pb2.FinishRepackRequest, _maintenance_pb2.FinishRepackResponse]
     """Stores what the key holder made. On CONFLICT, begin again."""
     Scrub: _grpc.UnaryUnaryMultiCallable[_maintenance_pb2.ScrubRequest, _maintenance_pb2.ScrubResponse]
@@ -80,6 +86,12 @@ class MaintenanceServiceAsyncStub(MaintenanceServiceStub):
     BeginRepack: _aio.UnaryStreamMultiCallable[_maintenance_pb2.BeginRepackRequest, _maintenance_pb2.BeginRepackResponse]  # type: ignore[assignment]
     """Starts on one block's worth of a collection's templates, or on one of its groups. If nothing needs repacking,
     the stream is empty.
+    """
+    BeginGroupRepack: _aio.UnaryStreamMultiCallable[_maintenance_pb2.BeginGroupRepackRequest, _maintenance_pb2.BeginGroupRepackResponse]  # type: ignore[assignment]
+    """As BeginRepack, for one exact group, and for a credential that may enrol. See AddMemberResponse.repack_due."""
+    CheckTemplates: _aio.UnaryStreamMultiCallable[_maintenance_pb2.CheckTemplatesRequest, _maintenance_pb2.CheckTemplatesResponse]  # type: ignore[assignment]
+    """Answers with results for KeyHolderService.Inspect, which cover the next block or encrypted group of a collection.
+    When all have been covered, the stream is empty.
     """
     FinishRepack: _aio.StreamUnaryMultiCallable[_maintenance_pb2.FinishRepackRequest, _maintenance_pb2.FinishRepackResponse]  # type: ignore[assignment]
     """Stores what the key holder made. On CONFLICT, begin again."""
@@ -125,6 +137,24 @@ class MaintenanceServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_maintenance_pb2.BeginRepackResponse], _abc.AsyncIterator[_maintenance_pb2.BeginRepackResponse]]:
         """Starts on one block's worth of a collection's templates, or on one of its groups. If nothing needs repacking,
         the stream is empty.
+        """
+
+    @_abc_1.abstractmethod
+    def BeginGroupRepack(
+        self,
+        request: _maintenance_pb2.BeginGroupRepackRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_maintenance_pb2.BeginGroupRepackResponse], _abc.AsyncIterator[_maintenance_pb2.BeginGroupRepackResponse]]:
+        """As BeginRepack, for one exact group, and for a credential that may enrol. See AddMemberResponse.repack_due."""
+
+    @_abc_1.abstractmethod
+    def CheckTemplates(
+        self,
+        request: _maintenance_pb2.CheckTemplatesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_maintenance_pb2.CheckTemplatesResponse], _abc.AsyncIterator[_maintenance_pb2.CheckTemplatesResponse]]:
+        """Answers with results for KeyHolderService.Inspect, which cover the next block or encrypted group of a collection.
+        When all have been covered, the stream is empty.
         """
 
     @_abc_1.abstractmethod

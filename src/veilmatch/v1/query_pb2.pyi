@@ -33,10 +33,13 @@ class VerifySubjectRequest(_message.Message):
     PROBE_FIELD_NUMBER: _builtins.int
     NONCE_FIELD_NUMBER: _builtins.int
     EARLIER_PROBE_FIELD_NUMBER: _builtins.int
+    BLIND_FIELD_NUMBER: _builtins.int
     pseudonym: _builtins.bytes
     """The claimed subject."""
     nonce: _builtins.bytes
     """16 to 128 bytes, fresh from whoever will rely on the decision."""
+    blind: _builtins.bool
+    """For an encrypted probe: make a result for KeyHolderService.Compare, from which nobody learns a score."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
         """Where."""
@@ -57,10 +60,11 @@ class VerifySubjectRequest(_message.Message):
         probe: _common_pb2.ProtectedCode | None = ...,
         nonce: _builtins.bytes = ...,
         earlier_probe: _common_pb2.Ciphertext | None = ...,
+        blind: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "earlier_probe", b"earlier_probe", "probe", b"probe"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "earlier_probe", b"earlier_probe", "nonce", b"nonce", "probe", b"probe", "pseudonym", b"pseudonym"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blind", b"blind", "collection", b"collection", "earlier_probe", b"earlier_probe", "nonce", b"nonce", "probe", b"probe", "pseudonym", b"pseudonym"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -100,10 +104,13 @@ class VerifyMemberRequest(_message.Message):
     PSEUDONYM_FIELD_NUMBER: _builtins.int
     PROBE_FIELD_NUMBER: _builtins.int
     NONCE_FIELD_NUMBER: _builtins.int
+    BLIND_FIELD_NUMBER: _builtins.int
     pseudonym: _builtins.bytes
     """The claimed group."""
     nonce: _builtins.bytes
     """16 to 128 bytes, fresh from whoever will rely on the decision."""
+    blind: _builtins.bool
+    """As in VerifySubjectRequest."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
         """Where."""
@@ -119,10 +126,11 @@ class VerifyMemberRequest(_message.Message):
         pseudonym: _builtins.bytes = ...,
         probe: _common_pb2.ProtectedCode | None = ...,
         nonce: _builtins.bytes = ...,
+        blind: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "probe", b"probe"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "nonce", b"nonce", "probe", b"probe", "pseudonym", b"pseudonym"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blind", b"blind", "collection", b"collection", "nonce", b"nonce", "probe", b"probe", "pseudonym", b"pseudonym"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -258,6 +266,14 @@ class Outcome(_message.Message):
 
     DECISION_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
+    LOCKS_FIELD_NUMBER: _builtins.int
+    REVEALS_SCORES_FIELD_NUMBER: _builtins.int
+    locks: _builtins.bytes
+    """With a blind result: 34 locks for each comparison, sorted. A lock is a 16-byte tag, then the pass XORed with a
+    16-byte pad. Never send them to the key holder, which could then work out the scores.
+    """
+    reveals_scores: _builtins.bool
+    """Whether the server has reveal_scores set. If it has not, a key holder that asks for scores is acting alone."""
     @_builtins.property
     def decision(self) -> _common_pb2.Signed:
         """For a hashed probe: a Decision that the server signed."""
@@ -271,10 +287,12 @@ class Outcome(_message.Message):
         *,
         decision: _common_pb2.Signed | None = ...,
         result: _keyholder_pb2.MaskedResult | None = ...,
+        locks: _builtins.bytes = ...,
+        reveals_scores: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "kind", b"kind", "result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "kind", b"kind", "result", b"result"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "kind", b"kind", "locks", b"locks", "result", b"result", "reveals_scores", b"reveals_scores"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["decision", "result"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015

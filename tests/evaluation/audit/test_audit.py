@@ -80,7 +80,7 @@ def test_the_other_demands(run):
     assert max(passes["biohash"], passes["biohash+he"], passes["iom-grp"]) < 0.1 < 0.8 < passes["he"]
     assert found["biohash"]["irreversibility"]["passes"]["value"] > 0.8
     assert found["he"]["accuracy"]["eer"] == pytest.approx(found["unprotected"]["accuracy"]["eer"], abs=0.01)
-    assert [each["past_checks"]["value"] for each in found["he"]["forgeries"][:5]] == [0] * 5
+    assert [each["past_checks"]["value"] for each in found["he"]["forgeries"]] == [0] * 6
 
 
 def test_what_groups_leak(run):
@@ -89,7 +89,8 @@ def test_what_groups_leak(run):
     for (method, encrypted), each in groups.items():
         # Encryption is not seeded, so now and then chance alone takes an interval just above 0.
         assert each["server"]["linkability"]["lower"] < 0.15 if encrypted else each["server"]["verdict"] == "linkable"
-        assert (each["keyholder"] is None) == (not encrypted)
+        assert (each["keyholder"] is None) == (each["keyholder_blind"] is None) == (not encrypted)
+        assert not encrypted or each["keyholder_blind"]["linkability"]["lower"] < 0.15
         assert (each["insider_cosine"] > 0.99) == (method == "exact")
         assert each["forged_passes"] == 1
     assert groups["exact", True]["keyholder"]["linkability"]["lower"] > 0.5
@@ -135,14 +136,14 @@ def test_a_reconstruction_needs_the_right_key(name, least, dimension, rng):
 
 
 @pytest.mark.thorough
-def test_a_wrapping_forgery_has_the_right_length_and_can_get_through_one_lane(rng):
+def test_a_wrapping_forgery_has_the_right_length_and_is_caught_even_with_one_lane(rng):
     layout = Layout(8192, signs=False)
     assert sum(int(entry) ** 2 for entry in forgery.wrapping_vector(layout, rng)) % PLAIN_MODULUS == pytest.approx(
         250**2, rel=0.01
     )
-    victims = np.eye(1, 8192).repeat(30, axis=0)
-    counts = forgery.forge(forgery.ForgeryTask("he", victims, unit(rng.normal(size=(30, 8192))), 0.5, KEY))
-    assert counts[:3].sum() == 0 < counts[3:, 0].sum()
+    victims = np.eye(1, 8192).repeat(10, axis=0)
+    counts = forgery.forge(forgery.ForgeryTask("he", victims, unit(rng.normal(size=(10, 8192))), 0.5, KEY))
+    assert counts.sum() == 0
 
 
 def test_pairs_grow_linearly_with_the_templates(rng):

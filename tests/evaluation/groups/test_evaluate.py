@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from scipy.stats import norm
 from tests.deployments import run_cli
 from veilmatch.client.cohort import Cohort, fit_cohort
 from veilmatch.evaluation.dataset import Dataset, split
+from veilmatch.evaluation.groups import privacy
 from veilmatch.evaluation.groups.evaluate import Protocol, evaluate
 from veilmatch.evaluation.groups.experiment import Cast, try_groups
 from veilmatch.evaluation.groups.planning import plan
@@ -15,7 +17,9 @@ from veilmatch.evaluation.population import synthesise
 from veilmatch.evaluation.reports.group_privacy import plan_report
 from veilmatch.shared.groups.design import Design
 from veilmatch.shared.groups.methods import gives_members_away, method_for
-from veilmatch.shared.keys import Key
+from veilmatch.shared.keys import SYSTEM_DRAWS, Key
+from veilmatch.shared.progress import silent
+from veilmatch.shared.protocol import blind
 from veilmatch.shared.vectors import Preprocessing, unit
 
 KEY = Key(bytes(32))
@@ -102,3 +106,17 @@ def test_on_real_faces(real_data, name):
     if name == "lfw_mobilefacenet":
         dense, two_sided, exact = (each.misses().value for each in results)
         assert (dense, two_sided <= 0.40, exact <= 0.03) == (pytest.approx(0.536, abs=0.04), True, True)
+
+
+def test_the_audit_would_notice_one_offset_for_all_members(monkeypatch):
+    class OneOffset:
+        def integers(self, bound, count):
+            return np.repeat(SYSTEM_DRAWS.integers(bound, 1), count)
+
+    monkeypatch.setattr(blind, "SYSTEM_DRAWS", OneOffset())
+    data = Dataset("synthetic", True, *split(synthesise(160, seed=0, samples=3, dimension=64), 32, 3, seed=0))
+    with ThreadPoolExecutor(1) as pool:
+        (found,) = privacy.audit_groups(
+            pool, data.tested, fit_cohort(data.cohort, 0.05), [Design("exact")], 16, 0.05, 0, silent
+        )
+    assert found.keyholder_blind.linkability.verdict == "linkable"

@@ -51,6 +51,10 @@ def test_the_fixed_keys(run):
     assert {method for method, _ in misses} == {"dense", "sparse", "two-sided", "exact"}
 
 
+def test_blind_decisions_are_those_from_scores(run):
+    assert run[0]["blind_decisions"]["agreed"] == run[0]["blind_decisions"]["checked"] > 60
+
+
 def test_the_raw_scores_give_the_reported_rates(run):
     figures, out = run
     scores = {each["scheme"]: pl.read_csv(out / f"scores-{each['scheme']}.csv") for each in figures["schemes"]}

@@ -12,7 +12,7 @@ from veilmatch import InvalidInputError, RefusedError
 from veilmatch.shared.encryption import opening, seal
 from veilmatch.shared.encryption.checks import CHECK_TOLERANCE
 from veilmatch.shared.encryption.encrypting import encrypt
-from veilmatch.shared.encryption.formats import PLAIN_MODULUS, PRIMES, RESULT, SLOTS, Ciphertext, Suite
+from veilmatch.shared.encryption.formats import PLAIN_MODULUS, PRIMES, SLOTS, Ciphertext, Reading, Suite
 from veilmatch.shared.encryption.lanes import SCALE, Layout
 from veilmatch.shared.encryption.matching import Multiplier
 from veilmatch.shared.schemes.quantised import quantise
@@ -57,15 +57,20 @@ def test_scores_are_exact_in_any_dimension(dimension, signs, suite):
 def test_the_noise_budget_has_a_margin(suite, rng):
     codes, layout = extremes(SLOTS, rng), Layout(SLOTS, signs=False)
     result = products(suite, layout, layout.spread(codes[0]), codes)
-    for coefficients in (product.coefficients for product in result):
-        assert keys(suite)[1]._decryptor.invariant_noise_budget(seal.engine(suite).load(coefficients, RESULT)) >= 3
+    for each in result:
+        assert (
+            keys(suite)[1]._decryptor.invariant_noise_budget(seal.engine(suite).load(each.coefficients, each.shape))
+            >= 3
+        )
 
 
 def test_the_key_holder_sees_uniform_slots_that_differ_each_time(rng):
     layout = Layout(100, signs=False)
     code = extremes(100, rng)[3]
     first, second = (products(Suite.BGV, layout, layout.spread(code), [code]) for _ in range(2))
-    seen = [keys(Suite.BGV)[1].decrypt(each.coefficients) for each in (*first, second[1])]
+    lanes, *seen = (keys(Suite.BGV)[1].decrypt(each.coefficients, each.shape) for each in (*first, second[2]))
+    one_lane_and_padding = np.concatenate([lanes[:100], lanes[layout.lanes * 100 :]])
+    assert stats.kstest(one_lane_and_padding / PLAIN_MODULUS, "uniform").pvalue > 1e-6
     for slots in seen:
         assert stats.kstest(slots / PLAIN_MODULUS, "uniform").pvalue > 1e-6
         assert np.minimum(slots, PLAIN_MODULUS - slots)[layout.lanes * 100 :].min() > 100  # The padding too.
@@ -133,7 +138,7 @@ def test_an_honest_probe_is_refused_less_than_once_in_1e13():
     """r·probe is sub-Gaussian with variance 2/3 of the squared length, and never beyond the probe's 1-norm."""
     slack, longest = (CHECK_TOLERANCE - 0.01) * SCALE**2, 1.01 * SCALE**2
     narrowest_at_risk = Layout(int(slack**2 / longest), signs=False)
-    lanes = 2 * (narrowest_at_risk.lanes + narrowest_at_risk.block_size)  # A search during a rotation.
+    lanes = 2 * (max(narrowest_at_risk.lanes, 32) + narrowest_at_risk.block_size)  # A search during a rotation.
     assert lanes * 2 * np.exp(-(slack**2) / (2 * 2 / 3 * longest)) < 1e-13
 
 
@@ -189,3 +194,28 @@ def test_the_wire_format_is_what_the_contract_says(suite):
         seal.engine(suite).evaluator.transform_to_ntt_inplace(native)
         transformed = np.frombuffer(seal.engine(suite).dump(native), "<u8").reshape(2, 2, SLOTS)
         assert [value % prime for value in at_root] == transformed[:, 0, 0].tolist()
+
+
+@pytest.mark.parametrize("suite", Suite)
+@pytest.mark.parametrize("pieces", [False, True])
+def test_a_probe_with_another_honest_vector_in_one_lane_is_refused(suite, pieces, rng):
+    (public, secret), layout = keys(suite), Layout(128, signs=False)
+    multiplier, code = Multiplier(public), extremes(128, rng)[3]
+    slots = layout.spread_pieces(code) if pieces else [layout.spread(code)]
+
+    def check():
+        opening.open_products(
+            secret, layout, multiplier.checks(layout, multiplier.load(encrypt(public, s) for s in slots))
+        )
+
+    check()
+    (layout.piece if pieces else layout).cut(slots[-1])[5] *= -1
+    with pytest.raises(RefusedError, match="well-formed"):
+        check()
+
+
+@pytest.mark.parametrize(("dimension", "checks"), [(512, 16), (1000, 16), (3000, 16), (8192, 16), (128, 64)])
+def test_a_probes_length_is_checked_at_least_sixteen_times(dimension, checks, rng):
+    layout = Layout(dimension, signs=False)
+    found = products(Suite.BGV, layout, layout.spread(extremes(dimension, rng)[3]), [])
+    assert sum(len(each.lanes) for each in found if each.reading is Reading.LENGTHS) == checks

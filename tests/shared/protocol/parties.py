@@ -11,7 +11,7 @@ from veilmatch import Key, RateLimitedError
 from veilmatch.shared.encryption.encrypting import encrypt
 from veilmatch.shared.encryption.formats import Suite
 from veilmatch.shared.encryption.matching import Multiplier
-from veilmatch.shared.protocol import parties, repacking, search, verification
+from veilmatch.shared.protocol import blind, inspection, parties, repacking, search, verification
 from veilmatch.shared.protocol.protection import Encrypted
 from veilmatch.shared.signing import Signer
 from veilmatch.v1 import query_pb2
@@ -25,6 +25,9 @@ class Allowance:
         if self.used >= self.limit:
             raise RateLimitedError("too many")
         self.used += count
+
+    def refund(self, claim, credential):
+        self.used -= 1
 
 
 class Ledger:
@@ -67,9 +70,14 @@ class World:
         self.client = self.client_of("door")
 
     def client_of(self, credential):
-        steps = (verification.decide, search.rank, repacking.repack)
+        steps = (verification.decide, blind.compare, blind.conclude, inspection.inspect, search.rank, repacking.repack)
         calls = (partial(step, self.keyholder, credential=credential) for step in steps)
-        return parties.Client(self.server.signer.public_key, self.keyholder.signer.public_key, *calls)
+        return parties.Client(
+            self.server.signer.public_key,
+            self.keyholder.signer.public_key,
+            *calls,
+            lambda: not self.keyholder.reveal_scores,
+        )
 
     def reference(self, layout, threshold, *, singles=(), packed=(), lanes=None):
         """The singles take turns among the keys. The packed templates are under the newest."""
@@ -85,7 +93,7 @@ class World:
 
     def ask(self, reference, code, kind=query_pb2.VerifySubjectRequest):
         request = kind(collection={"name": "staff"}, pseudonym=b"ann", nonce=os.urandom(16))
-        verification.ask(request, reference.protection, code, b"")
+        verification.ask(self.client, request, reference.protection, code, b"")
         return request
 
     def answer(self, reference, request):

@@ -12,10 +12,10 @@ from tests.shared.protocol.parties import World
 from veilmatch import InvalidDecisionError, NoMatchError, RateLimitedError, RefusedError, UnavailableError
 from veilmatch.shared.encryption import opening, seal
 from veilmatch.shared.encryption.encrypting import encrypt
-from veilmatch.shared.encryption.formats import FRESH, PLAIN_MODULUS, RESULT, Reading, Suite
+from veilmatch.shared.encryption.formats import FRESH, PLAIN_MODULUS, Reading, Suite
 from veilmatch.shared.encryption.lanes import SCALE, Layout, centred
 from veilmatch.shared.encryption.matching import Multiplier
-from veilmatch.shared.protocol import decisions, repacking, rotation, search, verification
+from veilmatch.shared.protocol import decisions, inspection, repacking, rotation, search, verification
 from veilmatch.shared.protocol.protection import Encrypted, Hashed
 from veilmatch.shared.schemes.quantised import quantise
 from veilmatch.shared.vectors import unit
@@ -82,11 +82,11 @@ def test_three_forged_probes_suspend_their_credential_and_no_other(world):
 
 
 @pytest.mark.parametrize("signs", [False, True])
-@pytest.mark.parametrize("fault", ["none", "some lanes", "another key"])
+@pytest.mark.parametrize("fault", ["none", "no equal lanes", "some lanes", "another key"])
 def test_a_result_that_lacks_its_checks_is_an_error(world, signs, fault):
     def careless(*arguments):
         for each in match(*arguments):
-            if each.reading in (Reading.SCORES, Reading.COPIES):
+            if each.reading is Reading.COPIES or (fault == "no equal lanes" and each.reading is not Reading.LANES):
                 yield each
             elif fault == "some lanes":
                 yield dataclasses.replace(each, lanes=each.lanes[:1], mask_sums=each.mask_sums[:1])
@@ -183,7 +183,9 @@ def test_the_noise_budget_of_a_repacked_block_has_a_margin_at_the_worst_inputs(s
     products = [*multiplier.checks(layout, probe), scores]
     assert opening.open_products(secret, layout, products).tolist() == (codes @ codes[0]).tolist()
     for product in products:
-        assert secret._decryptor.invariant_noise_budget(seal.engine(suite).load(product.coefficients, RESULT)) >= 3
+        assert (
+            secret._decryptor.invariant_noise_budget(seal.engine(suite).load(product.coefficients, product.shape)) >= 3
+        )
 
 
 def test_a_rotation_takes_each_list_of_keys_from_the_right_service(world):
@@ -196,3 +198,25 @@ def test_a_rotation_takes_each_list_of_keys_from_the_right_service(world):
         rotation.read_generation(world.server, made, [4, 3])
     assert refusal(rotation.read_generation, World().server, made, [4]) == "RESULT_INVALID"
     assert refusal(rotation.generations_in_use, World().keyholder, in_use) == "RESULT_INVALID"
+
+
+@pytest.mark.parametrize("reveal_scores", [False, True])
+def test_a_malformed_template_matches_nobody_spoils_no_other_and_is_no_strike(reveal_scores):
+    world = World(reveal_scores=reveal_scores)
+    reference = world.reference(LAYOUT, 0.9, singles=[3 * CODES[0]], packed=[CODES[1], 3 * CODES[2]])
+    uneven = LAYOUT.spread(CODES[3])
+    LAYOUT.cut(uneven)[-1] = CODES[4]
+    reference.rows[world.keys[0]].append((encrypt(world.keys[0], uneven), None))
+    assert [world.verify(reference, code).accepted for code in CODES[:4]] == [False, True, False, False]
+    assert not world.keyholder.ledger.struck
+
+
+def test_an_inspection_tells_the_faults_apart(world):
+    codes = np.array([CODES[0], np.rint(1.04 * CODES[1]), CODES[2] // 2, 0 * CODES[3], 10**6 * CODES[4]], int)
+    multiplier, owners = Multiplier(world.keys[0]), [maintenance_pb2.Owner(pseudonym=b"%d" % n) for n in range(5)]
+    checks = multiplier.checks(LAYOUT, multiplier.load([encrypt(world.keys[0], LAYOUT.place(codes))]), np.arange(5))
+    response = inspection.answer(world.server, "staff", "door", LAYOUT, checks, owners)
+    found = {int(owner.pseudonym): fault for owner, fault in inspection.conclude(world.client, response)}
+    assert found == {1: "too long", 2: "malformed", 3: "malformed", 4: "malformed"}
+    assert refusal(inspection.conclude, world.client, response) == "RESULT_REPLAYED"
+    assert not world.keyholder.ledger.struck

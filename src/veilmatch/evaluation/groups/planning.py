@@ -16,7 +16,7 @@ from veilmatch.shared.progress import Progress, silent
 
 _RUNS = 2
 _TOLERATED_MISSES = 0.02
-"""How many more members an aggregate may miss than an exact group, in return for hiding more."""
+"""How many more members an aggregate may miss than an exact group, in return for hiding them from an insider."""
 _HOPELESS = 0.2
 
 
@@ -102,9 +102,10 @@ def _recommend(options: list[Option], size: int, dimension: int) -> tuple[Option
     if misses(best) <= misses(exact) + _TOLERATED_MISSES:
         return best, (
             f"It misses {misses(best):.1%} of members, where an exact group misses {misses(exact):.1%}, "
-            "and its key holder does not see which member came."
+            "and an insider with all keys gets only a blur of its members."
         )
     return exact, (
         f"It misses {misses(exact):.1%} of members, where the best aggregate that hides its members misses "
-        f"{misses(best):.1%}. The price is that its key holder can tell the members' visits apart."
+        f"{misses(best):.1%}. Decisions are blind, so no service learns which member came. The price is that an "
+        "insider with the server's and the key holder's folders gets every member's embedding."
     )

@@ -13,6 +13,7 @@ from veilmatch.evaluation.audit.blocks import Block
 from veilmatch.evaluation.bare_schemes import Opaque
 from veilmatch.evaluation.ciphertexts import coefficient_vectors
 from veilmatch.evaluation.dataset import People
+from veilmatch.evaluation.groups import keyholder_view
 from veilmatch.evaluation.groups.recovery import nearest_guesses
 from veilmatch.evaluation.measures.assessment import Assessment
 from veilmatch.evaluation.measures.rates import Rate
@@ -21,16 +22,18 @@ from veilmatch.shared.arrays import Codes, Floats
 from veilmatch.shared.encryption import matching, opening
 from veilmatch.shared.encryption.encrypting import encrypt
 from veilmatch.shared.encryption.formats import Suite
-from veilmatch.shared.encryption.lanes import Layout
-from veilmatch.shared.errors import InvalidInputError, RefusedError
+from veilmatch.shared.encryption.lanes import Layout, length_checks
+from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.groups.design import AGGREGATES, EXACT, Design, check_method
-from veilmatch.shared.groups.methods import ClearAggregate, Method, method_for
+from veilmatch.shared.groups.methods import ClearAggregate, method_for
 from veilmatch.shared.keys import Key
 from veilmatch.shared.progress import Progress
 from veilmatch.shared.schemes.base import REAL, cosines, inner_products
 
 _MOST_MEMBERS = 480
 _GROUPS_TO_RECOVER = 2
+_PRODUCTS_FOR_EACH_KIND = 2_000
+"""The key holder is sent the queries of as many groups as take about this many encrypted products."""
 
 
 def kinds(methods: Sequence[str]) -> list[Design]:
@@ -46,7 +49,9 @@ class Privacy:
     server: verdicts.Findings | None
     """Can the server tell that two queries to one group come from the same member? None if it was not tried."""
     keyholder: Assessment | None
-    """Can the key holder? None if it sees nothing."""
+    """Can the key holder, where a client lets it see scores? None if it takes no part."""
+    keyholder_blind: Assessment | None
+    """Can it when decisions are blind? None if it takes no part, or if the queries were not encrypted."""
     recovery: float
     """The median cosine between a member and the nearest guess of an insider who has all keys."""
     forged_passes: Rate
@@ -63,12 +68,14 @@ class _Task:
     key: Key
     recover: bool
     encrypt_queries: bool
+    serve_queries: bool
 
 
 @dataclass(frozen=True, eq=False)
 class _Seen:
     server: linking.BlockScores | None
-    keyholder: Floats | None
+    keyholder: list[dict[str, Floats]]
+    """For each path that was tried, the key holder's scores of the pairs by each way of linking."""
     recovery: Floats
     forged: bool
 
@@ -95,6 +102,10 @@ def audit_groups(
     dealt = blocks.between(np.arange(count + 1) * size, people.person, rng)
     vectors, secret, found = cohort.preprocessing.apply(people.vectors), Key(rng.bytes(32)), []
     for design in designs:
+        layout = Layout(design.code_length(vectors.shape[1]), signs=False)
+        rows = layout.row_count(size) if design.method == EXACT else 1
+        affordable = _PRODUCTS_FOR_EACH_KIND // (length_checks(layout.lanes) + rows)
+        served = sum(block.rows.start < affordable for block in dealt) if encrypt_queries else 0
         tasks = (
             _Task(
                 design,
@@ -105,25 +116,36 @@ def audit_groups(
                 secret.derive("group", at),
                 at < _GROUPS_TO_RECOVER,
                 encrypt_queries,
+                at < served,
             )
             for at, block in enumerate(dealt)
         )
         seen = list(progress(in_order(pool, _look, tasks), f"{design.label}: group privacy", count))
         scored = [each.server for each in seen if each.server]
-        keyholder = [each.keyholder for each in seen if each.keyholder is not None]
+        heard = [each.keyholder for each in seen if each.keyholder]
+        with_scores, blind = (_worst(dealt, [each[at] for each in heard if at < len(each)], seed) for at in (0, 1))
         found.append(
             Privacy(
                 design,
                 size,
                 verdicts.judge(dealt, scored, 1, seed) if scored else None,
-                Assessment.of(blocks.Pairs(dealt).by_class(np.concatenate(keyholder)), tests=1, omega=1, seed=seed)
-                if keyholder
-                else None,
+                with_scores,
+                blind,
                 float(np.median(np.concatenate([each.recovery for each in seen]))),
                 Rate.of(np.array([each.forged for each in seen]), None),
             )
         )
     return found
+
+
+def _worst(dealt: Sequence[Block], scored: Sequence[dict[str, Floats]], seed: int) -> Assessment | None:
+    """The most that any way of linking shows in the first blocks. The intervals allow for there being several."""
+    if not scored:
+        return None
+    pairs, ways = blocks.Pairs(dealt[: len(scored)]), list(scored[0])
+    tried = (pairs.by_class(np.concatenate([each[way] for each in scored])) for way in ways)
+    found = [Assessment.of(scores, tests=len(ways), omega=1, seed=seed) for scores in tried]
+    return max(found, key=lambda each: (each.linkability.lower, each.linkability.upper))
 
 
 def _look(task: _Task) -> _Seen:
@@ -141,34 +163,28 @@ def _look(task: _Task) -> _Seen:
     if isinstance(method, ClearAggregate) and not design.encrypted:
         if_zero, if_one = method.pooling(len(members)).log_likelihood_ratios[stored[0]].T
         forged = method.scores(stored, len(members), (if_one > if_zero).astype(np.int8)[None])[0, 0] >= threshold
-        return _Seen(_server_view(block, probes, 2), None, recovery, bool(forged))
+        return _Seen(_server_view(block, probes, 2), [], recovery, bool(forged))
 
-    (public, secret), layout, server = opening.generate_keys(Suite.BGV), Layout(probes.shape[1], signs=False), None
-    if task.encrypt_queries:
-        ciphertexts = [encrypt(public, layout.spread(code)).coefficients for code in probes]
-        server = _server_view(block, coefficient_vectors(ciphertexts), REAL)
-    # The thief sends a stored ciphertext as his probe, having added a sample of his own in the lanes that are empty.
-    held = stored[0][: layout.lanes] if design.method == EXACT else np.repeat(stored, layout.lanes, axis=0)
-    stolen, own = encrypt(public, layout.place(held)), impostors[:1]
-    probe = stolen + encrypt(public, layout.place(np.repeat(own, layout.lanes - len(held), axis=0), len(held)))
-    revealed = np.arange(len(held)) if design.method == EXACT else None
-    try:
-        products = opening.open_products(
-            secret, layout, matching.Multiplier(public).match(layout, probe, [(stolen, revealed)])
-        )
-        forged = products.max() / layout.squared_length >= threshold
-    except RefusedError:
-        forged = False
-    return _Seen(server, _keyholder_view(method, stored, probes, block), recovery, bool(forged))
+    (public, secret), layout = opening.generate_keys(Suite.BGV), Layout(probes.shape[1], signs=False)
+    multiplier, codes = matching.Multiplier(public), stored.reshape(-1, layout.width)
+    rows: list[matching.Row] = [(encrypt(public, layout.spread(codes[0])), None)]
+    if design.method == EXACT:
+        lanes = layout.lanes_by_row(range(len(codes))).values()
+        rows = [(encrypt(public, slots), some) for slots, some in zip(layout.rows(codes), lanes, strict=True)]
+    # The thief has the server's keys. He signs a result with the checks of his own probe, and a stolen row's square.
+    own = multiplier.load([encrypt(public, layout.spread(impostors[0]))])
+    stolen = [*multiplier.checks(layout, own), *multiplier.row_scores(layout, rows[0][0], rows[:1])]
+    forged = opening.open_products(secret, layout, stolen).max() / layout.squared_length >= threshold
+    if not task.encrypt_queries:
+        seen = [(values, np.zeros(1, np.int64)) for values in inner_products(probes, codes).astype(np.int64)]
+        return _Seen(None, [keyholder_view.likeness(seen, block.first, block.second)], recovery, bool(forged))
+    sent = [encrypt(public, layout.spread(code)) for code in probes]
+    served = (multiplier.match(layout, probe, rows) for probe in (sent if task.serve_queries else ()))
+    paths = zip(*(keyholder_view.views(secret, layout, products) for products in served), strict=True)
+    keyholder = [keyholder_view.likeness(each, block.first, block.second) for each in paths]
+    server = _server_view(block, coefficient_vectors([each.coefficients for each in sent]), REAL)
+    return _Seen(server, keyholder, recovery, bool(forged))
 
 
 def _server_view(block: Block, queries: Codes, alphabet: int) -> linking.BlockScores:
     return linking.score_block(Opaque(queries.shape[1], alphabet), block, queries, {})
-
-
-def _keyholder_view(method: Method, stored: Codes, probes: Codes, block: Block) -> Floats:
-    """It sees one score for an aggregate, and a score for each member of an exact group."""
-    seen = inner_products(probes, stored.reshape(-1, probes.shape[1]))
-    if isinstance(method, ClearAggregate):
-        return np.asarray(-np.abs(seen[block.first, 0] - seen[block.second, 0]))
-    return np.asarray(cosines(seen, seen)[block.first, block.second])

@@ -13,25 +13,30 @@ from veilmatch.evaluation.reports.groups import result_json
 from veilmatch.shared.groups.design import EXACT
 
 _LEAKS = (
-    "The two linkabilities say how well the server, and the key holder, can tell that two queries to one group come "
-    "from the same member. The insider has the representation and all keys, and rebuilds the members: shown is the "
-    "median cosine between a member and his nearest guess."
+    "The linkabilities say how well the server, or the key holder, can tell that two queries to one group come from "
+    "the same member. The key holder is shown scores only by clients of release 0.1, and where reveal_scores is set; "
+    "all other decisions are blind. The insider has the representation and all keys, and rebuilds the members: shown "
+    "is the median cosine between a member and his nearest guess."
 )
 
 
-def _views(leaks: Privacy) -> tuple[Linkability | None, Linkability | None]:
-    server = leaks.server.overall("templates") if leaks.server else None
-    return server, leaks.keyholder.linkability if leaks.keyholder else None
+def _views(leaks: Privacy) -> list[Linkability | None]:
+    """The server's, and the key holder's when it is blind and when it sees scores."""
+    keyholder = (each.linkability if each else None for each in (leaks.keyholder_blind, leaks.keyholder))
+    return [leaks.server.overall("templates") if leaks.server else None, *keyholder]
 
 
 def privacy_json(leaks: Privacy) -> dict[str, object]:
-    server, keyholder = (found and {"linkability": asdict(found), "verdict": found.verdict} for found in _views(leaks))
+    server, blind, keyholder = (
+        found and {"linkability": asdict(found), "verdict": found.verdict} for found in _views(leaks)
+    )
     return {
         "method": leaks.design.method,
         "encrypted": leaks.design.encrypted,
         "size": leaks.size,
         "server": server,
         "keyholder": keyholder,
+        "keyholder_blind": blind,
         "insider_cosine": leaks.recovery,
         "forged_passes": leaks.forged_passes.value,
     }
@@ -48,14 +53,17 @@ def privacy_table(found: Sequence[Privacy], *, intervals: bool = False) -> Table
         for each in found
     ]
     return Table(
-        f"Groups of {found[0].size}", ["Kind", "Server", "Key holder", "Insider's cosine", "Thief passes"], rows
+        f"Groups of {found[0].size}",
+        ["Kind", "Server", "Key holder, blind", "Key holder, shown scores", "Insider's cosine", "Thief passes"],
+        rows,
     )
 
 
 def privacy_section(found: Sequence[Privacy]) -> Section:
     thief = (
-        " The thief has the server's folder and a credential, but no client secret, and makes a probe from the "
-        "representation."
+        " The key holder's are read from the encrypted results that it would receive, for as many of the groups as "
+        "take a few thousand products. The thief has the server's folder and a credential, but no client secret, and "
+        "makes a probe from the representation."
     )
     return Section(f"Groups of {found[0].size}", _LEAKS + thief, [privacy_table(found, intervals=True)])
 
@@ -64,7 +72,7 @@ def plan_report(data: Dataset, plan: GroupPlan, rate: float, seed: int) -> Repor
     best, size = plan.recommended, plan.recommended.result.size
     rows = []
     for each in plan.options:
-        server, keyholder = _views(each.leaks)
+        server, _, keyholder = _views(each.leaks)
         rows.append(
             [
                 each.design.label,
@@ -76,10 +84,20 @@ def plan_report(data: Dataset, plan: GroupPlan, rate: float, seed: int) -> Repor
                 f"{each.leaks.recovery:.2f}",
             ]
         )
-    columns = ["Kind", "Length", "Missed", "Stored", "Query", "Server links", "Key holder links", "Insider's cosine"]
+    columns = [
+        "Kind",
+        "Length",
+        "Missed",
+        "Stored",
+        "Query",
+        "Server links",
+        "Key holder links, if shown scores",
+        "Insider's cosine",
+    ]
     table = Table(f"Groups of {size}", columns, rows)
     explanation = (
-        f"{_LEAKS} 'Hidden' means that the server sees ciphertexts only. Stored bytes leave out the whitening matrix."
+        f"{_LEAKS} 'Hidden' means that the server sees ciphertexts only. That, and what a blind key holder sees, are "
+        "measured by `audit` and not here. Stored bytes leave out the whitening matrix."
     )
     return Report(
         title="Choosing a group method",

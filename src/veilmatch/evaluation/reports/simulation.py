@@ -71,10 +71,12 @@ def simulation_report(simulation: Simulation) -> Report:
     schemes = [_SchemeFigures(run, len(simulation.schemes), simulation.seed) for run in simulation.schemes]
     groups = [_GroupFigures(run) for run in simulation.groups]
     searches = [SearchFigures(run) for run in simulation.searches]
+    blind = [each for run in simulation.schemes for each in run.blind_agrees]
+    blind += [each for run in simulation.groups for each in run.blind_agrees]
     return Report(
         title="Simulated deployment",
         subtitle=formatting.data_line(data, simulation.seed),
-        notes=[formatting.SYNTHETIC] * data.synthetic + simulation.notes,
+        notes=[formatting.SYNTHETIC] * data.synthetic + simulation.notes + _blind_notes(blind),
         summary=[
             _summary(schemes),
             *([search_table(searches)] if searches else []),
@@ -88,6 +90,7 @@ def simulation_report(simulation: Simulation) -> Report:
             "target_fpir": simulation.target_fpir,
             "searches": [each.as_json() for each in searches],
             "groups": [each.as_json() for each in groups],
+            "blind_decisions": {"checked": len(blind), "agreed": sum(blind)},
         },
         sections=lambda: [
             *_scheme_sections(simulation, schemes),
@@ -100,6 +103,16 @@ def simulation_report(simulation: Simulation) -> Report:
             | {f"search-{each.run.scheme}": each.raw_scores(data.tested.names) for each in searches}
         ),
     )
+
+
+def _blind_notes(agrees: list[bool]) -> list[str]:
+    if not all(agrees):
+        return [
+            f"{agrees.count(False):,} of {len(agrees):,} blind decisions differ from those made from scores. "
+            "This is a fault in veilmatch; please report it."
+        ]
+    same = f"The {len(agrees):,} encrypted queries nearest to their thresholds got the same decisions when asked blind."
+    return [same] if agrees else []
 
 
 def _summary(schemes: list[_SchemeFigures]) -> Table:
@@ -212,7 +225,8 @@ def _costs(schemes: list[_SchemeFigures]) -> Section:
     return Section(
         "Latency and size",
         "Latency is the median time from an embedding to a checked, signed decision, one query at a time over TLS on "
-        "this machine. Size is that of one template, or one probe, as the client sends it.",
+        "this machine, and blind for an encrypted scheme. Size is that of one template, or one probe, as the "
+        "client sends it.",
         charts=[
             charts.bars("Time to verify", "milliseconds", medians, list(map(formatting.median_time, timed.values()))),
             charts.bars(

@@ -1,14 +1,16 @@
 """One group method at one size: make the groups, then send members and impostors to them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from veilmatch.client.calibration import balanced
+from veilmatch.client.client import Client
 from veilmatch.client.collection import Collection
 from veilmatch.client.group import Group
 from veilmatch.evaluation.dataset import Dataset
-from veilmatch.evaluation.simulation.trials import drive
+from veilmatch.evaluation.simulation.trials import drive, verify_all
 from veilmatch.inputs.embeddings import Embeddings
 from veilmatch.shared.arrays import Booleans, Floats, Integers
 from veilmatch.shared.groups.design import Design
@@ -33,10 +35,17 @@ class GroupRun:
     scores: Floats
     accepted: Booleans
     verify_milliseconds: Floats
+    blind_agrees: Sequence[bool]
 
 
 def run_groups(
-    collection: Collection, design: Design, size: int, data: Dataset, rng: np.random.Generator, progress: Progress
+    client: Client,
+    collection: Collection,
+    design: Design,
+    size: int,
+    data: Dataset,
+    rng: np.random.Generator,
+    progress: Progress,
 ) -> GroupRun:
     """Members are enrolled by their first sample and query with later ones. An impostor is any tested non-member."""
     people, method = data.tested, design.method
@@ -63,9 +72,10 @@ def run_groups(
     genuine, impostors = later[group_of[people.person[later]] >= 0][:queries], later[:queries]
     elsewhere = (group_of[people.person[impostors]] + rng.integers(1, len(groups), len(impostors))) % len(groups)
     rows, claimed = np.concatenate([genuine, impostors]), np.concatenate([group_of[people.person[genuine]], elsewhere])
-    driven = drive(
+    verified = verify_all(
+        client,
         lambda n: groups[claimed[n]].verify(people.vectors[rows[n]]),
-        len(rows),
+        np.array([each.threshold for each in groups])[claimed],
         f"{method} groups of {size}: verify",
         progress,
         _TIMED_CALLS,
@@ -76,7 +86,8 @@ def run_groups(
         claimed,
         people.person[rows],
         np.arange(len(rows)) < len(genuine),
-        np.array([decision.score for decision in driven.answers]),
-        np.array([decision.accepted for decision in driven.answers]),
-        driven.milliseconds,
+        verified.scores,
+        verified.accepted,
+        verified.milliseconds,
+        verified.blind_agrees.tolist(),
     )

@@ -9,9 +9,11 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from veilmatch.client.client import Client
+from veilmatch.client.decisions import Decision
 from veilmatch.evaluation.dataset import People
 from veilmatch.inputs.scores import Scores
-from veilmatch.shared.arrays import Floats, Integers
+from veilmatch.shared.arrays import Booleans, Floats, Integers
 from veilmatch.shared.progress import Progress
 
 T = TypeVar("T")
@@ -64,3 +66,39 @@ def drive(
         return Driven(list(progress(calls, description, count)), np.array(milliseconds))
     finally:
         threads.shutdown(cancel_futures=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Verified:
+    """The scores and decisions of many queries, some of which were then asked again and timed."""
+
+    scores: Floats
+    accepted: Booleans
+    milliseconds: Floats
+    blind_agrees: Booleans
+    """For each query that was asked again as a blind one, whether it got the same decision."""
+
+
+def verify_all(
+    client: Client,
+    ask: Callable[[int], Decision],
+    thresholds: Floats,
+    description: str,
+    progress: Progress,
+    timed: int = _TIMED_CALLS,
+) -> Verified:
+    """The deployment reveals scores. Those nearest to their threshold are asked again as a real one is: blind."""
+    first = drive(ask, len(thresholds), description, progress, timed=0).answers
+    scores, accepted = np.array([each.score for each in first]), np.array([each.accepted for each in first])
+    margins = np.abs(scores - thresholds)
+    sides = [np.flatnonzero(accepted == side) for side in (True, False)]
+    nearest = np.concatenate([side[np.argsort(margins[side])[: timed // 2]] for side in sides])
+    client._session.blind = True
+    try:
+        again = drive(lambda n: ask(nearest[n]), len(nearest), f"{description}, timed", progress, timed)
+    finally:
+        client._session.blind = False
+    agrees = [
+        each.accepted == accepted[n] for n, each in zip(nearest, again.answers, strict=True) if each.score is None
+    ]
+    return Verified(scores, accepted, again.milliseconds, np.array(agrees, bool))

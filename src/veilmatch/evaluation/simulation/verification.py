@@ -1,5 +1,6 @@
 """One scheme: its accuracy in one deployment, and how well its templates link to those of a second."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ from veilmatch.evaluation.bare_schemes import Unprotected
 from veilmatch.evaluation.ciphertexts import coefficient_vectors
 from veilmatch.evaluation.dataset import Dataset, People
 from veilmatch.evaluation.simulation.deployment import Deployment
-from veilmatch.evaluation.simulation.trials import Comparisons, drive
+from veilmatch.evaluation.simulation.trials import Comparisons, drive, verify_all
 from veilmatch.server.galleries import EncryptedGallery, gallery_of
 from veilmatch.server.records import CollectionRecord
 from veilmatch.shared import packing, wire
@@ -34,6 +35,7 @@ class SchemeRun:
     template_bytes: int
     enroll_milliseconds: Floats | None = None
     verify_milliseconds: Floats | None = None
+    blind_agrees: Sequence[bool] = ()
 
 
 def run_unprotected(data: Dataset, claimed: Integers, rows: Integers, fmr: float) -> SchemeRun:
@@ -71,8 +73,12 @@ def run_scheme(
     enrolled = drive(
         lambda n: here.enroll(names[n], people.vectors[first[n]]), len(names), f"{scheme.name}: enrol", progress
     )
-    verified = drive(
-        lambda n: here.verify(names[claimed[n]], people.vectors[rows[n]]), len(rows), f"{scheme.name}: verify", progress
+    verified = verify_all(
+        deployments[0].client,
+        lambda n: here.verify(names[claimed[n]], people.vectors[rows[n]]),
+        np.full(len(rows), here.threshold),
+        f"{scheme.name}: verify",
+        progress,
     )
     drive(
         lambda n: there.enroll(names[n], people.vectors[first[n] + 1]),
@@ -89,12 +95,13 @@ def run_scheme(
     return SchemeRun(
         scheme.name,
         here.threshold,
-        Comparisons(claimed, people.person[rows], np.array([decision.score for decision in verified.answers])),
-        np.array([decision.accepted for decision in verified.answers]),
+        Comparisons(claimed, people.person[rows], verified.scores),
+        verified.accepted,
         _linkage(_similarities(scheme, left, right)),
         left[0].ByteSize(),
         enrolled.milliseconds,
         verified.milliseconds,
+        verified.blind_agrees.tolist(),
     )
 
 

@@ -27,9 +27,9 @@ class Arithmetic:
         self._kept.pop(name, None)
         self._multipliers.pop(name, None)
 
-    def whole_checks(self, layout: Layout, probe: Ciphertext) -> list[Product]:
-        multiplier = self._multipliers[probe.key_id]
-        return multiplier.checks(layout, multiplier.load([probe]))
+    def check(self, layout: Layout, code: Sequence[Ciphertext], lanes: Integers | None = None) -> list[Product]:
+        multiplier = self._multipliers[code[0].key_id]
+        return multiplier.checks(layout, multiplier.load(code), lanes)
 
     def row_scores(self, layout: Layout, probe: Ciphertext, rows: Sequence[Row]) -> list[Product]:
         return self._multipliers[probe.key_id].row_scores(layout, probe, rows)

@@ -138,9 +138,18 @@ class Matcher:
         pool = self._working()
         with pool.lock:
             pool.learn(key)
-            checks = pool.least_busy().submit(Arithmetic.whole_checks, layout, probe)
+            checks = pool.least_busy().submit(Arithmetic.check, layout, [probe])
             scores = pool.least_busy().submit(Arithmetic.row_scores, layout, probe, rows)
         return [*checks.result(), *scores.result()]
+
+    def check(
+        self, key: PublicKey, layout: Layout, code: Sequence[Ciphertext], lanes: Integers | None
+    ) -> list[Product]:
+        pool = self._working()
+        with pool.lock:
+            pool.learn(key)
+            checks = pool.least_busy().submit(Arithmetic.check, layout, code, lanes)
+        return checks.result()
 
     @contextmanager
     def scan(

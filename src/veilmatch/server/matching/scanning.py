@@ -73,8 +73,7 @@ def _start(scan: Scan, blocks: Blocks, block: Summary, key: PublicKey, layout: L
     roster = list(blocks.roster(block.id).pseudonyms)
     lanes, positions = None, range(1)
     if block.packed:
-        lanes, first = np.flatnonzero(list(map(len, roster))), layout.row_count(len(roster))
-        positions = range(first, first + layout.piece_count)
+        lanes, positions = np.flatnonzero(list(map(len, roster))), layout.piece_positions(len(roster))
     fetch = partial(blocks.part, block.id, key)
     return scan.scores(block.id, lanes, lambda: list(map(fetch, positions))), list(filter(None, roster))
 

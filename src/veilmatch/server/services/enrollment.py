@@ -64,6 +64,7 @@ class EnrollmentService:
 
         def change(transaction: Transaction) -> pb.EnrollResponse:
             collection = CollectionRecord.load(transaction, request.collection)
+            _clear_of_groups(transaction, collection, [pseudonym], request.replace)
             subject = transaction.find_subject(collection.id, pseudonym)
             if subject and request.replace:
                 transaction.delete_subject(collection.id, pseudonym)
@@ -102,14 +103,16 @@ class EnrollmentService:
 
         def change(transaction: Transaction) -> None:
             now = CollectionRecord.load(transaction, batch.collection)
-            for pseudonym in transaction.enrolled(now.id, [each.pseudonym for each in batch.subjects]):
+            pseudonyms = [each.pseudonym for each in batch.subjects]
+            _clear_of_groups(transaction, now, pseudonyms, batch.replace)
+            for pseudonym in transaction.enrolled(now.id, pseudonyms):
                 if not batch.replace:
                     raise AlreadyExistsError("one of the subjects is enrolled already; leave them out, or replace them")
                 transaction.delete_subject(now.id, pseudonym)
             transaction.add_subjects(now.id, batch.subjects)
             gallery_of(transaction, now).add(owners, codes, packed=True)
 
-        return self._store.write_once(caller, batch, pb.EnrollManyResponse, change)
+        return self._store.write_once(caller, batch, pb.EnrollManyResponse, change, rest=codes)
 
     @rpc(*RIGHTS, target=its_pseudonym, audited=False)
     def get_subject(self, request: pb.GetSubjectRequest, caller: Credential) -> pb.GetSubjectResponse:
@@ -151,3 +154,13 @@ def _check_batch(subjects: Sequence[pb.Subject], collection: CollectionRecord) -
     if len({records.check_pseudonym(subject.pseudonym) for subject in subjects}) < len(subjects):
         raise InvalidInputError("a subject comes twice in the batch")
     return protection.batch_length(count, searchable=not collection.keyed)
+
+
+def _clear_of_groups(
+    transaction: Transaction, collection: CollectionRecord, subjects: list[bytes], replace: bool
+) -> None:
+    """No honest client makes a group under a subject's pseudonym, so replacing the subject may delete one."""
+    for pseudonym in transaction.groups_among(collection.id, subjects):
+        if not replace:
+            raise InvalidInputError(f"{records.SHARED_PSEUDONYM}; enrol with `replace` to delete that group")
+        transaction.group(collection.id, pseudonym).delete()

@@ -1,6 +1,7 @@
 """EnrollmentService's calls for groups and their members."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 from veilmatch.server import records
 from veilmatch.server.records import CollectionRecord, GroupRecord
@@ -24,6 +25,10 @@ from veilmatch.shared.protocol.protection import Encrypted
 from veilmatch.v1 import common_pb2
 from veilmatch.v1 import enrollment_pb2 as pb
 
+_MOST_APART = 32
+"""Past this many, a query's result would outgrow a message. A client that never repacks then has its new members
+added together, and still never into a packed row."""
+
 
 def _its_members(request: pb.CreateGroupRequest) -> Target:
     members = request.members.pseudonyms[: limits.GROUP_SIZES[-1]]
@@ -44,6 +49,8 @@ class GroupEnrollment:
             group = GroupRecord.parse(request.group, transaction.keyring)
             blocks = _checked_blocks(request, group, transaction.keyring.of(Suite.BGV)[0])
             stored = _stored(transaction, request.collection, request.group.pseudonym)
+            if transaction.find_subject(request.collection.id, request.group.pseudonym):
+                raise InvalidInputError(records.SHARED_PSEUDONYM)
             if request.replace and stored.exists():
                 if stored.read().key_id == request.group.key_id:
                     raise InvalidInputError(design.UNCHANGEABLE)
@@ -88,22 +95,24 @@ class GroupEnrollment:
             sent = (request.template.key_id, request.template.ciphertext.key_id, request.place)
             if sent != (group.key_id, protection.keys[0].key_id, stored.next_place()):
                 raise UnavailableError("the group has changed since it was read; read it again", Reason.CONFLICT)
-            places, lanes = [*stored.places(), request.place], group.layout.lanes
-            if (
-                len(places) > limits.GROUP_SIZES[-1]
-                or len({place // lanes for place in places}) > limits.BLOCKS_PER_GROUP
-            ):
+            lanes = group.layout.lanes
+            held = stored.places(lanes)
+            places = [request.place, *chain(*held.values())]
+            rows = len({place // lanes for place in places})
+            if len(places) > limits.GROUP_SIZES[-1] or rows > limits.BLOCKS_PER_GROUP:
                 raise InvalidInputError(
                     f"the group is full, with {len(places) - 1:,} members; compact the collection to win back the "
                     "places of removed members, or split it"
                 )
-            block = protection.read(request.template)
-            if earlier := stored.block(request.place // lanes):
-                block += wire.parse_ciphertext(earlier)
-            stored.put_block(request.place // lanes, wire.ciphertext_message(block))
-            stored.add_members({request.member: request.place})
+            block, position = protection.read(request.template), -1 - request.place
+            apart = [each for each in held if each < 0]
+            if len(apart) >= _MOST_APART and held[apart[-1]][0] // lanes == request.place // lanes:
+                position = apart[-1]
+                block += wire.parse_ciphertext(stored.block(position))
+            stored.put_block(position, wire.ciphertext_message(block))
+            stored.add_members({request.member: request.place}, apart_in=position)
             stored.update(len(places), request.place + 1)
-            return pb.AddMemberResponse(size=len(places))
+            return pb.AddMemberResponse(size=len(places), repack_due=4 * (len(apart) + 1) >= rows)
 
         return self._store.write_once(caller, request, pb.AddMemberResponse, change)
 
@@ -112,15 +121,14 @@ class GroupEnrollment:
         def change(transaction: Transaction) -> pb.RemoveMemberResponse:
             stored = _stored(transaction, request.collection, request.pseudonym)
             group, _ = _exact(transaction, stored, design.UNCHANGEABLE)
-            lanes, place = group.layout.lanes, stored.place_of(request.member)
-            if place is None:
+            if (place := stored.place_of(request.member)) is None:
                 raise NotFoundError("the group has no such member", Reason.UNKNOWN_MEMBER)
+            held = stored.places(group.layout.lanes)
             stored.delete_member(request.member)
-            places = stored.places()
-            if all(other // lanes != place // lanes for other in places):
-                stored.delete_block(place // lanes)
-            stored.update(len(places), stored.next_place())
-            return pb.RemoveMemberResponse(size=len(places))
+            for position in [position for position, places in held.items() if places == [place]]:
+                stored.delete_block(position)
+            stored.update(size := sum(map(len, held.values())) - 1, stored.next_place())
+            return pb.RemoveMemberResponse(size=size)
 
         return self._store.write_once(caller, request, pb.RemoveMemberResponse, change)
 

@@ -9,7 +9,7 @@ from veilmatch.server.records import CollectionRecord, GroupRecord
 from veilmatch.server.storage.store import Store
 from veilmatch.service.authorisation import its_collection, its_pseudonym, rpc
 from veilmatch.shared import limits
-from veilmatch.shared.access import QUERY, Credential
+from veilmatch.shared.access import QUERY, VERIFY, Credential
 from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.protocol import search, verification
 from veilmatch.shared.protocol.parties import Server
@@ -24,7 +24,7 @@ class QueryService:
         self._store = store
         self._scanner = scanner
 
-    @rpc(QUERY, target=its_pseudonym)
+    @rpc(QUERY, VERIFY, target=its_pseudonym)
     def verify_subject(self, request: pb.VerifySubjectRequest, caller: Credential) -> pb.VerifySubjectResponse:
         verification.admit(self._server, request, caller.name)
         with self._store.read() as transaction:
@@ -33,13 +33,15 @@ class QueryService:
             reference = gallery_of(transaction, collection).reference(request.pseudonym)
         return pb.VerifySubjectResponse(outcome=reference.answer(self._server, request, caller.name))
 
-    @rpc(QUERY, target=its_pseudonym)
+    @rpc(QUERY, VERIFY, target=its_pseudonym)
     def verify_member(self, request: pb.VerifyMemberRequest, caller: Credential) -> pb.VerifyMemberResponse:
         verification.admit(self._server, request, caller.name)
         with self._store.read() as transaction:
             stored = transaction.group(CollectionRecord.load(transaction, request.collection).id, request.pseudonym)
             group = GroupRecord.parse(stored.read(), transaction.keyring)
             records.check_key_id(request.probe, group.key_id)
+            if transaction.find_subject(request.collection.id, request.pseudonym):  # An earlier release allowed it.
+                raise InvalidInputError(records.SHARED_PSEUDONYM)
             reference = group.reference(stored)
         return pb.VerifyMemberResponse(outcome=reference.answer(self._server, request, caller.name))
 

@@ -1,19 +1,23 @@
 """MaintenanceService's calls that repack and scrub. A repacking that has begun is remembered in memory only."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Iterator
 
 from veilmatch.server import repack_plans
 from veilmatch.server.records import CollectionRecord
 from veilmatch.server.storage.store import Store
-from veilmatch.service.authorisation import Target, rpc
-from veilmatch.shared.access import ADMINISTER, Credential
+from veilmatch.service.authorisation import Target, its_pseudonym, rpc
+from veilmatch.shared.access import ADMINISTER, ENROLL, Credential
+from veilmatch.shared.encryption.formats import Suite
 from veilmatch.shared.errors import Reason, UnavailableError
 from veilmatch.shared.protocol import repacking
 from veilmatch.shared.protocol.parties import Server
 from veilmatch.v1 import maintenance_pb2 as pb
+from veilmatch.v1.common_pb2 import Signed
 
 _MOST_UNFINISHED = 16
+"""For each credential, so that none can push out another's."""
 
 
 def _named(request: pb.BeginRepackRequest | pb.FinishRepackRequest | pb.ScrubRequest) -> Target:
@@ -25,26 +29,42 @@ class Repacking:
         self._server = server
         self._store = store
         self._lock = threading.Lock()
-        self._unfinished: dict[bytes, tuple[repacking.Pending, repack_plans.Keep]] = {}
+        self._unfinished: dict[str, dict[bytes, tuple[repacking.Pending, repack_plans.Keep]]] = defaultdict(dict)
 
     @rpc(ADMINISTER, target=_named)
     def begin_repack(self, request: pb.BeginRepackRequest, caller: Credential) -> Iterator[pb.BeginRepackResponse]:
         with self._store.read() as transaction:
             collection = CollectionRecord.parse(transaction.collection(request.collection), transaction.keyring)
-            if (step := repack_plans.next_step(transaction, collection)) is None:
-                return
-            pending, parcels = repacking.begin(self._server, caller.name, step.order, step.key, step.sources)
-            with self._lock:
-                self._unfinished[pending.order.repack_id] = pending, step.keep
-                if len(self._unfinished) > _MOST_UNFINISHED:
-                    del self._unfinished[next(iter(self._unfinished))]
-            yield from (pb.BeginRepackResponse(parcel=parcel, left=step.left) for parcel in parcels)
+            if step := repack_plans.next_step(transaction, collection):
+                yield from (pb.BeginRepackResponse(parcel=each, left=step.left) for each in self._begin(step, caller))
 
-    @rpc(ADMINISTER, target=_named)
+    @rpc(ENROLL, target=its_pseudonym)
+    def begin_group_repack(
+        self, request: pb.BeginGroupRepackRequest, caller: Credential
+    ) -> Iterator[pb.BeginGroupRepackResponse]:
+        with self._store.read() as transaction:
+            collection, newest = (
+                CollectionRecord.load(transaction, request.collection),
+                transaction.keyring.of(Suite.BGV)[0],
+            )
+            if request.pseudonym in transaction.groups_to_repack(collection.id, newest.key_id):
+                step = repack_plans.group_step(transaction, collection, request.pseudonym, newest, left=0)
+                yield from (pb.BeginGroupRepackResponse(parcel=each) for each in self._begin(step, caller))
+
+    def _begin(self, step: repack_plans.Step, caller: Credential) -> Iterator[Signed]:
+        pending, parcels = repacking.begin(self._server, caller.name, step.order, step.key, step.sources)
+        with self._lock:
+            unfinished = self._unfinished[caller.name]
+            unfinished[pending.order.repack_id] = pending, step.keep
+            if len(unfinished) > _MOST_UNFINISHED:
+                del unfinished[next(iter(unfinished))]
+        return parcels
+
+    @rpc(ENROLL, ADMINISTER, target=_named)
     def finish_repack(self, requests: Iterator[pb.FinishRepackRequest], caller: Credential) -> pb.FinishRepackResponse:
         repack_id, parcels = repacking.read_id(self._server, (request.parcel for request in requests))
         with self._lock:
-            unfinished = self._unfinished.pop(repack_id, None)
+            unfinished = self._unfinished[caller.name].pop(repack_id, None)
         if unfinished is None:
             raise UnavailableError("this repacking is finished or forgotten; begin again", Reason.CONFLICT)
         pending, keep = unfinished

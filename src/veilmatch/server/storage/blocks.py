@@ -61,6 +61,10 @@ class Blocks(Rows):
         query = query.where(blocks.c.collection_id == self.collection_id).order_by(blocks.c.id)
         return [Summary(*row) for row in self._execute(query)]
 
+    def id_after(self, block_id: bytes) -> bytes | None:
+        query = sa.select(blocks.c.id).where(blocks.c.collection_id == self.collection_id, blocks.c.id > block_id)
+        return self._execute(query.order_by(blocks.c.id).limit(1)).scalar()
+
     def roster(self, block_id: bytes) -> Roster:
         """Returns an empty roster if the block is gone."""
         sealed = self._execute(_ROSTER, {"id": block_id}).scalar()

@@ -1,6 +1,11 @@
-"""One group's rows: its settings, the blocks of its representation and, if it is exact, its members' places."""
+"""One group's rows: its settings, the blocks of its representation and, if it is exact, its members' places.
+
+A member at place p lies in lane p mod l, with l lanes in a row. Their ciphertext is the row at position p // l, unless
+they were added since the group was last packed. Then it is kept apart, at the negative position in `apart_in`.
+"""
 
 import os
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -65,8 +70,7 @@ class StoredGroup(Rows):
 
     def repacked(self, encryption_key_id: bytes, blocks: Sequence[Ciphertext]) -> None:
         """Take new blocks, in which the members have moved up to close the gaps."""
-        in_order = sa.select(members.c.member).where(self._own(members)).order_by(members.c.place)
-        places = {member: place for place, member in enumerate(self._execute(in_order).scalars())}
+        places = {member: place for place, member in enumerate(self.members_in_order())}
         for table in (members, group_blocks):
             self._execute(table.delete().where(self._own(table)))
         self.add_members(places)
@@ -88,8 +92,8 @@ class StoredGroup(Rows):
         found = self._sealed_blocks(*where).items()
         return {position: self._unseal(Ciphertext, sealed, *self._row, position) for position, sealed in found}
 
-    def block(self, position: int) -> Ciphertext | None:
-        return self.blocks(group_blocks.c.position == position).get(position)
+    def block(self, position: int) -> Ciphertext:
+        return self.blocks(group_blocks.c.position == position)[position]
 
     def put_block(self, position: int, block: Ciphertext | Aggregate) -> None:
         self.delete_block(position)
@@ -99,8 +103,17 @@ class StoredGroup(Rows):
     def delete_block(self, position: int) -> None:
         self._execute(group_blocks.delete().where(self._own(group_blocks), group_blocks.c.position == position))
 
-    def places(self) -> list[int]:
-        return list(self._execute(sa.select(members.c.place).where(self._own(members))).scalars())
+    def places(self, lanes: int) -> dict[int, list[int]]:
+        """Returns the members' places in order, by the position of the ciphertext that holds them."""
+        found = defaultdict(list)
+        query = sa.select(members.c.place, members.c.apart_in).where(self._own(members)).order_by(members.c.place)
+        for place, apart_in in self._execute(query):
+            found[apart_in or place // lanes].append(place)
+        return dict(found)
+
+    def members_in_order(self) -> list[bytes]:
+        query = sa.select(members.c.member).where(self._own(members)).order_by(members.c.place)
+        return list(self._execute(query).scalars())
 
     def place_of(self, member: bytes) -> int | None:
         return self._execute(sa.select(members.c.place).where(self._own(members), members.c.member == member)).scalar()
@@ -109,9 +122,9 @@ class StoredGroup(Rows):
         query = sa.select(members.c.member).where(self._own(members), members.c.member > after)
         return list(self._execute(query.order_by(members.c.member).limit(count)).scalars())
 
-    def add_members(self, places: Mapping[bytes, int]) -> None:
+    def add_members(self, places: Mapping[bytes, int], apart_in: int | None = None) -> None:
         for member, place in places.items():
-            self._execute(members.insert().values(**self._columns, member=member, place=place))
+            self._execute(members.insert().values(**self._columns, member=member, place=place, apart_in=apart_in))
 
     def delete_member(self, member: bytes) -> None:
         self._execute(members.delete().where(self._own(members), members.c.member == member))

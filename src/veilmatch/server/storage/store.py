@@ -14,7 +14,7 @@ from veilmatch.server.storage.blocks import Blocks
 from veilmatch.server.storage.groups import StoredGroup
 from veilmatch.server.storage.keyring import Keyring
 from veilmatch.server.storage.rows import Rows, rows_after, rows_of
-from veilmatch.server.storage.tables import blocks, collections, groups, requests, subjects, templates
+from veilmatch.server.storage.tables import blocks, collections, groups, members, requests, subjects, templates
 from veilmatch.service.database import Database
 from veilmatch.shared import limits
 from veilmatch.shared.access import Credential
@@ -49,13 +49,19 @@ class Transaction(Rows):
         return [self.group(*row) for row in self._execute(query).all()]
 
     def groups_to_repack(self, collection_id: bytes, newest_key_id: bytes) -> list[bytes]:
-        """Returns the groups that are under the earlier key, or with places that members have left."""
+        """Returns the groups that are under the earlier key, have empty places, or keep a member apart."""
+        own = (members.c.collection_id == groups.c.collection_id) & (members.c.pseudonym == groups.c.pseudonym)
         due = groups.c.encryption_key_id.not_in([b"", newest_key_id]) | (groups.c.next_place > groups.c.size)
+        due |= sa.exists().where(own, members.c.apart_in.is_not(None))
         query = sa.select(groups.c.pseudonym).where(groups.c.collection_id == collection_id, groups.c.size > 0, due)
         return list(self._execute(query).scalars())
 
     def group(self, collection_id: bytes, pseudonym: bytes) -> StoredGroup:
         return StoredGroup(self._connection, self._key, collection_id, pseudonym)
+
+    def groups_among(self, collection_id: bytes, pseudonyms: Sequence[bytes]) -> list[bytes]:
+        among = (groups.c.collection_id == collection_id) & groups.c.pseudonym.in_(pseudonyms)
+        return list(self._execute(sa.select(groups.c.pseudonym).where(among)).scalars())
 
     def group_pseudonyms(self, collection_id: bytes, after: bytes, count: int) -> list[bytes]:
         query = sa.select(groups.c.pseudonym).where(rows_after(groups, collection_id, after))
@@ -168,14 +174,21 @@ class Store:
         self._database.scrub()
 
     def write_once(
-        self, caller: Credential, request: Message, answer: type[M], change: Callable[[Transaction], M | None]
+        self,
+        caller: Credential,
+        request: Message,
+        answer: type[M],
+        change: Callable[[Transaction], M | None],
+        rest: Iterable[Message] = (),
     ) -> M:
         """Makes a change and records its answer in one transaction, or repeats the answer of an earlier try.
 
-        `request` has a `request_id`. If `change` returns nothing, the answer is an empty message.
+        `request` has a `request_id`, and `rest` is whatever else its stream brought. If `change` returns nothing, the
+        answer is an empty message.
         """
         request_id, now = limits.check_id("request_id", cast(Any, request).request_id), int(time.time())
-        digest = hashlib.sha256(frame(request.DESCRIPTOR.full_name, request.SerializeToString())).digest()
+        bodies = (each.SerializeToString() for each in (request, *rest))
+        digest = hashlib.sha256(frame(request.DESCRIPTOR.full_name, *bodies)).digest()
         with self._database.write() as connection:
             connection.execute(requests.delete().where(requests.c.expires_at < now))
             same = (requests.c.credential == caller.name) & (requests.c.request_id == request_id)

@@ -20,4 +20,4 @@ groups = table(
     "groups", "collection_id pseudonym encryption_key_id version size next_place sealed sealed_preprocessing"
 )
 group_blocks = table("group_blocks", "collection_id pseudonym position sealed")
-members = table("members", "collection_id pseudonym member place")
+members = table("members", "collection_id pseudonym member place apart_in")

@@ -57,6 +57,7 @@ class Shape:
 
 FRESH = Shape(polynomials=2, primes=2)
 RESULT = Shape(polynomials=3, primes=1)
+MASKED_CODE = Shape(polynomials=2, primes=1)
 PUBLIC_KEY = Shape(polynomials=2, primes=3)
 SECRET_KEY = Shape(polynomials=1, primes=3)
 
@@ -89,6 +90,7 @@ class Reading(IntEnum):
     SQUARES = 2
     SCORES = 3
     COPIES = 4
+    LANES = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,11 +103,16 @@ class Product:
     lanes: Integers = field(repr=False)
     mask_sums: Integers = field(repr=False)
     coefficients: bytes = field(repr=False)
-    digest: bytes = field(init=False)
+    digest: bytes = b""
+    """SHA-256 of the coefficients. It is computed here unless it is known already."""
 
     def __post_init__(self) -> None:
-        RESULT.check(self.coefficients, "the result")
-        object.__setattr__(self, "digest", hashlib.sha256(self.coefficients).digest())
+        self.shape.check(self.coefficients, "the result")
+        object.__setattr__(self, "digest", self.digest or hashlib.sha256(self.coefficients).digest())
+
+    @property
+    def shape(self) -> Shape:
+        return MASKED_CODE if self.reading is Reading.LANES else RESULT
 
 
 class PublicKey(BaseModel):

@@ -79,6 +79,10 @@ class Layout:
         values = np.pad(self.values(codes), ((0, 0), (0, -self.width % self.piece.width)))
         return [self.piece.place(each) for each in np.hsplit(values, self.piece_count)]
 
+    def piece_positions(self, codes: int) -> range:
+        """Where the pieces are among the ciphertexts of a block of this many codes."""
+        return range(self.row_count(codes), self.row_count(codes) + self.piece_count)
+
     def spread_pieces(self, code: Integers) -> list[Integers]:
         return self.pieces(np.broadcast_to(code, (self.block_size, self.width)))
 
@@ -92,6 +96,11 @@ class Layout:
 
     def sums(self, slots: Integers) -> Integers:
         return centred(self.cut(slots).sum(axis=1))
+
+
+def length_checks(lanes: int) -> int:
+    """How many products it takes to check a probe's length at least 16 times, with one check in each lane."""
+    return -(-16 // lanes)
 
 
 def centred(values: Integers) -> Integers:

@@ -8,6 +8,7 @@ import numpy as np
 from veilmatch.shared.arrays import Integers
 from veilmatch.shared.encryption import seal
 from veilmatch.shared.encryption.formats import (
+    MASKED_CODE,
     PLAIN_MODULUS,
     RESULT,
     SLOTS,
@@ -17,7 +18,7 @@ from veilmatch.shared.encryption.formats import (
     Reading,
     Suite,
 )
-from veilmatch.shared.encryption.lanes import Layout
+from veilmatch.shared.encryption.lanes import Layout, length_checks
 from veilmatch.shared.encryption.stock import Stock
 from veilmatch.shared.errors import Reason, RefusedError
 from veilmatch.shared.keys import SYSTEM_DRAWS
@@ -25,6 +26,8 @@ from veilmatch.shared.keys import SYSTEM_DRAWS
 Row = tuple[Ciphertext, Integers | None]
 """A stored ciphertext with the lanes to reveal, or None if all hold one template."""
 _MOST_MASKS = 128
+_CHECKS_OF_A_PACKED_TEMPLATE = 8
+"""It lies in one lane, so each check of its length takes a product."""
 
 
 def check_key(ciphertext: Ciphertext, key: PublicKey) -> Ciphertext:
@@ -58,10 +61,11 @@ class Multiplier:
         self._key = key
         self._engine = seal.engine(key.suite)
         self._masks = Stock(self._make_mask, _MOST_MASKS)
+        self._zeros = Stock(lambda: seal.zero(key), _MOST_MASKS)
 
     def prepare_one(self) -> bool:
         """Makes one mask. Returns False, and makes none, if enough are ready."""
-        return self._masks.add_one()
+        return self._masks.add_one() | self._zeros.add_one()
 
     def load(self, ciphertexts: Iterable[Ciphertext], *, often: bool = False) -> Loaded:
         """Loads a code into SEAL. If it will be multiplied `often`, half of that work is done now."""
@@ -73,25 +77,54 @@ class Multiplier:
         self._add_products(paired, zip(pieces[2::2], pieces[3::2], strict=False))
         return Loaded(pieces, paired)
 
-    def checks(self, layout: Layout, probe: Loaded) -> list[Product]:
-        """The products by which the key holder tells whether the probe is well formed."""
-        ones = np.ones(layout.width, np.int64)
-        in_use = [layout.spread(ones)] if len(probe.pieces) == 1 else layout.spread_pieces(ones)
-        if layout.signs:
-            # The plain modulus is prime, so a slot whose square is 1 holds ±1. The squares say nothing else.
-            return [
-                self._masked(Loaded([piece]), Loaded([piece]), Reading.SQUARES, 1, np.flatnonzero(used))
-                for piece, used in zip(probe.pieces, in_use, strict=True)
-            ]
-        shifted = [self._engine.empty() for _ in probe.pieces]
-        for piece, used, target in zip(probe.pieces, in_use, shifted, strict=True):
+    def checks(self, layout: Layout, code: Loaded, lanes: Integers | None = None) -> list[Product]:
+        """Returns the products by which the key holder tells whether a code is well formed.
+
+        The code fills every lane, as a probe does, unless `lanes` names those that hold stored templates.
+        """
+        lane, ones = _lane(layout, code), np.ones(layout.width, np.int64)
+        in_use = [layout.spread(ones)] if len(code.pieces) == 1 else layout.spread_pieces(ones)
+        found, repeats = [], _CHECKS_OF_A_PACKED_TEMPLATE
+        if lanes is None:
+            lanes, repeats = np.arange(lane.lanes), length_checks(lane.lanes)
+            found = [self._equal_lanes(lane, code)] if lane.lanes > 1 else []
+        if not layout.signs:
+            return found + [self._lengths(lane, code, in_use, lanes) for _ in range(repeats)]
+        # The plain modulus is prime, so a slot whose square is 1 holds ±1. The squares say nothing else.
+        slots = lane.cut(np.arange(SLOTS))[lanes].ravel()
+        return found + [
+            self._masked(Loaded([piece]), Loaded([piece]), Reading.SQUARES, 1, slots[used[slots] == 1])
+            for piece, used in zip(code.pieces, in_use, strict=True)
+        ]
+
+    def _lengths(self, lane: Layout, code: Loaded, in_use: Sequence[Integers], lanes: Integers) -> Product:
+        shifted = [self._engine.empty() for _ in code.pieces]
+        for piece, used, target in zip(code.pieces, in_use, shifted, strict=True):
             # Huge entries can be chosen whose squares wrap to the right length. A secret r shifts that by r·probe.
             # Where an honest probe holds 0, r is uniform, so that anything else there is caught.
             secret = SYSTEM_DRAWS.integers(3, SLOTS) - 1
             secret[used == 0] = SYSTEM_DRAWS.integers(PLAIN_MODULUS, int((used == 0).sum()))
             self._engine.evaluator.add_plain(piece, self._engine.encode(secret), target)
-        lane = _lane(layout, probe)
-        return [self._masked(probe, Loaded(shifted), Reading.LENGTHS, lane.width, np.arange(lane.lanes))]
+        return self._masked(code, Loaded(shifted), Reading.LENGTHS, lane.width, lanes)
+
+    def _equal_lanes(self, lane: Layout, code: Loaded) -> Product:
+        """The code under a uniform mask that is the same in every lane.
+
+        Pieces are first added up with secret, uniform weights. If the lanes of any piece differ, then so do those of
+        the sum, except with a chance of one in the plain modulus.
+        """
+        engine, total, term = self._engine, self._zeros.take(), self._engine.empty()
+        mask = SYSTEM_DRAWS.integers(PLAIN_MODULUS, SLOTS)
+        lane.cut(mask)[1:] = lane.cut(mask)[0]
+        engine.evaluator.add_plain_inplace(total, engine.encode(mask))
+        engine.evaluator.add_inplace(total, code.pieces[0])
+        weights = 1 + SYSTEM_DRAWS.integers(PLAIN_MODULUS - 1, len(code.pieces) - 1)
+        for piece, weight in zip(code.pieces[1:], weights.tolist(), strict=True):
+            engine.evaluator.multiply_plain(piece, engine.constant(weight), term)
+            engine.evaluator.add_inplace(total, term)
+        engine.evaluator.mod_switch_to_next_inplace(total)
+        lanes = np.arange(lane.lanes)
+        return Product(Reading.LANES, self._key.key_id, lane.width, lanes, lanes[:0], engine.dump(total, MASKED_CODE))
 
     def scores(self, layout: Layout, probe: Loaded, stored: Loaded, lanes: Integers | None) -> Product:
         """Multiplies with the templates in `lanes` or, if that is None, with one template that fills every lane."""

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel, Field, model_validator
 
-from veilmatch.shared.arrays import Integers
+from veilmatch.shared.arrays import Floats, Integers
 from veilmatch.shared.encryption import seal
 from veilmatch.shared.encryption.checks import FORGED, Opener
 from veilmatch.shared.encryption.formats import RESULT, SECRET_KEY, Product, PublicKey, Shape, Suite
@@ -43,10 +43,10 @@ def generate_keys(suite: Suite) -> tuple[PublicKey, SecretKey]:
     return public, SecretKey(suite=suite, key_id=public.key_id, coefficients=secret_coefficients)
 
 
-def open_products(key: SecretKey, layout: Layout, products: Iterable[Product]) -> Integers:
+def open_products(key: SecretKey, layout: Layout, products: Iterable[Product]) -> Floats:
     """Returns the inner product with each template, where all are under one key. A forged probe is refused."""
     opener = Opener(layout)
-    scores = np.concatenate([opener.open(product, key.decrypt(product.coefficients)) for product in products])
+    found = np.concatenate([opener.open(each, key.decrypt(each.coefficients, each.shape)) for each in products])
     if not opener.well_formed:
         raise RefusedError(FORGED, Reason.PROBE_REFUSED)
-    return scores
+    return found

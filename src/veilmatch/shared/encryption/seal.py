@@ -21,7 +21,6 @@ from veilmatch.shared.encryption.formats import (
     PLAIN_MODULUS,
     PRIMES,
     PUBLIC_KEY,
-    RESULT,
     SECRET_KEY,
     SLOTS,
     PublicKey,
@@ -73,6 +72,10 @@ class Engine:
         self._encoder.encode((slots % PLAIN_MODULUS).tolist(), plain)
         return plain
 
+    def constant(self, value: int) -> Native:
+        """The plaintext that has this value in every slot."""
+        return sealapi.Plaintext(f"{value:X}")
+
     def decrypt(self, decryptor: Native, ciphertext: Native) -> Integers:
         """The slots, each from 0 to the plain modulus."""
         plain = sealapi.Plaintext()
@@ -95,7 +98,7 @@ class Engine:
     def _metadata(self, shape: Shape) -> bytes:
         bgv = self._suite is Suite.BGV
         # Dropping a prime multiplies BGV's plaintext by that prime's inverse, which SEAL undoes on decrypting.
-        correction = pow(PRIMES[1], -1, PLAIN_MODULUS) if bgv and shape == RESULT else 1
+        correction = pow(PRIMES[1], -1, PLAIN_MODULUS) if bgv and shape.primes == 1 else 1
         ntt_form = bgv or shape == PUBLIC_KEY
         level = self._levels[shape.primes]
         return struct.pack("<4Q?QQQdQ", *level, ntt_form, shape.polynomials, SLOTS, shape.primes, 1.0, correction)

@@ -14,29 +14,35 @@ from veilmatch.shared.errors import InvalidDecisionError, NoMatchError, RefusedE
 from veilmatch.shared.protocol.parties import Service
 from veilmatch.shared.ranking import Ranking
 from veilmatch.shared.signing import open_signed
-from veilmatch.v1.common_pb2 import Claim, Decision, Signed
+from veilmatch.v1.common_pb2 import PURPOSE_UNSPECIFIED, Claim, Decision, Signed
 
 _CLOCK_SKEW_SECONDS = 60
 
 
 def sign_verification(service: Service, claim: Claim, credential: str, score: float, threshold: float) -> Signed:
-    return _sign(service, Decision(claim=claim, accepted=score >= threshold, score=_shown(service, score)), credential)
+    return _count_and_sign(
+        service, Decision(claim=claim, accepted=score >= threshold, score=_shown(service, score)), credential
+    )
 
 
 def sign_search(service: Service, claim: Claim, credential: str, ranking: Ranking) -> Signed:
     decision = Decision(claim=claim, accepted=bool(ranking.best))
     for pseudonym, score in ranking.best:
         decision.candidates.add(pseudonym=pseudonym, score=_shown(service, score))
-    return _sign(service, decision, credential)
+    return _count_and_sign(service, decision, credential)
 
 
 def _shown(service: Service, score: float) -> float | None:
     return score if service.reveal_scores and math.isfinite(score) else None
 
 
-def _sign(service: Service, decision: Decision, credential: str) -> Signed:
+def _count_and_sign(service: Service, decision: Decision, credential: str) -> Signed:
     # Past the limit, matches are refused too, so that a rate-limit error does not reveal a non-match.
     service.failures.spend(decision.claim, credential, count=not decision.accepted)
+    return sign(service, decision)
+
+
+def sign(service: Service, decision: Decision) -> Signed:
     decision.issued_at = int(time.time())
     return service.signer.sign(decision)
 
@@ -49,7 +55,7 @@ def read_as_client(signed: Signed, public_key: bytes, claim: Claim) -> tuple[Dec
 
 
 def require_match(signed: Signed, public_keys: Iterable[bytes], claim: Claim, max_age: float) -> Decision:
-    """The relying party's step. It returns only for a genuine, recent match."""
+    """The relying party's step. It returns only for a genuine, recent match. It may leave the purpose open."""
     decision = _read(signed, public_keys, claim)
     age = time.time() - decision.issued_at
     if not -_CLOCK_SKEW_SECONDS <= age <= max_age:
@@ -68,4 +74,6 @@ def _read(signed: Signed, public_keys: Iterable[bytes], claim: Claim) -> Decisio
     for field, what in (("collection", "collection"), ("pseudonym", "subject or group"), ("nonce", "nonce")):
         if getattr(decision.claim, field) != getattr(claim, field):
             raise InvalidDecisionError(f"the decision was made for another {what}")
+    if claim.purpose not in (PURPOSE_UNSPECIFIED, decision.claim.purpose):
+        raise InvalidDecisionError("the decision was made for another purpose: a subject's is not a group's")
     return decision

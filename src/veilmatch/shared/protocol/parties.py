@@ -17,6 +17,9 @@ class Allowance(Protocol):
     def spend(self, claim: common_pb2.Claim, credential: str, *, count: bool = True) -> None:
         """Raises `RateLimitedError` if the subject, group or credential has none left, even without `count`."""
 
+    def refund(self, claim: common_pb2.Claim, credential: str) -> None:
+        """Takes back one `spend`."""
+
 
 class Ledger(Protocol):
     """What the key holder remembers across restarts. A strike is a forged probe."""
@@ -52,6 +55,7 @@ class Server(Service):
     attempts: Allowance
     match: Callable[[PublicKey, Layout, Ciphertext, Sequence[Row]], list[Product]]
     """Runs `Multiplier.match`, perhaps in other processes."""
+    require_blind: bool = False
 
 
 @dataclass(frozen=True)
@@ -68,5 +72,10 @@ class Client:
     server_key: bytes
     keyholder_key: bytes
     decide: Callable[[keyholder_pb2.DecideRequest], keyholder_pb2.DecideResponse]
+    compare: Callable[[keyholder_pb2.CompareRequest], keyholder_pb2.CompareResponse]
+    conclude: Callable[[keyholder_pb2.ConcludeRequest], keyholder_pb2.ConcludeResponse]
+    inspect: Callable[[keyholder_pb2.InspectRequest], keyholder_pb2.InspectResponse]
     rank: Callable[[Iterable[keyholder_pb2.RankRequest]], keyholder_pb2.RankResponse]
     repack: Callable[[Iterable[keyholder_pb2.RepackRequest]], Iterable[keyholder_pb2.RepackResponse]]
+    blind: Callable[[], bool] = lambda: True
+    """Whether to ask for blind decisions, which a client does unless the key holder is set to reveal scores."""

@@ -34,6 +34,9 @@ class Hashed:
     def write(self, code: Integers, key_id: bytes = b"") -> ProtectedCode:
         return ProtectedCode(key_id=key_id, symbols=packing.pack(code, self.alphabet))
 
+    def blind(self, client: Client) -> bool:
+        return False
+
     def write_earlier(self, code: Integers) -> None:
         """There is no earlier key."""
 
@@ -82,6 +85,9 @@ class Encrypted:
 
     def write(self, code: Integers, key_id: bytes = b"") -> ProtectedCode:
         return ProtectedCode(key_id=key_id, ciphertext=self.write_slots(self.layout.spread(code)))
+
+    def blind(self, client: Client) -> bool:
+        return client.blind()
 
     def write_earlier(self, code: Integers) -> common_pb2.Ciphertext | None:
         return self.write_slots(self.layout.spread(code), self.keys[1]) if len(self.keys) > 1 else None

@@ -5,11 +5,13 @@ The key holder decrypts a result only if all of these hold:
 - Binding. The server signed it, for the credential that is calling, and it has not expired. The signature covers the
   claim, the threshold, and the digest, lanes and mask sums of each product.
 - Replay. It was never opened before, restarts included.
-- Blame. The credential is not suspended. A forged probe is a strike, and `strike_limit` of them suspend.
+- Blame. The credential is not suspended. A failed check of the probe is a strike, and `strike_limit` of them suspend.
+  Nothing else is a strike, since the caller is not to blame for what others have enrolled.
 
 It uses the scores only if every part has come, in order, and the probe has passed `encryption.checks`.
 """
 
+import hashlib
 import os
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -20,16 +22,18 @@ import numpy as np
 from veilmatch.shared import limits
 from veilmatch.shared.arrays import Floats
 from veilmatch.shared.encryption.checks import FORGED, Opener
-from veilmatch.shared.encryption.formats import RESULT, Product, Reading
+from veilmatch.shared.encryption.formats import Product, Reading
 from veilmatch.shared.encryption.lanes import Layout
 from veilmatch.shared.errors import Reason, RefusedError
-from veilmatch.shared.protocol.parties import KeyHolder, Server
+from veilmatch.shared.protocol.parties import KeyHolder, Service
 from veilmatch.shared.signing import open_signed
 from veilmatch.v1 import common_pb2
 from veilmatch.v1 import keyholder_pb2 as pb
 from veilmatch.v1.maintenance_pb2 import RepackOrder
 
 RESULT_SECONDS = 60
+_CALLS = {common_pb2.PURPOSE_IDENTIFY: "Rank", common_pb2.PURPOSE_CHECK_TEMPLATES: "Inspect"}
+_Products = list[tuple[Product, Sequence[bytes]]]
 
 
 def new_header(claim: common_pb2.Claim, credential: str, layout: Layout, threshold: float) -> pb.ResultHeader:
@@ -45,7 +49,7 @@ def new_header(claim: common_pb2.Claim, credential: str, layout: Layout, thresho
 
 
 def sign(
-    server: Server, header: pb.ResultHeader, products: Sequence[Product], pseudonyms: Sequence[bytes] = ()
+    server: Service, header: pb.ResultHeader, products: Sequence[Product], pseudonyms: Sequence[bytes] = ()
 ) -> pb.MaskedResult:
     """In a search, `pseudonyms` says whose the scores of the one product are."""
     openings = pb.Openings()
@@ -72,36 +76,48 @@ def read_header(result: pb.MaskedResult, server_key: bytes) -> pb.ResultHeader:
     return header
 
 
+def read(keyholder: Service, part: pb.MaskedResult, call: str) -> tuple[pb.ResultHeader, _Products]:
+    """Returns the header, and each product with its pseudonyms, if all is as the server signed it for this call."""
+    header = read_header(part, keyholder.peer_key)
+    if call != (right := _CALLS.get(header.claim.purpose, "Compare" if header.pass_digest else "Decide")):
+        raise RefusedError(f"this kind of result goes to {right}", Reason.RESULT_INVALID)
+    openings = pb.Openings.FromString(keyholder.link_key.unseal(header.sealed_openings, header.result_id)).openings
+    if [hashlib.sha256(each).digest() for each in part.products] != [each.digest for each in openings]:
+        raise RefusedError("the result was altered after the server signed it", Reason.RESULT_INVALID)
+    return header, [(_product(each, body), each.pseudonyms) for each, body in zip(openings, part.products, strict=True)]
+
+
 def open_parts(
     keyholder: KeyHolder,
     parts: Iterable[pb.MaskedResult],
     credential: str,
+    call: str,
     collect: Callable[[Sequence[bytes], Floats], object],
-    *,
-    search: bool,
 ) -> pb.ResultHeader:
-    """Gives `collect` each product's pseudonyms and scores. They may be used only if this returns."""
-    genuine = (_read(keyholder, part) for part in parts)
-    first = next(genuine, None)
-    if first is None or (first[0].claim.purpose == common_pb2.PURPOSE_IDENTIFY) != search:
-        raise RefusedError("a search's result goes to Rank, and any other to Decide", Reason.RESULT_INVALID)
-    header = first[0]
+    """Gives `collect` each product's pseudonyms and inner products. They may be used only if this returns."""
+    arriving = iter(parts)
+    header, _ = first = read(keyholder, next(arriving, pb.MaskedResult()), call)
     spend(keyholder, header.result_id, header, credential)
-    opener = Opener(layout := Layout(header.code_length, header.signs))
-    for index, (part, products) in enumerate(chain([first], genuine)):
+    opener = Opener(layout_of(header))
+    for index, (part, products) in enumerate(chain([first], (read(keyholder, each, call) for each in arriving))):
         if (part.result_id, part.part) != (header.result_id, index):
             break
-        for product, pseudonyms in products:
-            slots = keyholder.keys.decrypt(product.key_id, product.coefficients, RESULT)
-            collect(pseudonyms, opener.open(product, slots) / layout.squared_length)
+        for each, pseudonyms in products:
+            collect(pseudonyms, opener.open(each, keyholder.keys.decrypt(each.key_id, each.coefficients, each.shape)))
         if not part.more:
             _blame(keyholder, header.result_id, credential, forged=not opener.well_formed)
             return header
     raise RefusedError("the result was altered: a part is missing or out of order", Reason.RESULT_INVALID)
 
 
-def spend(keyholder: KeyHolder, once: bytes, signed: pb.ResultHeader | RepackOrder, credential: str) -> None:
-    """Refuses a result or an order that is another credential's, has expired, or was used before."""
+def layout_of(header: pb.ResultHeader) -> Layout:
+    return Layout(header.code_length, header.signs)
+
+
+def spend(
+    keyholder: KeyHolder, once: bytes, signed: pb.ResultHeader | pb.Ticket | RepackOrder, credential: str
+) -> None:
+    """Refuses a result, ticket or order that is another credential's, has expired, or was used before."""
     if signed.credential != credential:
         raise RefusedError("the result was made for another credential", Reason.RESULT_INVALID)
     if time.time() > signed.expires_at:
@@ -126,15 +142,8 @@ def _blame(keyholder: KeyHolder, result_id: bytes, credential: str, *, forged: b
         )
 
 
-def _read(keyholder: KeyHolder, part: pb.MaskedResult) -> tuple[pb.ResultHeader, list[tuple[Product, Sequence[bytes]]]]:
-    header = read_header(part, keyholder.peer_key)
-    openings = pb.Openings.FromString(keyholder.link_key.unseal(header.sealed_openings, header.result_id)).openings
-    products = [_product(each, coefficients) for each, coefficients in zip(openings, part.products, strict=False)]
-    if len(part.products) != len(openings) or [each.digest for each in products] != [each.digest for each in openings]:
-        raise RefusedError("the result was altered after the server signed it", Reason.RESULT_INVALID)
-    return header, [(product, opening.pseudonyms) for product, opening in zip(products, openings, strict=True)]
-
-
 def _product(opening: pb.Opening, coefficients: bytes) -> Product:
     lanes, sums = np.frombuffer(opening.lanes, "<u2").astype(np.int64), np.frombuffer(opening.mask_sums, "<i8")
-    return Product(Reading(opening.reading), opening.key_id, opening.lane_width, lanes, sums, coefficients)
+    return Product(
+        Reading(opening.reading), opening.key_id, opening.lane_width, lanes, sums, coefficients, opening.digest
+    )

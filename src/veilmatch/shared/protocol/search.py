@@ -1,7 +1,7 @@
 """Search: which of a collection's subjects is this probe?
 
 1. The client sends a protected probe. An encrypted one is sent whole, and also in pieces for packed blocks.
-2. The server counts the attempt against the credential.
+2. The server counts the attempt, and the search, against the credential.
 3. If the probe is hashed, the server ranks the subjects and signs the decision. It learns every score.
    If the probe is encrypted, the server streams a result in numbered parts: the probe's checks, one masked product for
    each block, and an empty last part. It learns nothing. Whose each score is travels under the link key.
@@ -15,6 +15,7 @@ from itertools import chain
 
 from veilmatch.shared import limits
 from veilmatch.shared.arrays import Floats, Integers
+from veilmatch.shared.encryption.checks import scores_of
 from veilmatch.shared.encryption.formats import Ciphertext, Product, PublicKey
 from veilmatch.shared.encryption.lanes import Layout
 from veilmatch.shared.errors import InvalidInputError
@@ -91,8 +92,14 @@ def rank(keyholder: KeyHolder, requests: Iterable[RankRequest], credential: str)
     """Step 4."""
     parts = (request.result for request in requests)
     header = results.read_header(first := next(parts, MaskedResult()), keyholder.peer_key)
-    ranking = Ranking(header.threshold, header.limit)
-    results.open_parts(keyholder, chain([first], parts), credential, ranking.add, search=True)
+    ranking, layout = Ranking(header.threshold, header.limit), results.layout_of(header)
+    results.open_parts(
+        keyholder,
+        chain([first], parts),
+        credential,
+        "Rank",
+        lambda whose, sums: ranking.add(whose, scores_of(layout, sums)),
+    )
     return RankResponse(decision=decisions.sign_search(keyholder, header.claim, credential, ranking))
 
 

@@ -6,19 +6,24 @@
    If the probe is encrypted, the server multiplies it with the templates, and signs the masked products for the
    client's credential. It learns nothing more.
 4. The client takes that result to the key holder, which opens it as `results` says and signs the decision. It learns
-   the claim and the score against each template, and neither probe nor template.
+   the claim and the outcome, and neither probe nor template. If the client asked for a blind decision, this step is
+   done as `blind` says. If it did not, the key holder also learns the score against each template.
 5. The client checks the decision, as `decisions` says.
 """
 
-import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from veilmatch.shared import limits
 from veilmatch.shared.arrays import Integers
+from veilmatch.shared.encryption.checks import scores_of
 from veilmatch.shared.encryption.formats import PublicKey
 from veilmatch.shared.encryption.matching import Row
-from veilmatch.shared.protocol import decisions, results
+from veilmatch.shared.errors import Reason, RefusedError
+from veilmatch.shared.protocol import blind, decisions, results
 from veilmatch.shared.protocol.parties import Client, KeyHolder, Server
 from veilmatch.shared.protocol.protection import Encrypted, Hashed, Protection
 from veilmatch.v1 import common_pb2, keyholder_pb2
@@ -27,9 +32,10 @@ from veilmatch.v1 import query_pb2 as pb
 Request = pb.VerifySubjectRequest | pb.VerifyMemberRequest
 
 
-def ask(request: Request, protection: Protection, code: Integers, key_id: bytes) -> None:
+def ask(client: Client, request: Request, protection: Protection, code: Integers, key_id: bytes) -> None:
     """Step 1: puts the probe into a request that has the claim."""
     request.probe.CopyFrom(protection.write(code, key_id))
+    request.blind = protection.blind(client)
     if isinstance(request, pb.VerifySubjectRequest) and (earlier := protection.write_earlier(code)):
         request.earlier_probe.CopyFrom(earlier)
 
@@ -64,6 +70,11 @@ class EncryptedReference:
 
     def answer(self, server: Server, request: Request, credential: str) -> pb.Outcome:
         """Step 3, for an encrypted probe."""
+        if server.require_blind and not request.blind:
+            raise RefusedError(
+                "this server makes blind decisions only; upgrade the client, and unset the key holder's reveal_scores",
+                Reason.NOT_ALLOWED,
+            )
         protection, layout = self.protection, self.protection.layout
         probes = {protection.keys[0]: protection.read(request.probe)}
         if isinstance(request, pb.VerifySubjectRequest):
@@ -71,17 +82,20 @@ class EncryptedReference:
             probes |= {key: protection.read_ciphertext(request.earlier_probe, key) for key in protection.keys[1:]}
         products = [each for key, rows in self.rows.items() for each in server.match(key, layout, probes[key], rows)]
         header = results.new_header(_claim(request), credential, layout, self.threshold)
-        return pb.Outcome(result=results.sign(server, header, products))
+        if request.blind:
+            return blind.answer(server, header, products)
+        return pb.Outcome(result=results.sign(server, header, products), reveals_scores=server.reveal_scores)
 
 
 Reference = HashedReference | EncryptedReference
 
 
 def decide(keyholder: KeyHolder, request: keyholder_pb2.DecideRequest, credential: str) -> keyholder_pb2.DecideResponse:
-    """Step 4. The best score counts, and an empty group matches nobody."""
-    scores = [-math.inf]
-    header = results.open_parts(keyholder, [request.result], credential, lambda _, s: scores.extend(s), search=False)
-    decision = decisions.sign_verification(keyholder, header.claim, credential, float(max(scores)), header.threshold)
+    """Step 4, unless it is blind. The best score counts, and an empty group matches nobody."""
+    sums: list[float] = []
+    header = results.open_parts(keyholder, [request.result], credential, "Decide", lambda _, more: sums.extend(more))
+    best = float(scores_of(results.layout_of(header), np.array(sums)).max(initial=-np.inf))
+    decision = decisions.sign_verification(keyholder, header.claim, credential, best, header.threshold)
     return keyholder_pb2.DecideResponse(decision=decision)
 
 
@@ -89,10 +103,20 @@ def conclude(
     client: Client, request: Request, protection: Protection, outcome: pb.Outcome
 ) -> tuple[common_pb2.Decision, common_pb2.Signed]:
     """The client's part of steps 4 and 5."""
-    signed, key = protection.decision(
-        client, outcome.decision, lambda: client.decide(keyholder_pb2.DecideRequest(result=outcome.result)).decision
-    )
+    signed, key = protection.decision(client, outcome.decision, lambda: _carry(client, outcome))
     return decisions.read_as_client(signed, key, _claim(request))
+
+
+def _carry(client: Client, outcome: pb.Outcome) -> common_pb2.Signed:
+    if digest := results.read_header(outcome.result, client.server_key).pass_digest:
+        return blind.carry(client, outcome, digest)
+    if not outcome.reveals_scores:
+        warnings.warn(
+            "this decision is not blind, so the key holder sees the scores: it has reveal_scores set although the "
+            "server has not, or one of them is of an earlier release",
+            stacklevel=1,
+        )
+    return client.decide(keyholder_pb2.DecideRequest(result=outcome.result)).decision
 
 
 def _claim(request: Request) -> common_pb2.Claim:
