@@ -41,7 +41,8 @@ generate = PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m grpc_tools.protoc -I
 	--python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1) proto/veilmatch/v1/*.proto
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "veilmatch needs Python 3.11 or later: run make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 15) else "veilmatch needs Python 3.11 to 3.14: run make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import platform as p, sys; sys.exit("TenSEAL has no build for Intel Macs: use Linux, or a container" if (p.system(), p.machine()) == ("Darwin", "x86_64") else 0)'
 	$(PYTHON) -m venv .venv
 
 .venv/.runtime: pyproject.toml | $(BIN)/python

@@ -5,8 +5,9 @@ import resource
 import socket
 import subprocess
 import sys
+import threading
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 
 import numpy as np
@@ -51,10 +52,15 @@ def administer_postgres(statement):
 
 
 class Running:
-    def __init__(self, folder, *, reveal_scores=False, forged_probe_limit=3, database=""):
+    def __init__(self, folder, *, reveal_scores=False, forged_probe_limit=3, database="", keyholder_database=""):
         self.folder, self.profile, self.services = folder, folder / "client", {}
         addresses = [("127.0.0.1", port) for port in free_ports()]
-        create_profile(self.profile, provision(folder, *addresses, evaluation=reveal_scores, database=database))
+        create_profile(
+            self.profile,
+            provision(
+                folder, *addresses, evaluation=reveal_scores, database=database, keyholder_database=keyholder_database
+            ),
+        )
         self.database = database
         edit(folder / "keyholder/keyholder.toml", "limit = 3", f"limit = {forged_probe_limit}")
         edit(folder / "server/server.toml", "workers = 0", "workers = 1")
@@ -105,6 +111,50 @@ class Running:
     def __exit__(self, *exception):
         for service in self.services.values():
             service.__exit__()
+
+
+class Proxy:
+    """Passes TCP on to a port of this machine. A frozen connection passes nothing and reports nothing, like one that
+    a router has forgotten."""
+
+    def __init__(self, port):
+        self.target, self.frozen, self.sockets = port, set(), [socket.create_server(("127.0.0.1", 0))]
+        self.port, self.freezing_new = self.sockets[0].getsockname()[1], False
+        threading.Thread(target=self.accept, daemon=True).start()
+
+    def accept(self):
+        with suppress(OSError):
+            while near := self.sockets[0].accept()[0]:
+                try:
+                    far = socket.create_connection(("127.0.0.1", self.target))
+                except OSError:
+                    near.close()
+                    continue
+                self.sockets += [near, far]
+                self.frozen |= {near, far} if self.freezing_new else set()
+                for ends in ((near, far), (far, near)):
+                    threading.Thread(target=self.pump, args=ends, daemon=True).start()
+
+    def pump(self, source, sink):
+        with suppress(OSError):
+            while data := source.recv(2**16):
+                while source in self.frozen:
+                    time.sleep(0.05)
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_RDWR)
+
+    def freeze(self, *, new_too=False):
+        self.frozen, self.freezing_new = set(self.sockets), new_too
+
+    def thaw(self):
+        self.frozen, self.freezing_new = set(), False
+
+    def close(self):
+        self.thaw()
+        for each in self.sockets:
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+            each.close()
 
 
 class Raw:

@@ -80,6 +80,64 @@ def test_the_walkthrough(tmp_path, real_data, dlib_models):
     assert all(words in said for words in ("genuine: match", "another nonce", "lacks the right", "Compacted"))
 
 
+SITE = """```python
+import numpy as np
+people = np.random.default_rng(0).normal(size=(100, 1, 32)) + 0.3 * np.random.default_rng(1).normal(size=(100, 2, 32))
+np.savez("cohort.npz", embeddings=people.reshape(-1, 32), subjects=np.repeat([f"e{1000 + n}" for n in range(100)], 2))
+np.save("probe.npy", people[42, 0])
+```
+```sh
+veilmatch init deploy
+veilmatch serve deploy/server &
+veilmatch keyholder deploy/keyholder &
+export VEILMATCH_PROFILE=deploy/client
+veilmatch ping --wait 60
+veilmatch collection create staff --calibrate cohort.npz
+veilmatch enroll staff --from cohort.npz
+```
+"""
+STOP = "\n```sh\nkill $(jobs -p)\nwait\n```\n"
+
+
+@pytest.mark.parametrize("database", ["sqlite", pytest.param("postgres", marks=pytest.mark.thorough)])
+def test_the_drill_and_a_persons_rights(tmp_path, request, database):
+    """Every folder and database is deleted between the page's two blocks of commands."""
+    before, after = (ROOT / "docs/backups.md").read_text().split("Now suppose")
+    loss, variables = "rm -r deploy", {}
+    if database == "postgres":
+        variables = {
+            f"VEILMATCH_{role}_DATABASE": request.getfixturevalue("new_postgres")() for role in ("SERVER", "KEYHOLDER")
+        }
+        statement = "DROP SCHEMA public CASCADE; CREATE SCHEMA public"
+        empty = f"import psycopg, sys; psycopg.connect(sys.argv[1], autocommit=True).execute('{statement}')"
+        loss += "".join(f'\npython3 -c "{empty}" {url}' for url in variables.values())
+    verify = "\n```sh\nveilmatch verify staff e1042 probe.npy\n```\n"
+    page = (
+        SITE + before + STOP + f"```sh\n{loss}\n```\n" + after + verify + (ROOT / "docs/people.md").read_text() + STOP
+    )
+    said = follow(page, tmp_path, **variables)
+    assert all(words in said for words in ("The database was gone", "\nmatch\n", "Erased 2 templates", "\ne1043\n"))
+
+
+def test_changing_a_threshold_a_face_model_and_a_certificate(tmp_path, real_data):
+    (tmp_path / "models").symlink_to(real_data / "models/onnx")
+    for person in range(1, 29):
+        (tmp_path / f"photos/e{1030 + person}").mkdir(parents=True)
+        (tmp_path / f"photos/e{1030 + person}/1.png").symlink_to(real_data / f"orl/s{person:04}/01.png")
+    before, after = (ROOT / "docs/changing.md").read_text().split("4. When")
+    both = f"""
+```sh
+veilmatch verify staff e1042 probe.npy --profile door-3b
+veilmatch verify staff-2 e1042 {real_data}/orl/s0012/02.png --profile door-3b --model-dir models
+```
+"""
+    again = (
+        "```sh\nveilmatch serve deploy/server &\nveilmatch keyholder deploy/keyholder &\nveilmatch ping --wait 60\n```"
+    )
+    said = follow(SITE + before + both + after + STOP + again + STOP, tmp_path)
+    assert (said.count("\nmatch"), said.count("are ready"), "threshold was 0.4500" in said) == (2, 2, True)
+
+
 def test_a_line_that_fails_is_noticed(tmp_path):
     for line in ("false", "true    # exits with 1"):
         with pytest.raises(AssertionError):

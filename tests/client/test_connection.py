@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from datetime import timedelta
 
 import grpc
 import pytest
@@ -12,8 +13,9 @@ from google.rpc import error_details_pb2, status_pb2
 from grpc_status import rpc_status
 from tenacity import wait_fixed
 
-from veilmatch import UnavailableError
-from veilmatch.client import connection
+from tests.deployments import Proxy, free_ports
+from veilmatch import ServiceError, UnavailableError
+from veilmatch.client import channels, connection
 from veilmatch.deployment import certificates
 from veilmatch.shared.invitation import Endpoint
 
@@ -115,3 +117,38 @@ def test_calls_that_lose_their_connection_for_good_fail_and_do_not_stall(mock, k
         for caller in callers:
             caller.join(15)
         assert ["cannot reach" in each for each in errors] == [True] * 8
+
+
+def test_a_connection_that_goes_silent_is_replaced(mock, monkeypatch):
+    sooner = [
+        (name, value // 20 if "keepalive_t" in name or "ping_t" in name else value) for name, value in channels._OPTIONS
+    ]
+    monkeypatch.setattr(channels, "_OPTIONS", sooner)
+    with closing(Proxy(mock.port)) as router, mock.connect(router.port) as link:
+        assert KINDS["call"](link) == b"ab"
+        router.freeze()
+        assert KINDS["call"](link) == b"ab"
+
+
+def test_a_service_that_is_down_behind_a_proxy_is_not_taken_for_a_wrong_certificate(mock):
+    with (
+        closing(Proxy(free_ports()[0])) as proxy,
+        mock.connect(proxy.port) as link,
+        pytest.raises(UnavailableError, match="is it running"),
+    ):
+        KINDS["call"](link)
+
+
+def test_an_expired_certificate_is_called_so(tmp_path, monkeypatch):
+    monkeypatch.setattr(certificates, "_LIFETIME", timedelta(hours=-1))
+    service = Mock(tmp_path)
+    with service.connect() as link, pytest.raises(ServiceError, match="has expired"):
+        KINDS["call"](link, once=True)
+    service.server.stop(None)
+
+
+@pytest.mark.parametrize("kind", ["call", "send", "exchange"])
+def test_a_call_moves_on_to_the_next_address_even_if_it_may_be_done_only_once(mock, kind):
+    for _ in range(4):  # The first address is drawn at random.
+        with mock.connect(f"{free_ports()[0]},127.0.0.1:{mock.port}") as link:
+            assert KINDS[kind](link, once=True) == b"ab"

@@ -106,7 +106,7 @@ def test_a_removed_members_lane_is_not_revealed_to_the_key_holder(staff, deploym
     request = VerifyMemberRequest(collection=raw.reference, pseudonym=group._pseudonym, probe=probe, nonce=bytes(16))
     result = raw.session.server.call(raw.session.query.VerifyMember, request).outcome.result
     keys = KeyHolderKeys.load(deployment.folder / "keyholder")
-    keyholder = parties.Service(None, keys.server_public_key, Key(keys.link_key), None, reveal_scores=True)
+    keyholder = parties.Service(None, keys.peer_keys, Key(keys.link_key), None, reveal_scores=True)
     scores, _ = results.read(keyholder, result, "Decide")[1][-1]
     assert len(scores.lanes) == len(scores.mask_sums) == 2
     assert (

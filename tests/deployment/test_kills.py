@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 
 from veilmatch import Embeddings, ServiceError
+from veilmatch.deployment import backups
 
-KILLS = int(os.environ.get("VEILMATCH_TEST_KILLS", 4))
-FACES = np.random.default_rng(0).normal(size=(10_000, 8))
+KILLS = int(os.environ.get("VEILMATCH_TEST_KILLS", 7))
+FACES = np.random.default_rng(0).normal(size=(100_000, 8))
 
 
-@pytest.fixture(scope="module", params=["sqlite", "postgres"] if KILLS > 4 else ["sqlite"])
+@pytest.fixture(scope="module", params=["sqlite", "postgres"] if KILLS > 7 else ["sqlite"])
 def database(request):
     return request.getfixturevalue("new_postgres")() if request.param == "postgres" else ""
 
@@ -21,10 +22,13 @@ def database(request):
 class Workload:
     """Keeps what was acknowledged in `model`, and in `in_doubt` what the call under way would make of it."""
 
-    def __init__(self, admin, rng):
+    def __init__(self, admin, rng, folder):
         self.admin, self.rng, self.numbers = admin, rng, count()
         self.staff = admin.create_collection("staff", dimension=8, threshold=0.99)
         self.model = self.in_doubt = {}
+        self.group = self.staff.create_group("g", Embeddings(FACES[-1:], ["stays"]), cohort=FACES[-200:-1])
+        self.members, self.may_be_members, self.thresholds = {"stays"}, {"stays"}, {0.99}
+        self.folder, self.backups = folder, count()
 
     def new_faces(self, number):
         return [next(self.numbers) for _ in range(number)]
@@ -57,6 +61,43 @@ class Workload:
         self.admin.rotate_keys()
         self.admin.destroy_old_keys()
 
+    def update(self):
+        self.thresholds.add(threshold := float(self.rng.uniform(0.98, 0.99)))
+        self.staff.update(threshold=threshold)
+        self.thresholds = {threshold}
+
+    def join(self):
+        if (name := str(self.rng.integers(6))) not in self.members:
+            self.may_be_members.add(name)
+            self.group.add(name, FACES[next(self.numbers)])
+            self.members.add(name)
+
+    def forget(self):
+        if len(self.model) < 2:
+            return self.bulk()
+        self.members.discard(name := str(self.rng.choice(list(self.model))))
+        self.change({k: v for k, v in self.model.items() if k != name}, lambda: self.staff.forget(name))
+        return self.may_be_members.discard(name)
+
+    def restore(self):
+        """Whoever is forgotten after a backup must stay out when it is restored. The server may die meanwhile."""
+        if len(self.model) < 2:
+            return self.bulk()
+        backups.back_up(self.folder / "server", file := self.folder / f"{next(self.backups)}.backup", with_files=False)
+        try:
+            self.forget()
+        finally:
+            backups.restore(self.folder / "server", file, None, lambda key_id: True).copy.unlink()
+            file.unlink()
+
+    def check_the_rest(self):
+        members = set(self.group.members())
+        assert self.members <= members <= self.may_be_members
+        assert self.group.verify(FACES[-1]).score > 0.99
+        threshold = self.admin.collection("staff").threshold
+        assert threshold in self.thresholds
+        self.members, self.may_be_members, self.thresholds = members, set(members), {threshold}
+
     def holds(self, model):
         if self.staff.subjects() != {name: len(faces) for name, faces in model.items()}:
             return False
@@ -64,16 +105,24 @@ class Workload:
 
 
 def test_no_acknowledged_write_is_lost_and_none_is_half_done(own, admin, rng):
-    work = Workload(admin, rng)
+    work = Workload(admin, rng, own.folder)
     work.bulk()
-    phases = ([work.enrol, work.bulk], [work.revoke], [work.compact], [work.rotate])
+    phases = (
+        [work.enrol, work.bulk],
+        [work.revoke],
+        [work.compact],
+        [work.rotate],
+        [work.update, work.join],
+        [work.join, work.forget],
+        [work.join, work.restore],
+    )
     for kill in range(KILLS):
-        role = "keyholder" if kill % 16 in (14, 15) else "server"
+        role, phase = "keyholder" if kill % 21 in (16, 17, 19) else "server", phases[kill % len(phases)]
         timer = threading.Timer(rng.uniform(0.02, 0.7), own.services[role].process.kill)
         timer.start()
         with pytest.raises(ServiceError):  # noqa: PT012
             for step in count():
-                phases[kill % 4][step % len(phases[kill % 4])]()
+                phase[step % len(phase)]()
         timer.join()
         own.restart(role)
         admin.credentials()  # It waits until both services can be reached again.
@@ -81,11 +130,12 @@ def test_no_acknowledged_write_is_lost_and_none_is_half_done(own, admin, rng):
             assert work.holds(work.in_doubt)
             work.model = work.in_doubt
         work.in_doubt = work.model
+        work.check_the_rest()
         for face in rng.integers(next(work.numbers), size=2):
             found = work.staff.identify(FACES[face], limit=100)
             owners = [name for name, faces in work.model.items() if face in faces]
             assert [
-                name for name, score in zip(found.subjects, found.scores or [], strict=True) if score > 0.995
+                name for name, score in zip(found.subjects, found.scores or [], strict=True) if score > 0.9995
             ] == owners
         templates = sum(map(len, work.model.values()))
         assert own.sql("SELECT (SELECT sum(live) FROM blocks), count(*) FROM places") == [(templates, templates)]

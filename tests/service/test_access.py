@@ -38,7 +38,7 @@ NEEDS = {
         ("Enroll", "EnrollMany", "RevokeSubject", "CreateGroup", "DeleteGroup", "AddMember", "RemoveMember"),
         ("enroll",),
     ),
-    **dict.fromkeys(("FindSubjects", "ListGroups", "Repack", "FinishRepack"), ("enroll", "administer")),
+    **dict.fromkeys(("FindSubjects", "ListGroups", "UpdateGroup", "Repack", "FinishRepack"), ("enroll", "administer")),
 }
 ABOUT_NO_COLLECTION = ("ListCollections", "GetKeys", "GetPublicKey", "GetSettings")
 
@@ -195,4 +195,4 @@ def test_an_rpc_that_states_no_rule_cannot_be_served():
 
     method = maintenance_pb2.DESCRIPTOR.services_by_name["MaintenanceService"].methods_by_name["GetKeys"]
     with pytest.raises(AttributeError, match="rule"):
-        Handler(method, [Careless()], None, None)
+        Handler(method, [Careless()], None, None, None)

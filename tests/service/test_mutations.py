@@ -100,7 +100,8 @@ def recorded(own, tmp_path_factory):
                 staff.create_group("g", people, cohort=cohort, **options).verify(FACES[0])
             group = admin.collection("he").group("g")
             admin._session.blind = True
-            group.verify(FACES[0]), admin.collection("he").check()
+            group.verify(FACES[0]), admin.collection("he").check(), admin.collection("he").records("a")
+            group.update(threshold=0.8), admin.collection("he").update(threshold=0.8)
             group.add("d", FACES[3]), group.remove("a"), group.members(), staff.delete_group("g")
             keyed = admin.create_collection("keyed", scheme="biohash", dimension=8, threshold=0.9)
             keyed.enroll("a", FACES[0]), admin.delete_collection("keyed")
@@ -155,7 +156,7 @@ def open_database(folder):
         *(
             (
                 f"server/tls.{kind}",
-                lambda folder: tls.load_identity(folder / "tls.key", folder / "tls.crt", "server", None),
+                lambda folder: tls.Identity.load(folder, ServerSettings.load(folder), None),
             )
             for kind in ("key", "crt")
         ),

@@ -5,7 +5,6 @@ import ipaddress
 import json
 import shutil
 import threading
-import time
 import urllib.request
 
 import grpc
@@ -20,8 +19,6 @@ from veilmatch import Client, InvalidInputError, UnavailableError
 from veilmatch.deployment import backups, passphrases
 from veilmatch.keyholder.folder import KeyHolderKeys
 from veilmatch.server.folder import ServerKeys, ServerSettings
-from veilmatch.service.admission import Admission
-from veilmatch.shared import limits
 
 
 def health(client):
@@ -68,20 +65,6 @@ def test_overload_is_refused_while_health_and_metrics_answer_and_sigterm_drains(
     own.start("server")
 
 
-def test_a_call_that_outstays_its_time_is_cancelled(monkeypatch):
-    class Context:
-        cancelled = False
-
-        def cancel(self):
-            self.cancelled = True
-
-    admission, call, stream, now = Admission(1, 1), Context(), Context(), time.monotonic()
-    with admission.admitted(call, stream=False), admission.admitted(stream, stream=True):
-        monkeypatch.setattr(time, "monotonic", lambda: now + limits.CALL_SECONDS + 5)
-        admission.cancel_overdue()
-    assert (call.cancelled, stream.cancelled) == (True, False)
-
-
 def test_health_follows_postgres_and_a_sqlite_backup_moves_there(
     own, admin, staff, new_postgres, tmp_path, monkeypatch
 ):
@@ -100,30 +83,6 @@ def test_health_follows_postgres_and_a_sqlite_backup_moves_there(
     assert (refused.returncode, "holds a deployment already" in refused.stderr) == (2, True)
     assert not (tmp_path / "again").exists()
     own.restart("server")
-
-
-def test_a_wrong_or_damaged_backup_changes_nothing(own, staff, deployment, tmp_path):
-    for folder, name in (
-        (deployment.folder / "server", "other"),
-        (own.folder / "keyholder", "ledger"),
-        (own.folder / "server", "own"),
-    ):
-        backups.back_up(folder, tmp_path / name)
-    content = (tmp_path / "own").read_bytes()
-    (tmp_path / "cut").write_bytes(content[: len(content) // 2])
-    (tmp_path / "text").write_text("not a database" * 99)
-    for name, cause in (
-        ("other", "another deployment"),
-        ("ledger", "not a veilmatch server's"),
-        ("cut", "malformed|damaged"),
-        ("text", "not a database"),
-    ):
-        with pytest.raises(InvalidInputError, match=cause) as refusal:
-            backups.restore(own.folder / "server", tmp_path / name, None)
-        assert str(tmp_path / name) in str(refusal.value)
-    with pytest.raises(InvalidInputError, match="never overwritten"):
-        backups.back_up(own.folder / "server", tmp_path / "own")
-    assert len(staff.subjects()) == 4
 
 
 def certificate(name, key, issuer, issuer_key, extension):

@@ -57,3 +57,13 @@ def test_whoever_sees_outcomes_limits_failures_across_restarts_and_then_tells_no
                     staff.verify("ann", sign * FACES[0])
                 assert 1_700 < refusal.value.retry_after <= 1_800
             assert staff.verify("bob", FACES[1])
+
+
+@pytest.mark.parametrize("fast", [3_700, 86_400, 1e9])
+def test_a_clock_that_was_fast_locks_nobody_out(tmp_path, monkeypatch, fast):
+    clock = [1e9 + fast]
+    monkeypatch.setattr(time, "time", lambda: clock[0])
+    limiter = RateLimiter(ALLOWANCES.create(tmp_path / "allowances.db"), "attempts", Rates(4, 6, 9))
+    limiter.spend(claim(b"ann"), "door")
+    clock[0] = 1e9
+    assert allowed(limiter, claim(b"ann"), "door") == (4, 900)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from veilmatch import Client, Credential
 
 commands = options.command_group(
-    "Issue, list and revoke credentials.", "access issue door-3 --right verify --out door-3"
+    "Issue, list and revoke credentials.", "access issue door-3 --right verify --collection staff --out door-3"
 )
 
 _Name = Annotated[str, typer.Argument(metavar="CREDENTIAL", help="The credential's name, such as the device's.")]
@@ -74,7 +74,7 @@ def reinstate(
 
 
 def _describe(credential: "Credential") -> str:
-    if credential.revoked:
-        return f"{credential.name}: revoked"
     where = ", ".join(credential.collections) or "all collections"
-    return f"{credential.name}: may {', '.join(credential.rights)} in {where}"
+    state = "revoked" if credential.revoked else f"may {', '.join(credential.rights)} in {where}"
+    left = f" (half revoked: the {credential.unfinished_at} still accepts it, so revoke it again)"
+    return f"{credential.name}: {state}{left if credential.unfinished_at else ''}"

@@ -24,6 +24,7 @@ from veilmatch.cli import (
     operate,
     options,
     output,
+    people,
     reproduce,
     simulate,
     subjects,
@@ -34,7 +35,7 @@ app = options.command_group(
     "Biometric verification in which the server never holds a usable template.\n\n"
     "Exit status: 0 done or match, 1 no match, 2 bad input or usage, 3 a service failed or refused."
 )
-for module in (simulate, audit, measure, reproduce, operate, embed, subjects):
+for module in (simulate, audit, measure, reproduce, operate, embed, subjects, people):
     app.add_typer(module.commands)
 app.add_typer(collections.commands, name="collection")
 groups.commands.add_typer(group_evaluation.commands)

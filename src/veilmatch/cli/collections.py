@@ -1,4 +1,4 @@
-"""`collection create|list|show|check|compact|delete`."""
+"""`collection create|list|show|update|check|compact|delete`."""
 
 from itertools import islice
 from pathlib import Path
@@ -13,8 +13,16 @@ if TYPE_CHECKING:
     from veilmatch import Client, Collection, Embeddings
 
 _SHOWN = 50
+_Fmr = Annotated[
+    float | None, typer.Option(metavar="RATE", help="The false match rate to calibrate for.  [default: 0.001]")
+]
+_Fpir = Annotated[
+    float | None,
+    typer.Option(metavar="RATE", help="The share of strangers' searches that may find someone.  [default: 0.01]"),
+]
+Threshold = Annotated[float | None, typer.Option(metavar="T", help="The lowest score that is a match.")]
 commands = options.command_group(
-    "Create, inspect, compact and delete collections.", "collection create staff --calibrate cohort.npz"
+    "Create, inspect, change and delete collections.", "collection create staff --calibrate cohort.npz"
 )
 
 
@@ -33,16 +41,11 @@ def create(
     calibrate: Annotated[
         Path | None, typer.Option(metavar="DATA", help="Fit centring and the threshold on these people.")
     ] = None,
-    fmr: Annotated[
-        float | None, typer.Option(metavar="RATE", help="The false match rate to calibrate for.  [default: 0.001]")
-    ] = None,
-    fpir: Annotated[
-        float | None,
-        typer.Option(metavar="RATE", help="The share of strangers' searches that may find someone.  [default: 0.01]"),
-    ] = None,
+    fmr: _Fmr = None,
+    fpir: _Fpir = None,
     labels: options.Labels = None,
     dimension: Annotated[int | None, typer.Option(metavar="D", help="The number of values in an embedding.")] = None,
-    threshold: Annotated[float | None, typer.Option(metavar="T", help="The lowest score that is a match.")] = None,
+    threshold: Threshold = None,
     code_length: Annotated[int | None, typer.Option(metavar="L", help="The symbols in a hashed code.")] = None,
     shared_key: Annotated[
         bool, typer.Option("--shared-key", help="Hash all subjects with one key: searchable, but less private.")
@@ -87,6 +90,35 @@ def show(client: "Client", name: options.CollectionName) -> Answer:
         output.counted(len(groups), "group"),
         *(f"  {group}" for group in groups),
     )
+
+
+@commands.command(
+    epilog=options.example(
+        "collection update staff --threshold 0.4", "collection update staff --calibrate cohort.npz --fmr 0.0001"
+    )
+)
+@photos.of_a_collection
+@answering
+def update(
+    client: "Client",
+    name: options.CollectionName,
+    threshold: Threshold = None,
+    calibrate: Annotated[Path | None, typer.Option(metavar="DATA", help="Fit the thresholds on these people.")] = None,
+    fmr: _Fmr = None,
+    fpir: _Fpir = None,
+    labels: options.Labels = None,
+) -> Answer:
+    """Change a collection's threshold.
+
+    Nobody enrols again, pseudonyms stay, and running clients follow. A new calibration keeps the centring.
+    """
+    collection = client.collection(name)
+    before = collection.threshold
+    collection.update(
+        threshold=threshold, calibrate=calibrate and read_people(calibrate, labels, collection), fmr=fmr, fpir=fpir
+    )
+    fields = _fields(collection) | {"previous_threshold": before}
+    return Answer(fields, f"Updated {_describe(collection)} The threshold was {before:.4f}.")
 
 
 @commands.command(epilog=options.example("collection check staff"))

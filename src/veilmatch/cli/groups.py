@@ -1,4 +1,4 @@
-"""`group create|add|remove|show|verify|delete`."""
+"""`group create|add|remove|update|show|verify|delete`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -7,7 +7,7 @@ import typer
 
 from veilmatch.cli import options, output, photos
 from veilmatch.cli.answers import Answer, answering
-from veilmatch.cli.collections import read_people
+from veilmatch.cli.collections import Threshold, read_people
 from veilmatch.cli.subjects import verdict
 
 if TYPE_CHECKING:
@@ -81,6 +81,30 @@ def remove(client: "Client", collection: options.CollectionName, name: _GroupNam
     group = client.collection(collection).group(name)
     group.remove(member)
     return Answer(_fields(group), f"Removed {member} from {_describe(group)}")
+
+
+@commands.command(
+    epilog=options.example("group update staff night-shift --calibrate cohort.npz --false-positive-rate 0.01")
+)
+@photos.of_a_collection
+@answering
+def update(
+    client: "Client",
+    collection: options.CollectionName,
+    name: _GroupName,
+    threshold: Threshold = None,
+    calibrate: Annotated[Path | None, typer.Option(metavar="DATA", help="For an exact group: other people.")] = None,
+    false_positive_rate: Annotated[
+        float | None, typer.Option(metavar="RATE", help="The share of impostors to let in.  [default: 0.05]")
+    ] = None,
+) -> Answer:
+    """Change a group's threshold."""
+    within = client.collection(collection)
+    before = (group := within.group(name)).threshold
+    cohort = calibrate and read_people(calibrate, collection=within)
+    group.update(threshold=threshold, calibrate=cohort, false_positive_rate=false_positive_rate)
+    changed = f"Its threshold was {before:.4f}, and is now {group.threshold:.4f}."
+    return Answer(_fields(group) | {"previous_threshold": before}, f"Updated {_describe(group)} {changed}")
 
 
 @commands.command(epilog=options.example("group show staff night-shift"))

@@ -37,6 +37,9 @@ def init(
             metavar="URL", envvar="VEILMATCH_SERVER_DATABASE", help="An empty PostgreSQL database, in place of SQLite."
         ),
     ] = "",
+    keyholder_database: Annotated[
+        str, typer.Option(metavar="URL", envvar="VEILMATCH_KEYHOLDER_DATABASE", help="Another, for the key holder.")
+    ] = "",
 ) -> Answer:
     """Make keys, certificates and a credential for a new deployment.
 
@@ -46,7 +49,14 @@ def init(
     from veilmatch.deployment.provisioning import provision
 
     create_profile(
-        directory / "client", provision(directory, (host, port), (keyholder_host, keyholder_port), database=database)
+        directory / "client",
+        provision(
+            directory,
+            (host, port),
+            (keyholder_host, keyholder_port),
+            database=database,
+            keyholder_database=keyholder_database,
+        ),
     )
     folders = {role: str(directory / role) for role in ("server", "keyholder", "client")}
     return Answer(
@@ -91,13 +101,23 @@ def ping(
 @commands.command(epilog=options.example("backup deploy/server server-monday.db"))
 @answering
 def backup(
-    folder: options.RoleFolder, file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file.")]
+    folder: options.RoleFolder,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file.")],
+    without_keys: Annotated[
+        bool, typer.Option("--without-keys", help="Save the database alone, for less trusted storage.")
+    ] = False,
 ) -> Answer:
-    """Copy a service's database while it runs. Back up its keys.json apart from this."""
+    """Save all that a role needs into one file, while it runs.
+
+    That is its database, settings, certificate and keys. The keys stay locked if the folder is.
+    """
     from veilmatch.deployment import backups
 
-    backups.back_up(folder, file)
-    return Answer({"backup": str(file)}, f"Wrote {file}.")
+    backups.back_up(folder, file, with_files=not without_keys)
+    holds = (
+        "has no keys, so keep a full backup too" if without_keys else "holds the role's keys: guard it like the folder"
+    )
+    return Answer({"backup": str(file), "with_keys": not without_keys}, f"Wrote {file}. It {holds}.")
 
 
 @commands.command(epilog=options.example("restore deploy/server server-monday.db --yes"))
@@ -106,18 +126,50 @@ def restore(
     folder: options.RoleFolder,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A file that `backup` wrote.")],
     yes: options.Yes = False,
+    bring_back: Annotated[
+        bool, typer.Option("--bring-back", help="Also bring back whoever was revoked or removed since the backup.")
+    ] = False,
+    profile: options.Profile = None,
 ) -> Answer:
-    """Put a backup of a service's database back.
+    """Put a backup back, into its folder or a new one.
 
-    It replaces all that the database holds, credentials apart.
+    It adds the files that the folder lacks, and replaces a server's database after keeping a copy of it. With a
+    profile, it first asks the key holder whether the backup's key still exists.
     """
     from veilmatch.deployment import backups
 
-    question = "Everything since the backup will be undone, revocations of subjects too. Restore it?"
-    output.confirm(yes, question, "nothing was restored; pass --yes to undo everything since the backup")
-    backups.restore(folder, file, options.passphrase_of(folder))
-    done = f"Restored {file}. Revoke again whoever was revoked since; the audit log has their pseudonyms."
-    return Answer({"restored": str(file)}, done)
+    question = "Enrolments since the backup will be undone. Restore it?"
+    output.confirm(yes, question, "nothing was restored; pass --yes to undo the enrolments since the backup")
+
+    def has_key(key_id: bytes) -> bool | None:
+        if profile is None or not (profile / "client.toml").exists():
+            return None
+        with options.connect(profile) as client:
+            return client._session.has_key(key_id)
+
+    done = backups.restore(folder, file, options.passphrase_of(folder), has_key, bring_back=bring_back)
+    lines = [f"Restored {file}."] + [f"Put back {', '.join(done.files)}."] * bool(done.files)
+    if done.copy:
+        lines.append(f"What it replaced is kept in {done.copy}; delete that once all is well.")
+    if done.kept_out:
+        lines.append(
+            f"Left out {done.kept_out:,} subjects, members or groups that were revoked, removed or replaced since the "
+            "backup. Compact their collections to erase them."
+        )
+    elif done.kept_out is None and done.role != "client":
+        lines.append(
+            "The database was gone, so nothing says who was revoked or forgotten since the backup. Do that again, for "
+            "credentials too; the audit log has them."
+        )
+    elif done.role == "keyholder":
+        lines.append("The key holder's own database still exists, and is newer, so it was kept.")
+    fields = {
+        "restored": str(file),
+        "files": done.files,
+        "copy": done.copy and str(done.copy),
+        "left_out": done.kept_out,
+    }
+    return Answer(fields, *lines)
 
 
 def _run(role: str, service: AbstractContextManager[str], until_input_ends: bool) -> None:

@@ -1,4 +1,4 @@
-"""`enroll`, `verify`, `identify`, `revoke`, `pseudonym` and `check`."""
+"""`enroll`, `verify`, `identify` and `check`."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -81,28 +81,6 @@ def identify(
     lines = [_with_score(*each) for each in zip_longest(found.subjects, found.scores or ())]
     fields = {"subjects": found.subjects} | ({"scores": found.scores} if found.scores else {})
     return _signed(found, decision, fields, *lines or ["no match"])
-
-
-@commands.command(epilog=options.example("revoke staff e1042"))
-@answering
-def revoke(client: "Client", name: options.CollectionName, subject: options.Subject) -> Answer:
-    """Stop a subject from ever matching. `collection compact` then erases what is left of them."""
-    collection = client.collection(name)
-    collection.revoke(subject)
-    if collection.groups():
-        output.notice("Groups are not changed. Use `group remove`, or make an aggregate again without them.")
-    return Answer({"revoked": subject}, f"Revoked {subject}.")
-
-
-@commands.command(epilog=options.example("pseudonym staff e1042"))
-@answering
-def pseudonym(client: "Client", name: options.CollectionName, subject: options.Subject) -> Answer:
-    """Print a subject's pseudonym.
-
-    It stands for them in decisions and in the audit log.
-    """
-    found = client.collection(name).pseudonym(subject)
-    return Answer({"subject": subject, "pseudonym": found}, found)
 
 
 @commands.command(

@@ -23,9 +23,9 @@ def issue(session: Session, credential: Credential, folder: Path) -> None:
         dataclasses.replace(each, token=new_token()) for each in (own.services.server, own.services.keyholder)
     )
     services = dataclasses.replace(own.services, server=server, keyholder=keyholder)
-    write_profile(folder, dataclasses.replace(own, services=services).limited_to(credential.collections))
-    issued = []
+    profile, issued = dataclasses.replace(own, services=services).limited_to(credential.collections), []
     try:
+        write_profile(folder, profile)
         for connection, endpoint in ((session.keyholder, keyholder), (session.server, server)):
             request = pb.IssueCredentialRequest(
                 credential=credential_message(credential), token_digest=token_digest(endpoint.token)
@@ -33,7 +33,7 @@ def issue(session: Session, credential: Credential, folder: Path) -> None:
             connection.call(AccessServiceStub(connection.channel).IssueCredential, request)
             issued.append(connection)
     except BaseException:
-        shutil.rmtree(folder)
+        shutil.rmtree(folder, ignore_errors=True)
         for connection in issued:
             with suppress(VeilmatchError):
                 _revoke_at(connection, credential.name)
@@ -41,26 +41,44 @@ def issue(session: Session, credential: Credential, folder: Path) -> None:
 
 
 def listed(session: Session) -> list[Credential]:
-    """A credential counts as revoked only if both services say so."""
-    found: dict[str, Credential] = {}
-    for connection in (session.server, session.keyholder):
-        answer = connection.call(AccessServiceStub(connection.channel).ListCredentials, pb.ListCredentialsRequest())
-        for each in answer.credentials:
-            if each.name not in found or found[each.name].revoked:
-                found[each.name] = parse_credential(each)
-    return [found[name] for name in sorted(found)]
+    """The server's word counts, since nothing can be done with a credential that it refuses."""
+    server, keyholder = (
+        {
+            each.name: parse_credential(each)
+            for each in link.call(
+                AccessServiceStub(link.channel).ListCredentials, pb.ListCredentialsRequest()
+            ).credentials
+        }
+        for link in (session.server, session.keyholder)
+    )
+    found = []
+    for name in sorted(server | keyholder):
+        here, there = (name in each and not each[name].revoked for each in (server, keyholder))
+        unfinished = None if here == there else "server" if here else "key holder"
+        found.append(
+            dataclasses.replace(server.get(name) or keyholder[name], revoked=not here, unfinished_at=unfinished)
+        )
+    return found
 
 
 def revoke(session: Session, name: str) -> None:
-    """If one service is down, the other is still told."""
-    failures = []
+    """If one service is down, the other is still told, and the error says what is left to do."""
+    failures = {}
     for connection in (session.server, session.keyholder):
         try:
             _revoke_at(connection, name)
         except VeilmatchError as failure:
-            failures.append(failure)
-    if serious := [each for each in failures if not isinstance(each, NotFoundError)] or failures[1:]:
-        raise serious[0]
+            failures[connection] = failure
+    serious = [(link, each) for link, each in failures.items() if not isinstance(each, NotFoundError)]
+    if len(failures) == 2:
+        raise serious[0][1] if serious else failures[session.server]
+    for link, cause in serious:
+        state = (
+            "is revoked at the server, and so can do nothing more, but the key holder was not told"
+            if link is session.keyholder
+            else "is revoked at the key holder only, and the server still accepts it"
+        )
+        raise type(cause)(f"'{name}' {state}; revoke it again to finish. The cause: {cause}", cause.reason)
 
 
 def _revoke_at(connection: Connection, name: str) -> None:

@@ -66,6 +66,8 @@ def create_group(
             thresholds = thresholds + by_size - threshold_at(by_size.tolist(), size)
             request.members.pseudonyms.extend(keys.pseudonyms.hide("member", each, pseudonym) for each in people)
             request.members.blocks.extend(map(protection.write_slots, protection.layout.rows(representation[0])))
+        if design.method != EXACT and members.labelled:
+            request.listed_members.extend(keys.pseudonyms.hide("member", each, pseudonym) for each in people)
         group.thresholds.extend(thresholds)
         keys.session.server.call(keys.session.enrollment.CreateGroup, request)
 

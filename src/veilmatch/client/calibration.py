@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
 
@@ -19,7 +20,7 @@ from veilmatch.shared.vectors import Preprocessing, unit
 
 EXPECTED_ERRORS = 3
 """A rate cannot be told from zero in fewer than 3 / rate independent trials (the rule of three)."""
-DEFAULT_FPIR = 0.01
+DEFAULT_FMR, DEFAULT_FPIR = 0.001, 0.01
 _PAIRS_IN_THE_TAIL = 30
 _FOLDS = 5
 _MOST_ROWS = 3_000
@@ -52,8 +53,15 @@ def thresholds_for(non_mated: Floats, rate: float) -> Floats:
     return np.asarray(last_refused + 1e-9)
 
 
-def calibrate(scheme: Scheme, cohort: Embeddings, fmr: float, key: Key, fpir: float = DEFAULT_FPIR) -> Calibration:
-    """Impostors are hashed with the claimed subject's key, as they are in use."""
+def calibrate(
+    scheme: Scheme,
+    cohort: Embeddings,
+    fmr: float,
+    key: Key,
+    fpir: float = DEFAULT_FPIR,
+    kept: Preprocessing | None = None,
+) -> Calibration:
+    """Impostors are hashed with the claimed subject's key, as in use. A centring is fitted unless one is `kept`."""
     limits.check_rate("the target FMR", fmr)
     limits.check_rate("the target FPIR", fpir)
     vectors, person = balanced(cohort, _MOST_ROWS)
@@ -62,7 +70,7 @@ def calibrate(scheme: Scheme, cohort: Embeddings, fmr: float, key: Key, fpir: fl
     scores = []
     for a, b in combinations_with_replacement(range(_FOLDS), 2):
         # People are pushed apart by a mean that they are part of, so each pair is centred on other people.
-        centring = Preprocessing.centring(vectors[(fold != a) & (fold != b)])
+        centring = kept or Preprocessing.centring(vectors[(fold != a) & (fold != b)])
         trial_key = key.derive("calibration", a, b)
         left = scheme.encode(centring.apply(vectors[fold == a]), trial_key)
         right = left if a == b else scheme.encode(centring.apply(vectors[fold == b]), trial_key)
@@ -71,7 +79,7 @@ def calibrate(scheme: Scheme, cohort: Embeddings, fmr: float, key: Key, fpir: fl
     non_mated = np.concatenate(scores)
     threshold = float(thresholds_for(non_mated, fmr))
     for_search = _search_thresholds(non_mated, int(person.max()) + 1, fpir)
-    return Calibration(Preprocessing.centring(vectors), threshold, np.clip(for_search, threshold, 1))
+    return Calibration(kept or Preprocessing.centring(vectors), threshold, np.clip(for_search, threshold, 1))
 
 
 def _search_thresholds(non_mated: Floats, people: int, fpir: float) -> Floats:
@@ -131,6 +139,17 @@ def from_cosine(scheme: Scheme, cosine: float) -> Calibration:
         stacklevel=3,
     )
     return uncalibrated(scheme, float(scores.mean()))
+
+
+def check_reachable(fitted: Calibration) -> Calibration:
+    if fitted.threshold > 1:
+        raise InvalidInputError("no threshold gives that FMR: different subjects here have the same embedding")
+    return fitted
+
+
+def moved(search_thresholds: Sequence[float], old: float, new: float) -> Floats:
+    """Returns the thresholds of a search for a new one of verification. Each stays as far on the way to 1."""
+    return np.asarray(np.clip(1 - (1 - np.array(search_thresholds)) * (1 - new) / (1 - old), new, 1))
 
 
 def balanced(cohort: Embeddings, count: int) -> tuple[Floats, Integers]:

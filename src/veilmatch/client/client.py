@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from os import PathLike
@@ -100,11 +101,11 @@ class Client:
             cohort = as_embeddings(calibrate, lambda: photos.extractor(extractor or DEFAULT), photos)
             origin = self._origin(cohort, extractor)
             chosen = kind(cohort.dimension, code_length)
-            fitted = calibration.calibrate(
-                chosen, cohort, 0.001 if fmr is None else fmr, key, calibration.DEFAULT_FPIR if fpir is None else fpir
+            fmr, fpir = (
+                calibration.DEFAULT_FMR if fmr is None else fmr,
+                calibration.DEFAULT_FPIR if fpir is None else fpir,
             )
-            if fitted.threshold > 1:
-                raise InvalidInputError("no threshold gives that FMR: different subjects here have the same embedding")
+            fitted = calibration.check_reachable(calibration.calibrate(chosen, cohort, fmr, key, fpir))
         elif calibrate is None and fmr is None and fpir is None and extractor is not None:
             recipe = recipe_of(photos.extractor(extractor))
             origin, chosen = recipe.origin, kind(self._dimension(extractor, dimension), code_length)
@@ -174,6 +175,12 @@ class Client:
         """
         credential = check_credential(name, rights, collections)
         access.issue(self._session, credential, Path(folder).expanduser())
+        if not credential.collections:
+            warnings.warn(
+                f"the profile of '{name}' holds the client secret of the whole deployment, which revoking it does not "
+                "take back; for a device, name the collections that it needs",
+                stacklevel=2,
+            )
         return credential
 
     def credentials(self) -> list[Credential]:

@@ -39,21 +39,32 @@ def people_needed(false_positive_rate: float) -> int:
 
 
 def fit_cohort(data: Embeddings, false_positive_rate: float, dimension: int | None = None) -> Cohort:
+    vectors, person = _enough(data, false_positive_rate)
+    people, needed = int(person.max()) + 1, people_needed(false_positive_rate)
+    fitting = min(people // 2, people - needed + _FEWEST_TO_FIT)
+    fits = np.random.default_rng(0).permutation(people)[person] < fitting
+    preprocessing = Preprocessing.whitening(vectors[fits], dimension)
+    impostors = preprocessing.apply(vectors[~fits])
+    return Cohort(preprocessing, impostors, people - fitting, _correlation(impostors, person[~fits]))
+
+
+def cohort_under(preprocessing: Preprocessing, data: Embeddings, false_positive_rate: float) -> Cohort:
+    """For a group whose whitening is fixed already, so that everyone can stand in for an impostor."""
+    vectors, person = _enough(data, false_positive_rate)
+    return Cohort(preprocessing, preprocessing.apply(vectors), int(person.max()) + 1, _USUAL_CORRELATION)
+
+
+def _enough(data: Embeddings, false_positive_rate: float) -> tuple[Floats, Integers]:
     limits.check_rate("the target false positive rate", false_positive_rate)
     vectors, person = balanced(data, _MOST_ROWS)
-    people, needed = int(person.max()) + 1, people_needed(false_positive_rate)
-    if people < needed:
+    if (people := int(person.max()) + 1) < (needed := people_needed(false_positive_rate)):
         lowest = rounded_up(EXPECTED_ERRORS / max(people - _FEWEST_TO_FIT, 1))
         way_out = f", or aim for {lowest:g} or more" if lowest < 1 else ""
         raise InvalidInputError(
             f"{people} non-members are too few to set a threshold for a false positive rate of "
             f"{false_positive_rate:g}; give a cohort of at least {needed:,}{way_out}"
         )
-    fitting = min(people // 2, people - needed + _FEWEST_TO_FIT)
-    fits = np.random.default_rng(0).permutation(people)[person] < fitting
-    preprocessing = Preprocessing.whitening(vectors[fits], dimension)
-    impostors = preprocessing.apply(vectors[~fits])
-    return Cohort(preprocessing, impostors, people - fitting, _correlation(impostors, person[~fits]))
+    return vectors, person
 
 
 def member_vectors(people: Iterable[Floats], preprocessing: Preprocessing) -> Floats:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-from veilmatch.client import maintenance, stored_preprocessing
+from veilmatch.client import calibration, maintenance, people, stored_preprocessing
 from veilmatch.client.aggregation import create_group
 from veilmatch.client.bulk import BulkEnrollment
 from veilmatch.client.collection_keys import CollectionKeys
@@ -32,8 +32,7 @@ class Collection:
         self.name = message.name
         self.scheme = message.scheme
         self.dimension = message.dimension
-        self.threshold = message.threshold
-        self._search_thresholds = list(message.search_thresholds)
+        self._take_thresholds(message)
         self._session = session
         self._keys = CollectionKeys(session, message)
         self._protector = Protector(self._keys, message)
@@ -69,9 +68,9 @@ class Collection:
         if not found.labelled:
             raise InvalidInputError("the data do not say whose each sample is; give their subjects")
         self._samples.check_dimension(found.dimension, "each sample")
-        people = found.by_subject()
-        known = set() if replace else self._enrolled(list(people))
-        new = {name: rows[: limits.TEMPLATES_PER_SUBJECT] for name, rows in people.items() if name not in known}
+        everyone = found.by_subject()
+        known = set() if replace else self._enrolled(list(everyone))
+        new = {name: rows[: limits.TEMPLATES_PER_SUBJECT] for name, rows in everyone.items() if name not in known}
         BulkEnrollment(self._keys, self._protector, replace=replace).run(new, workers, progress)
         return {name: len(rows) for name, rows in new.items()}
 
@@ -96,11 +95,63 @@ class Collection:
         """The score that a search needs when the collection has this many templates."""
         return threshold_at(self._search_thresholds, templates)
 
-    def revoke(self, subject: str) -> None:
+    def update(
+        self,
+        *,
+        threshold: float | None = None,
+        calibrate: Data | None = None,
+        fmr: float | None = None,
+        fpir: float | None = None,
+    ) -> None:
+        """Set a new `threshold`, or `calibrate` as `Client.create_collection` does, but with the centring as it is.
+
+        Nobody enrols again, pseudonyms stay, and every client's next query is decided by it.
+        """
+        scheme = self._protector.scheme
+        if threshold is not None and calibrate is None and fmr is None and fpir is None:
+            self._follow()
+            for_search = calibration.uncalibrated(scheme, threshold).search_thresholds
+            if self.threshold < 1:
+                for_search = calibration.moved(self._search_thresholds, self.threshold, threshold)
+        elif threshold is None and calibrate is not None:
+            cohort = self._samples.people(calibrate)
+            self._samples.check_dimension(cohort.dimension, "the cohort")
+            fmr, fpir = (
+                calibration.DEFAULT_FMR if fmr is None else fmr,
+                calibration.DEFAULT_FPIR if fpir is None else fpir,
+            )
+            fitted = calibration.calibrate(scheme, cohort, fmr, self._keys.key, fpir, self._protector.preprocessing)
+            threshold, for_search = calibration.check_reachable(fitted).threshold, fitted.search_thresholds
+        else:
+            raise InvalidInputError("give either a threshold, or data to calibrate on, perhaps with an FMR and an FPIR")
+        request = pb.UpdateCollectionRequest(
+            request_id=new_id(), collection=self._keys.reference, threshold=threshold, search_thresholds=for_search
+        )
+        self._session.server.call(self._session.enrollment.UpdateCollection, request)
+        self._follow()
+
+    def revoke(self, subject: str, *, by_pseudonym: bool = False) -> None:
         """The subject never matches again, and `compact` erases what is left of them. Groups still admit them."""
+        if by_pseudonym:
+            return people.revoke(self._keys, people.parse_pseudonym(subject))
         with self._keys.naming("subject", subject) as pseudonym:
-            request = pb.RevokeSubjectRequest(request_id=new_id(), collection=self._keys.reference, pseudonym=pseudonym)
-            self._session.server.call(self._session.enrollment.RevokeSubject, request)
+            return people.revoke(self._keys, pseudonym)
+
+    def forget(self, subject: str, *, progress: OnProgress = unwatched) -> people.Records:
+        """Revoke a person, take them out of every exact group, and compact. Returns the `records` that were held.
+
+        The `aggregates` among those still admit the person until they are made again.
+        """
+        return people.forget(self._keys, subject, progress)
+
+    def records(self, subject: str) -> people.Records:
+        """All that is held on a person: their `pseudonym`, the number of their `templates`, and the `exact_groups` and
+        `aggregates` that they are in. Of the `unlisted_aggregates` it is not known who is in them."""
+        return people.records(self._keys, subject)
+
+    def whois(self, pseudonym: str) -> dict[str, str | None]:
+        """The `subject`, the `group`, or for a member both, that a pseudonym from a log or a decision stands for."""
+        return people.whose(self._keys, pseudonym)
 
     def compact(self, *, progress: OnProgress = unwatched) -> None:
         """Pack single enrolments into blocks, and erase revoked subjects and removed members. Queries go on."""
@@ -159,11 +210,11 @@ class Collection:
         that is given, and the threshold that lets in `false_positive_rate` of such people.
         """
         design = Design(method, encrypted, code_length, surjection)
-        people, others = self._samples.people(members), self._samples.people(cohort)
-        self._samples.check_dimension(people.dimension, "a member's sample")
+        inside, others = self._samples.people(members), self._samples.people(cohort)
+        self._samples.check_dimension(inside.dimension, "a member's sample")
         self._samples.check_dimension(others.dimension, "the cohort")
         self._session.with_current_keys(
-            partial(create_group, self._keys, name, people, others, design, false_positive_rate, dimension, replace)
+            partial(create_group, self._keys, name, inside, others, design, false_positive_rate, dimension, replace)
         )
         return self.group(name)
 
@@ -180,6 +231,21 @@ class Collection:
         with self._keys.naming("group", name) as pseudonym:
             request = pb.DeleteGroupRequest(request_id=new_id(), collection=self._keys.reference, pseudonym=pseudonym)
             self._session.server.call(self._session.enrollment.DeleteGroup, request)
+
+    def _take_thresholds(self, message: pb.Collection) -> None:
+        self.threshold, self._search_thresholds = message.threshold, list(message.search_thresholds)
+        self._revision = message.revision
+
+    def _follow(self) -> None:
+        request = pb.GetCollectionRequest(name=self.name)
+        self._take_thresholds(self._session.server.call(self._session.enrollment.GetCollection, request).collection)
+
+    def _noting(self, outcome: query_pb2.Outcome) -> query_pb2.Outcome:
+        """The server decides by its own thresholds. This only keeps the copy here from going stale."""
+        if outcome.revision != self._revision:
+            self._follow()
+            self._revision = outcome.revision
+        return outcome
 
     def _enrolled(self, names: Sequence[str]) -> set[str]:
         found = set()
@@ -211,13 +277,13 @@ class Collection:
         session, protection, key_id = self._session, self._protector.protection(), self._key_id(pseudonym)
         request = query_pb2.VerifySubjectRequest(collection=self._keys.reference, pseudonym=pseudonym, nonce=nonce)
         verification.ask(session.party, request, protection, self._protector.codes(rows, pseudonym, key_id)[0], key_id)
-        outcome = session.server.call(session.query.VerifySubject, request).outcome
+        outcome = self._noting(session.server.call(session.query.VerifySubject, request).outcome)
         return decision_of(*verification.conclude(session.party, request, protection, outcome))
 
     def _identify(self, code: Integers, limit: int, nonce: bytes) -> Identification:
         session, protection = self._session, self._protector.protection()
         request = search.ask(protection, code, self._keys.reference, nonce, limit)
-        outcomes = (each.outcome for each in session.server.receive(session.query.Identify, request))
+        outcomes = (self._noting(each.outcome) for each in session.server.receive(session.query.Identify, request))
         decision, signed = search.conclude(session.party, request, protection, outcomes)
         return identification_of(decision, signed, partial(self._keys.pseudonyms.reveal, "subject"))
 

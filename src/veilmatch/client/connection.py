@@ -1,10 +1,11 @@
 """Calls to one service: TLS, the credential, deadlines, retries, and statuses turned back into our errors."""
 
+import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain, count, islice
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import grpc
 from google.protobuf.message import Message
@@ -12,6 +13,7 @@ from google.rpc import error_details_pb2
 from grpc_status import rpc_status
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential, wait_random
 
+from veilmatch.client.channels import Replicas
 from veilmatch.shared import errors, limits
 from veilmatch.shared.errors import InvalidInputError, Reason, ServiceError, UnavailableError, VeilmatchError
 from veilmatch.shared.invitation import Endpoint
@@ -21,17 +23,6 @@ Response = TypeVar("Response", bound=Message)
 T = TypeVar("T")
 
 _PAUSES = wait_exponential(multiplier=0.1, max=1, exp_base=2.5) + wait_random(0, 0.04)
-_OPTIONS = [
-    # In grpcio 1.86, a call that gRPC itself retries after losing its connection can stall until its deadline, and a
-    # stream for ever.
-    ("grpc.enable_retries", 0),
-    ("grpc.max_receive_message_length", limits.MESSAGE_BYTES),
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 500),
-    ("grpc.use_local_subchannel_pool", 1),
-    ("grpc.enable_http_proxy", 0),
-]
-
 _SENDING_SECONDS = 0.003
 _LONG = 20
 """Streams, and calls that rewrite a database, may take this many times the timeout."""
@@ -47,9 +38,8 @@ class Connection:
         self._metadata = (("authorization", f"Bearer {endpoint.token}"),)
         self._timeout = timeout
         self._closed = False
-        self.channel = grpc.secure_channel(
-            endpoint.address, grpc.ssl_channel_credentials(endpoint.certificate), _OPTIONS
-        )
+        self._replicas = Replicas(endpoint.address.split(","), endpoint.certificate)
+        self.channel = cast(grpc.Channel, self._replicas)
 
     def call(
         self,
@@ -63,8 +53,8 @@ class Connection:
         """`meanwhile` is called again and again during the wait, until it returns False."""
         with self._calling(long) as timeout:
             if meanwhile is None:
-                return _retrying(lambda: method(request, timeout, self._metadata), once)
-            return _retrying(lambda: _wait(method.future(request, timeout, self._metadata), meanwhile), once)
+                return self._retrying(lambda: method(request, timeout, self._metadata), once)
+            return self._retrying(lambda: _wait(method.future(request, timeout, self._metadata), meanwhile), once)
 
     def send(
         self,
@@ -75,7 +65,7 @@ class Connection:
         meanwhile: Callable[[], bool] = lambda: False,
     ) -> Response:
         with _carrying(requests) as carried, self._calling(long=True) as timeout:
-            return _retrying(lambda: _wait(method.future(carried(), timeout, self._metadata), meanwhile), once)
+            return self._retrying(lambda: _wait(method.future(carried(), timeout, self._metadata), meanwhile), once)
 
     def receive(
         self, method: "grpc.UnaryStreamMultiCallable[Request, Response]", request: Request
@@ -87,13 +77,13 @@ class Connection:
             return list(islice(responses, 1)), responses
 
         with self._calling(long=True) as timeout:
-            yield from chain(*_retrying(begin, once=False))
+            yield from chain(*self._retrying(begin, once=False))
 
     def exchange(
         self, method: "grpc.StreamStreamMultiCallable[Request, Response]", requests: Iterable[Request], *, once: bool
     ) -> list[Response]:
         with _carrying(requests) as carried, self._calling(long=True) as timeout:
-            return _retrying(lambda: list(method(carried(), timeout, self._metadata)), once)
+            return self._retrying(lambda: list(method(carried(), timeout, self._metadata)), once)
 
     def close(self) -> None:
         self._closed = True
@@ -109,6 +99,35 @@ class Connection:
         except grpc.RpcError as failure:
             raise self._explain(failure, timeout) from None
 
+    def _retrying(self, attempt: Callable[[], T], once: bool) -> T:
+        """A call that was refused for load has done nothing, so it can be repeated. So can one that lost its
+        connection, since a write carries its request_id. What is carried out only `once`, like the opening of a
+        result, is only offered to each other replica. If that finds it done already, the lost connection is reported.
+        """
+        lost: list[grpc.RpcError] = []
+
+        def tried() -> T:
+            replica = self._replicas.current
+            try:
+                return attempt()
+            except grpc.RpcError as failure:
+                if lost and _reason(failure) is Reason.RESULT_REPLAYED:
+                    lost.extend(lost[:1] * len(self._replicas))
+                    raise lost[0] from None
+                if failure.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
+                    self._replicas.give_up(replica)
+                    lost.append(failure)
+                raise
+
+        def harmless(failure: BaseException) -> bool:
+            if not isinstance(failure, grpc.RpcError):
+                return False
+            down = failure.code() == grpc.StatusCode.UNAVAILABLE and not (once and len(lost) >= len(self._replicas))
+            return down or _reason(failure) is Reason.OVERLOADED
+
+        tries = stop_after_attempt(4 + len(self._replicas))
+        return Retrying(stop=tries, wait=_PAUSES, retry=retry_if_exception(harmless), reraise=True)(tried)
+
     def _explain(self, failure: grpc.RpcError, timeout: float) -> VeilmatchError:
         details, retry = failure.details() or "", error_details_pb2.RetryInfo()
         if reason := _reason(failure):
@@ -116,7 +135,12 @@ class Connection:
                 return errors.RateLimitedError(details, retry_after=retry.retry_delay.seconds)
             return errors.ON_THE_WIRE[reason][1](details, reason)
         match failure.code():
-            case grpc.StatusCode.UNAVAILABLE if any(word in details.lower() for word in ("handshake", "certificate")):
+            case grpc.StatusCode.UNAVAILABLE if re.search("has expired|not yet valid", details):
+                return ServiceError(
+                    f"the certificate of {self._name} has expired, or is not valid yet; check this machine's clock, "
+                    "or have the certificate renewed"
+                )
+            case grpc.StatusCode.UNAVAILABLE if re.search("certificate|hostname verif", details, re.IGNORECASE):
                 return ServiceError(
                     f"{self._name} did not show the certificate that this profile trusts for that host; "
                     "check the address, and that the profile is this deployment's"
@@ -142,18 +166,6 @@ def _unpack(failure: grpc.RpcError, into: Message) -> bool:
 def _reason(failure: grpc.RpcError) -> Reason | None:
     info = error_details_pb2.ErrorInfo()
     return Reason.__members__.get(info.reason) if _unpack(failure, info) else None
-
-
-def _retrying(attempt: Callable[[], T], once: bool) -> T:
-    """A call that was refused for load has done nothing, so it can be repeated. So can one that lost its connection,
-    since a write carries its request_id, unless it may be carried out only `once`, like the opening of a result."""
-
-    def harmless(failure: BaseException) -> bool:
-        return isinstance(failure, grpc.RpcError) and (
-            _reason(failure) is Reason.OVERLOADED or (not once and failure.code() == grpc.StatusCode.UNAVAILABLE)
-        )
-
-    return Retrying(stop=stop_after_attempt(5), wait=_PAUSES, retry=retry_if_exception(harmless), reraise=True)(attempt)
 
 
 def _wait(future: "grpc.Future[Response]", meanwhile: Callable[[], bool]) -> Response:

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 
 from veilmatch.shared import limits
 from veilmatch.shared.errors import InvalidDecisionError, InvalidInputError
-from veilmatch.shared.folders import Bytes32, KeysFile
+from veilmatch.shared.folders import Bytes32, KeysFile, PublicBytes32
 from veilmatch.shared.protocol import decisions
 from veilmatch.v1 import common_pb2
 
@@ -30,6 +30,9 @@ class DecisionKeys(KeysFile):
 
     server: Bytes32
     keyholder: Bytes32
+    other_server_keys: tuple[PublicBytes32, ...] = ()
+    """These are set only while a service's signing key is being changed."""
+    other_keyholder_keys: tuple[PublicBytes32, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,7 @@ class RelyingParty:
     """Checks decisions. It needs no network and no secret, so it need not trust the device that brings them."""
 
     def __init__(self, keys: DecisionKeys) -> None:
-        self._public_keys = (keys.server, keys.keyholder)
+        self._public_keys = (keys.server, keys.keyholder, *keys.other_server_keys, *keys.other_keyholder_keys)
 
     @classmethod
     def from_file(cls, path: str | PathLike[str]) -> Self:

@@ -3,12 +3,16 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
+import numpy as np
+
 from veilmatch.client import maintenance, stored_preprocessing
-from veilmatch.client.cohort import member_vectors
+from veilmatch.client.cohort import cohort_under, member_vectors, thresholds_by_size
 from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.decisions import Decision, decision_of
 from veilmatch.client.session import new_id, nonce_or_new, retrying
+from veilmatch.inputs.embeddings import Data
 from veilmatch.inputs.samples import Sample, SampleReader
+from veilmatch.shared import limits
 from veilmatch.shared.arrays import Floats
 from veilmatch.shared.errors import InvalidInputError, Reason, ServiceError
 from veilmatch.shared.groups.design import EXACT, UNCHANGEABLE, Design
@@ -89,8 +93,44 @@ class Group:
             self._session.server.call(self._session.enrollment.RemoveMember, request)
         self._refresh()
 
+    def update(
+        self, *, threshold: float | None = None, calibrate: Data | None = None, false_positive_rate: float | None = None
+    ) -> None:
+        """Set a new `threshold` or, for an exact group, `calibrate` one for `false_positive_rate` (0.05 unless given).
+
+        An aggregate's threshold depends on its representation, which never leaves the server, so to calibrate one
+        make it again.
+        """
+        self._refresh()
+        state = self._state
+        if threshold is not None and calibrate is None and false_positive_rate is None:
+            if self.encrypted:
+                limits.check_threshold(threshold)
+            thresholds = np.array(state.message.thresholds) - self.threshold + threshold
+        elif threshold is None and calibrate is not None:
+            if self.method != EXACT:
+                raise InvalidInputError(
+                    "an aggregate is calibrated only when it is made; give a threshold, or replace it"
+                )
+            others, rate = self._samples.people(calibrate), 0.05 if false_positive_rate is None else false_positive_rate
+            self._samples.check_dimension(others.dimension, "the cohort")
+            thresholds = thresholds_by_size(cohort_under(state.preprocessing, others, rate), rate)
+        else:
+            raise InvalidInputError(
+                "give either a threshold, or data to calibrate on, perhaps with a false positive rate"
+            )
+        request = pb.UpdateGroupRequest(
+            request_id=new_id(),
+            collection=self._keys.reference,
+            pseudonym=self._pseudonym,
+            key_id=state.message.key_id,
+            thresholds=thresholds,
+        )
+        self._session.server.call(self._session.enrollment.UpdateGroup, request)
+        self._refresh()
+
     def members(self) -> list[str]:
-        """The names of an exact group's members, in order."""
+        """The members' names, in order. An aggregate has them unless its data had no names, or release 0.1 made it."""
         request = pb.ListMembersRequest(collection=self._keys.reference, pseudonym=self._pseudonym)
         with self._keys.naming("group", self.name):
             pages = list(self._session.pages(self._session.enrollment.ListMembers, request))
@@ -120,6 +160,8 @@ class Group:
         verification.ask(session.party, request, state.protection, code, state.message.key_id)
         with self._keys.naming("group", self.name):
             outcome = session.server.call(session.query.VerifyMember, request).outcome
+        if outcome.revision != state.message.revision:
+            self._refresh()
         return decision_of(*verification.conclude(session.party, request, state.protection, outcome))
 
     def _add(self, member: str, rows: Floats) -> pb.AddMemberResponse:

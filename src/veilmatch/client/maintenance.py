@@ -1,5 +1,6 @@
 """Compaction, key rotation and checks of templates. This side only carries signed messages between the two services."""
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
@@ -14,7 +15,12 @@ from veilmatch.v1.common_pb2 import CollectionRef, Signed
 
 def compact(session: Session, collection: str, progress: OnProgress) -> None:
     _repack(session, collection, progress)
-    session.server.call(session.maintenance.Scrub, pb.ScrubRequest(collection=collection), long=True)
+    if session.server.call(session.maintenance.Scrub, pb.ScrubRequest(collection=collection), long=True).skipped:
+        warnings.warn(
+            "the collection is compacted, but traces of what was erased may remain in the database's file until an "
+            "administrator of all collections compacts too",
+            stacklevel=3,
+        )
 
 
 def rotate(session: Session, collections: Callable[[], Sequence[str]], progress: OnProgress) -> int:

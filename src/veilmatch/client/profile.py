@@ -1,8 +1,10 @@
 """The client's folder: where the services are, how to know them, and the secrets that no service sees."""
 
 import dataclasses
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -13,7 +15,7 @@ from veilmatch.client.decisions import DecisionKeys
 from veilmatch.shared import limits
 from veilmatch.shared.encryption.formats import PublicKey
 from veilmatch.shared.errors import Reason, RefusedError
-from veilmatch.shared.folders import Address, KeysFile, SettingsFile, read_file, write_new
+from veilmatch.shared.folders import Addresses, KeysFile, SettingsFile, read_file, write_new
 from veilmatch.shared.invitation import Endpoint, Invitation
 from veilmatch.shared.keys import Key
 
@@ -25,10 +27,11 @@ _TIMEOUT = 30.0
 class ClientSettings(SettingsFile):
     role = "client"
 
-    server: Address = Field(
-        description="The server, as HOST:PORT. server.crt holds its certificate for that host, or their authority's."
+    server: Addresses = Field(
+        description="The server, as HOST:PORT, or a list of its replicas. server.crt holds its certificate for those "
+        "hosts, or that of its authority."
     )
-    keyholder: Address = Field(description="The key holder, as HOST:PORT, likewise with keyholder.crt.")
+    keyholder: Addresses = Field(description="The key holder, as HOST:PORT, likewise with keyholder.crt.")
     timeout: float = Field(
         default=_TIMEOUT, gt=0, le=3600, description="Seconds to wait for one call. A search gets 20 times as long."
     )
@@ -59,10 +62,11 @@ class Profile:
             ClientKeys.load(folder, passphrase),
             DecisionKeys.load(folder),
         )
+        server, keyholder = (_certificates(folder / f"{role}.crt") for role in ("server", "keyholder"))
         services = Invitation(
-            Endpoint(settings.server, _certificate(folder / "server.crt"), signers.server, keys.server_token),
+            Endpoint(settings.server, server, signers.server, keys.server_token, signers.other_server_keys),
             Endpoint(
-                settings.keyholder, _certificate(folder / "keyholder.crt"), signers.keyholder, keys.keyholder_token
+                settings.keyholder, keyholder, signers.keyholder, keys.keyholder_token, signers.other_keyholder_keys
             ),
             keys.encryption_keys,
         )
@@ -100,10 +104,19 @@ def write_profile(folder: Path, profile: Profile) -> None:
         keyholder_token=keyholder.token,
         encryption_keys=profile.services.encryption_keys,
     ).save(folder)
-    DecisionKeys(server=server.signing_key, keyholder=keyholder.signing_key).save(folder)
+    DecisionKeys(
+        server=server.signing_key,
+        keyholder=keyholder.signing_key,
+        other_server_keys=server.other_signing_keys,
+        other_keyholder_keys=keyholder.other_signing_keys,
+    ).save(folder)
     write_new(folder / "server.crt", server.certificate)
     write_new(folder / "keyholder.crt", keyholder.certificate)
 
 
-def _certificate(path: Path) -> bytes:
-    return read_file(path, "client", lambda pem: (pem, x509.load_pem_x509_certificates(pem)))[0]
+def _certificates(path: Path) -> bytes:
+    pem, trusted = read_file(path, "client", lambda pem: (pem, x509.load_pem_x509_certificates(pem)))
+    last = max(each.not_valid_after_utc for each in trusted)
+    if last - datetime.now(UTC) < limits.CERTIFICATE_WARNING:
+        warnings.warn(f"{path} is valid only until {last:%Y-%m-%d}; the service's operator must renew it", stacklevel=2)
+    return pem

@@ -62,8 +62,8 @@ class Session:
         self.maintenance = MaintenanceServiceStub(self.server.channel)
         self.opening = KeyHolderServiceStub(self.keyholder.channel)
         self.party = parties.Client(
-            profile.services.server.signing_key,
-            profile.services.keyholder.signing_key,
+            profile.services.server.signing_keys,
+            profile.services.keyholder.signing_keys,
             partial(self.keyholder.call, self.opening.Decide, once=True, meanwhile=self._prepare_one),
             partial(self.keyholder.call, self.opening.Compare, once=True, meanwhile=self._prepare_one),
             partial(self.keyholder.call, self.opening.Conclude, once=True),
@@ -100,7 +100,7 @@ class Session:
 
     def keys_in_use(self) -> tuple[common_pb2.Signed, maintenance_pb2.KeysInUse]:
         signed = self.server.call(self.maintenance.GetKeys, maintenance_pb2.GetKeysRequest()).keys
-        return signed, rotation.read_keys(signed, self.party.server_key)
+        return signed, rotation.read_keys(signed, self.party.server_keys)
 
     def public_keys(self, suite: Suite) -> list[PublicKey]:
         """Returns the keys that were in use when the server was last asked, newest first."""
@@ -115,6 +115,15 @@ class Session:
             answer = self.keyholder.call(self.opening.GetPublicKey, keyholder_pb2.GetPublicKeyRequest(key_id=key_id))
             self._encryptors[key_id] = Encryptor(wire.parse_public_key(answer.key))
         return self._encryptors[key_id].key
+
+    def has_key(self, key_id: bytes) -> bool | None:
+        """Asks the key holder. Returns None if it gives no answer."""
+        try:
+            return bool(
+                self.keyholder.call(self.opening.GetPublicKey, keyholder_pb2.GetPublicKeyRequest(key_id=key_id))
+            )
+        except ServiceError as error:
+            return False if error.reason is Reason.KEY_MISMATCH else None
 
     def encrypt(self, key: PublicKey, slots: Integers) -> Ciphertext:
         return self._encryptors[key.key_id].encrypt(slots)

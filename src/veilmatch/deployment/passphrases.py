@@ -4,7 +4,7 @@ from pathlib import Path
 
 from veilmatch.service import tls
 from veilmatch.shared.errors import InvalidInputError
-from veilmatch.shared.folders import KEYS, read_file, read_secret, replace_secret, role_of
+from veilmatch.shared.folders import KEYS, read_file, read_secret, replace_files, role_of, secret_content
 
 
 def set_passphrase(folder: Path, old: str | None, new: str | None) -> None:
@@ -19,6 +19,5 @@ def set_passphrase(folder: Path, old: str | None, new: str | None) -> None:
                 raise
             return read_secret(content, new)  # An earlier try, which was cut off, got this far.
 
-    paths = [path for path in (folder / tls.KEY, folder / KEYS) if path.exists()]
-    for path, content in [(path, read_file(path, role, opened)) for path in paths]:
-        replace_secret(path, content, new)
+    paths = [path for path in (folder / tls.KEY, folder / tls.NEXT_KEY, folder / KEYS) if path.exists()]
+    replace_files({path: secret_content(read_file(path, role, opened), new) for path in paths})

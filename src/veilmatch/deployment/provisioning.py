@@ -10,9 +10,11 @@ from veilmatch.keyholder.tables import KEYHOLDER
 from veilmatch.server.folder import ServerKeys, ServerSettings
 from veilmatch.server.storage.store import Store
 from veilmatch.server.storage.tables import SERVER
+from veilmatch.service import engines
 from veilmatch.service.credentials import Credentials
 from veilmatch.service.database import Database
 from veilmatch.service.settings import ServiceSettings
+from veilmatch.service.tls import LOOPBACK
 from veilmatch.shared.access import ADMINISTER, ENROLL, QUERY, Credential, new_token, token_digest
 from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.invitation import Endpoint, Invitation
@@ -29,6 +31,7 @@ def provision(
     keyholder: tuple[str, int],
     *,
     database: str = "",
+    keyholder_database: str = "",
     evaluation: bool = False,
 ) -> Invitation:
     """Write `server` and `keyholder` under `directory`. Each is given as the host and port that clients call.
@@ -57,17 +60,23 @@ def provision(
         server_public_key=Signer(server_secret).public_key,
         generations=(generation,),
     )
-    server_settings = _settings(ServerSettings, *server, evaluation).model_copy(update={"database": database})
-    # A database that cannot be had is found out before any folder is written.
+    if database and database == keyholder_database:
+        raise InvalidInputError("the server and the key holder each need a database of their own")
     with ExitStack() as stack:
-        remote = stack.enter_context(closing(SERVER.create(directory, database))) if database else None
-        for role in ("server", "keyholder"):
-            (directory / role).mkdir(mode=0o700, parents=True, exist_ok=True)  # It may be an empty volume.
-        store = remote or stack.enter_context(closing(SERVER.create(SERVER.file(directory / "server"))))
-        ledger = stack.enter_context(closing(KEYHOLDER.create(KEYHOLDER.file(directory / "keyholder"))))
+        # A database that cannot be reached is found out before anything is written to the other, or to a folder.
+        urls = {SERVER: database, KEYHOLDER: keyholder_database}
+        for schema, url in urls.items():
+            schema.check_unused(url)
+        for schema in urls:
+            (directory / schema.name).mkdir(mode=0o700, parents=True, exist_ok=True)  # It may be an empty volume.
+        store, ledger = (
+            stack.enter_context(closing(schema.create(schema.file(directory / schema.name), url)))
+            for schema, url in urls.items()
+        )
         with Store(store, Key(server_keys.sealing_key)).write() as transaction:
             transaction.keyring.add(generation.number, generation.public_keys)
-        keyholder_settings = _settings(KeyHolderSettings, *keyholder, evaluation)
+        server_settings = _settings(ServerSettings, *server, database, evaluation)
+        keyholder_settings = _settings(KeyHolderSettings, *keyholder, keyholder_database, evaluation)
         return Invitation(
             _write_service(directory / "server", server_settings, server_keys, store, *server),
             _write_service(directory / "keyholder", keyholder_settings, keyholder_keys, ledger, *keyholder),
@@ -79,10 +88,13 @@ def _address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def _settings(kind: type[ServiceSettings], host: str, port: int, evaluation: bool) -> ServiceSettings:
+def _settings(kind: type[ServiceSettings], host: str, port: int, database: str, evaluation: bool) -> ServiceSettings:
+    """A password that came from the environment stays there."""
+    if database and database == os.environ.get(f"VEILMATCH_{kind.role}_DATABASE".upper()):
+        database = engines.without_password(database)
     lifted = {name: _NO_LIMIT for name in kind.model_fields if "_per_" in name} | {"reveal_scores": True}
-    listen = _address(host if host in certificates.LOOPBACK else "::", port)
-    return kind.model_validate({"listen": listen, **(lifted if evaluation else {})})
+    listen = _address(host if host in LOOPBACK else "::", port)
+    return kind.model_validate({"listen": listen, "database": database, **(lifted if evaluation else {})})
 
 
 def _write_service(

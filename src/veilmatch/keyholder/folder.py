@@ -4,10 +4,10 @@ from typing import Self
 
 from pydantic import BaseModel, Field
 
-from veilmatch.service.settings import ServiceSettings
+from veilmatch.service.settings import ServiceKeys, ServiceSettings
 from veilmatch.shared.encryption.formats import PublicKey, Suite
 from veilmatch.shared.encryption.opening import SecretKey, generate_keys
-from veilmatch.shared.folders import MODEL_CONFIG, Bytes32, KeysFile
+from veilmatch.shared.folders import MODEL_CONFIG, Bytes32
 
 
 class KeyHolderSettings(ServiceSettings):
@@ -36,10 +36,12 @@ class Generation(BaseModel):
         return cls(number=number, public_keys=public_keys, decryption_keys=decryption_keys)
 
 
-class KeyHolderKeys(KeysFile):
+class KeyHolderKeys(ServiceKeys):
     role = "keyholder"
 
-    signing_key: Bytes32
-    link_key: Bytes32
     server_public_key: Bytes32
     generations: tuple[Generation, ...]
+
+    @property
+    def peer_keys(self) -> tuple[bytes, ...]:
+        return self.server_public_key, *self.other_peer_keys

@@ -1,21 +1,40 @@
-"""The key holder's generations of keys: using one, making the next, and destroying the old ones."""
+"""The key holder's generations of keys: using one, making the next, and destroying the old ones.
 
-import threading
+The keys live in `keys.json`, of which each replica has its own. So that all replicas get a new generation, it is also
+put into their database, sealed under the generation before it. A key that has been destroyed everywhere can then not
+be had back from the database, as it could if a lasting key had sealed it. An empty entry says that it was destroyed.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 
+import sqlalchemy as sa
+from cryptography.exceptions import InvalidTag
+
 from veilmatch.keyholder.folder import Generation, KeyHolderKeys
+from veilmatch.keyholder.tables import generations
+from veilmatch.service.database import Database
 from veilmatch.shared.arrays import Integers
 from veilmatch.shared.encryption.formats import PublicKey, Shape
 from veilmatch.shared.encryption.opening import SecretKey
 from veilmatch.shared.errors import InvalidInputError, Reason, RefusedError, ServiceError, UnavailableError
+from veilmatch.shared.keys import Key, frame
+
+_STATES = sa.select(generations.c.number, sa.func.length(generations.c.sealed))
 
 
 class KeyStore:
-    def __init__(self, folder: Path, keys: KeyHolderKeys, passphrase: str | None) -> None:
-        self._passphrase = passphrase
+    def __init__(
+        self, folder: Path, keys: KeyHolderKeys, passphrase: str | None, database: Database, *, replicated: bool
+    ) -> None:
         self._folder = folder
-        self._keys = keys
-        self._lock = threading.Lock()
+        self._passphrase = passphrase
+        self._database = database
+        self._replicated = replicated
+        self._held = {each.number: each for each in keys.generations}
 
     def public_key(self, key_id: bytes) -> PublicKey:
         return self._pair(key_id)[0]
@@ -25,31 +44,80 @@ class KeyStore:
 
     def create(self, number: int) -> tuple[PublicKey, ...]:
         """Makes this generation unless it exists, and returns its public keys once it is on disk."""
-        with self._lock:
-            held = self._keys.generations
-            if (generation := next((each for each in held if each.number == number), None)) is None:
-                self._save((*held, generation := Generation.generate(number)))
-        return generation.public_keys
+        with self._changing() as (connection, held):
+            if number not in held:
+                held[number] = Generation.generate(number)
+            if self._replicated and number not in {known for known, _ in connection.execute(_STATES)}:
+                sealed = _sealing_key(held[number - 1]).seal(held[number].model_dump_json().encode(), frame(number))
+                connection.execute(generations.insert().values(number=number, sealed=sealed))
+        return held[number].public_keys
 
     def destroy_before(self, number: int) -> list[int]:
-        with self._lock:
-            held = self._keys.generations
-            self._save(tuple(each for each in held if each.number >= number))
-        return [each.number for each in held if each.number < number]
+        with self._changing() as (connection, held):
+            for each in (destroyed := [each for each in held if each < number]):
+                del held[each]
+                connection.execute(generations.delete().where(generations.c.number == each))
+                if self._replicated:
+                    connection.execute(generations.insert().values(number=each, sealed=b""))
+        return destroyed
+
+    def follow(self) -> None:
+        """Takes up the generations that another replica has made, and drops those that it has destroyed."""
+        with self._database.read() as connection:
+            behind = any((number in self._held) != bool(size) for number, size in connection.execute(_STATES))
+        if behind:
+            with self._changing():
+                pass
+
+    @contextmanager
+    def _changing(self) -> Iterator[tuple[sa.Connection, dict[int, Generation]]]:
+        """The file follows the database, so a replica that is killed in between finds the change when it starts."""
+        with self._database.write() as connection:
+            held = self._up_to_date(connection)
+            yield connection, held
+            if not self._replicated:
+                self._save(held)
+        with self._database.write() as connection:
+            self._save(self._up_to_date(connection))
+
+    def _up_to_date(self, connection: sa.Connection) -> dict[int, Generation]:
+        held = dict(self._held)
+        entries = connection.execute(sa.select(generations).order_by(generations.c.number)).all()
+        for number, sealed in entries:
+            if sealed and number not in held:
+                try:
+                    held[number] = Generation.model_validate_json(
+                        _sealing_key(held[number - 1]).unseal(sealed, frame(number))
+                    )
+                except (KeyError, InvalidTag):
+                    raise ServiceError("this replica has missed a key; copy keys.json from another replica") from None
+        return {number: each for number, each in held.items() if (number, b"") not in entries}
 
     def _pair(self, key_id: bytes) -> tuple[PublicKey, SecretKey]:
-        for generation in self._keys.generations:
-            for public, secret in zip(generation.public_keys, generation.decryption_keys, strict=True):
-                if secret.key_id == key_id:
-                    return public, secret
-        raise RefusedError(f"this key holder has no key with the id {key_id.hex()[:32]}", Reason.KEY_MISMATCH)
+        if key_id not in (pairs := self._pairs()):
+            self.follow()
+            pairs = self._pairs()
+        if key_id not in pairs:
+            raise RefusedError(f"this key holder has no key with the id {key_id.hex()[:32]}", Reason.KEY_MISMATCH)
+        return pairs[key_id]
 
-    def _save(self, generations: tuple[Generation, ...]) -> None:
-        changed = self._keys.model_copy(update={"generations": generations})
+    def _pairs(self) -> dict[bytes, tuple[PublicKey, SecretKey]]:
+        pairs = (zip(each.public_keys, each.decryption_keys, strict=True) for each in self._held.values())
+        return {secret.key_id: (public, secret) for public, secret in chain(*pairs)}
+
+    def _save(self, held: dict[int, Generation]) -> None:
+        if held.keys() == self._held.keys():
+            return
         try:
-            changed.replace(self._folder, self._passphrase)
+            # The file is read again, since an operator may have changed its other keys while the service ran.
+            keys = KeyHolderKeys.load(self._folder, self._passphrase)
+            keys.model_copy(update={"generations": tuple(held.values())}).replace(self._folder, self._passphrase)
         except OSError as error:
             raise UnavailableError(f"the key holder cannot write its keys: {error.strerror}") from None
         except InvalidInputError:
             raise ServiceError("the key holder's keys.json or its passphrase has changed; restart it") from None
-        self._keys = changed
+        self._held = held
+
+
+def _sealing_key(generation: Generation) -> Key:
+    return Key(hashlib.sha256(generation.decryption_keys[0].coefficients).digest()).derive("next generation")

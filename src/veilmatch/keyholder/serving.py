@@ -23,23 +23,24 @@ def run_keyholder(folder: Path, passphrase: str | None = None) -> Iterator[str]:
     """Serves until the block ends. Yields the address."""
     settings, keys = KeyHolderSettings.load(folder), KeyHolderKeys.load(folder, passphrase)
     with (
-        closing(KEYHOLDER.open(KEYHOLDER.file(folder))) as database,
-        closing(ALLOWANCES.open_or_create(ALLOWANCES.file(folder))) as allowances,
+        closing(KEYHOLDER.open(KEYHOLDER.file(folder), settings.database)) as database,
+        closing(ALLOWANCES.open_or_create(ALLOWANCES.file(folder), settings.database)) as allowances,
     ):
-        store, failures = (
-            KeyStore(folder, keys, passphrase),
-            RateLimiter(allowances, "failed attempts", settings.failures),
-        )
-        common = Signer(keys.signing_key), keys.server_public_key, Key(keys.link_key), failures, settings.reveal_scores
+        store = KeyStore(folder, keys, passphrase, database, replicated=bool(settings.database))
+        store.follow()
+        failures = RateLimiter(allowances, "failed attempts", settings.failures)
+        common = Signer(keys.signing_key), keys.peer_keys, Key(keys.link_key), failures, settings.reveal_scores
         keyholder = KeyHolder(*common, store, ledger := Ledger(database), settings.forged_probe_limit)
         services = {service.DESCRIPTOR: [service.KeyHolderService(keyholder, store)]}
         access = Credentials(database, forget=[ledger.reinstate, failures.forget])
-        with transport.listening(folder, settings, passphrase, database, services, access) as address:
+        with transport.listening(
+            folder, settings, passphrase, database, services, access, database_chores=[store.follow]
+        ) as address:
             yield address
 
 
 def reinstate(folder: Path, credential: str) -> int:
     """Lifts a suspension, whether or not the key holder is running. Returns the number of forged probes forgotten."""
-    KeyHolderSettings.load(folder)  # It says so if this is another role's folder.
-    with closing(KEYHOLDER.open(KEYHOLDER.file(folder))) as database:
+    settings = KeyHolderSettings.load(folder)
+    with closing(KEYHOLDER.open(KEYHOLDER.file(folder), settings.database)) as database:
         return Ledger(database).reinstate(credential)

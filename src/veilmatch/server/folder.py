@@ -3,8 +3,8 @@
 from pydantic import Field
 
 from veilmatch.service.rate_limits import Rates
-from veilmatch.service.settings import ServiceSettings
-from veilmatch.shared.folders import Bytes32, KeysFile
+from veilmatch.service.settings import ServiceKeys, ServiceSettings
+from veilmatch.shared.folders import Bytes32
 
 
 class ServerSettings(ServiceSettings):
@@ -20,11 +20,6 @@ class ServerSettings(ServiceSettings):
         default=False,
         description="Refuse an encrypted verification whose scores the key holder would see. Set this once no client "
         "of release 0.1 is left.",
-    )
-    database: str = Field(
-        default="",
-        repr=False,
-        description="postgresql://USER:PASSWORD@HOST/NAME, or empty for server.db in this folder.",
     )
     workers: int = Field(
         default=0, ge=0, le=256, description="Processes for encrypted arithmetic. 0 is one a core, up to 8."
@@ -47,11 +42,12 @@ class ServerSettings(ServiceSettings):
         )
 
 
-class ServerKeys(KeysFile):
+class ServerKeys(ServiceKeys):
     role = "server"
 
-    signing_key: Bytes32
     sealing_key: Bytes32
-    link_key: Bytes32
-    """The key holder has it too. It hides from clients the mask sums of a result, and whose each score is."""
     keyholder_public_key: Bytes32
+
+    @property
+    def peer_keys(self) -> tuple[bytes, ...]:
+        return self.keyholder_public_key, *self.other_peer_keys

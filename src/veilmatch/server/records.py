@@ -37,6 +37,7 @@ class CollectionRecord:
     threshold: float
     search_thresholds: Sequence[float]
     protection: Protection
+    revision: int
 
     @classmethod
     def parse(cls, message: enrollment_pb2.Collection, keyring: Keyring) -> Self:
@@ -51,6 +52,7 @@ class CollectionRecord:
             limits.check_threshold(message.threshold),
             list(map(limits.check_threshold, message.search_thresholds)),
             protection_of(scheme, keyring.of),
+            message.revision,
         )
 
     @classmethod
@@ -95,6 +97,7 @@ class GroupRecord:
     layout: Layout
     threshold: float
     protection: Protection
+    revision: int
 
     @classmethod
     def parse(cls, message: enrollment_pb2.Group, keyring: Keyring) -> Self:
@@ -116,6 +119,7 @@ class GroupRecord:
             Layout(length, signs=False),
             ranking.threshold_at(message.thresholds, message.size),
             group_protection(message, keyring.find),
+            message.revision,
         )
 
     def rows(self, stored: StoredGroup) -> list[Row]:

@@ -34,7 +34,7 @@ def run_server(folder: Path, passphrase: str | None = None) -> Iterator[str]:
         failures = RateLimiter(allowances, "failed attempts", settings.failures)
         common = (
             Signer(keys.signing_key),
-            keys.keyholder_public_key,
+            keys.peer_keys,
             Key(keys.link_key),
             failures,
             settings.reveal_scores,
@@ -52,4 +52,8 @@ def run_server(folder: Path, passphrase: str | None = None) -> Iterator[str]:
             ],
         }
         access = Credentials(database, forget=[attempts.forget, failures.forget])
-        yield stack.enter_context(transport.listening(folder, settings, passphrase, database, services, access))
+        yield stack.enter_context(
+            transport.listening(
+                folder, settings, passphrase, database, services, access, chores=[matcher.kill_hung_workers]
+            )
+        )

@@ -1,43 +1,126 @@
-"""How many calls are served at once, and for how long."""
+"""How a service shares itself among credentials, so that none can block or slow down the others by much.
+
+- A credential gets another place only while it has fewer than are still free, so one alone takes at most half.
+- Some further places are kept for an administrator of all collections, who can so always revoke the culprit.
+- While several credentials are at work, each one's calls take turns on its share of the cores.
+- A call is cancelled when it has waited too long for its client, has run too long, or its credential is revoked.
+"""
 
 import threading
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import grpc
 
 from veilmatch.service import logs
 from veilmatch.shared import limits
 from veilmatch.shared.errors import Reason, UnavailableError
+from veilmatch.shared.workers import default_workers
+
+_FOR_ADMINISTRATION = 4
+_AUTHENTICATING = 16
+"""This many calls may be inside beyond the places, since whose a call is must be known before it is given one."""
+_AT_WORK_SECONDS = 2
+_LONGEST_TURN_SECONDS = 5
+"""A call that has waited this long goes ahead, so that one slow call does not hold up all of its credential's."""
+
+
+@dataclass(eq=False)
+class Call:
+    context: grpc.ServicerContext
+    stream: bool
+    deadline: float
+    token_digest: bytes = b""
+    """Stands for the credential. It is empty until the call has a place."""
+    waiting_since: float | None = None
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Marks the time in which the call waits for its client to send or to read."""
+        self.waiting_since = time.monotonic()
+        try:
+            yield
+        finally:
+            self.waiting_since = None
 
 
 class Admission:
-    """A call past the limits is refused before its request is read, so it takes no memory and no time."""
+    """A call past the limits is refused before its request is read, so it takes little memory and little time."""
 
-    def __init__(self, calls: int, streams: int) -> None:
-        self._most = {False: calls, True: streams}
-        self._deadlines: dict[bool, dict[grpc.ServicerContext, float]] = {False: {}, True: {}}
-        self._lock = threading.Lock()
+    def __init__(self, calls: int, streams: int, idle_seconds: float) -> None:
+        self.most_inside = calls + streams + 2 * _FOR_ADMINISTRATION + _AUTHENTICATING
+        self._places = {False: calls, True: streams}
+        self._idle_seconds = idle_seconds
+        self._cores = default_workers()
+        self._inside: set[Call] = set()
+        self._working: Counter[tuple[bytes, bool]] = Counter()
+        self._last_turn: dict[bytes, float] = {}
+        self._changed = threading.Condition()
 
     @contextmanager
-    def admitted(self, context: grpc.ServicerContext, *, stream: bool) -> Iterator[None]:
-        running = self._deadlines[stream]
-        with self._lock:
-            if len(running) >= self._most[stream]:
-                raise UnavailableError("the service is at its limit of calls; try again shortly", Reason.OVERLOADED)
-            running[context] = time.monotonic() + (limits.STREAM_SECONDS if stream else limits.CALL_SECONDS)
+    def entering(self, context: grpc.ServicerContext, *, stream: bool) -> Iterator[Call]:
+        call = Call(context, stream, time.monotonic() + (limits.STREAM_SECONDS if stream else limits.CALL_SECONDS))
+        with self._changed:
+            if len(self._inside) >= self.most_inside:
+                raise _overloaded("the service")
+            self._inside.add(call)
         try:
-            with logs.RUNNING.track_inprogress():
-                yield
+            yield call
         finally:
-            with self._lock:
-                del running[context]
+            with self._changed:
+                self._inside.remove(call)
+            logs.RUNNING.dec(bool(call.token_digest))
+
+    def admit(self, call: Call, token_digest: bytes, *, administration: bool) -> None:
+        with self._changed:
+            holders = [each.token_digest for each in self._inside if each.token_digest and each.stream == call.stream]
+            free = self._places[call.stream] - len(holders)
+            if free + _FOR_ADMINISTRATION * administration <= 0:
+                raise _overloaded("the service")
+            if holders.count(token_digest) >= max(free, 2) and not administration:
+                raise _overloaded("this credential")
+            call.token_digest = token_digest
+        logs.RUNNING.inc()
+
+    @contextmanager
+    def turn(self, call: Call) -> Iterator[None]:
+        whose = call.token_digest, call.stream
+        with self._changed:
+            self._last_turn[call.token_digest] = time.monotonic()
+            self._changed.wait_for(lambda: self._may_work(whose), _LONGEST_TURN_SECONDS)
+            self._working[whose] += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._working -= Counter([whose])
+                self._changed.notify_all()
 
     def cancel_overdue(self) -> None:
-        """A client that neither reads nor writes must not hold a place, or a snapshot of the database, for ever."""
-        with self._lock:
-            running = self._deadlines[False] | self._deadlines[True]
-        for context, deadline in running.items():
-            if deadline < time.monotonic():
-                context.cancel()
+        now = time.monotonic()
+        with self._changed:
+            inside = list(self._inside)
+            self._last_turn = {whose: at for whose, at in self._last_turn.items() if now - at < _AT_WORK_SECONDS}
+        for call in inside:
+            if call.deadline < now or now - (call.waiting_since or now) > self._idle_seconds:
+                call.context.cancel()
+
+    def cancel_revoked(self, still_valid: Callable[[Collection[bytes]], Collection[bytes]]) -> None:
+        """Their calls get half a second more, so that a credential can finish revoking itself."""
+        with self._changed:
+            running = [each for each in self._inside if each.token_digest]
+        valid = still_valid({call.token_digest for call in running}) if running else ()
+        for call in running:
+            if call.token_digest not in valid:
+                call.deadline = min(call.deadline, time.monotonic() + 0.5)
+
+    def _may_work(self, whose: tuple[bytes, bool]) -> bool:
+        at_work = len(self._last_turn)
+        return at_work <= 1 or self._working[whose] < max(self._cores // at_work, 1)
+
+
+def _overloaded(who: str) -> UnavailableError:
+    return UnavailableError(f"{who} is at its limit of calls; try again shortly", Reason.OVERLOADED)

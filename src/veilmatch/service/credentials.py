@@ -4,7 +4,7 @@ A credential has one token for the server and another for the key holder. With a
 call the key holder in its client's name.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -33,13 +33,20 @@ class Credentials:
         self._database = database
         self._forget = forget
 
-    def authenticate(self, token: str) -> Credential:
+    def authenticate(self, digest: bytes) -> Credential:
         with self._database.read() as connection:
-            found = _parsed(connection.execute(_BY_TOKEN, {"digest": token_digest(token)}))
+            found = _parsed(connection.execute(_BY_TOKEN, {"digest": digest}))
         if not found or found[0].revoked:
             fault = f"credential '{found[0].name}' was revoked" if found else "the credential is missing or unknown"
             raise RefusedError(f"{fault}; ask this deployment's administrator for a profile", Reason.UNAUTHENTICATED)
         return found[0]
+
+    def still_valid(self, digests: Collection[bytes]) -> set[bytes]:
+        query = sa.select(credentials.c.token_digest).where(
+            credentials.c.token_digest.in_(digests), ~credentials.c.revoked
+        )
+        with self._database.read() as connection:
+            return set(connection.execute(query).scalars())
 
     def issue(self, credential: Credential, digest: bytes) -> None:
         named = credentials.c.name == credential.name

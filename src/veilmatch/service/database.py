@@ -3,11 +3,13 @@
 import logging
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import filelock
 import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
@@ -19,6 +21,8 @@ from veilmatch.shared.errors import InvalidInputError, UnavailableError
 from veilmatch.shared.folders import write_new
 
 _ENVIRONMENT = Path(__file__).with_name("migrations")
+_BUSY = "the service's database is busy with other writes; try again"
+_CHECKPOINT_TRIES = 120
 _log = logging.getLogger(__name__)
 
 
@@ -44,25 +48,47 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
         """Writers take turns from the start, so what one has read still holds when it commits."""
-        if not self._writing.acquire(timeout=engines.WAIT_SECONDS):
-            raise UnavailableError("the service's database is busy with other writes; try again")
-        try:
-            with _outages(), _transaction(self._backend, self._backend.begin_write) as connection:
-                yield connection
-        finally:
-            self._writing.release()
+        with self._alone(), _transaction(self._backend, self._backend.begin_write) as connection:
+            yield connection
 
     def ping(self) -> None:
-        with self.read() as connection:
-            connection.execute(sa.select(1))
+        """Raises unless the database answers and, if it is PostgreSQL, would take a write."""
+        with _outages(), self._backend.engine.begin() as connection:
+            asked = "SELECT 'off'" if self._backend.is_sqlite else "SHOW transaction_read_only"
+            if connection.exec_driver_sql(asked).scalar() != "off":
+                _log.error("the database is read-only")
+                raise UnavailableError("the service's database is read-only")
+
+    def file_bytes(self) -> int:
+        """The size of what `scrub` would rewrite."""
+        return Path(self._backend.name).stat().st_size if self._backend.is_sqlite else 0
 
     def scrub(self) -> None:
-        """Rebuild SQLite's file and empty its log. `secure_delete` alone misses copies left when a page was split."""
-        if self._backend.is_sqlite:
-            with _outages(), self._backend.engine.connect() as connection:
+        """Rebuilds SQLite's file and empties its log. `secure_delete` alone misses copies left by a split page."""
+        if not self._backend.is_sqlite:
+            return
+        with self._backend.engine.connect() as connection:
+            connection.detach()  # Its timeout is changed, so it must not go back into the pool.
+            with self._alone():
                 connection.exec_driver_sql("VACUUM")
-                if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
-                    raise UnavailableError("a long read keeps the database's log in use; try again when it has ended")
+            # The log can be emptied only when older reads have ended. Writes go on between the tries.
+            connection.exec_driver_sql("PRAGMA busy_timeout = 100")
+            for _ in range(_CHECKPOINT_TRIES):
+                with self._alone():
+                    if not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+                        return
+                time.sleep(0.4)
+        raise UnavailableError("a long read keeps the database's log in use; try again when it has ended")
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        if not self._writing.acquire(timeout=engines.WAIT_SECONDS):
+            raise UnavailableError(_BUSY)
+        try:
+            with _outages(), self._backend.lock():
+                yield
+        finally:
+            self._writing.release()
 
 
 @dataclass(frozen=True)
@@ -78,6 +104,11 @@ class Schema:
 
     def file(self, folder: Path) -> Path:
         return folder / f"{self.name}.db"
+
+    def check_unused(self, url: str) -> None:
+        """Raises what `create` would raise for this address, and leaves the database as it was."""
+        if url:
+            self._connect(Path(), url, may_exist=False, rehearsal=True).close()
 
     def create(self, path: Path, url: str = "") -> Database:
         if not url:
@@ -95,11 +126,17 @@ class Schema:
                 write_new(path, b"")
         return self._connect(path, url)
 
-    def _connect(self, path: Path, url: str, *, may_exist: bool = True, may_be_empty: bool = True) -> Database:
+    def _connect(
+        self, path: Path, url: str, *, may_exist: bool = True, may_be_empty: bool = True, rehearsal: bool = False
+    ) -> Database:
         backend = engines.postgres(url, self.name) if url else engines.sqlite(path, durable=self.durable)
         try:
-            with _transaction(backend, backend.begin_write) as connection:
+            with backend.lock(), _transaction(backend, backend.begin_write) as connection:
                 self._migrate(connection, backend.name, may_exist, may_be_empty)
+                if rehearsal:
+                    connection.rollback()
+        except filelock.Timeout:
+            raise UnavailableError(_BUSY) from None
         except sa.exc.DatabaseError as error:
             kind = UnavailableError if url else InvalidInputError
             raise kind(f"cannot open {backend.name}: {_cause(error)}") from None
@@ -113,7 +150,7 @@ class Schema:
         config.set_main_option("version_locations", str(self.migrations).replace("%", "%%"))
         found = MigrationContext.configure(connection, opts=options).get_current_revision()
         if found and not may_exist:
-            raise InvalidInputError(f"{name} holds a deployment already; for a replica, copy that one's server folder")
+            raise InvalidInputError(f"{name} holds a deployment already; for a replica, copy that one's folder")
         if not found and (not may_be_empty or (self.durable and sa.inspect(connection).has_table("credentials"))):
             raise InvalidInputError(f"{name} is empty, or is not a veilmatch {self.name}'s; restore it from a backup")
         if found not in {None, *(script.revision for script in ScriptDirectory.from_config(config).walk_revisions())}:
@@ -132,11 +169,15 @@ def _transaction(backend: engines.Backend, begin: str) -> Iterator[sa.Connection
 def _outages() -> Iterator[None]:
     try:
         yield
-    except (sa.exc.OperationalError, sa.exc.InterfaceError) as error:
+    except (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError) as error:
         _log.error("the database failed: %s", _cause(error))
         # PostgreSQL's own words name its host and user, which are the operator's business.
         cause = error.orig if isinstance(error.orig, sqlite3.Error) else "its log says why"
+        if getattr(error.orig, "sqlstate", None) == "25006":
+            raise UnavailableError("the service's database is read-only") from None
         raise UnavailableError(f"the service's database is down or its disk is full: {cause}") from None
+    except filelock.Timeout:
+        raise UnavailableError(_BUSY) from None
     except sa.exc.TimeoutError:
         raise UnavailableError("the service has no connection to its database to spare; try again") from None
 

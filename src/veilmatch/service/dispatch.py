@@ -3,7 +3,7 @@
 import logging
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import timedelta
 from functools import partial
@@ -17,8 +17,11 @@ from google.protobuf.message import DecodeError, Message
 from google.rpc import code_pb2, error_details_pb2, status_pb2
 
 from veilmatch.service import authorisation, logs
-from veilmatch.service.admission import Admission
+from veilmatch.service.admission import Admission, Call
 from veilmatch.service.credentials import Credentials
+from veilmatch.service.spooling import spooled
+from veilmatch.service.watching import Watch
+from veilmatch.shared.access import ADMINISTER, administers_all, token_digest
 from veilmatch.shared.errors import (
     ON_THE_WIRE,
     InvalidInputError,
@@ -36,7 +39,12 @@ class Handler:
     has a stream, that method takes or returns an iterator."""
 
     def __init__(
-        self, method: MethodDescriptor, parts: Sequence[object], credentials: Credentials, admission: Admission
+        self,
+        method: MethodDescriptor,
+        parts: Sequence[object],
+        credentials: Credentials,
+        admission: Admission,
+        watch: Watch,
     ) -> None:
         name = re.sub(r"\B([A-Z])", r"_\1", method.name).lower()
         self._answer = next(getattr(each, name) for each in parts if hasattr(each, name))
@@ -45,6 +53,7 @@ class Handler:
         self._method = method
         self._credentials = credentials
         self._admission = admission
+        self._watch = watch
 
     def for_grpc(self) -> "grpc.RpcMethodHandler[bytes, bytes]":
         """Every RPC is served as if its client streamed, so that gRPC reads no request before the call is admitted."""
@@ -53,27 +62,47 @@ class Handler:
         return grpc.stream_unary_rpc_method_handler(self._one)
 
     def _one(self, bodies: Iterator[bytes], context: grpc.ServicerContext) -> Any:
-        with self._serving(bodies, context) as response:
-            return response.SerializeToString()
+        with self._serving(bodies, context) as (call, answer), self._admission.turn(call):
+            return answer().SerializeToString()
 
     def _many(self, bodies: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
-        with self._serving(bodies, context) as responses, closing(responses):
-            yield from (response.SerializeToString() for response in responses)
+        def responses() -> Generator[bytes]:
+            with self._admission.turn(call), closing(answer()) as each:
+                yield from (response.SerializeToString() for response in each)
+
+        with self._serving(bodies, context) as (call, answer), closing(spooled(responses())) as made:
+            for body in made:
+                with call.waiting():
+                    yield body
+
+    def _requests(self, bodies: Iterator[bytes], call: Call) -> Iterator[Message]:
+        while True:
+            with call.waiting():
+                body = next(bodies, None)
+            if body is None:
+                return
+            yield self._parse(body)
 
     @contextmanager
-    def _serving(self, bodies: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[Any]:
+    def _serving(
+        self, bodies: Iterator[bytes], context: grpc.ServicerContext
+    ) -> Iterator[tuple[Call, Callable[[], Any]]]:
         method, start = self._method, time.perf_counter()
         name, target, outcome = None, None, "CANCELLED"
         long = method.client_streaming or method.server_streaming or method.name == "Scrub"
         try:
-            with self._admission.admitted(context, stream=long):
-                caller = self._credentials.authenticate(_token(context))
-                name = caller.name
+            self._watch.check_not_frozen()
+            with self._admission.entering(context, stream=long) as call:
+                caller = self._credentials.authenticate(digest := token_digest(_token(context)))
+                name, administration = caller.name, self._rule.rights == (ADMINISTER,)
                 self._rule.check_rights(caller)
-                first = self._parse(next(bodies, b""))
+                self._admission.admit(call, digest, administration=administration and administers_all(caller))
+                requests = self._requests(bodies, call)
+                first = next(requests, self._parse(b""))
                 authorisation.check_target(target := self._rule.target_of(first), caller)
-                yield self._answer(
-                    chain([first], map(self._parse, bodies)) if method.client_streaming else first, caller
+                yield (
+                    call,
+                    partial(self._answer, chain([first], requests) if method.client_streaming else first, caller),
                 )
             outcome = "OK"
         except VeilmatchError as error:
@@ -88,7 +117,7 @@ class Handler:
             _abort(context, ServiceError("the service failed; its log says why"))
         finally:
             logs.count(method.name, name, outcome, time.perf_counter() - start)
-            if name and (self._rule.audited or outcome == Reason.NOT_ALLOWED):
+            if name and outcome != Reason.OVERLOADED and (self._rule.audited or outcome == Reason.NOT_ALLOWED):
                 logs.audit(method.name, name, target, outcome)
 
 

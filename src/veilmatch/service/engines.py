@@ -1,11 +1,14 @@
 """All that differs between SQLite and PostgreSQL."""
 
 import zlib
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from sqlite3 import Connection as SqliteConnection
 
 import sqlalchemy as sa
+from filelock import FileLock
 
 from veilmatch.shared.errors import InvalidInputError
 
@@ -23,6 +26,8 @@ class Backend:
     """The statement that makes the transaction one consistent snapshot."""
     begin_write: str
     """The statement that waits until no other writer runs, on any replica."""
+    lock: Callable[[], AbstractContextManager[object]] = nullcontext
+    """Keeps other processes from writing. Up to SQLite 3.51.2, a checkpoint beside a write can corrupt the file."""
 
     @property
     def is_sqlite(self) -> bool:
@@ -45,7 +50,8 @@ def sqlite(path: Path, *, durable: bool) -> Backend:
 
     engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)), max_overflow=-1, **_POOL)
     sa.event.listen(engine, "connect", configure)
-    return Backend(engine, str(path), "BEGIN", "BEGIN IMMEDIATE")
+    lock = FileLock(f"{path}.lock", WAIT_SECONDS, mode=0o600)
+    return Backend(engine, str(path), "BEGIN", "BEGIN IMMEDIATE", lambda: lock)
 
 
 def postgres(address: str, role: str) -> Backend:
@@ -72,3 +78,8 @@ def postgres(address: str, role: str) -> Backend:
         f"SET LOCAL lock_timeout = '{WAIT_SECONDS}s'; SET LOCAL idle_in_transaction_session_timeout = '60s'; "
         f"SELECT pg_advisory_xact_lock({zlib.crc32(f'veilmatch {role}'.encode())})",
     )
+
+
+def without_password(address: str) -> str:
+    url = sa.make_url(address).difference_update_query(["password"])
+    return url._replace(password=None).render_as_string()

@@ -20,6 +20,7 @@ from veilmatch.shared.folders import private
 _CALLS = prometheus_client.Counter("veilmatch_calls", "Calls that have ended.", ["method", "outcome"])
 _SECONDS = prometheus_client.Histogram("veilmatch_call_seconds", "The time of calls that succeeded.", ["method"])
 RUNNING = prometheus_client.Gauge("veilmatch_calls_running", "Calls that are being answered.")
+CERTIFICATE_EXPIRY = prometheus_client.Gauge("veilmatch_certificate_expiry_seconds", "When it expires, in Unix time.")
 _LONGEST_FIELD = 272
 _log = logging.getLogger(__name__)
 _audit = logging.Logger("audit")

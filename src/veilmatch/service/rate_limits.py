@@ -18,6 +18,7 @@ from veilmatch.shared.keys import frame
 from veilmatch.v1 import common_pb2
 
 _HOUR = 3_600
+_CLOCK_SKEW_SECONDS = 60
 _WHOLE_AT = sa.select(allowances.c.key, allowances.c.whole_at).where(
     allowances.c.key.in_([sa.bindparam("first"), sa.bindparam("last")])
 )
@@ -51,7 +52,9 @@ class RateLimiter:
         keys = list(rates)
         with self._database.write() as connection:
             now = time.time()
-            stored = {key: at for key, at in connection.execute(_WHOLE_AT, {"first": keys[0], "last": keys[-1]})}  # noqa: C416
+            rows = connection.execute(_WHOLE_AT, {"first": keys[0], "last": keys[-1]})
+            # No allowance takes over an hour to come back. A later time was written by a clock that was fast.
+            stored = {key: at for key, at in rows if at < now + _HOUR + _CLOCK_SKEW_SECONDS}
             after = {key: max(stored.get(key, now), now) + _HOUR / rate for key, (_, rate) in rates.items()}
             worst = max(after, key=after.__getitem__)
             if (wait := after[worst] - _HOUR - now) > 1e-3:
@@ -62,7 +65,7 @@ class RateLimiter:
                 )
             if count:
                 connection.execute(_USE, [{"key": key, "whole_at": at} for key, at in after.items()])
-            if now - self._swept_at > 60:
+            if abs(now - self._swept_at) > 60:
                 connection.execute(allowances.delete().where(allowances.c.whole_at < now))
                 self._swept_at = now
 

@@ -19,6 +19,8 @@ class Credential:
     collections: tuple[str, ...] = ()
     """If this is empty, the credential is for all collections."""
     revoked: bool = False
+    unfinished_at: str | None = None
+    """'server' or 'key holder', if a revocation has reached only the other service."""
 
 
 def check_credential(name: str, rights: Iterable[str], collections: Iterable[str]) -> Credential:
@@ -39,7 +41,9 @@ def parse_credential(message: access_pb2.Credential) -> Credential:
 
 
 def credential_message(credential: Credential) -> access_pb2.Credential:
-    return access_pb2.Credential(**vars(credential))
+    return access_pb2.Credential(
+        name=credential.name, rights=credential.rights, collections=credential.collections, revoked=credential.revoked
+    )
 
 
 def covers(credential: Credential, collection: str) -> bool:

@@ -4,12 +4,13 @@ import os
 import textwrap
 import tomllib
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self, TypeVar, cast
 
 import tomlkit
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.locked_files import Locked
@@ -17,7 +18,8 @@ from veilmatch.shared.locked_files import Locked
 T = TypeVar("T")
 KEYS = "keys.json"
 _LARGEST_FILE = 2**28
-Bytes32 = Annotated[bytes, Field(min_length=32, max_length=32, repr=False)]
+PublicBytes32 = Annotated[bytes, Field(min_length=32, max_length=32)]
+Bytes32 = Annotated[PublicBytes32, Field(repr=False)]
 MODEL_CONFIG = ConfigDict(
     frozen=True, extra="forbid", ser_json_bytes="base64", val_json_bytes="base64", hide_input_in_errors=True
 )
@@ -30,7 +32,17 @@ def _check_address(address: str) -> str:
     return address
 
 
+def _joined(addresses: object) -> object:
+    return ",".join(map(str, addresses)) if isinstance(addresses, list) else addresses
+
+
+def _check_addresses(addresses: str) -> str:
+    return ",".join(_check_address(each.strip()) for each in addresses.split(","))
+
+
 Address = Annotated[str, AfterValidator(_check_address)]
+Addresses = Annotated[str, BeforeValidator(_joined), AfterValidator(_check_addresses)]
+"""A list, or one text with commas."""
 
 
 def private(path: str, flags: int) -> int:
@@ -39,24 +51,40 @@ def private(path: str, flags: int) -> int:
 
 
 def write_new(path: Path, content: bytes) -> None:
-    """An existing file is never overwritten."""
-    with open(path, "xb", opener=private) as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
+    """An existing file is never overwritten, and one that cannot be written whole is removed."""
+    with open(path, "xb", buffering=0, opener=private) as file:
+        try:
+            while content:
+                content = content[file.write(content) :]
+            os.fsync(file.fileno())
+        except OSError as error:
+            path.unlink()
+            raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def replace_files(contents: Mapping[Path, bytes]) -> None:
+    """All are written in full before any is put in place, so a full disk changes none. None is ever half written."""
+    staged = {path: path.with_name(f"{path.name}.new") for path in contents}
+    try:
+        for path, content in contents.items():
+            staged[path].unlink(missing_ok=True)
+            write_new(staged[path], content)
+        for path in contents:
+            staged[path].replace(path)
+    finally:
+        for path in staged.values():
+            with suppress(OSError):
+                path.unlink()
+    for folder in {path.parent for path in contents}:
+        directory = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(directory)
+        finally:
+            os.close(directory)
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    """Whatever happens, the file is afterwards either the old one or the new one."""
-    staged = path.with_name(f"{path.name}.new")
-    staged.unlink(missing_ok=True)
-    write_new(staged, content)
-    staged.replace(path)
-    directory = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(directory)
-    finally:
-        os.close(directory)
+    replace_files({path: content})
 
 
 def is_locked(content: bytes) -> bool:
@@ -67,8 +95,8 @@ def read_secret(content: bytes, passphrase: str | None) -> bytes:
     return Locked.model_validate_json(content).open(passphrase) if is_locked(content) else content
 
 
-def replace_secret(path: Path, content: bytes, passphrase: str | None) -> None:
-    replace_file(path, Locked.of(content, passphrase).model_dump_json(indent=2).encode() if passphrase else content)
+def secret_content(content: bytes, passphrase: str | None) -> bytes:
+    return Locked.of(content, passphrase).model_dump_json(indent=2).encode() if passphrase else content
 
 
 def role_of(folder: Path) -> str:
@@ -159,10 +187,16 @@ class KeysFile(_Stored):
         write_new(folder / self.file_name, self._content())
 
     def replace(self, folder: Path, passphrase: str | None) -> None:
-        """It stays locked if it was. A passphrase that was changed since is refused, and not put back."""
-        path = folder / self.file_name
+        replace_file(path := folder / self.file_name, self.replacing(path, passphrase))
+
+    def replacing(self, path: Path, passphrase: str | None) -> bytes:
+        """Returns what to write in place of a file. It stays locked if it was, and a stale passphrase is refused."""
         self.read(path, passphrase)
-        replace_secret(path, self._content(), passphrase if is_locked(path.read_bytes()) else None)
+        return secret_content(self._content(), passphrase if is_locked(path.read_bytes()) else None)
 
     def _content(self) -> bytes:
-        return self.model_dump_json(indent=2).encode() + b"\n"
+        """Optional fields that are not in use are left out, so that release 0.1 can still read the file."""
+        unused = {
+            name for name, field in type(self).model_fields.items() if not (field.is_required() or getattr(self, name))
+        }
+        return self.model_dump_json(indent=2, exclude=unused).encode() + b"\n"

@@ -10,9 +10,15 @@ class Endpoint:
     """How to reach one service, know it, and be known to it."""
 
     address: str
+    """Or several, for replicas, separated by commas."""
     certificate: bytes
     signing_key: bytes
     token: str = field(repr=False)
+    other_signing_keys: tuple[bytes, ...] = ()
+
+    @property
+    def signing_keys(self) -> tuple[bytes, ...]:
+        return self.signing_key, *self.other_signing_keys
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,23 @@
 
 import re
 from collections.abc import Sequence
+from datetime import timedelta
 
 from veilmatch.shared.errors import InvalidInputError
 
 MESSAGE_BYTES = 20 * 2**20
+CHANNEL_OPTIONS = [
+    ("grpc.max_receive_message_length", MESSAGE_BYTES),
+    # Both ends ping a quiet connection. That keeps routers from forgetting it, and finds out if one has.
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 10_000),
+    ("grpc.http2.ping_timeout_ms", 10_000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.max_pings_without_data", 0),
+]
 CALL_SECONDS = 120
 STREAM_SECONDS = 600
+CERTIFICATE_WARNING = timedelta(days=30)
 CREDENTIALS = 10_000
 COLLECTIONS_PER_CREDENTIAL = range(20 + 1)
 ID_BYTES = 16

@@ -6,7 +6,7 @@ What all services share: conventions, protected codes, signed decisions and erro
 Transport. Both endpoints speak TLS only, each with its own certificate. Every call carries the metadata
 `authorization: Bearer TOKEN`. A credential has one token for the server and another for the key holder;
 never send either to the other endpoint. A message is at most 20 MiB. A call is cancelled after two
-minutes, and a stream after ten.
+minutes, a stream after ten, and either when one message to or from the client takes over 30 seconds.
 
 Client keys. A client holds one 32-byte secret, which no service ever sees, or only the name secrets of
 the collections that it is limited to. Write

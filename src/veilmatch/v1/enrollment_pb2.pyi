@@ -42,6 +42,7 @@ class Collection(_message.Message):
     SHARED_KEY_FIELD_NUMBER: _builtins.int
     SEALED_PREPROCESSING_FIELD_NUMBER: _builtins.int
     SEARCH_THRESHOLDS_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """1 to 64 of the letters a-z and A-Z, digits, '.', '_' and '-', starting with a letter or digit. The server
     sees it.
@@ -63,6 +64,8 @@ class Collection(_message.Message):
     frame("collection", name, scheme, dimension, code_length, shared_key as 0 or 1), numbers in decimal, so a client
     that can open it knows that it holds the right secret and that the server has not changed the scheme.
     """
+    revision: _builtins.int
+    """Counts the updates."""
     @_builtins.property
     def search_thresholds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """The 25 thresholds of a search among 1, 2, 4, ..., 2^24 templates. The one in force is interpolated linearly in
@@ -81,10 +84,11 @@ class Collection(_message.Message):
         shared_key: _builtins.bool = ...,
         sealed_preprocessing: _builtins.bytes = ...,
         search_thresholds: _abc.Iterable[_builtins.float] | None = ...,
+        revision: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["code_length", b"code_length", "dimension", b"dimension", "id", b"id", "name", b"name", "scheme", b"scheme", "sealed_preprocessing", b"sealed_preprocessing", "search_thresholds", b"search_thresholds", "shared_key", b"shared_key", "threshold", b"threshold"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code_length", b"code_length", "dimension", b"dimension", "id", b"id", "name", b"name", "revision", b"revision", "scheme", b"scheme", "sealed_preprocessing", b"sealed_preprocessing", "search_thresholds", b"search_thresholds", "shared_key", b"shared_key", "threshold", b"threshold"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -174,6 +178,7 @@ class Group(_message.Message):
     THRESHOLDS_FIELD_NUMBER: _builtins.int
     SEALED_PREPROCESSING_FIELD_NUMBER: _builtins.int
     ENCRYPTION_KEY_ID_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
     pseudonym: _builtins.bytes
     """Stands for the group's name."""
     key_id: _builtins.bytes
@@ -192,6 +197,8 @@ class Group(_message.Message):
     """The Ciphertext.key_id of the representation and of every probe. Empty for an aggregate in the clear.
     A new group takes the newest BGV key of GetKeys, and a rotation changes it.
     """
+    revision: _builtins.int
+    """Counts the updates."""
     @_builtins.property
     def thresholds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """A score at or above the threshold is a match: in nats in the clear, and otherwise from -1 to 1. An aggregate
@@ -210,10 +217,11 @@ class Group(_message.Message):
         thresholds: _abc.Iterable[_builtins.float] | None = ...,
         sealed_preprocessing: _builtins.bytes = ...,
         encryption_key_id: _builtins.bytes = ...,
+        revision: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["code_length", b"code_length", "encryption_key_id", b"encryption_key_id", "key_id", b"key_id", "method", b"method", "pseudonym", b"pseudonym", "sealed_preprocessing", b"sealed_preprocessing", "size", b"size", "thresholds", b"thresholds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code_length", b"code_length", "encryption_key_id", b"encryption_key_id", "key_id", b"key_id", "method", b"method", "pseudonym", b"pseudonym", "revision", b"revision", "sealed_preprocessing", b"sealed_preprocessing", "size", b"size", "thresholds", b"thresholds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -348,7 +356,7 @@ Global___GetCollectionRequest: _TypeAlias = GetCollectionRequest  # noqa: Y015
 
 @_typing.final
 class GetCollectionResponse(_message.Message):
-    """The collection as it was created."""
+    """The collection as it is now."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -423,6 +431,61 @@ class ListCollectionsResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListCollectionsResponse: _TypeAlias = ListCollectionsResponse  # noqa: Y015
+
+@_typing.final
+class UpdateCollectionRequest(_message.Message):
+    """Asks to change a collection's thresholds."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    COLLECTION_FIELD_NUMBER: _builtins.int
+    THRESHOLD_FIELD_NUMBER: _builtins.int
+    SEARCH_THRESHOLDS_FIELD_NUMBER: _builtins.int
+    request_id: _builtins.bytes
+    """See "Writes"."""
+    threshold: _builtins.float
+    """As in Collection."""
+    @_builtins.property
+    def collection(self) -> _common_pb2.CollectionRef:
+        """Which."""
+
+    @_builtins.property
+    def search_thresholds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """As in Collection."""
+
+    def __init__(
+        self,
+        *,
+        request_id: _builtins.bytes = ...,
+        collection: _common_pb2.CollectionRef | None = ...,
+        threshold: _builtins.float = ...,
+        search_thresholds: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "request_id", b"request_id", "search_thresholds", b"search_thresholds", "threshold", b"threshold"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UpdateCollectionRequest: _TypeAlias = UpdateCollectionRequest  # noqa: Y015
+
+@_typing.final
+class UpdateCollectionResponse(_message.Message):
+    """The thresholds are in force."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UpdateCollectionResponse: _TypeAlias = UpdateCollectionResponse  # noqa: Y015
 
 @_typing.final
 class DeleteCollectionRequest(_message.Message):
@@ -849,6 +912,7 @@ class CreateGroupRequest(_message.Message):
     WEIGHTS_FIELD_NUMBER: _builtins.int
     MEMBERS_FIELD_NUMBER: _builtins.int
     REPLACE_FIELD_NUMBER: _builtins.int
+    LISTED_MEMBERS_FIELD_NUMBER: _builtins.int
     request_id: _builtins.bytes
     """See "Writes"."""
     replace: _builtins.bool
@@ -873,6 +937,12 @@ class CreateGroupRequest(_message.Message):
     def members(self) -> Global___Members:
         """For an exact group."""
 
+    @_builtins.property
+    def listed_members(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """For an aggregate: the pseudonym of each member, so that it can be found when one of them is to be forgotten.
+        Leave it empty if their names are not known.
+        """
+
     def __init__(
         self,
         *,
@@ -883,10 +953,11 @@ class CreateGroupRequest(_message.Message):
         weights: _common_pb2.Ciphertext | None = ...,
         members: Global___Members | None = ...,
         replace: _builtins.bool = ...,
+        listed_members: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["aggregate", b"aggregate", "collection", b"collection", "group", b"group", "members", b"members", "representation", b"representation", "weights", b"weights"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aggregate", b"aggregate", "collection", b"collection", "group", b"group", "members", b"members", "replace", b"replace", "representation", b"representation", "request_id", b"request_id", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aggregate", b"aggregate", "collection", b"collection", "group", b"group", "listed_members", b"listed_members", "members", b"members", "replace", b"replace", "representation", b"representation", "request_id", b"request_id", "weights", b"weights"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_representation: _TypeAlias = _typing.Literal["aggregate", "weights", "members"]  # noqa: Y015
     _WhichOneofArgType_representation: _TypeAlias = _typing.Literal["representation", b"representation"]  # noqa: Y015
@@ -1026,6 +1097,65 @@ class ListGroupsResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListGroupsResponse: _TypeAlias = ListGroupsResponse  # noqa: Y015
+
+@_typing.final
+class UpdateGroupRequest(_message.Message):
+    """Asks to change a group's thresholds."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    COLLECTION_FIELD_NUMBER: _builtins.int
+    PSEUDONYM_FIELD_NUMBER: _builtins.int
+    KEY_ID_FIELD_NUMBER: _builtins.int
+    THRESHOLDS_FIELD_NUMBER: _builtins.int
+    request_id: _builtins.bytes
+    """See "Writes"."""
+    pseudonym: _builtins.bytes
+    """Which."""
+    key_id: _builtins.bytes
+    """The Group.key_id that the thresholds were set for. If the group was made again since, this is KEY_MISMATCH."""
+    @_builtins.property
+    def collection(self) -> _common_pb2.CollectionRef:
+        """Where."""
+
+    @_builtins.property
+    def thresholds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """As in Group."""
+
+    def __init__(
+        self,
+        *,
+        request_id: _builtins.bytes = ...,
+        collection: _common_pb2.CollectionRef | None = ...,
+        pseudonym: _builtins.bytes = ...,
+        key_id: _builtins.bytes = ...,
+        thresholds: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "key_id", b"key_id", "pseudonym", b"pseudonym", "request_id", b"request_id", "thresholds", b"thresholds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UpdateGroupRequest: _TypeAlias = UpdateGroupRequest  # noqa: Y015
+
+@_typing.final
+class UpdateGroupResponse(_message.Message):
+    """The thresholds are in force."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UpdateGroupResponse: _TypeAlias = UpdateGroupResponse  # noqa: Y015
 
 @_typing.final
 class DeleteGroupRequest(_message.Message):
@@ -1207,6 +1337,66 @@ class RemoveMemberResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RemoveMemberResponse: _TypeAlias = RemoveMemberResponse  # noqa: Y015
+
+@_typing.final
+class FindMemberRequest(_message.Message):
+    """Asks whether someone is in a group."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COLLECTION_FIELD_NUMBER: _builtins.int
+    PSEUDONYM_FIELD_NUMBER: _builtins.int
+    MEMBER_FIELD_NUMBER: _builtins.int
+    pseudonym: _builtins.bytes
+    """The group."""
+    member: _builtins.bytes
+    """The pseudonym that they would have in it."""
+    @_builtins.property
+    def collection(self) -> _common_pb2.CollectionRef:
+        """Where."""
+
+    def __init__(
+        self,
+        *,
+        collection: _common_pb2.CollectionRef | None = ...,
+        pseudonym: _builtins.bytes = ...,
+        member: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "member", b"member", "pseudonym", b"pseudonym"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FindMemberRequest: _TypeAlias = FindMemberRequest  # noqa: Y015
+
+@_typing.final
+class FindMemberResponse(_message.Message):
+    """Whether they are."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IS_MEMBER_FIELD_NUMBER: _builtins.int
+    EXACT_FIELD_NUMBER: _builtins.int
+    is_member: _builtins.bool
+    """Unset for an aggregate that has no list of its members."""
+    exact: _builtins.bool
+    """Whether the group is exact, so that a member can be removed."""
+    def __init__(
+        self,
+        *,
+        is_member: _builtins.bool | None = ...,
+        exact: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_is_member", b"_is_member", "is_member", b"is_member"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_is_member", b"_is_member", "exact", b"exact", "is_member", b"is_member"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__is_member: _TypeAlias = _typing.Literal["is_member"]  # noqa: Y015
+    _WhichOneofArgType__is_member: _TypeAlias = _typing.Literal["_is_member", b"_is_member"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__is_member) -> _WhichOneofReturnType__is_member | None: ...
+
+Global___FindMemberResponse: _TypeAlias = FindMemberResponse  # noqa: Y015
 
 @_typing.final
 class ListMembersRequest(_message.Message):

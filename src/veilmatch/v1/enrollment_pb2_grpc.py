@@ -50,6 +50,11 @@ class EnrollmentServiceStub:
                 request_serializer=veilmatch_dot_v1_dot_enrollment__pb2.ListCollectionsRequest.SerializeToString,
                 response_deserializer=veilmatch_dot_v1_dot_enrollment__pb2.ListCollectionsResponse.FromString,
                 _registered_method=True)
+        self.UpdateCollection = channel.unary_unary(
+                '/veilmatch.v1.EnrollmentService/UpdateCollection',
+                request_serializer=veilmatch_dot_v1_dot_enrollment__pb2.UpdateCollectionRequest.SerializeToString,
+                response_deserializer=veilmatch_dot_v1_dot_enrollment__pb2.UpdateCollectionResponse.FromString,
+                _registered_method=True)
         self.DeleteCollection = channel.unary_unary(
                 '/veilmatch.v1.EnrollmentService/DeleteCollection',
                 request_serializer=veilmatch_dot_v1_dot_enrollment__pb2.DeleteCollectionRequest.SerializeToString,
@@ -100,6 +105,11 @@ class EnrollmentServiceStub:
                 request_serializer=veilmatch_dot_v1_dot_enrollment__pb2.ListGroupsRequest.SerializeToString,
                 response_deserializer=veilmatch_dot_v1_dot_enrollment__pb2.ListGroupsResponse.FromString,
                 _registered_method=True)
+        self.UpdateGroup = channel.unary_unary(
+                '/veilmatch.v1.EnrollmentService/UpdateGroup',
+                request_serializer=veilmatch_dot_v1_dot_enrollment__pb2.UpdateGroupRequest.SerializeToString,
+                response_deserializer=veilmatch_dot_v1_dot_enrollment__pb2.UpdateGroupResponse.FromString,
+                _registered_method=True)
         self.DeleteGroup = channel.unary_unary(
                 '/veilmatch.v1.EnrollmentService/DeleteGroup',
                 request_serializer=veilmatch_dot_v1_dot_enrollment__pb2.DeleteGroupRequest.SerializeToString,
@@ -114,6 +124,11 @@ class EnrollmentServiceStub:
                 '/veilmatch.v1.EnrollmentService/RemoveMember',
                 request_serializer=veilmatch_dot_v1_dot_enrollment__pb2.RemoveMemberRequest.SerializeToString,
                 response_deserializer=veilmatch_dot_v1_dot_enrollment__pb2.RemoveMemberResponse.FromString,
+                _registered_method=True)
+        self.FindMember = channel.unary_unary(
+                '/veilmatch.v1.EnrollmentService/FindMember',
+                request_serializer=veilmatch_dot_v1_dot_enrollment__pb2.FindMemberRequest.SerializeToString,
+                response_deserializer=veilmatch_dot_v1_dot_enrollment__pb2.FindMemberResponse.FromString,
                 _registered_method=True)
         self.ListMembers = channel.unary_unary(
                 '/veilmatch.v1.EnrollmentService/ListMembers',
@@ -142,6 +157,13 @@ class EnrollmentServiceServicer:
 
     def ListCollections(self, request, context):
         """Lists the names of the collections that the credential is for, in order.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UpdateCollection(self, request, context):
+        """Changes a collection's thresholds. Its keys, pseudonyms and templates stay as they are.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -217,6 +239,13 @@ class EnrollmentServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def UpdateGroup(self, request, context):
+        """Changes a group's thresholds.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def DeleteGroup(self, request, context):
         """Deletes a group.
         """
@@ -239,8 +268,15 @@ class EnrollmentServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FindMember(self, request, context):
+        """Says whether one person is in a group.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListMembers(self, request, context):
-        """Lists an exact group's members, in the order of their pseudonyms.
+        """Lists a group's members, in the order of their pseudonyms. An aggregate must have been given a list.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -263,6 +299,11 @@ def add_EnrollmentServiceServicer_to_server(servicer, server):
                     servicer.ListCollections,
                     request_deserializer=veilmatch_dot_v1_dot_enrollment__pb2.ListCollectionsRequest.FromString,
                     response_serializer=veilmatch_dot_v1_dot_enrollment__pb2.ListCollectionsResponse.SerializeToString,
+            ),
+            'UpdateCollection': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateCollection,
+                    request_deserializer=veilmatch_dot_v1_dot_enrollment__pb2.UpdateCollectionRequest.FromString,
+                    response_serializer=veilmatch_dot_v1_dot_enrollment__pb2.UpdateCollectionResponse.SerializeToString,
             ),
             'DeleteCollection': grpc.unary_unary_rpc_method_handler(
                     servicer.DeleteCollection,
@@ -314,6 +355,11 @@ def add_EnrollmentServiceServicer_to_server(servicer, server):
                     request_deserializer=veilmatch_dot_v1_dot_enrollment__pb2.ListGroupsRequest.FromString,
                     response_serializer=veilmatch_dot_v1_dot_enrollment__pb2.ListGroupsResponse.SerializeToString,
             ),
+            'UpdateGroup': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateGroup,
+                    request_deserializer=veilmatch_dot_v1_dot_enrollment__pb2.UpdateGroupRequest.FromString,
+                    response_serializer=veilmatch_dot_v1_dot_enrollment__pb2.UpdateGroupResponse.SerializeToString,
+            ),
             'DeleteGroup': grpc.unary_unary_rpc_method_handler(
                     servicer.DeleteGroup,
                     request_deserializer=veilmatch_dot_v1_dot_enrollment__pb2.DeleteGroupRequest.FromString,
@@ -328,6 +374,11 @@ def add_EnrollmentServiceServicer_to_server(servicer, server):
                     servicer.RemoveMember,
                     request_deserializer=veilmatch_dot_v1_dot_enrollment__pb2.RemoveMemberRequest.FromString,
                     response_serializer=veilmatch_dot_v1_dot_enrollment__pb2.RemoveMemberResponse.SerializeToString,
+            ),
+            'FindMember': grpc.unary_unary_rpc_method_handler(
+                    servicer.FindMember,
+                    request_deserializer=veilmatch_dot_v1_dot_enrollment__pb2.FindMemberRequest.FromString,
+                    response_serializer=veilmatch_dot_v1_dot_enrollment__pb2.FindMemberResponse.SerializeToString,
             ),
             'ListMembers': grpc.unary_unary_rpc_method_handler(
                     servicer.ListMembers,
@@ -417,6 +468,33 @@ class EnrollmentService:
             '/veilmatch.v1.EnrollmentService/ListCollections',
             veilmatch_dot_v1_dot_enrollment__pb2.ListCollectionsRequest.SerializeToString,
             veilmatch_dot_v1_dot_enrollment__pb2.ListCollectionsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpdateCollection(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/veilmatch.v1.EnrollmentService/UpdateCollection',
+            veilmatch_dot_v1_dot_enrollment__pb2.UpdateCollectionRequest.SerializeToString,
+            veilmatch_dot_v1_dot_enrollment__pb2.UpdateCollectionResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -698,6 +776,33 @@ class EnrollmentService:
             _registered_method=True)
 
     @staticmethod
+    def UpdateGroup(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/veilmatch.v1.EnrollmentService/UpdateGroup',
+            veilmatch_dot_v1_dot_enrollment__pb2.UpdateGroupRequest.SerializeToString,
+            veilmatch_dot_v1_dot_enrollment__pb2.UpdateGroupResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def DeleteGroup(request,
             target,
             options=(),
@@ -768,6 +873,33 @@ class EnrollmentService:
             '/veilmatch.v1.EnrollmentService/RemoveMember',
             veilmatch_dot_v1_dot_enrollment__pb2.RemoveMemberRequest.SerializeToString,
             veilmatch_dot_v1_dot_enrollment__pb2.RemoveMemberResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FindMember(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/veilmatch.v1.EnrollmentService/FindMember',
+            veilmatch_dot_v1_dot_enrollment__pb2.FindMemberRequest.SerializeToString,
+            veilmatch_dot_v1_dot_enrollment__pb2.FindMemberResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -47,6 +47,8 @@ class EnrollmentServiceStub:
     """Returns what a client needs before it can enrol or query."""
     ListCollections: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.ListCollectionsRequest, _enrollment_pb2.ListCollectionsResponse]
     """Lists the names of the collections that the credential is for, in order."""
+    UpdateCollection: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.UpdateCollectionRequest, _enrollment_pb2.UpdateCollectionResponse]
+    """Changes a collection's thresholds. Its keys, pseudonyms and templates stay as they are."""
     DeleteCollection: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.DeleteCollectionRequest, _enrollment_pb2.DeleteCollectionResponse]
     """Deletes a collection with all its subjects and groups."""
     Enroll: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.EnrollRequest, _enrollment_pb2.EnrollResponse]
@@ -67,6 +69,8 @@ class EnrollmentServiceStub:
     """Returns what a client needs to query a group, and never its representation."""
     ListGroups: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.ListGroupsRequest, _enrollment_pb2.ListGroupsResponse]
     """Lists a collection's groups, in the order of their pseudonyms."""
+    UpdateGroup: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.UpdateGroupRequest, _enrollment_pb2.UpdateGroupResponse]
+    """Changes a group's thresholds."""
     DeleteGroup: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.DeleteGroupRequest, _enrollment_pb2.DeleteGroupResponse]
     """Deletes a group."""
     AddMember: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.AddMemberRequest, _enrollment_pb2.AddMemberResponse]
@@ -75,8 +79,10 @@ class EnrollmentServiceStub:
     """
     RemoveMember: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.RemoveMemberRequest, _enrollment_pb2.RemoveMemberResponse]
     """Removes a member from an exact group. Their lane is masked out of every later result."""
+    FindMember: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.FindMemberRequest, _enrollment_pb2.FindMemberResponse]
+    """Says whether one person is in a group."""
     ListMembers: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.ListMembersRequest, _enrollment_pb2.ListMembersResponse]
-    """Lists an exact group's members, in the order of their pseudonyms."""
+    """Lists a group's members, in the order of their pseudonyms. An aggregate must have been given a list."""
 
 @_typing.type_check_only
 class EnrollmentServiceAsyncStub(EnrollmentServiceStub):
@@ -89,6 +95,8 @@ class EnrollmentServiceAsyncStub(EnrollmentServiceStub):
     """Returns what a client needs before it can enrol or query."""
     ListCollections: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.ListCollectionsRequest, _enrollment_pb2.ListCollectionsResponse]  # type: ignore[assignment]
     """Lists the names of the collections that the credential is for, in order."""
+    UpdateCollection: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.UpdateCollectionRequest, _enrollment_pb2.UpdateCollectionResponse]  # type: ignore[assignment]
+    """Changes a collection's thresholds. Its keys, pseudonyms and templates stay as they are."""
     DeleteCollection: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.DeleteCollectionRequest, _enrollment_pb2.DeleteCollectionResponse]  # type: ignore[assignment]
     """Deletes a collection with all its subjects and groups."""
     Enroll: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.EnrollRequest, _enrollment_pb2.EnrollResponse]  # type: ignore[assignment]
@@ -109,6 +117,8 @@ class EnrollmentServiceAsyncStub(EnrollmentServiceStub):
     """Returns what a client needs to query a group, and never its representation."""
     ListGroups: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.ListGroupsRequest, _enrollment_pb2.ListGroupsResponse]  # type: ignore[assignment]
     """Lists a collection's groups, in the order of their pseudonyms."""
+    UpdateGroup: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.UpdateGroupRequest, _enrollment_pb2.UpdateGroupResponse]  # type: ignore[assignment]
+    """Changes a group's thresholds."""
     DeleteGroup: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.DeleteGroupRequest, _enrollment_pb2.DeleteGroupResponse]  # type: ignore[assignment]
     """Deletes a group."""
     AddMember: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.AddMemberRequest, _enrollment_pb2.AddMemberResponse]  # type: ignore[assignment]
@@ -117,8 +127,10 @@ class EnrollmentServiceAsyncStub(EnrollmentServiceStub):
     """
     RemoveMember: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.RemoveMemberRequest, _enrollment_pb2.RemoveMemberResponse]  # type: ignore[assignment]
     """Removes a member from an exact group. Their lane is masked out of every later result."""
+    FindMember: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.FindMemberRequest, _enrollment_pb2.FindMemberResponse]  # type: ignore[assignment]
+    """Says whether one person is in a group."""
     ListMembers: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.ListMembersRequest, _enrollment_pb2.ListMembersResponse]  # type: ignore[assignment]
-    """Lists an exact group's members, in the order of their pseudonyms."""
+    """Lists a group's members, in the order of their pseudonyms. An aggregate must have been given a list."""
 
 class EnrollmentServiceServicer(metaclass=_abc_1.ABCMeta):
     """Stores protected templates. It runs on the server's endpoint."""
@@ -146,6 +158,14 @@ class EnrollmentServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_enrollment_pb2.ListCollectionsResponse, _abc.Awaitable[_enrollment_pb2.ListCollectionsResponse]]:
         """Lists the names of the collections that the credential is for, in order."""
+
+    @_abc_1.abstractmethod
+    def UpdateCollection(
+        self,
+        request: _enrollment_pb2.UpdateCollectionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_enrollment_pb2.UpdateCollectionResponse, _abc.Awaitable[_enrollment_pb2.UpdateCollectionResponse]]:
+        """Changes a collection's thresholds. Its keys, pseudonyms and templates stay as they are."""
 
     @_abc_1.abstractmethod
     def DeleteCollection(
@@ -228,6 +248,14 @@ class EnrollmentServiceServicer(metaclass=_abc_1.ABCMeta):
         """Lists a collection's groups, in the order of their pseudonyms."""
 
     @_abc_1.abstractmethod
+    def UpdateGroup(
+        self,
+        request: _enrollment_pb2.UpdateGroupRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_enrollment_pb2.UpdateGroupResponse, _abc.Awaitable[_enrollment_pb2.UpdateGroupResponse]]:
+        """Changes a group's thresholds."""
+
+    @_abc_1.abstractmethod
     def DeleteGroup(
         self,
         request: _enrollment_pb2.DeleteGroupRequest,
@@ -254,11 +282,19 @@ class EnrollmentServiceServicer(metaclass=_abc_1.ABCMeta):
         """Removes a member from an exact group. Their lane is masked out of every later result."""
 
     @_abc_1.abstractmethod
+    def FindMember(
+        self,
+        request: _enrollment_pb2.FindMemberRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_enrollment_pb2.FindMemberResponse, _abc.Awaitable[_enrollment_pb2.FindMemberResponse]]:
+        """Says whether one person is in a group."""
+
+    @_abc_1.abstractmethod
     def ListMembers(
         self,
         request: _enrollment_pb2.ListMembersRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_enrollment_pb2.ListMembersResponse, _abc.Awaitable[_enrollment_pb2.ListMembersResponse]]:
-        """Lists an exact group's members, in the order of their pseudonyms."""
+        """Lists a group's members, in the order of their pseudonyms. An aggregate must have been given a list."""
 
 def add_EnrollmentServiceServicer_to_server(servicer: EnrollmentServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -603,12 +603,19 @@ class ScrubResponse(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    SKIPPED_FIELD_NUMBER: _builtins.int
+    skipped: _builtins.bool
+    """Set if they are not, because a credential that is limited to some collections may not hold up the writes of all
+    for as long as a file of this size takes.
+    """
     def __init__(
         self,
+        *,
+        skipped: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["skipped", b"skipped"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

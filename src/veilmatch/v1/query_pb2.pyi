@@ -268,12 +268,17 @@ class Outcome(_message.Message):
     RESULT_FIELD_NUMBER: _builtins.int
     LOCKS_FIELD_NUMBER: _builtins.int
     REVEALS_SCORES_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
     locks: _builtins.bytes
     """With a blind result: 34 locks for each comparison, sorted. A lock is a 16-byte tag, then the pass XORed with a
     16-byte pad. Never send them to the key holder, which could then work out the scores.
     """
     reveals_scores: _builtins.bool
     """Whether the server has reveal_scores set. If it has not, a key holder that asks for scores is acting alone."""
+    revision: _builtins.int
+    """The revision of the Group that was asked about, or else of the Collection. By this a client knows when to read
+    the thresholds again.
+    """
     @_builtins.property
     def decision(self) -> _common_pb2.Signed:
         """For a hashed probe: a Decision that the server signed."""
@@ -289,10 +294,11 @@ class Outcome(_message.Message):
         result: _keyholder_pb2.MaskedResult | None = ...,
         locks: _builtins.bytes = ...,
         reveals_scores: _builtins.bool = ...,
+        revision: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "kind", b"kind", "result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "kind", b"kind", "locks", b"locks", "result", b"result", "reveals_scores", b"reveals_scores"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "kind", b"kind", "locks", b"locks", "result", b"result", "reveals_scores", b"reveals_scores", "revision", b"revision"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["decision", "result"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015

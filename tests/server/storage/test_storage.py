@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from tests.deployments import Raw
-from veilmatch import InvalidInputError, ServiceError
+from veilmatch import InvalidInputError, ServiceError, UnavailableError
 from veilmatch.keyholder.tables import KEYHOLDER
 from veilmatch.server.storage.tables import SERVER
+from veilmatch.service import engines
 from veilmatch.v1 import enrollment_pb2 as pb
 
 FACE = np.arange(1.0, 33)
@@ -63,7 +64,7 @@ def test_deleting_a_collection_leaves_none_of_its_rows(raw, client, deployment):
 def test_a_newer_format_is_refused_and_left_alone(tmp_path):
     SERVER.create(tmp_path / "server.db").close()
     with closing(sqlite3.connect(tmp_path / "server.db")) as database, database:
-        assert database.execute("SELECT * FROM server_format").fetchall() == [("server_2",)]
+        assert database.execute("SELECT * FROM server_format").fetchall() == [("server_3",)]
         database.execute("UPDATE server_format SET version_num = 'server_99'")
     with pytest.raises(InvalidInputError, match=r"server_99.*upgrade"):
         SERVER.open(tmp_path / "server.db")
@@ -77,3 +78,13 @@ def test_a_lost_database_is_not_silently_made_anew(tmp_path, content, cause):
         (tmp_path / "keyholder.db").write_bytes(content)
     with pytest.raises(InvalidInputError, match=cause):
         KEYHOLDER.open(tmp_path / "keyholder.db")
+
+
+@pytest.mark.parametrize("act", ["scrub", "write"])
+def test_nothing_writes_to_sqlite_or_empties_its_log_beside_another_process(tmp_path, monkeypatch, act):
+    """Two objects stand for two processes: they share no lock in memory."""
+    monkeypatch.setattr(engines, "WAIT_SECONDS", 0.1)
+    one, other = SERVER.create(tmp_path / "server.db"), SERVER.open(tmp_path / "server.db")
+    with one._alone(), pytest.raises(UnavailableError, match="busy with other writes"):
+        other.scrub() if act == "scrub" else other.write().__enter__()
+    other.scrub()

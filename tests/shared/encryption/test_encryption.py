@@ -219,3 +219,9 @@ def test_a_probes_length_is_checked_at_least_sixteen_times(dimension, checks, rn
     layout = Layout(dimension, signs=False)
     found = products(Suite.BGV, layout, layout.spread(extremes(dimension, rng)[3]), [])
     assert sum(len(each.lanes) for each in found if each.reading is Reading.LENGTHS) == checks
+
+
+def test_a_system_without_dev_fd_is_told_so(monkeypatch):
+    monkeypatch.setattr(seal.Path, "is_dir", lambda path: False)
+    with pytest.raises(InvalidInputError, match="WSL"):
+        seal.Engine(Suite.BGV)

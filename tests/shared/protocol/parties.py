@@ -63,9 +63,11 @@ class World:
         pairs = pairs or [keys(Suite.BGV)]
         server, keyholder, link = Signer(os.urandom(32)), Signer(os.urandom(32)), Key.generate()
         self.keys = [public for public, _ in pairs]
-        self.server = parties.Server(server, keyholder.public_key, link, Allowance(), reveal_scores, Allowance(), match)
+        self.server = parties.Server(
+            server, [keyholder.public_key], link, Allowance(), reveal_scores, Allowance(), match
+        )
         self.keyholder = parties.KeyHolder(
-            keyholder, server.public_key, link, Allowance(), reveal_scores, Keys(pairs), Ledger(), strike_limit=3
+            keyholder, [server.public_key], link, Allowance(), reveal_scores, Keys(pairs), Ledger(), strike_limit=3
         )
         self.client = self.client_of("door")
 
@@ -73,8 +75,8 @@ class World:
         steps = (verification.decide, blind.compare, blind.conclude, inspection.inspect, search.rank, repacking.repack)
         calls = (partial(step, self.keyholder, credential=credential) for step in steps)
         return parties.Client(
-            self.server.signer.public_key,
-            self.keyholder.signer.public_key,
+            self.keyholder.peer_keys,
+            self.server.peer_keys,
             *calls,
             lambda: not self.keyholder.reveal_scores,
         )

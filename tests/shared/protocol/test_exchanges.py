@@ -104,7 +104,7 @@ def test_a_result_that_lacks_its_checks_is_an_error(world, signs, fault):
 def test_a_client_takes_only_the_decision_that_it_asked_for(world, field):
     reference = world.reference(LAYOUT, 0.9, singles=CODES[:1])
     outcome = world.answer(reference, request := world.ask(reference, CODES[0]))
-    client = dataclasses.replace(world.client, keyholder_key=world.client.server_key)
+    client = dataclasses.replace(world.client, keyholder_keys=world.client.server_keys)
     if field != "signer":
         client = world.client
         request.MergeFrom(type(request)(**{field: {"name": "other"} if field == "collection" else bytes(16)}))
@@ -112,7 +112,7 @@ def test_a_client_takes_only_the_decision_that_it_asked_for(world, field):
 
 
 def test_a_relying_party_takes_only_a_recent_match(world):
-    claim, public = common_pb2.Claim(collection="staff", nonce=bytes(16)), [world.client.server_key]
+    claim, public = common_pb2.Claim(collection="staff", nonce=bytes(16)), world.client.server_keys
     yes, no = (decisions.sign_verification(world.server, claim, "door", score, 0.5) for score in (0.5, 0.4))
     assert decisions.require_match(yes, public, claim, 60).accepted
     with pytest.raises(NoMatchError):

@@ -28,7 +28,7 @@ View = tuple[Integers, Integers]
 def views(key: SecretKey, layout: Layout, products: Sequence[Product]) -> list[View]:
     """Has the server answer with these products on each of `PATHS`, and opens the results as the key holder does."""
     signer, decrypt, found = Signer(os.urandom(32)), cache(key.decrypt), []
-    service = Service(signer, signer.public_key, Key.generate(), cast(Allowance, None), reveal_scores=False)
+    service = Service(signer, [signer.public_key], Key.generate(), cast(Allowance, None), reveal_scores=False)
     plain, blinded = (results.new_header(Claim(), "", layout, 0) for _ in PATHS)
     sent = results.sign(service, plain, products), blind.answer(service, blinded, products).result
     for call, result in zip(PATHS, sent, strict=True):

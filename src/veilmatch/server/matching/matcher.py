@@ -172,6 +172,10 @@ class Matcher:
                 if name not in block_ids:
                     pool.evict(name)
 
+    def kill_hung_workers(self) -> None:
+        for worker in self._pool.workers:
+            worker.kill_if_hung()
+
     def close(self) -> None:
         self._pool.close()
 

@@ -3,8 +3,10 @@
 SEAL never releases the GIL, so threads would use one core.
 """
 
+import logging
 import multiprocessing
 import signal
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from multiprocessing.connection import Connection
@@ -17,6 +19,9 @@ P = ParamSpec("P")
 R = TypeVar("R")
 _PAUSE_SECONDS = 0.05
 """A worker waits this long before it makes masks, so that the other parties have the cores to finish a query."""
+_HUNG_SECONDS = 15
+"""The longest task takes well under a second, and a worker starts in a few."""
+_log = logging.getLogger(__name__)
 _DIED = "a worker process died during the comparison; try again"
 
 
@@ -31,6 +36,7 @@ class Worker:
         theirs.close()
         self._courier = ThreadPoolExecutor(1)
         self._waiting: set[Future[Any]] = set()
+        self._busy_since: float | None = None
         self.dead = False
 
     @property
@@ -46,6 +52,12 @@ class Worker:
         future.add_done_callback(self._waiting.discard)
         return future
 
+    def kill_if_hung(self) -> None:
+        """Its tasks then fail, as they do when it dies, and clients try again."""
+        if (since := self._busy_since) and time.monotonic() - since > _HUNG_SECONDS:
+            _log.error("a worker has not answered for %d seconds; killing it", _HUNG_SECONDS)
+            self._process.kill()
+
     def close(self) -> None:
         self._process.kill()
         self._courier.shutdown()
@@ -53,12 +65,15 @@ class Worker:
         self._pipe.close()
 
     def _call(self, task: object) -> Any:
+        self._busy_since = time.monotonic()
         try:
             self._pipe.send(task)
             answer, failure = self._pipe.recv()
         except (EOFError, OSError):
             self.dead = True
             raise UnavailableError(_DIED) from None
+        finally:
+            self._busy_since = None
         if failure:
             raise failure
         return answer

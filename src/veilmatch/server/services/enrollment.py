@@ -47,6 +47,17 @@ class EnrollmentService:
         token = names[-1].encode() if len(names) == size else b""
         return pb.ListCollectionsResponse(names=names, next_page_token=token)
 
+    @rpc(ADMINISTER, target=its_collection)
+    def update_collection(self, request: pb.UpdateCollectionRequest, caller: Credential) -> pb.UpdateCollectionResponse:
+        def change(transaction: Transaction) -> None:
+            collection = transaction.collection(CollectionRecord.load(transaction, request.collection).name)
+            collection.threshold, collection.search_thresholds[:] = request.threshold, request.search_thresholds
+            collection.revision = (collection.revision + 1) % 2**32
+            CollectionRecord.parse(collection, transaction.keyring)
+            transaction.update_collection(collection)
+
+        return self._store.write_once(caller, request, pb.UpdateCollectionResponse, change)
+
     @rpc(ADMINISTER, target=lambda request: Target(request.name))
     def delete_collection(self, request: pb.DeleteCollectionRequest, caller: Credential) -> pb.DeleteCollectionResponse:
         return self._store.write_once(
@@ -140,6 +151,7 @@ class EnrollmentService:
     def revoke_subject(self, request: pb.RevokeSubjectRequest, caller: Credential) -> pb.RevokeSubjectResponse:
         def change(transaction: Transaction) -> None:
             transaction.delete_subject(CollectionRecord.load(transaction, request.collection).id, request.pseudonym)
+            transaction.erasures.record(("subject", request.collection.id, request.pseudonym, b""))
 
         return self._store.write_once(caller, request, pb.RevokeSubjectResponse, change)
 

@@ -14,7 +14,6 @@ from veilmatch.shared.encryption.formats import PublicKey, Suite
 from veilmatch.shared.errors import (
     AlreadyExistsError,
     InvalidInputError,
-    NotFoundError,
     Reason,
     RefusedError,
     UnavailableError,
@@ -54,11 +53,16 @@ class GroupEnrollment:
             if request.replace and stored.exists():
                 if stored.read().key_id == request.group.key_id:
                     raise InvalidInputError(design.UNCHANGEABLE)
-                stored.delete()
+                _erase(transaction, stored)
             stored.create(request.group)
             for position, block in enumerate(blocks):
                 stored.put_block(position, block)
-            stored.add_members({member: place for place, member in enumerate(request.members.pseudonyms)})
+            members = request.members.pseudonyms if group.exact else request.listed_members
+            if (members or group.exact) and not request.group.size == len(members) == len(
+                set(map(records.check_pseudonym, members))
+            ):
+                raise InvalidInputError("a group needs one distinct pseudonym for each member")
+            stored.add_members({member: place for place, member in enumerate(members)})
 
         return self._store.write_once(caller, request, pb.CreateGroupResponse, change)
 
@@ -81,7 +85,7 @@ class GroupEnrollment:
     @rpc(ENROLL, target=its_pseudonym)
     def delete_group(self, request: pb.DeleteGroupRequest, caller: Credential) -> pb.DeleteGroupResponse:
         def change(transaction: Transaction) -> None:
-            _stored(transaction, request.collection, request.pseudonym).delete()
+            _erase(transaction, _stored(transaction, request.collection, request.pseudonym))
 
         return self._store.write_once(caller, request, pb.DeleteGroupResponse, change)
 
@@ -121,29 +125,53 @@ class GroupEnrollment:
         def change(transaction: Transaction) -> pb.RemoveMemberResponse:
             stored = _stored(transaction, request.collection, request.pseudonym)
             group, _ = _exact(transaction, stored, design.UNCHANGEABLE)
-            if (place := stored.place_of(request.member)) is None:
-                raise NotFoundError("the group has no such member", Reason.UNKNOWN_MEMBER)
-            held = stored.places(group.layout.lanes)
-            stored.delete_member(request.member)
-            for position in [position for position, places in held.items() if places == [place]]:
-                stored.delete_block(position)
-            stored.update(size := sum(map(len, held.values())) - 1, stored.next_place())
-            return pb.RemoveMemberResponse(size=size)
+            transaction.erasures.record(("member", request.collection.id, request.pseudonym, request.member))
+            return pb.RemoveMemberResponse(size=stored.remove_member(request.member, group.layout.lanes))
 
         return self._store.write_once(caller, request, pb.RemoveMemberResponse, change)
+
+    @rpc(ENROLL, ADMINISTER, target=its_pseudonym)
+    def update_group(self, request: pb.UpdateGroupRequest, caller: Credential) -> pb.UpdateGroupResponse:
+        def change(transaction: Transaction) -> None:
+            stored = _stored(transaction, request.collection, request.pseudonym)
+            if (group := stored.read()).key_id != request.key_id:
+                raise RefusedError("the group was made again since it was read; read it again", Reason.KEY_MISMATCH)
+            group.thresholds[:], group.revision = request.thresholds, (group.revision + 1) % 2**32
+            GroupRecord.parse(group, transaction.keyring)
+            stored.write_settings(group)
+
+        return self._store.write_once(caller, request, pb.UpdateGroupResponse, change)
+
+    @rpc(ADMINISTER, target=its_pseudonym)
+    def find_member(self, request: pb.FindMemberRequest, caller: Credential) -> pb.FindMemberResponse:
+        with self._store.read() as transaction:
+            stored = _stored(transaction, request.collection, request.pseudonym)
+            is_member = stored.place_of(request.member) is not None if _is_listed(stored) else None
+            return pb.FindMemberResponse(is_member=is_member, exact=stored.read().method == design.EXACT)
 
     @rpc(ADMINISTER, target=its_pseudonym)
     def list_members(self, request: pb.ListMembersRequest, caller: Credential) -> pb.ListMembersResponse:
         size = records.check_page_size(request.page_size)
         with self._store.read() as transaction:
             stored = _stored(transaction, request.collection, request.pseudonym)
-            _exact(transaction, stored, "an aggregate does not record who its members are")
+            if not _is_listed(stored):
+                raise InvalidInputError("this aggregate does not record who its members are")
             found = stored.members(request.page_token, size)
         return pb.ListMembersResponse(members=found, next_page_token=found[-1] if len(found) == size else b"")
 
 
 def _stored(transaction: Transaction, collection: common_pb2.CollectionRef, pseudonym: bytes) -> StoredGroup:
     return transaction.group(CollectionRecord.load(transaction, collection).id, pseudonym)
+
+
+def _is_listed(stored: StoredGroup) -> bool:
+    return stored.read().method == design.EXACT or bool(stored.members(b"", 1))
+
+
+def _erase(transaction: Transaction, stored: StoredGroup) -> None:
+    """It may hold someone who is to be forgotten, so a restore must not bring it back."""
+    transaction.erasures.record(stored.erasable())
+    stored.delete()
 
 
 def _exact(transaction: Transaction, stored: StoredGroup, otherwise: str) -> tuple[GroupRecord, Encrypted]:
@@ -166,11 +194,8 @@ def _checked_blocks(
         raise RefusedError("a new group needs the newest BGV key; ask for its key id", Reason.KEY_MISMATCH)
     blocks = list(request.members.blocks) if group.exact else [request.weights]
     if group.exact:
-        size, members = request.group.size, request.members.pseudonyms
-        design.check_capacity(size, group.layout.width)
-        if not size == len(members) == len(set(map(records.check_pseudonym, members))):
-            raise InvalidInputError("an exact group needs one distinct pseudonym for each member")
-        if len(blocks) != group.layout.row_count(size):
+        design.check_capacity(request.group.size, group.layout.width)
+        if len(blocks) != group.layout.row_count(request.group.size):
             raise InvalidInputError("an exact group needs as few blocks as hold all its members")
     for block in blocks:
         group.protection.read_ciphertext(block)

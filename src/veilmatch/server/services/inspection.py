@@ -81,7 +81,7 @@ def _next_group(transaction: Transaction, collection: CollectionRecord, after: b
         stored = transaction.group(collection.id, after := following[0])
         group = GroupRecord.parse(stored.read(), transaction.keyring)
         if isinstance(group.protection, Encrypted):
-            members = iter(stored.members_in_order() or [b""])
+            members = iter(stored.members_in_order() if group.exact else [b""])
             for row, lanes in group.rows(stored):
                 owners = [pb.Owner(pseudonym=next(members), group=after) for _ in ([0] if lanes is None else lanes)]
                 found.append(_Stored(_GROUP + after, group.layout, [row], lanes, owners))

@@ -31,7 +31,9 @@ class QueryService:
             collection = CollectionRecord.load(transaction, request.collection)
             records.check_key_id(request.probe, transaction.subject(collection.id, request.pseudonym).key_id)
             reference = gallery_of(transaction, collection).reference(request.pseudonym)
-        return pb.VerifySubjectResponse(outcome=reference.answer(self._server, request, caller.name))
+        outcome = reference.answer(self._server, request, caller.name)
+        outcome.revision = collection.revision
+        return pb.VerifySubjectResponse(outcome=outcome)
 
     @rpc(QUERY, VERIFY, target=its_pseudonym)
     def verify_member(self, request: pb.VerifyMemberRequest, caller: Credential) -> pb.VerifyMemberResponse:
@@ -43,7 +45,9 @@ class QueryService:
             if transaction.find_subject(request.collection.id, request.pseudonym):  # An earlier release allowed it.
                 raise InvalidInputError(records.SHARED_PSEUDONYM)
             reference = group.reference(stored)
-        return pb.VerifyMemberResponse(outcome=reference.answer(self._server, request, caller.name))
+        outcome = reference.answer(self._server, request, caller.name)
+        outcome.revision = group.revision
+        return pb.VerifyMemberResponse(outcome=outcome)
 
     @rpc(QUERY, target=its_collection)
     def identify(self, request: pb.IdentifyRequest, caller: Credential) -> Iterator[pb.IdentifyResponse]:
@@ -56,4 +60,5 @@ class QueryService:
             for outcome in gallery_of(transaction, collection).search(
                 self._server, self._scanner, request, caller.name
             ):
+                outcome.revision = collection.revision
                 yield pb.IdentifyResponse(outcome=outcome)

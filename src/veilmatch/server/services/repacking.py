@@ -1,6 +1,7 @@
 """MaintenanceService's calls that repack and scrub. A repacking that has begun is remembered in memory only."""
 
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -16,6 +17,8 @@ from veilmatch.shared.protocol.parties import Server
 from veilmatch.v1 import maintenance_pb2 as pb
 from veilmatch.v1.common_pb2 import Signed
 
+_QUICKLY_SCRUBBED_BYTES = 100_000_000
+_LONGEST_REST_SECONDS = 30
 _MOST_UNFINISHED = 16
 """For each credential, so that none can push out another's."""
 
@@ -28,7 +31,8 @@ class Repacking:
     def __init__(self, server: Server, store: Store) -> None:
         self._server = server
         self._store = store
-        self._lock = threading.Lock()
+        self._lock, self._scrubbing = threading.Lock(), threading.Lock()
+        self._rested_at = 0.0
         self._unfinished: dict[str, dict[bytes, tuple[repacking.Pending, repack_plans.Keep]]] = defaultdict(dict)
 
     @rpc(ADMINISTER, target=_named)
@@ -77,5 +81,16 @@ class Repacking:
 
     @rpc(ADMINISTER, target=_named)
     def scrub(self, request: pb.ScrubRequest, caller: Credential) -> pb.ScrubResponse:
-        self._store.scrub()
+        """Writes to every collection wait meanwhile. So an administrator of only some collections may have a small
+        file scrubbed, for at most a tenth of the time."""
+        if caller.collections:
+            if self._store.database.file_bytes() > _QUICKLY_SCRUBBED_BYTES:
+                return pb.ScrubResponse(skipped=True)
+            with self._scrubbing:
+                time.sleep(max(self._rested_at - time.monotonic(), 0))
+                start = time.monotonic()
+                self._store.database.scrub()
+                self._rested_at = time.monotonic() + min(9 * (time.monotonic() - start), _LONGEST_REST_SECONDS)
+        else:
+            self._store.database.scrub()
         return pb.ScrubResponse()

@@ -1,4 +1,4 @@
-"""One group's rows: its settings, the blocks of its representation and, if it is exact, its members' places.
+"""One group's rows: its settings, the blocks of its representation and its members.
 
 A member at place p lies in lane p mod l, with l lanes in a row. Their ciphertext is the row at position p // l, unless
 they were added since the group was last packed. Then it is kept apart, at the negative position in `apart_in`.
@@ -11,6 +11,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from veilmatch.server.storage.erasures import Erasable
 from veilmatch.server.storage.rows import Rows, rows_of
 from veilmatch.server.storage.tables import group_blocks, groups, members
 from veilmatch.shared import limits
@@ -126,8 +127,22 @@ class StoredGroup(Rows):
         for member, place in places.items():
             self._execute(members.insert().values(**self._columns, member=member, place=place, apart_in=apart_in))
 
-    def delete_member(self, member: bytes) -> None:
+    def remove_member(self, member: bytes, lanes: int) -> int:
+        """Returns the number of members left. A ciphertext is deleted with the last of its members."""
+        if (place := self.place_of(member)) is None:
+            raise NotFoundError("the group has no such member", Reason.UNKNOWN_MEMBER)
+        held = self.places(lanes)
         self._execute(members.delete().where(self._own(members), members.c.member == member))
+        for position in [position for position, places in held.items() if places == [place]]:
+            self.delete_block(position)
+        self.update(size := sum(map(len, held.values())) - 1, self.next_place())
+        return size
+
+    def erasable(self) -> Erasable:
+        return "group", *self._row, self.read().key_id
+
+    def write_settings(self, group: Group) -> None:
+        self._execute(groups.update().where(self._own(groups)).values(sealed=self._seal(group, *self._row)))
 
     def _own(self, table: sa.TableClause) -> sa.ColumnElement[bool]:
         return rows_of(table, *self._row)

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from google.protobuf.message import Message
 
 from veilmatch.server.storage.blocks import Blocks
+from veilmatch.server.storage.erasures import Erasures
 from veilmatch.server.storage.groups import StoredGroup
 from veilmatch.server.storage.keyring import Keyring
 from veilmatch.server.storage.rows import Rows, rows_after, rows_of
@@ -38,15 +39,22 @@ class Transaction(Rows):
     def keyring(self) -> Keyring:
         return Keyring(self._connection, self._key)
 
+    @cached_property
+    def erasures(self) -> Erasures:
+        return Erasures(self._connection, self._key)
+
     def blocks(self, collection_id: bytes) -> Blocks:
         return Blocks(self._connection, self._key, collection_id)
 
     def has_blocks_under(self, key_id: bytes) -> bool:
         return self._execute(sa.select(blocks.c.id).where(blocks.c.encryption_key_id == key_id)).first() is not None
 
-    def groups_under(self, key_id: bytes) -> list[StoredGroup]:
-        query = sa.select(groups.c.collection_id, groups.c.pseudonym).where(groups.c.encryption_key_id == key_id)
+    def all_groups(self, *where: sa.ColumnElement[bool]) -> list[StoredGroup]:
+        query = sa.select(groups.c.collection_id, groups.c.pseudonym).where(*where)
         return [self.group(*row) for row in self._execute(query).all()]
+
+    def groups_under(self, key_id: bytes) -> list[StoredGroup]:
+        return self.all_groups(groups.c.encryption_key_id == key_id)
 
     def groups_to_repack(self, collection_id: bytes, newest_key_id: bytes) -> list[bytes]:
         """Returns the groups that are under the earlier key, have empty places, or keep a member apart."""
@@ -73,6 +81,13 @@ class Transaction(Rows):
             raise AlreadyExistsError(f"collection '{collection.name}' exists; choose another name or delete it")
         sealed = self._seal(collection, collection.name)
         self._execute(collections.insert().values(id=collection.id, name=collection.name, sealed=sealed))
+
+    def update_collection(self, collection: Collection) -> None:
+        sealed = self._seal(collection, collection.name)
+        self._execute(collections.update().where(collections.c.id == collection.id).values(sealed=sealed))
+
+    def collection_ids(self) -> set[bytes]:
+        return set(self._execute(sa.select(collections.c.id)).scalars())
 
     def collection(self, name: str) -> Collection:
         limits.check_collection_name(name)
@@ -157,21 +172,18 @@ class Transaction(Rows):
 
 class Store:
     def __init__(self, database: Database, sealing_key: Key) -> None:
-        self._database = database
+        self.database = database
         self._key = sealing_key
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
-        with self._database.read() as connection:
+        with self.database.read() as connection:
             yield Transaction(connection, self._key)
 
     @contextmanager
     def write(self) -> Iterator[Transaction]:
-        with self._database.write() as connection:
+        with self.database.write() as connection:
             yield Transaction(connection, self._key)
-
-    def scrub(self) -> None:
-        self._database.scrub()
 
     def write_once(
         self,
@@ -189,7 +201,7 @@ class Store:
         request_id, now = limits.check_id("request_id", cast(Any, request).request_id), int(time.time())
         bodies = (each.SerializeToString() for each in (request, *rest))
         digest = hashlib.sha256(frame(request.DESCRIPTOR.full_name, *bodies)).digest()
-        with self._database.write() as connection:
+        with self.database.write() as connection:
             connection.execute(requests.delete().where(requests.c.expires_at < now))
             same = (requests.c.credential == caller.name) & (requests.c.request_id == request_id)
             if earlier := connection.execute(sa.select(requests).where(same)).first():

@@ -21,3 +21,4 @@ groups = table(
 )
 group_blocks = table("group_blocks", "collection_id pseudonym position sealed")
 members = table("members", "collection_id pseudonym member place apart_in")
+erasures = table("erasures", "id digest")

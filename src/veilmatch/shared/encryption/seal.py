@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from veilmatch.shared.encryption.formats import (
     Shape,
     Suite,
 )
+from veilmatch.shared.errors import InvalidInputError
 
 Native = Any
 """One of SEAL's objects."""
@@ -39,6 +41,10 @@ class Engine:
     """One suite's context, with SEAL's evaluator."""
 
     def __init__(self, suite: Suite) -> None:
+        if not Path("/dev/fd").is_dir():
+            raise InvalidInputError(
+                "encryption needs /dev/fd, which this system lacks; on Windows, run veilmatch in WSL or in a container"
+            )
         parameters = sealapi.EncryptionParameters(sealapi.SCHEME_TYPE(_SCHEME_NUMBERS[suite]))
         parameters.set_poly_modulus_degree(SLOTS)
         parameters.set_coeff_modulus([sealapi.Modulus(prime) for prime in PRIMES])

@@ -73,7 +73,7 @@ def carry(client: Client, outcome: Outcome, digest: bytes) -> Signed:
     unlocked = locks.unlock(outcome.locks, compared.pads)
     found = next((each for each in unlocked if _digest(each) == digest), b"")
     signed = client.conclude(pb.ConcludeRequest(ticket=compared.ticket, found_pass=found)).decision
-    decision = open_signed(signed, Decision, [client.keyholder_key])
+    decision = open_signed(signed, Decision, client.keyholder_keys)
     if (unlocked and not found) or (decision and decision.accepted != bool(found)):
         raise RefusedError("the key holder did not follow the protocol; tell its operator", Reason.RESULT_INVALID)
     return signed

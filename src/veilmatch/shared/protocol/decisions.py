@@ -47,9 +47,9 @@ def sign(service: Service, decision: Decision) -> Signed:
     return service.signer.sign(decision)
 
 
-def read_as_client(signed: Signed, public_key: bytes, claim: Claim) -> tuple[Decision, Signed]:
+def read_as_client(signed: Signed, public_keys: Iterable[bytes], claim: Claim) -> tuple[Decision, Signed]:
     try:
-        return _read(signed, [public_key], claim), signed
+        return _read(signed, public_keys, claim), signed
     except InvalidDecisionError as error:
         raise RefusedError(str(error), error.reason) from None
 

@@ -41,10 +41,13 @@ class DecryptionKeys(Protocol):
 
 @dataclass(frozen=True)
 class Service:
-    """`peer_key` checks the other service's signatures. Both services have `link_key`, and no client does."""
+    """`peer_keys` check the other service's signatures. There are two while its signing key is being changed.
+
+    Both services have `link_key`, and no client does.
+    """
 
     signer: Signer
-    peer_key: bytes
+    peer_keys: Sequence[bytes]
     link_key: Key
     failures: Allowance
     reveal_scores: bool
@@ -69,8 +72,8 @@ class KeyHolder(Service):
 class Client:
     """The keys that check the two services' signatures, and the calls that take messages to the key holder."""
 
-    server_key: bytes
-    keyholder_key: bytes
+    server_keys: Sequence[bytes]
+    keyholder_keys: Sequence[bytes]
     decide: Callable[[keyholder_pb2.DecideRequest], keyholder_pb2.DecideResponse]
     compare: Callable[[keyholder_pb2.CompareRequest], keyholder_pb2.CompareResponse]
     conclude: Callable[[keyholder_pb2.ConcludeRequest], keyholder_pb2.ConcludeResponse]

@@ -54,9 +54,11 @@ class Hashed:
             raise InvalidInputError("a hashed code is expected here, and none was sent")
         return packing.unpack(code.symbols, self.alphabet, self.length)
 
-    def decision(self, client: Client, servers: Signed, keyholders: Callable[[], Signed]) -> tuple[Signed, bytes]:
-        """Returns the decision that counts, and the key that must have signed it."""
-        return servers, client.server_key
+    def decision(
+        self, client: Client, servers: Signed, keyholders: Callable[[], Signed]
+    ) -> tuple[Signed, Sequence[bytes]]:
+        """Returns the decision that counts, and the keys of which one must have signed it."""
+        return servers, client.server_keys
 
 
 @dataclass(frozen=True)
@@ -125,8 +127,10 @@ class Encrypted:
                 Reason.KEY_MISMATCH,
             )
 
-    def decision(self, client: Client, servers: Signed, keyholders: Callable[[], Signed]) -> tuple[Signed, bytes]:
-        return keyholders(), client.keyholder_key
+    def decision(
+        self, client: Client, servers: Signed, keyholders: Callable[[], Signed]
+    ) -> tuple[Signed, Sequence[bytes]]:
+        return keyholders(), client.keyholder_keys
 
 
 Protection = Hashed | Encrypted

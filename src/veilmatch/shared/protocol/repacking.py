@@ -74,7 +74,7 @@ def carry(client: Client, collection: str, parcels: Iterable[Signed]) -> list[pb
 def repack(keyholder: KeyHolder, requests: Iterable[RepackRequest], credential: str) -> Iterator[RepackResponse]:
     """Step 3."""
     parcels = (request.parcel for request in requests)
-    if (order := open_signed(next(parcels, Signed()), pb.RepackOrder, [keyholder.peer_key])) is None:
+    if (order := open_signed(next(parcels, Signed()), pb.RepackOrder, keyholder.peer_keys)) is None:
         raise RefusedError(_ALTERED, Reason.RESULT_INVALID)
     results.spend(keyholder, order.repack_id, order, credential)
     rows = zip(order.sources, _checked(keyholder, order, parcels, len(order.sources)), strict=True)
@@ -86,7 +86,7 @@ def repack(keyholder: KeyHolder, requests: Iterable[RepackRequest], credential: 
 
 def read_id(server: Server, parcels: Iterator[Signed]) -> tuple[bytes, Iterator[Signed]]:
     """Returns the id of the repacking that the key holder's parcels answer, and all of the parcels."""
-    if (item := open_signed(first := next(parcels, Signed()), pb.RepackItem, [server.peer_key])) is None:
+    if (item := open_signed(first := next(parcels, Signed()), pb.RepackItem, server.peer_keys)) is None:
         raise RefusedError(_ALTERED, Reason.RESULT_INVALID)
     return item.repack_id, chain([first], parcels)
 
@@ -118,7 +118,7 @@ def _signed(sender: Service, order: pb.RepackOrder, ciphertexts: Iterable[Cipher
 
 def _checked(receiver: Service, order: pb.RepackOrder, parcels: Iterator[Signed], count: int) -> Iterator[bytes]:
     for index in range(count):
-        item = open_signed(next(parcels, Signed()), pb.RepackItem, [receiver.peer_key])
+        item = open_signed(next(parcels, Signed()), pb.RepackItem, receiver.peer_keys)
         if item is None or (item.repack_id, item.index) != (order.repack_id, index):
             raise RefusedError(_ALTERED, Reason.RESULT_INVALID)
         yield item.coefficients

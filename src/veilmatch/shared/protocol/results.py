@@ -67,8 +67,8 @@ def sign(
     return pb.MaskedResult(header=server.signer.sign(header), products=[each.coefficients for each in products])
 
 
-def read_header(result: pb.MaskedResult, server_key: bytes) -> pb.ResultHeader:
-    header = open_signed(result.header, pb.ResultHeader, [server_key])
+def read_header(result: pb.MaskedResult, server_keys: Iterable[bytes]) -> pb.ResultHeader:
+    header = open_signed(result.header, pb.ResultHeader, server_keys)
     if header is None:
         raise RefusedError(
             "the result's signature does not hold: it was altered, or comes from another server", Reason.RESULT_INVALID
@@ -78,7 +78,7 @@ def read_header(result: pb.MaskedResult, server_key: bytes) -> pb.ResultHeader:
 
 def read(keyholder: Service, part: pb.MaskedResult, call: str) -> tuple[pb.ResultHeader, _Products]:
     """Returns the header, and each product with its pseudonyms, if all is as the server signed it for this call."""
-    header = read_header(part, keyholder.peer_key)
+    header = read_header(part, keyholder.peer_keys)
     if call != (right := _CALLS.get(header.claim.purpose, "Compare" if header.pass_digest else "Decide")):
         raise RefusedError(f"this kind of result goes to {right}", Reason.RESULT_INVALID)
     openings = pb.Openings.FromString(keyholder.link_key.unseal(header.sealed_openings, header.result_id)).openings

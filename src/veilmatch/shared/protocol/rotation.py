@@ -23,15 +23,15 @@ def sign_keys(server: Server, in_use: Iterable[tuple[int, PublicKey]]) -> Signed
     return server.signer.sign(pb.KeysInUse(keys=keys))
 
 
-def read_keys(signed: Signed, server_key: bytes) -> pb.KeysInUse:
-    if (in_use := open_signed(signed, pb.KeysInUse, [server_key])) is None:
+def read_keys(signed: Signed, server_keys: Iterable[bytes]) -> pb.KeysInUse:
+    if (in_use := open_signed(signed, pb.KeysInUse, server_keys)) is None:
         raise RefusedError("the list of keys was not signed by this deployment's server", Reason.RESULT_INVALID)
     return in_use
 
 
 def generations_in_use(keyholder: KeyHolder, signed: Signed) -> range:
     """The check of steps 2 and 4. The next generation is the one past the end, and those before the start may go."""
-    keys = read_keys(signed, keyholder.peer_key).keys
+    keys = read_keys(signed, keyholder.peer_keys).keys
     for key in keys:
         keyholder.keys.public_key(key.key_id)
     return range(keys[-1].generation, keys[0].generation + 1)
@@ -43,7 +43,7 @@ def sign_generation(keyholder: KeyHolder, number: int, keys: Iterable[PublicKey]
 
 def read_generation(server: Server, signed: Signed, in_use: list[int]) -> tuple[int, list[PublicKey]]:
     """Step 3. Returns the new generation and the keys to add, which are none if they were added before."""
-    if (new := open_signed(signed, pb.Generation, [server.peer_key])) is None:
+    if (new := open_signed(signed, pb.Generation, server.peer_keys)) is None:
         raise RefusedError("these keys were not signed by this deployment's key holder", Reason.RESULT_INVALID)
     if in_use != [new.number - 1] and in_use[0] != new.number:
         raise UnavailableError(

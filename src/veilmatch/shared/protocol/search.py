@@ -91,7 +91,7 @@ def answer_encrypted(
 def rank(keyholder: KeyHolder, requests: Iterable[RankRequest], credential: str) -> RankResponse:
     """Step 4."""
     parts = (request.result for request in requests)
-    header = results.read_header(first := next(parts, MaskedResult()), keyholder.peer_key)
+    header = results.read_header(first := next(parts, MaskedResult()), keyholder.peer_keys)
     ranking, layout = Ranking(header.threshold, header.limit), results.layout_of(header)
     results.open_parts(
         keyholder,
@@ -109,8 +109,8 @@ def conclude(
     """The client's part of steps 4 and 5. Each part goes on to the key holder as soon as it has come."""
     first = next(outcomes, pb.Outcome())
     parts = (RankRequest(result=each.result) for each in chain([first], outcomes))
-    signed, key = protection.decision(client, first.decision, lambda: client.rank(parts).decision)
-    return decisions.read_as_client(signed, key, _claim(request))
+    signed, keys = protection.decision(client, first.decision, lambda: client.rank(parts).decision)
+    return decisions.read_as_client(signed, keys, _claim(request))
 
 
 def _claim(request: pb.IdentifyRequest) -> Claim:

@@ -103,12 +103,12 @@ def conclude(
     client: Client, request: Request, protection: Protection, outcome: pb.Outcome
 ) -> tuple[common_pb2.Decision, common_pb2.Signed]:
     """The client's part of steps 4 and 5."""
-    signed, key = protection.decision(client, outcome.decision, lambda: _carry(client, outcome))
-    return decisions.read_as_client(signed, key, _claim(request))
+    signed, keys = protection.decision(client, outcome.decision, lambda: _carry(client, outcome))
+    return decisions.read_as_client(signed, keys, _claim(request))
 
 
 def _carry(client: Client, outcome: pb.Outcome) -> common_pb2.Signed:
-    if digest := results.read_header(outcome.result, client.server_key).pass_digest:
+    if digest := results.read_header(outcome.result, client.server_keys).pass_digest:
         return blind.carry(client, outcome, digest)
     if not outcome.reveals_scores:
         warnings.warn(

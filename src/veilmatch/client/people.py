@@ -1,0 +1,104 @@
+"""One person across a collection and its groups: what is held on them, forgetting them, and whose a pseudonym is."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TypedDict
+
+from veilmatch.client import maintenance
+from veilmatch.client.collection_keys import CollectionKeys
+from veilmatch.client.session import OnProgress, new_id
+from veilmatch.shared.errors import InvalidInputError, NotFoundError, Reason, ServiceError
+from veilmatch.v1 import enrollment_pb2 as pb
+
+
+class Records(TypedDict):
+    """The groups are given by name, each with the pseudonym that the person has, or would have, in it."""
+
+    subject: str
+    pseudonym: str
+    templates: int
+    exact_groups: dict[str, str]
+    aggregates: dict[str, str]
+    unlisted_aggregates: list[str]
+
+
+def records(keys: CollectionKeys, subject: str) -> Records:
+    session, pseudonym = keys.session, keys.pseudonyms.hide("subject", subject)
+    found = Records(
+        subject=subject, pseudonym=pseudonym.hex(), templates=0, exact_groups={}, aggregates={}, unlisted_aggregates=[]
+    )
+    with _unless_gone():
+        request = pb.GetSubjectRequest(collection=keys.reference, pseudonym=pseudonym)
+        found["templates"] = session.server.call(session.enrollment.GetSubject, request).subject.template_count
+    for name, group in sorted(_groups(keys)):
+        asked = pb.FindMemberRequest(
+            collection=keys.reference, pseudonym=group, member=keys.pseudonyms.hide("member", subject, group)
+        )
+        with _unless_gone():
+            answer = session.server.call(session.enrollment.FindMember, asked)
+            if not answer.HasField("is_member"):
+                found["unlisted_aggregates"].append(name)
+            elif answer.is_member:
+                found["exact_groups" if answer.exact else "aggregates"][name] = asked.member.hex()
+    return found
+
+
+def forget(keys: CollectionKeys, subject: str, progress: OnProgress) -> Records:
+    """Returns what was held. Every step can be repeated, so a call that was cut off is finished by the next."""
+    session, held = keys.session, records(keys, subject)
+    if held["templates"]:
+        with _unless_gone():
+            revoke(keys, bytes.fromhex(held["pseudonym"]))
+    for name, group in _groups(keys):
+        if member := held["exact_groups"].get(name):
+            request = pb.RemoveMemberRequest(
+                request_id=new_id(), collection=keys.reference, pseudonym=group, member=bytes.fromhex(member)
+            )
+            with _unless_gone():
+                session.server.call(session.enrollment.RemoveMember, request)
+    maintenance.compact(session, keys.name, progress)
+    return held
+
+
+def revoke(keys: CollectionKeys, pseudonym: bytes) -> None:
+    request = pb.RevokeSubjectRequest(request_id=new_id(), collection=keys.reference, pseudonym=pseudonym)
+    keys.session.server.call(keys.session.enrollment.RevokeSubject, request)
+
+
+def whose(keys: CollectionKeys, pseudonym: str) -> dict[str, str | None]:
+    """Returns the `subject` or member, and the `group`, that a pseudonym stands for. One of them may be None."""
+    hidden = parse_pseudonym(pseudonym)
+    with suppress(ServiceError):
+        return {"subject": keys.pseudonyms.reveal("subject", hidden), "group": None}
+    with suppress(ServiceError):
+        return {"subject": None, "group": keys.pseudonyms.reveal("group", hidden)}
+    for name, group in _groups(keys):
+        with suppress(ServiceError):
+            return {"subject": keys.pseudonyms.reveal("member", hidden, group), "group": name}
+    raise NotFoundError(
+        f"that is no pseudonym of collection '{keys.name}'; check that it is whole, and which collection the log names",
+        Reason.UNKNOWN_SUBJECT,
+    )
+
+
+def parse_pseudonym(text: str) -> bytes:
+    """It may have been copied from a log with its quotes."""
+    if not re.fullmatch(r"([0-9a-fA-F]{2})+", digits := text.strip(" \t\r\n\"'[],")):
+        raise InvalidInputError("a pseudonym is written in hex, as in the audit log")
+    return bytes.fromhex(digits)
+
+
+def _groups(keys: CollectionKeys) -> Iterator[tuple[str, bytes]]:
+    for page in keys.session.pages(keys.session.enrollment.ListGroups, pb.ListGroupsRequest(collection=keys.reference)):
+        yield from ((keys.pseudonyms.describe("group", each) or "", each) for each in page.pseudonyms)
+
+
+@contextmanager
+def _unless_gone() -> Iterator[None]:
+    """A subject, group or member may be absent, or go meanwhile. The collection may not."""
+    try:
+        yield
+    except NotFoundError as error:
+        if error.reason is Reason.UNKNOWN_COLLECTION:
+            raise

@@ -1,0 +1,87 @@
+"""The files of a role's folder, as a table in its backup."""
+
+import sqlite3
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+
+import tomlkit
+
+from veilmatch.keyholder.folder import KeyHolderSettings
+from veilmatch.server.folder import ServerSettings
+from veilmatch.service import tls
+from veilmatch.shared.errors import InvalidInputError
+from veilmatch.shared.folders import KEYS, read_file, write_new
+
+TABLE = "folder_files"
+_OF_A_SERVICE = (KEYS, tls.KEY, tls.CERTIFICATE, tls.NEXT_KEY, tls.NEXT_CERTIFICATE)
+_NAMES = {
+    "server": ("server.toml", *_OF_A_SERVICE),
+    "keyholder": ("keyholder.toml", *_OF_A_SERVICE),
+    "client": ("client.toml", KEYS, "decision-keys.json", "server.crt", "keyholder.crt"),
+}
+
+
+def save(folder: Path, role: str, backup: Path) -> None:
+    """A certificate or key that the settings name elsewhere is saved as the folder's own, and the settings say so."""
+    files = _present(folder, role)
+    if role != "client":
+        settings = (ServerSettings if role == "server" else KeyHolderSettings).load(folder)
+        document = tomlkit.parse(files[f"{role}.toml"].decode("utf-8-sig"))
+        for setting, name in (("certificate", tls.CERTIFICATE), ("private_key", tls.KEY)):
+            files[name], document[setting] = read_file(folder / getattr(settings, setting), role, bytes), name
+        files[f"{role}.toml"] = document.as_string().encode()
+    if not backup.exists():
+        write_new(backup, b"")
+    with closing(sqlite3.connect(backup)) as connection, connection:
+        connection.execute(f"CREATE TABLE {TABLE} (name TEXT PRIMARY KEY, content BLOB NOT NULL)")
+        connection.executemany(f"INSERT INTO {TABLE} VALUES (?, ?)", files.items())
+
+
+def load(backup: Path) -> dict[str, bytes]:
+    """Returns no files for a backup of the database alone. A damaged backup is refused."""
+    backup.open("rb").close()
+    if not is_whole(backup, at_rest=True):
+        raise InvalidInputError(f"{backup} is damaged, or is not a database; nothing was changed")
+    with closing(_reading(backup)) as connection:
+        return dict(connection.execute(f"SELECT name, content FROM {TABLE}")) if has_table(backup, TABLE) else {}
+
+
+def complete(folder: Path, saved: Mapping[str, bytes], scratch: Path, backup: Path) -> tuple[str, dict[str, bytes]]:
+    """Writes into `scratch` the folder as it will be. Returns its role, and the saved files that it lacks."""
+    roles = [role for role in _NAMES if f"{role}.toml" in saved]
+    present = [role for role in _NAMES if (folder / f"{role}.toml").exists()]
+    if not (present or roles):
+        raise InvalidInputError(f"{backup} has no keys or settings, so first put the role's files back into {folder}")
+    if (role := (present or roles)[0]) not in (roles or [role]):
+        raise InvalidInputError(f"{backup} is a {roles[0]}'s, and not a veilmatch {role}'s; nothing was changed")
+    own = _present(folder, role)
+    names = [name for name in _NAMES[role] if KEYS not in own or name not in (tls.NEXT_KEY, tls.NEXT_CERTIFICATE)]
+    missing = {name: saved[name] for name in names if name in saved and name not in own}
+    for name, content in (own | missing).items():
+        write_new(scratch / name, content)
+    return role, missing
+
+
+def is_whole(database: Path, *, at_rest: bool = False) -> bool:
+    try:
+        with closing(_reading(database) if at_rest else sqlite3.connect(database)) as connection:
+            return bool(connection.execute("PRAGMA quick_check(1)").fetchone() == ("ok",))
+    except sqlite3.OperationalError as error:
+        raise InvalidInputError(f"cannot read {database}: {error}") from None
+    except sqlite3.DatabaseError:
+        return False
+
+
+def has_table(backup: Path, name: str) -> bool:
+    with closing(_reading(backup)) as connection:
+        return bool(connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [name]).fetchone())
+
+
+def _reading(backup: Path) -> sqlite3.Connection:
+    """A backup may lie in a folder that cannot be written to."""
+    return sqlite3.connect(f"{backup.resolve().as_uri()}?immutable=1", uri=True)
+
+
+def _present(folder: Path, role: str) -> dict[str, bytes]:
+    return {name: read_file(folder / name, role, bytes) for name in _NAMES[role] if (folder / name).exists()}
