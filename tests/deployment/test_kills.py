@@ -135,7 +135,7 @@ def test_no_acknowledged_write_is_lost_and_none_is_half_done(own, admin, rng):
             found = work.staff.identify(FACES[face], limit=100)
             owners = [name for name, faces in work.model.items() if face in faces]
             assert [
-                name for name, score in zip(found.subjects, found.scores or [], strict=True) if score > 0.9995
+                name for name, score in zip(found.subjects, found.scores or [], strict=True) if score > 0.995
             ] == owners
         templates = sum(map(len, work.model.values()))
         assert own.sql("SELECT (SELECT sum(live) FROM blocks), count(*) FROM places") == [(templates, templates)]

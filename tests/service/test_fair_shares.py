@@ -48,13 +48,32 @@ def device(admin, name, folder, rights=("query",)):
 
 
 def test_an_idle_device_blocks_nobody_and_its_revocation_ends_its_calls(admin, staff, tmp_path):
-    with device(admin, "idle", tmp_path) as idle, idling(idle) as held:
-        assert until(lambda: running(held) == 16 + 4)
+    with device(admin, "idle", tmp_path) as idle, idling(idle, calls=33, streams=9) as held:
+        assert until(lambda: running(held) == 32 + 8)
         assert staff.verify("ann", FACES[0])
         assert staff.identify(FACES[0]).subjects == ["ann"]
         admin.revoke_credential("idle")
         assert until(lambda: running(held) == 0)
         assert {each.code() for each in held} == {grpc.StatusCode.RESOURCE_EXHAUSTED, grpc.StatusCode.CANCELLED}
+
+
+def test_one_credential_can_still_make_as_many_calls_at_once_as_the_service_takes():
+    shares, release, placed = admission.Admission(32, 8, 30), threading.Event(), []
+
+    def work(number):
+        with shares.entering(SimpleNamespace(is_active=lambda: True), stream=False) as call:
+            shares.admit(call, b"busy", administration=False)
+            placed.append(number)
+            return release.wait(20)
+
+    with ThreadPoolExecutor(32) as threads:
+        outcomes = threads.map(work, range(32))
+        assert until(lambda: sum(bool(each.token_digest) for each in list(shares._inside)) == 32)
+        assert until(lambda: len(placed) == 16)
+        with pytest.raises(UnavailableError, match="this credential is at its limit"):
+            work(33)
+        release.set()
+        assert all(outcomes)
 
 
 def test_an_administrator_gets_in_when_all_places_are_taken_and_idle_calls_are_dropped(own, admin, staff, tmp_path):

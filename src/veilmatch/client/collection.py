@@ -166,11 +166,11 @@ class Collection:
             (each.group, each.pseudonym, fault): None
             for each, fault in maintenance.faulty_templates(self._session, self._keys.reference)
         }
-        name = self._keys.pseudonyms.describe
+        name = self._keys.pseudonyms.reveal
         return [
             {
-                "subject": name("member", whose, group) if group else name("subject", whose),
-                "group": name("group", group),
+                "subject": (name("member", whose, group) if group else name("subject", whose)) or None,
+                "group": name("group", group) or None,
                 "fault": fault,
             }
             for group, whose, fault in found

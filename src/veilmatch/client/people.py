@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TypedDict
 
 from veilmatch.client import maintenance
 from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.session import OnProgress, new_id
-from veilmatch.shared.errors import InvalidInputError, NotFoundError, Reason, ServiceError
+from veilmatch.shared.errors import InvalidInputError, NotFoundError, Reason
 from veilmatch.v1 import enrollment_pb2 as pb
 
 
@@ -69,13 +69,12 @@ def revoke(keys: CollectionKeys, pseudonym: bytes) -> None:
 def whose(keys: CollectionKeys, pseudonym: str) -> dict[str, str | None]:
     """Returns the `subject` or member, and the `group`, that a pseudonym stands for. One of them may be None."""
     hidden = parse_pseudonym(pseudonym)
-    with suppress(ServiceError):
-        return {"subject": keys.pseudonyms.reveal("subject", hidden), "group": None}
-    with suppress(ServiceError):
-        return {"subject": None, "group": keys.pseudonyms.reveal("group", hidden)}
-    for name, group in _groups(keys):
-        with suppress(ServiceError):
-            return {"subject": keys.pseudonyms.reveal("member", hidden, group), "group": name}
+    subject, group = keys.pseudonyms.name_of("subject", hidden), keys.pseudonyms.name_of("group", hidden)
+    if subject or group:
+        return {"subject": subject, "group": group}
+    for group, within in _groups(keys):
+        if subject := keys.pseudonyms.name_of("member", hidden, within):
+            return {"subject": subject, "group": group}
     raise NotFoundError(
         f"that is no pseudonym of collection '{keys.name}'; check that it is whole, and which collection the log names",
         Reason.UNKNOWN_SUBJECT,
@@ -91,7 +90,7 @@ def parse_pseudonym(text: str) -> bytes:
 
 def _groups(keys: CollectionKeys) -> Iterator[tuple[str, bytes]]:
     for page in keys.session.pages(keys.session.enrollment.ListGroups, pb.ListGroupsRequest(collection=keys.reference)):
-        yield from ((keys.pseudonyms.describe("group", each) or "", each) for each in page.pseudonyms)
+        yield from ((keys.pseudonyms.reveal("group", each), each) for each in page.pseudonyms)
 
 
 @contextmanager

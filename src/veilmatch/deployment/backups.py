@@ -6,8 +6,8 @@ Beside the database's tables it has one of the folder's files. Its keys are as t
 import shutil
 import tempfile
 import warnings
-from collections.abc import Callable, Collection, Mapping
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -21,7 +21,7 @@ from veilmatch.server import restoring
 from veilmatch.server.folder import ServerKeys, ServerSettings
 from veilmatch.server.storage.store import Transaction
 from veilmatch.server.storage.tables import SERVER
-from veilmatch.service.database import Database, Schema
+from veilmatch.service.database import Schema
 from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.folders import KEYS, role_of, write_new
 from veilmatch.shared.keys import Key
@@ -71,42 +71,51 @@ def restore(
     """
     files = saved_files.load(file)
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder if folder.is_dir() else folder.parent) as name, ExitStack() as stack:
+    with tempfile.TemporaryDirectory(dir=folder if folder.is_dir() else folder.parent) as name:
         scratch = Path(name)
         role, missing = saved_files.complete(folder, files, scratch, file)
-        if (schema := _SCHEMAS.get(role)) is None:
-            return Restored(role, _write(folder, missing))
-        _check_own(role, scratch, files, passphrase, file)
-        staged = Path(shutil.copyfile(file, scratch / "backup"))  # Opening a backup of an older format changes it.
-        recorded = saved_files.has_table(staged, "erasures")
-        source = stack.enter_context(stack.enter_context(closing(_open_backup(schema, staged, file))).read())
-        if schema is SERVER:
+        copy = kept_out = None
+        if role == "server":
             sealing_key = Key(ServerKeys.load(scratch, passphrase).sealing_key)
-            key_is_held = restoring.check_keys(Transaction(source, sealing_key), has_key, file)
-        folder.mkdir(mode=0o700, exist_ok=True)
-        target = stack.enter_context(
-            stack.enter_context(closing(_open_live(schema, folder, _url(scratch, role)))).write()
-        )
-        if not target.exec_driver_sql("SELECT 1 FROM credentials").first():
-            if schema is SERVER and not key_is_held:
-                warnings.warn("the key holder was not asked whether it still has this backup's key", stacklevel=2)
-            _copy(source, target, _tables(source))
-            return Restored(role, _write(folder, missing))
-        if schema is KEYHOLDER:
-            return Restored(role, _write(folder, missing), kept_out=0)
-        backup, live = Transaction(source, sealing_key), Transaction(target, sealing_key)
-        if not key_is_held:
-            restoring.check_not_retired(backup, live, file)
-        erased = {} if bring_back else restoring.erased_since(backup, live, recorded=recorded)
-        _snapshot(SERVER, target, scratch / "copy")
-        copy = (scratch / "copy").rename(folder / f"before-restore-{_now()}.db")
-        tables = [each for each in _tables(source) if each.name != "credentials"]
-        for table in reversed(tables):
-            target.execute(table.delete())
-        _copy(source, target, tables)
-        return Restored(
-            role, _write(folder, missing), copy, restoring.erase_again(Transaction(target, sealing_key), erased)
-        )
+            copy, kept_out = _restore_server(folder, file, scratch, sealing_key, has_key, bring_back)
+        elif role == "keyholder":
+            _check_own(scratch, files, passphrase, file)
+            with _reading(KEYHOLDER, file, scratch) as source, _writing(KEYHOLDER, folder, scratch) as target:
+                kept_out = None if _fill_if_empty(source, target) else 0
+    folder.mkdir(mode=0o700, exist_ok=True)
+    for name, content in missing.items():
+        write_new(folder / name, content)
+    return Restored(role, list(missing), copy, kept_out)
+
+
+def _restore_server(
+    folder: Path, file: Path, scratch: Path, sealing_key: Key, has_key: HasKey, bring_back: bool
+) -> tuple[Path | None, int | None]:
+    with _reading(SERVER, file, scratch) as source:
+        backup = Transaction(source, sealing_key)
+        key_is_held = restoring.check_keys(backup, has_key, file)
+        with _writing(SERVER, folder, scratch) as target:
+            if _fill_if_empty(source, target):
+                if not key_is_held:
+                    warnings.warn("the key holder was not asked whether it still has this backup's key", stacklevel=3)
+                return None, None
+            live, recorded = Transaction(target, sealing_key), saved_files.has_table(file, "erasures")
+            if not key_is_held:
+                restoring.check_not_retired(backup, live, file)
+            erased = {} if bring_back else restoring.erased_since(backup, live, recorded=recorded)
+            _snapshot(SERVER, target, scratch / "copy")
+            copy = (scratch / "copy").rename(folder / f"before-restore-{_now()}.db")
+            tables = [each for each in _tables(source) if each.name != "credentials"]
+            for table in reversed(tables):
+                target.execute(table.delete())
+            _copy(source, target, tables)
+            return copy, restoring.erase_again(Transaction(target, sealing_key), erased)
+
+
+def _fill_if_empty(source: sa.Connection, target: sa.Connection) -> bool:
+    if empty := not target.exec_driver_sql("SELECT 1 FROM credentials").first():
+        _copy(source, target, _tables(source))
+    return empty
 
 
 def _url(folder: Path, role: str) -> str:
@@ -117,38 +126,38 @@ def _now() -> str:
     return f"{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}"
 
 
-def _write(folder: Path, files: Mapping[str, bytes]) -> list[str]:
-    folder.mkdir(mode=0o700, exist_ok=True)
-    for name, content in files.items():
-        write_new(folder / name, content)
-    return list(files)
-
-
-def _check_own(role: str, completed: Path, files: Mapping[str, bytes], passphrase: str | None, file: Path) -> None:
-    """A server's backup is also checked by its seals. A key holder's can be checked only if it has the keys."""
-    if role == "keyholder" and KEYS in files and files[KEYS] != (completed / KEYS).read_bytes():
+def _check_own(completed: Path, files: Mapping[str, bytes], passphrase: str | None, file: Path) -> None:
+    """A key holder's database has no seals, so its backup can be told from another's only by the keys."""
+    if KEYS in files and files[KEYS] != (completed / KEYS).read_bytes():
         write_new(saved := completed / "saved", files[KEYS])
         if KeyHolderKeys.read(saved, passphrase).link_key != KeyHolderKeys.load(completed, passphrase).link_key:
             raise InvalidInputError(f"{file} is the backup of another deployment; nothing was changed")
 
 
-def _open_backup(schema: Schema, staged: Path, file: Path) -> Database:
+@contextmanager
+def _reading(schema: Schema, file: Path, scratch: Path) -> Iterator[sa.Connection]:
+    """A copy is read, since opening a backup of an older format changes it."""
+    staged = Path(shutil.copyfile(file, scratch / "backup"))
     try:
-        return schema.open(staged)
+        backup = schema.open(staged)
     except InvalidInputError as error:
         raise InvalidInputError(str(error).replace(str(staged), str(file)).partition("; restore")[0]) from None
+    with closing(backup), backup.read() as source:
+        yield source
 
 
-def _open_live(schema: Schema, folder: Path, url: str) -> Database:
+@contextmanager
+def _writing(schema: Schema, folder: Path, completed: Path) -> Iterator[sa.Connection]:
     """A SQLite file that is damaged, and a log whose file is gone, are moved aside and not deleted."""
-    path = schema.file(folder)
+    path, url = schema.file(folder), _url(completed, schema.name)
+    folder.mkdir(mode=0o700, exist_ok=True)
     if not url and not (path.exists() and saved_files.is_whole(path)):
         for each in (path, *(path.with_name(path.name + suffix) for suffix in ("-wal", "-shm"))):
             if each.exists():
-                warnings.warn(
-                    f"kept {each.name} as {each.rename(folder / f'damaged-{_now()}-{each.name}')}", stacklevel=3
-                )
-    return schema.open_or_create(path, url)
+                kept = each.rename(folder / f"damaged-{_now()}-{each.name}")
+                warnings.warn(f"kept {each.name} as {kept}", stacklevel=3)
+    with closing(schema.open_or_create(path, url)) as live, live.write() as target:
+        yield target
 
 
 def _snapshot(schema: Schema, source: sa.Connection, file: Path) -> None:

@@ -1,6 +1,7 @@
 """How a service shares itself among credentials, so that none can block or slow down the others by much.
 
 - A credential gets another place only while it has fewer than are still free, so one alone takes at most half.
+  As many of its calls again may wait for one of those places.
 - Some further places are kept for an administrator of all collections, who can so always revoke the culprit.
 - While several credentials are at work, each one's calls take turns on its share of the cores.
 - A call is cancelled when it has waited too long for its client, has run too long, or its credential is revoked.
@@ -22,7 +23,7 @@ from veilmatch.shared.workers import default_workers
 
 _FOR_ADMINISTRATION = 4
 _AUTHENTICATING = 16
-"""This many calls may be inside beyond the places, since whose a call is must be known before it is given one."""
+"""This many more calls may be inside, since it must be known whose a call is before it can be given a place."""
 _AT_WORK_SECONDS = 2
 _LONGEST_TURN_SECONDS = 5
 """A call that has waited this long goes ahead, so that one slow call does not hold up all of its credential's."""
@@ -34,7 +35,8 @@ class Call:
     stream: bool
     deadline: float
     token_digest: bytes = b""
-    """Stands for the credential. It is empty until the call has a place."""
+    """Stands for the credential. It is empty until the call has a place, or waits for one."""
+    placed: bool = False
     waiting_since: float | None = None
 
     @contextmanager
@@ -51,7 +53,7 @@ class Admission:
     """A call past the limits is refused before its request is read, so it takes little memory and little time."""
 
     def __init__(self, calls: int, streams: int, idle_seconds: float) -> None:
-        self.most_inside = calls + streams + 2 * _FOR_ADMINISTRATION + _AUTHENTICATING
+        self.most_inside = 2 * (calls + streams) + 2 * _FOR_ADMINISTRATION + _AUTHENTICATING
         self._places = {False: calls, True: streams}
         self._idle_seconds = idle_seconds
         self._cores = default_workers()
@@ -72,17 +74,35 @@ class Admission:
         finally:
             with self._changed:
                 self._inside.remove(call)
-            logs.RUNNING.dec(bool(call.token_digest))
+                self._changed.notify_all()
+            logs.RUNNING.dec(call.placed)
 
     def admit(self, call: Call, token_digest: bytes, *, administration: bool) -> None:
+        places = self._places[call.stream]
+
+        def holders(*, placed: bool) -> list[bytes]:
+            alike = (each for each in self._inside if (each.stream, each.placed) == (call.stream, placed))
+            return [each.token_digest for each in alike if each.token_digest]
+
+        def has_room() -> bool:
+            free = places - len(taken := holders(placed=True))
+            return (
+                free > -_FOR_ADMINISTRATION if administration else free > 0 and taken.count(token_digest) < max(free, 2)
+            )
+
         with self._changed:
-            holders = [each.token_digest for each in self._inside if each.token_digest and each.stream == call.stream]
-            free = self._places[call.stream] - len(holders)
-            if free + _FOR_ADMINISTRATION * administration <= 0:
-                raise _overloaded("the service")
-            if holders.count(token_digest) >= max(free, 2) and not administration:
-                raise _overloaded("this credential")
+            if not has_room():
+                waiting = holders(placed=False)
+                if len(holders(placed=True)) >= places or len(waiting) >= places:
+                    raise _overloaded("the service")
+                if waiting.count(token_digest) >= places // 2:
+                    raise _overloaded("this credential")
             call.token_digest = token_digest
+            with call.waiting():
+                while not self._changed.wait_for(has_room, 0.2):
+                    if not call.context.is_active():
+                        raise _overloaded("this credential")
+            call.placed = True
         logs.RUNNING.inc()
 
     @contextmanager

@@ -18,7 +18,10 @@ class ServiceSettings(SettingsFile):
     )
     reflection: bool = Field(default=False, description="Describe the services to any credential, as grpcurl needs.")
     max_calls: int = Field(
-        default=32, ge=1, le=1_024, description="Calls at once, of which one credential gets half. More are refused."
+        default=32,
+        ge=1,
+        le=1_024,
+        description="Calls at once, of which one credential runs at most half. More are refused.",
     )
     max_streams: int = Field(
         default=8, ge=1, le=256, description="Beside those: searches, bulk enrolments and repackings at once."

@@ -7,7 +7,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
 from veilmatch.shared import limits
-from veilmatch.shared.errors import InvalidInputError, ServiceError
+from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.keys import Key
 
 Kind = Literal["subject", "group", "member"]
@@ -39,15 +39,13 @@ class Pseudonyms:
         marked = clean_name(name).encode() + b"\x80"
         return self._cipher.encrypt(marked + bytes(-len(marked) % _BLOCK), [kind.encode(), *within])
 
-    def reveal(self, kind: Kind, pseudonym: bytes, *within: bytes) -> str:
+    def name_of(self, kind: Kind, pseudonym: bytes, *within: bytes) -> str | None:
+        """Returns None unless the pseudonym was made with this key, for this kind."""
         try:
             return self._cipher.decrypt(pseudonym, [kind.encode(), *within]).rstrip(b"\0")[:-1].decode()
         except (InvalidTag, UnicodeDecodeError):
-            raise ServiceError(f"the server lists a {kind} that was not named with this client secret") from None
+            return None
 
-    def describe(self, kind: Kind, pseudonym: bytes, *within: bytes) -> str | None:
-        """Returns the name or, for a pseudonym that some client made up, its hex. Returns None for no pseudonym."""
-        try:
-            return self.reveal(kind, pseudonym, *within)
-        except ServiceError:
-            return pseudonym.hex() or None
+    def reveal(self, kind: Kind, pseudonym: bytes, *within: bytes) -> str:
+        """A pseudonym that some client made up is given in hex, so that it spoils no list and can be revoked."""
+        return self.name_of(kind, pseudonym, *within) or pseudonym.hex()

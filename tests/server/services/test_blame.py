@@ -71,6 +71,7 @@ def test_a_malformed_template_is_nobodys_fault_but_is_named(own, admin, staff, r
         expected = faults | ({"00" * 16: "malformed"} if stage == "single" else {})  # Packing makes its pieces anew.
         assert {each["subject"]: each["fault"] for each in staff.check()} == expected
         staff.compact()
+    assert "00" * 16 in staff.subjects()
     assert own.sql("SELECT count(*) FROM blocks") == [(1,)]
     assert "forged" not in own.services["keyholder"].log.read_text()
     done = run_cli("collection", "check", "staff", "--profile", own.profile)
