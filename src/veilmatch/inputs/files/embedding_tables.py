@@ -83,7 +83,7 @@ def _only_lists_photos(table: Table) -> bool:
     return (
         len(columns) <= 16
         and any(holds_photos(table, column) for column in columns)
-        and not any(_holds_lists(table, column) for column in columns)
+        and not any(holds_lists(table, column) for column in columns)
         and sum(table.is_numeric(column) and not _is_whole(table, column) for column in columns) < 2
     )
 
@@ -91,7 +91,7 @@ def _only_lists_photos(table: Table) -> bool:
 def _unnamed_subject_column(table: Table) -> int | None:
     """The one column that is text or, failing that, an outer column of whole numbers beside fractions."""
     everything = range(len(table.columns))
-    found = [column for column in everything if not table.is_numeric(column) and not _holds_lists(table, column)]
+    found = [column for column in everything if not table.is_numeric(column) and not holds_lists(table, column)]
     if not found and len(table.rows) > 1:
         whole = [column for column in everything if _is_whole(table, column)]
         found = [column for column in whole if column in (0, everything[-1]) and len(whole) == 1 < len(everything)]
@@ -103,7 +103,7 @@ def _unnamed_subject_column(table: Table) -> int | None:
 def vectors_beside(table: Table, subject: int | None) -> Floats:
     columns = [column for column in range(len(table.columns)) if column != subject]
     numbered = _numbered_columns(table, columns)
-    lists = [column for column in columns if _holds_lists(table, column)]
+    lists = [column for column in columns if holds_lists(table, column)]
     if len(lists) > 1:
         lists = table.find(("embedding", "embeddings", "vector", "features")) or lists
     if len(lists) > 1:
@@ -149,7 +149,7 @@ def _is_whole(table: Table, column: int) -> bool:
     return cells.dtype.is_integer() or (cells.dtype == pl.String and bool(cells.str.contains(r"^-?\d+$").all()))
 
 
-def _holds_lists(table: Table, column: int) -> bool:
+def holds_lists(table: Table, column: int) -> bool:
     cells = table.columns[column]
     if cells.dtype != pl.String:
         return isinstance(cells.dtype, pl.List | pl.Array) and cells.dtype.inner.is_numeric()
@@ -158,14 +158,18 @@ def _holds_lists(table: Table, column: int) -> bool:
     return bool(re.match(r"[\[({]+\s*[-+.\d]|([-+.\deE]+[ ,]+){3}", cells[0])) and not table.is_numeric(column)
 
 
-def _lists(table: Table, column: int) -> Floats:
+def lists_in(table: Table, column: int) -> pl.Series:
     cells = table.columns[column]
     if cells.dtype == pl.String:
         if (shortened := cells.str.contains("...", literal=True)).any():
             problem = "the embedding was cut short with '...' when it was saved; save it again from .tolist()"
             raise table.fault(shortened.arg_true()[0], column, problem)
         cells = cells.str.extract_all(r"[^\s,;\[\](){}]+")
-    lists = cells.cast(pl.List(pl.Float64), strict=False)
+    return cells.cast(pl.List(pl.Float64), strict=False)
+
+
+def _lists(table: Table, column: int) -> Floats:
+    lists = lists_in(table, column)
     lengths = lists.list.len().fill_null(0)
     if len(odd := ((lengths != lengths[0]) | (lengths == 0)).arg_true()):
         raise table.fault(odd[0], column, f"the embedding has {lengths[odd[0]]} values, and the first has {lengths[0]}")
