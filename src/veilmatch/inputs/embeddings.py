@@ -13,13 +13,13 @@ from veilmatch.inputs.extractors.batch import embed_all
 from veilmatch.inputs.extractors.extractor import Extractor
 from veilmatch.inputs.extractors.listing import list_photos
 from veilmatch.inputs.extractors.reader import PhotoReader
+from veilmatch.inputs.files.reading import Choices, Reading, choices, listeners, setting
 from veilmatch.shared import limits
 from veilmatch.shared.arrays import Floats, Integers, Strings
 from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.pseudonyms import clean_name
 from veilmatch.shared.vectors import as_rows
 
-_SOUND_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a")
 _FAILURES_SHOWN = 10
 
 
@@ -40,18 +40,39 @@ class Embeddings:
         self.origin: Origin | None = None
         """Known only if veilmatch made them of photos."""
         self.failures: Sequence[Failure] = ()
+        self.read_as = ""
+        """What `read` took from its files: the columns, the counts, and what it left out."""
 
     @classmethod
     def read(
-        cls, path: str | PathLike[str], labels: str | PathLike[str] | None = None, *, extractor: Extractor | None = None
+        cls,
+        path: str | PathLike[str],
+        labels: str | PathLike[str] | None = None,
+        *,
+        extractor: Extractor | None = None,
+        subject_column: str | int | None = None,
+        embedding_column: str | int | None = None,
+        sheet: str | None = None,
+        encoding: str | None = None,
     ) -> "Embeddings":
-        """Read `.npz`, `.npy`, Parquet, a spreadsheet or CSV. `labels` is a file with one subject for each row.
+        """Read a table, or a NumPy, MATLAB or JSON file. `labels` is a file with the subject of each row.
 
-        A photo, a folder of photos or a table of their paths is embedded by `extractor`, or else by sface.
+        A photo, a folder of photos or a table of their paths is embedded by `extractor`, or else by sface. The other
+        arguments settle what a file leaves open, as the commands' options of the same names do.
         """
-        return read_data(
-            Path(path), None if labels is None else Path(labels), lambda: extractor or Extractor(), PhotoReader()
+        subject, embedding, sheets = (
+            [] if each is None else [str(each)] for each in (subject_column, embedding_column, sheet)
         )
+        readings: list[Reading] = []
+        with (
+            setting(choices, Choices(subject, embedding, sheet=sheets, encoding=encoding)),
+            setting(listeners, (*listeners.get(), readings.append)),
+        ):
+            data = read_data(
+                Path(path), None if labels is None else Path(labels), lambda: extractor or Extractor(), PhotoReader()
+            )
+        data.read_as = " ".join(map(str, readings))
+        return data
 
     def __len__(self) -> int:
         return len(self.vectors)
@@ -110,23 +131,12 @@ def read_data(path: Path, labels: Path | None, extractor: Callable[[], Extractor
 def _read_file(path: Path, labels: Path | None) -> Embeddings | None:
     """None for a table of photos."""
     # Imported here so that a client that reads no files never loads Polars.
-    from veilmatch.inputs.files import embedded_files, embedding_arrays, embedding_tables, numpy_files
+    from veilmatch.inputs.files import embedded_files, embedding_files
 
-    if path.suffix.lower() in (".pkl", ".pickle", ".pt", ".pth"):
-        raise InvalidInputError(f"{path} is a pickle, and loading one can run code; save it with numpy.savez")
-    if path.suffix.lower() in _SOUND_SUFFIXES:
-        raise InvalidInputError(f"{path} is a recording; give embeddings of it from a speaker model such as ECAPA-TDNN")
-    found = (embedding_arrays if path.suffix.lower() in numpy_files.SUFFIXES else embedding_tables).read(path)
-    if found is None:
+    if (found := embedding_files.read(path, labels)) is None:
         return None
-    vectors, subjects = found
-    if labels is not None:
-        if labels.suffix.lower() == ".npy":
-            subjects = numpy_files.as_labels(next(iter(numpy_files.Arrays(labels).values())), labels)
-        else:
-            subjects = embedding_tables.read_labels(labels)
     try:
-        data = Embeddings(vectors, subjects)
+        data = Embeddings(*found)
     except InvalidInputError as error:
         raise InvalidInputError(f"{path}: {error}") from None
     if path.suffix.lower() == ".npz":

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from veilmatch.shared.arrays import Floats, Integers
+from veilmatch.shared.arrays import Booleans, Floats, Integers
 from veilmatch.shared.errors import InvalidInputError
 
 
@@ -16,6 +16,9 @@ class Side:
 
     scores: Floats
     subjects: Integers | None
+
+    def where(self, kept: Booleans) -> "Side":
+        return Side(self.scores[kept], None if self.subjects is None else self.subjects[kept])
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from veilmatch import Embeddings, InvalidInputError
-from veilmatch.inputs.files import delimited, reading, tables
+from veilmatch.inputs.files import delimited, reading
 
 VECTORS = np.array([[0.125, -0.25, 1.5, 2], [0.5, 0.75, -0.001, 1], [0.25, 0.1, 0.3, -4]])
 NAMES = ["José", "Ann Lee", "007"]
@@ -103,7 +103,7 @@ def test_one_embedding_as_text(tmp_path, content):
 
 def test_a_file_read_in_pieces_is_the_same_and_keeps_its_row_numbers(tmp_path, monkeypatch):
     monkeypatch.setattr(delimited, "_PIECE_CHARACTERS", 5)
-    monkeypatch.setattr(tables, "_LARGE", 0)
+    monkeypatch.setattr(delimited, "_LARGE", 0)
     for form in TABLES.values():
         assert_clean(read(tmp_path, form))
     with pytest.raises(InvalidInputError, match="row 6, column 'e0'"):

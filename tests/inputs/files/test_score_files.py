@@ -101,7 +101,7 @@ def test_rows_without_a_score_are_counted(tmp_path):
     (tmp_path / "s.csv").write_text("label,score\n1,nan\n0,\n0,n/a\n0,-inf\n" + text("{label},{s}"))
     file = read_scores(tmp_path / "s.csv")
     assert (values(file), file.failures) == ((MATED, NON_MATED), (1, 3))
-    assert "4 rows have no score" in figures(file)["notes"][0]
+    assert "4 rows have no score" in " ".join(figures(file)["notes"])
 
 
 @pytest.mark.parametrize(

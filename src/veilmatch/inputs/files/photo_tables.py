@@ -3,32 +3,29 @@
 import unicodedata
 from pathlib import Path
 
-from veilmatch.inputs.files.embedding_tables import holds_photos, subject_column
-from veilmatch.inputs.files.tables import read_table
-from veilmatch.shared.errors import InvalidInputError
+from veilmatch.inputs.files import formats, subjects
+from veilmatch.inputs.files.embedding_files import holds_photos
 
-_PATH_NAMES = tuple(
-    name
-    for kind in ("", "file", "photo", "image", "img", "picture")
-    for part in ("path", "paths", "file", "filename", "file_name", "name" * bool(kind), "")
-    for name in (f"{kind}_{part}".strip("_"), kind + part)
-    if name
-)
+_NAMES = "(file|photo|image|img|picture)(_?(paths?|file(_?name)?|name))?|paths?"
 
 
 def read(path: Path) -> list[tuple[Path, str]]:
     """A relative path starts from the table's own folder."""
-    table = read_table(path, lambda name: name in _PATH_NAMES)
-    columns = table.find(_PATH_NAMES)
-    columns = [column for column in columns if holds_photos(table, column)] or columns
-    if len(columns) > 1:
-        raise InvalidInputError(f"{path}: {' and '.join(map(table.label, columns))} could each be the photo; keep one")
-    if not columns or (subjects := subject_column(table)) is None:
-        raise InvalidInputError(f"{path} needs a header that names one column 'path' and another 'subject'")
+    table = formats.read_table(path, f"{_NAMES}|{subjects.NAMES}")
+    named = table.named(_NAMES)
+    candidates = list(filter(holds_photos, named)) or named
+    if len(candidates) > 1:
+        raise table.refusal(f"{' and '.join(map(str, candidates))} could each be the photo; keep one")
+    table.take("photo", candidates)
+    if not candidates or (subject := subjects.take_subject(table)) is None:
+        raise table.refusal("it needs a header that names one column 'path' and another 'subject'")
     owners: dict[Path, str] = {}
-    for row, (cell, subject) in enumerate(zip(table.texts(columns[0]), table.texts(subjects), strict=True)):
-        if owners.setdefault(_locate(path.parent, cell), subject) != subject:
-            raise table.fault(row, columns[0], f"{cell!r} is listed above for another subject; remove one of the rows")
+    for row, (cell, name) in enumerate(zip(candidates[0].texts(), subject.texts(), strict=True)):
+        if owners.setdefault(_locate(path.parent, cell), name) != name:
+            raise candidates[0].fault(row, f"{cell!r} is listed above for another subject; remove one of the rows")
+    if repeated := len(subject.cells) - len(owners):
+        table.warn(f"{repeated:,} row(s) repeat a photo that is listed above, and were left out")
+    table.announce(photos=len(owners), subjects=len(set(owners.values())))
     return list(owners.items())
 
 

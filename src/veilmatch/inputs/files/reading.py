@@ -1,13 +1,77 @@
-"""What every reader of a user's file starts with."""
+"""What the user says about a file, and what a reader says back. Both travel in context variables, past the SDK."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from veilmatch.shared.errors import InvalidInputError, VeilmatchError
 
+T = TypeVar("T")
 LARGEST_FILE = 4 * 2**30
 """In bytes, on disk and once unpacked."""
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The options that settle how files are read. Of several names, a file is read by those that it has."""
+
+    subject_column: Sequence[str] = ()
+    embedding_column: Sequence[str] = ()
+    label_column: Sequence[str] = ()
+    sheet: Sequence[str] = ()
+    encoding: str | None = None
+
+
+@dataclass
+class Reading:
+    """How one file was read. `columns` is by role, and `warnings` has each guess and each row of data left out."""
+
+    file: str
+    counts: dict[str, int] = field(default_factory=dict)
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    sheet: str | None = None
+    encoding: str | None = None
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def facts(self) -> dict[str, str]:
+        facts = {name: f"{count:,}" for name, count in self.counts.items()}
+        for role, names in self.columns.items():
+            facts[f"{role} column" + "s" * (len(names) > 1 or " to " in names[0])] = ", ".join(names)
+        facts |= {"sheet": self.sheet or "", "encoding": self.encoding or ""}
+        return {
+            name.replace("_", "-" if name.startswith(("non", "left")) else " "): fact
+            for name, fact in facts.items()
+            if fact
+        }
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the file is one embedding and nothing else, as a probe is, so that there is nothing to say."""
+        return self.counts.get("embeddings") == len(self.columns) == 1 and not self.notes
+
+    def __str__(self) -> str:
+        facts = "; ".join(f"{name}: {fact}" for name, fact in self.facts.items())
+        return " ".join([f"Read {self.file} ({facts}).", *self.notes])
+
+
+_NONE = Choices()
+choices = ContextVar("choices", default=_NONE)
+listeners: ContextVar[tuple[Callable[[Reading], None], ...]] = ContextVar("listeners", default=())
+"""Each is called with the reading of every file, as soon as that is complete."""
+
+
+@contextmanager
+def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
 
 
 def check_size(path: Path, size: int) -> None:
@@ -16,8 +80,8 @@ def check_size(path: Path, size: int) -> None:
 
 
 @contextmanager
-def reading(path: Path, kind: str, *faults: type[BaseException]) -> Iterator[None]:
-    """Check that the file is there and of a fair size, and turn a library's `faults` into our own error."""
+def opening(path: Path, kind: str, *faults: type[BaseException]) -> Iterator[None]:
+    """Checks that the file is there and of a fair size, and turns a library's `faults` into our own error."""
     expected: tuple[type[BaseException], ...] = (OSError, *faults)
     try:
         if path.is_dir():

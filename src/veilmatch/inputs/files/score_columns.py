@@ -6,171 +6,168 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from veilmatch.inputs.files.tables import Table, plain_name
+from veilmatch.inputs.files.columns import NUMBER, Column, plain_name
+from veilmatch.inputs.files.reading import choices
+from veilmatch.inputs.files.tables import Table
 from veilmatch.shared.arrays import Booleans, Floats, Integers
-from veilmatch.shared.errors import InvalidInputError
 
-_MATED = ("mated", "genuine", "target", "match", "same", "true", "positive", "client", "yes", "y", "1", "1.0", "+1")
-_NON_MATED = (
-    *("non_mated", "nonmated", "unmated", "impostor", "imposter", "nontarget", "non_target", "non_match", "nonmatch"),
-    *("no_match", "mismatch", "different", "false", "negative", "no", "n", "0", "0.0", "-1", "-1.0"),
+Kinds = np.typing.NDArray[np.int8]
+NON_MATED, MATED, ATTACK = range(3)
+SIDES = (
+    "(mated|genuine|positive|target|client)s?(_(scores?|pairs|trials))?",
+    "(non_?mated|impost[eo]r|negative|non_?target)s?(_(scores?|pairs|trials))?",
 )
-SIDE_NAMES = tuple(
-    tuple(word + ending for word in words for ending in ("", "s", "_score", "_scores"))
-    for words in (("mated", "genuine", "positive"), ("non_mated", "nonmated", "impostor", "imposter", "negative"))
+_TRUTH_WORDS = {
+    MATED: f"{SIDES[0]}|gen|tgt|same(_person|_speaker)?",
+    NON_MATED: f"{SIDES[1]}|unmated|imp|diff(erent)?(_person|_people|_speaker)?",
+    ATTACK: "spoof(ed)?|attack|morph",
+}
+_WORDS = _TRUTH_WORDS | {
+    MATED: f"{_TRUTH_WORDS[MATED]}|true|yes|y|match",
+    NON_MATED: f"{_TRUTH_WORDS[NON_MATED]}|false|no|n|(non?_?|mis)match",
+}
+"""The further words, like 1 and 0, may as well be a system's decision."""
+_SURE_LABELS = (
+    "(is_)?(mated|genuine)|((true|actual|gt)_)?labels?|actual(_match|_result)?|(ground_?)?truth|gt|y_true|expected"
 )
-LABEL_NAMES = (
-    *("mated", "is_mated", "label", "genuine", "is_genuine", "same", "is_same", "issame", "same_person", "target"),
-    *("ground_truth", "truth", "class", "y", "y_true", "type", "pair_type", "match", "is_match"),
+_LIKELY_LABELS = "(is_?)?same(_person)?|(is_)?target(_?type)?|class|y|((pair|trial)_)?type"
+_DECISIONS = "(.+_)?(verified|accept(ed)?|decision|pred(icted|iction)?s?|pass(ed)?)(_.+)?"
+_SCORES = r"(?!.*thr(esh)?(old)?(_|$))(.+_)?(scores?|similarity|sim|distance|dist|cosine|llr)(_.+|\d+)?"
+_PERSON = "(subject|person|identity|speaker|user|name|id)"
+_SUBJECT_PAIRS = (
+    ("bio_ref_subject_id", "probe_subject_id"),
+    ("bio_ref_reference_id", "probe_reference_id"),
+    (
+        f"(ref|reference|claimed|enrol+(ed)?|gallery|model|template)(_{_PERSON})*",
+        f"(probe|real|true|query|test)(_{_PERSON})*",
+    ),
+    (f"{_PERSON}(_id)?_?(1|a|left)", f"{_PERSON}(_id)?_?(2|b|right)"),
 )
-"""From the surest to the least sure: 'match' may be a system's decision."""
-_SCORE = re.compile(r"(.+_)?(scores?|similarity|sim|distance|dist|cosine|llr)(_.+|\d+)?")
-_PERSON = r"(subject|person|identity|speaker|user|name|id)"
-_SUBJECT_PAIRS = tuple(
-    (re.compile(first), re.compile(second))
-    for first, second in (
-        ("bio_ref_subject_id", "probe_subject_id"),
-        ("bio_ref_reference_id", "probe_reference_id"),
-        (
-            rf"(ref|reference|claimed|enrol+ed|enrol+|gallery|model|template)(_{_PERSON})*",
-            rf"(probe|real|true|query|test)(_{_PERSON})*",
-        ),
-        (rf"{_PERSON}(_id)?_?(1|a|left)", rf"{_PERSON}(_id)?_?(2|b|right)"),
+NAMES = "|".join([_SURE_LABELS, _LIKELY_LABELS, _SCORES, *SIDES])
+KEY_NAMES = f"(?!({'|'.join(_TRUTH_WORDS.values())})$)({NAMES}|key|answer)"
+"""A key may be all words, and there a word that is also a label cannot mark the header."""
+
+
+def score_candidates(table: Table, wanted: Sequence[str]) -> list[Column]:
+    """The columns that were asked for or, failing that, all that could be the score."""
+    numeric = [each for each in table.free if each.is_numeric or each.holds_lists]
+    if (
+        named := table.asked(wanted, each=True)
+        or table.named("scores?")
+        or [each for each in table.named(_SCORES) if each in numeric]
+    ):
+        return named
+    others = table.asked(choices.get().label_column) + _named_pair(table)
+    found = [each for each in numeric if each not in others and not is_label(each)]
+    fractions = [each for each in found if each.has_fractions and not table.headed]
+    return (
+        fractions
+        or [each for each in found if not each.counts_rows]
+        or found
+        or numeric[-1:] * (numeric == table.columns)
     )
-)
 
 
-def is_known(name: str) -> bool:
-    """Whether a header would have it. Words that are also labels' values do not count."""
-    named = name in (*LABEL_NAMES, *SIDE_NAMES[0], *SIDE_NAMES[1]) and name not in (*_MATED, *_NON_MATED)
-    return named or bool(_SCORE.fullmatch(name))
-
-
-def side_by_side(table: Table) -> tuple[int, int] | None:
-    """A column of mated scores and a column of non-mated ones."""
-    mated, non_mated = map(table.find, SIDE_NAMES)
-    return (mated[0], non_mated[0]) if mated and non_mated else None
-
-
-def cut_at_decimal_commas(table: Table) -> Floats | None:
-    """One score a line with decimal commas looks like two columns of whole numbers, the first of them no row count."""
-    if table.names or table.separator != "," or [column.dtype for column in table.columns] != [pl.String] * 2:
+def take_subjects(table: Table, label: Column | None) -> Integers | None:
+    """Each pair's two subjects as numbers, if two columns name them and the labels, where there are any, agree."""
+    # Bob's layouts are: claimed, real, probe; and claimed, model, real, probe.
+    rest = [each for each in table.free if not each.counts_rows and not table.headed]
+    pair = _named_pair(table) or {2: rest, 3: rest[:2], 4: rest[::2]}.get(len(rest))
+    if not pair or not (same := _same_subject(pair)).any():
         return None
-    whole, fraction = table.columns
-    if not (whole.str.contains(r"^-?\d+$").all() and fraction.str.contains(r"^\d*([eE][-+]?\d+)?$").all()):
-        return None
-    if len(whole) > 2 and (np.diff(table.numbers(0)) == 1).all():
-        return None
-    return (whole + "." + fraction).cast(pl.Float64).to_numpy()
-
-
-def scores(table: Table, wanted: Sequence[str]) -> list[int]:
-    if wanted:
-        for name in wanted:
-            if not table.find([plain_name(name)]):
-                raise InvalidInputError(
-                    f"{table.path} has no column {name!r}; it has {', '.join(table.names or ['no header'])}"
-                )
-        return list(dict.fromkeys(table.find([plain_name(name)])[0] for name in wanted))
-    last = len(table.columns) - 1
-    if table.names is None:
-        return [0] if last == 1 and _label_values(table, 1) is not None and _label_values(table, 0) is None else [last]
-    found = table.find(["score"]) or [column for column, name in enumerate(table.names) if _SCORE.fullmatch(name)]
-    if not found:
-        taken = {*table.find(LABEL_NAMES), *(_subject_columns(table) or ())}
-        found = [
-            column
-            for column in range(last + 1)
-            if column not in taken and table.names[column] and table.is_numeric(column)
-        ]
-    if len(found) != 1:
-        choices = ", ".join(table.names[column] for column in found or range(last + 1))
-        raise InvalidInputError(
-            f"{table.path}: cannot tell which column is the score; choose from {choices} with --column, "
-            "or several to measure them jointly"
+    if label and (wrong := np.count_nonzero(kinds(label) == np.where(same, NON_MATED, MATED))):
+        table.warn(
+            f"in {wrong:,} rows {label} disagrees with {pair[0]} and {pair[1]}, so those are not taken for subjects"
         )
-    return found
+        return None
+    table.take("subject", pair)
+    names = pl.concat([column.texts() for column in pair])
+    return names.cast(pl.Enum(names.unique().sort())).to_physical().to_numpy().astype(np.int32).reshape(2, -1).T
 
 
-def classes(table: Table, score_columns: Sequence[int], notes: list[str]) -> tuple[Booleans, Integers | None]:
-    """Whether each pair is mated and, if the table says, its two subjects as numbers."""
-    subjects = None
-    if pair := _subject_columns(table):
-        names = pl.concat([table.texts(column) for column in pair]).str.normalize("NFC")
-        subjects = names.cast(pl.Enum(names.unique().sort())).to_physical().to_numpy().astype(np.int32).reshape(2, -1).T
-    label = _label_column(table, score_columns, sure_only=subjects is not None)
-    if label is None:
-        if subjects is None:
-            raise InvalidInputError(
-                f"{table.path} does not say which scores are mated; add a 'label' column (1 is mated) or the columns "
-                "'reference_subject' and 'probe_subject', or give two files with --mated and --non-mated"
-            )
-        return subjects[:, 0] == subjects[:, 1], subjects
-    is_mated = _labels(table, label)
-    if subjects is not None and (wrong := np.count_nonzero(is_mated != (subjects[:, 0] == subjects[:, 1]))):
-        notes.append(
-            f"In {wrong:,} rows the label and the two subjects disagree. The labels were used, and the subjects "
-            "were not."
-        )
-        return is_mated, None
-    return is_mated, subjects
-
-
-def _subject_columns(table: Table) -> tuple[int, int] | None:
-    if table.names is None:
-        # Bob's layouts: claimed, real, probe, score; and claimed, model, real, probe, score.
-        if len(table.columns) == 3 and all(_label_values(table, column) is None for column in (0, 1)):
-            return 0, 1
-        return {4: (0, 1), 5: (0, 2)}.get(len(table.columns))
+def _named_pair(table: Table) -> list[Column]:
+    if asked := table.asked(choices.get().subject_column, each=True):
+        if len(asked) != 2:
+            raise table.refusal("give --subject-column twice: for the reference's subject, and for the probe's")
+        return asked
     for patterns in _SUBJECT_PAIRS:
-        found = [[column for column, name in enumerate(table.names) if pattern.fullmatch(name)] for pattern in patterns]
-        if all(found):
+        if all(found := list(map(table.named, patterns))):
             # Of 'probe_id' and 'probe_subject', the first is likely a sample's.
-            first, second = (max(each, key=lambda column: "subject" in table.label(column)) for each in found)
-            return first, second
-    return None
+            return [max(columns, key=lambda each: "subject" in each.name) for columns in found]
+    return []
 
 
-def _label_column(table: Table, score_columns: Sequence[int], sure_only: bool) -> int | None:
-    others = [column for column in range(len(table.columns)) if column not in score_columns]
-    if table.names:
-        for name in LABEL_NAMES[:3] if sure_only else LABEL_NAMES:
-            if found := [column for column in table.find([name]) if column in others]:
-                return found[0]
-    if sure_only:
+def _same_subject(pair: Sequence[Column]) -> Booleans:
+    """Two paths that are equal name one sample, and say nothing of the pairs of different samples."""
+    are_samples = pair[0].holds_paths and not choices.get().subject_column
+    return ((pair[0].ids() == pair[1].ids()) & (not are_samples)).to_numpy()
+
+
+def take_label(table: Table, scores: Floats, pair_in: Table) -> Column | None:
+    """The column with the truth. One that follows from a threshold on `scores` may be a system's decision instead."""
+    if asked := table.asked(choices.get().label_column):
+        return table.take_one("label", asked, "--label-column")
+    pair, sure, likely = _named_pair(pair_in), table.named(_SURE_LABELS), table.named(_LIKELY_LABELS)
+    labels = [
+        each for each in table.free if each not in pair and not re.fullmatch(_DECISIONS, each.name) and is_label(each)
+    ]
+    decided = [each for each in labels if table is pair_in and _follows_threshold(kinds(each), scores)]
+    trusted = [each for each in likely if each in labels and each not in decided]
+    by_rank = [[each for each in sure if each in labels], sure[:1]]
+    if has_subjects := bool(pair and (same := _same_subject(pair)).any()):
+        by_rank.append([each for each in trusted if kinds(each)[same].all()])
+    else:
+        # The last two are no labels, and are taken so that the error can name the cell at fault.
+        lone = table.free * (len(table.free) == 1 and not table.headed)
+        by_rank += [trusted, [each for each in likely if each in labels], labels, likely[:1], lone]
+    if not (found := next(filter(None, by_rank), [])):
         return None
-    if table.names is None and len(others) == 1:
-        return others[0]
-    found = [column for column in others if _label_values(table, column) is not None]
-    return found[0] if len(found) == 1 else None
+    rivals = [each for each in found[1:] if (kinds(each) != kinds(found[0])).any()]
+    label = table.take_one("label", [found[0], *rivals], "--label-column")
+    vague = table.headed and label not in sure + likely and _meaning(str(label.cells[0]), _TRUTH_WORDS) is None
+    doubt = f"{label} follows exactly from a threshold on the score, as a system's own decision would"
+    if label in decided and vague:
+        raise table.refusal(f"{doubt}; if it is the truth all the same, say so with --label-column")
+    if label in decided and not has_subjects and len(label.cells) >= 30:
+        table.warn(f"{doubt}; if it is one, the error rates mean nothing, and if not, --label-column confirms it")
+    elif vague:
+        table.warn(f"{label} was taken to say which pairs are mated; --label-column confirms that, or names another")
+    return label
 
 
-def _meaning(value: str) -> bool | None:
-    for word in (value, plain_name(value) if not value[0].isdigit() and value[0] not in "-+" else value):
-        if word in _MATED or word in _NON_MATED:
-            return word in _MATED
-    return None
+def _follows_threshold(kinds: Kinds, scores: Floats) -> bool:
+    mated, non_mated = (scores[(kinds == kind) & np.isfinite(scores)] for kind in (MATED, NON_MATED))
+    return bool(mated.size and non_mated.size and (mated.min() >= non_mated.max() or mated.max() <= non_mated.min()))
 
 
-def _label_values(table: Table, column: int) -> list[str] | None:
-    """The column's values that mean mated, if all its values are labels."""
-    if table.columns[column].dtype.is_float() and table.columns[column].head(100).n_unique() > 3:
-        return None
-    values: list[str] = (
-        table.columns[column].unique().cast(pl.String, strict=False).to_list()
-        if not table.columns[column].dtype.is_nested()
-        else [""]
+def _meaning(value: str, words: dict[int, str]) -> int | None:
+    return next((kind for kind, pattern in words.items() if re.fullmatch(pattern, plain_name(value))), None)
+
+
+def _meanings(column: Column) -> dict[object, int]:
+    """The kind of pair that each of its values stands for, of those values that stand for one."""
+    found = {}
+    for value in column.cells.unique(maintain_order=True).head(99):
+        if NUMBER.fullmatch(text := str(value)):
+            found[value] = {1.0: MATED, 0.0: NON_MATED, -1.0: NON_MATED}.get(
+                float(text.replace("−", "-").replace(",", "."))
+            )
+        else:
+            found[value] = _meaning(text, _WORDS)
+    return {value: kind for value, kind in found.items() if kind is not None}
+
+
+def is_label(column: Column) -> bool:
+    """Whether it holds words or numbers for mated and non-mated, and few others."""
+    if column.cells.dtype.is_nested() or column.cells.head(200).n_unique() > 12:
+        return False
+    known = _meanings(column)
+    return {MATED, NON_MATED} <= set(known.values()) and column.cells.is_in(list(known)).sum() >= 0.9 * len(
+        column.cells
     )
-    if len(values) > 12 or not all(value and _meaning(value) is not None for value in values):
-        return None
-    return [value for value in values if _meaning(value)]
 
 
-def _labels(table: Table, column: int) -> Booleans:
-    texts, mated = table.texts(column), _label_values(table, column)
-    if mated is None:
-        row = next((row for row, value in enumerate(texts) if _meaning(value) is None), 0)
-        raise table.fault(
-            row, column, f"{texts[row][:40]!r} is not a label; write 1 for mated, and 0 or -1 for non-mated"
-        )
-    return texts.is_in(mated).to_numpy()
+def kinds(label: Column) -> Kinds:
+    found = label.cells.replace_strict(_meanings(label), default=None, return_dtype=pl.Int8)
+    label.check(found.is_null(), "{!r} is not a label; write 1 for mated, and 0 or -1 for non-mated")
+    return found.to_numpy()

@@ -1,16 +1,28 @@
 """Files of comparison scores, as the field's tools and spreadsheets write them."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 
-from veilmatch.inputs.files import numpy_files, score_columns
-from veilmatch.inputs.files.tables import Table, plain_name, read_table
+from veilmatch.inputs.files import formats, score_columns, score_layouts, workbooks
+from veilmatch.inputs.files.columns import Column, plain_name
+from veilmatch.inputs.files.reading import choices, opening
+from veilmatch.inputs.files.score_columns import ATTACK, MATED, NON_MATED, SIDES
+from veilmatch.inputs.files.tables import Table, listed, matching_rows
 from veilmatch.inputs.scores import Scores, Side
 from veilmatch.shared.arrays import Booleans, Floats, Integers
 from veilmatch.shared.errors import InvalidInputError
+
+_ROLES = ("mated", "non_mated")
+_WAYS_TO_LABEL = (
+    "Name the column with the truth (1 is mated) by --label-column, or the two columns of subjects by "
+    "--subject-column, or give labelled trials with --key, or two files with --mated and --non-mated"
+)
+_LFW_PAIRS = re.compile(rb"\d+(\s\d+)?\s+[^\d\s]\S*\t\d+\t\d+\r?\n")
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,106 +32,173 @@ class ScoreFile:
     """One score, or several of the same pairs."""
     failures: tuple[int, int]
     """Mated and non-mated rows without a finite score, which are left out."""
-    notes: list[str] = field(default_factory=list)
+    groups: tuple[pl.Series, pl.Series] | None = None
+    """The group of each mated and each non-mated score, under the name of their column."""
+    attacks: int = 0
+    """Spoofs are neither mated nor non-mated, and are left out."""
 
 
-def read_scores(path: Path, wanted: Sequence[str] = ()) -> ScoreFile:
-    """One file with both classes."""
-    notes: list[str] = []
-    if path.suffix.lower() in numpy_files.SUFFIXES:
-        return _from_arrays(path)
-    table = _table(path, wanted)
-    if sides := score_columns.side_by_side(table):
-        mated, non_mated = (table.numbers(column)[table.filled(column)] for column in sides)
-        return _assemble(path.name, ["score"], mated[:, None], non_mated[:, None], None, notes)
-    chosen = score_columns.scores(table, wanted)
-    is_mated, subjects = score_columns.classes(table, chosen, notes)
-    names = [table.names[column] if table.names else "score" for column in chosen]
-    return _split(
-        path.name, names, np.column_stack([table.numbers(column) for column in chosen]), is_mated, subjects, notes
-    )
+@dataclass(frozen=True, eq=False)
+class _Pairs:
+    """Some rows of a file. `scores` has a column for each score."""
+
+    scores: Floats
+    subjects: Integers | None = None
+    groups: pl.Series | None = None
+    failures: int = 0
+
+    def where(self, chosen: Booleans | bool = True) -> "_Pairs":
+        """Those of the chosen rows that have a finite score. The others of them are its failures."""
+        kept = np.asarray(chosen & np.isfinite(self.scores).all(axis=1))
+        if kept.all():
+            return self
+        subjects = None if self.subjects is None else self.subjects[kept]
+        groups = None if self.groups is None else self.groups.filter(kept)
+        return _Pairs(self.scores[kept], subjects, groups, int(np.count_nonzero(chosen & ~kept)))
 
 
-def read_two(mated: Path, non_mated: Path, wanted: Sequence[str] = ()) -> ScoreFile:
-    """One file for each class."""
-    notes: list[str] = []
-    (names, first), (_, second) = (_one_class(path, wanted, notes) for path in (mated, non_mated))
-    if first.shape[1] != second.shape[1]:
-        raise InvalidInputError(f"{mated} has {first.shape[1]} scores a pair, but {non_mated} has {second.shape[1]}")
-    return _assemble(f"{mated.name} and {non_mated.name}", names, first, second, None, notes)
-
-
-def _table(path: Path, wanted: Sequence[str]) -> Table:
-    names = set(map(plain_name, wanted))
-    return read_table(path, lambda name: name in names or score_columns.is_known(name))
-
-
-def _one_class(path: Path, wanted: Sequence[str], notes: list[str]) -> tuple[list[str], Floats]:
-    if path.suffix.lower() in numpy_files.SUFFIXES:
-        arrays = numpy_files.Arrays(path)
-        if len(arrays) != 1:
-            raise InvalidInputError(f"{path} holds {len(arrays)} arrays, where one of scores is expected")
-        return ["score"], _flat(next(iter(arrays.values())), path)
-    table = _table(path, wanted)
-    if (joined := score_columns.cut_at_decimal_commas(table)) is not None:
-        notes.append(f"The commas in {path.name} were read as decimal commas.")
-        return ["score"], joined[:, None]
-    if table.names is None and len(table.rows) == 1:
-        return ["score"], np.array([table.numbers(column) for column in range(len(table.columns))])
-    chosen = score_columns.scores(table, wanted)
-    names = [table.names[column] if table.names else "score" for column in chosen]
-    return names, np.column_stack([table.numbers(column) for column in chosen])
-
-
-def _from_arrays(path: Path) -> ScoreFile:
-    arrays = numpy_files.Arrays(path)
-    mated, non_mated = (arrays.first_named(names) for names in score_columns.SIDE_NAMES)
-    if mated and non_mated:
-        return _assemble(path.name, ["score"], _flat(arrays[mated], path), _flat(arrays[non_mated], path), None, [])
-    scores, labels = arrays.first_named(("scores", "score")), arrays.first_named(("labels", *score_columns.LABEL_NAMES))
-    if scores and labels and arrays[scores].size == arrays[labels].size:
-        pair = np.column_stack([_flat(arrays[labels], path), _flat(arrays[scores], path)])
+def read_scores(path: Path, wanted: Sequence[str] = (), key: Path | None = None, by: str | None = None) -> ScoreFile:
+    """One file with both kinds of pair. `key` is a file that has their labels, and `by` a column of groups."""
+    if _has_a_sheet_for_each_side(path):
+        return read_two(path, path, wanted, by)
+    table = _table(path, wanted, by)
+    sides = [[each for each in table.named(names) if not score_columns.is_label(each)] for names in SIDES]
+    if all(sides) and not (key or by):
+        for role, columns in zip(_ROLES, sides, strict=True):
+            table.take_one(role, columns, "a file of its own")
+        return _assemble(["score"], *((table, _Pairs(score_layouts.pooled(columns)).where()) for columns in sides))
+    score_layouts.unfold(table)
+    labels = _key_beside(table, key, wanted, by) if key else table
+    groups = _take_groups(table if by and table.named(plain_name(by)) else labels, by)
+    columns = _take_scores(table, wanted)
+    scores = np.column_stack([column.numbers() for column in columns])
+    label = score_columns.take_label(labels, scores[:, 0], table)
+    subjects = score_columns.take_subjects(table, label)
+    if label:
+        kinds = score_columns.kinds(label)
+    elif subjects is not None and not key:
+        kinds = (subjects[:, 0] == subjects[:, 1]).astype(np.int8)
     else:
-        pair = next(iter(arrays.values())) if len(arrays) == 1 else np.empty(0)
-    if pair.ndim == 2 and pair.shape[1] == 2 and pair.dtype.kind in "fiu":
-        for label, score in (pair.T, pair.T[::-1]):
-            if np.isin(label, (-1, 0, 1)).all():
-                return _split(path.name, ["score"], _flat(score, path), label == 1, None, [])
-    raise InvalidInputError(
-        f"{path} does not say which scores are mated; save rows of label (1 is mated) and score, or arrays named "
-        "'mated' and 'non_mated', or give two files with --mated and --non-mated"
+        decisions = [
+            f"; {each} looks like a system's own decision, not the truth"
+            for each in labels.free
+            if score_columns.is_label(each)
+        ]
+        raise labels.refusal(f"it does not say which scores are mated{''.join(decisions[:1])}. {_WAYS_TO_LABEL}")
+    mated, non_mated = (_Pairs(scores, subjects, groups).where(kinds == kind) for kind in (MATED, NON_MATED))
+    if attacks := int(np.count_nonzero(kinds == ATTACK)):
+        table.warn(f"{attacks:,} rows are spoofs, which are neither mated nor non-mated, and were left out")
+    if not label and len(mated.scores) > 4 and np.ptp(mated.scores) < np.ptp(scores) / 1000:
+        table.warn("the mated scores are all alike, as if the names were of samples, each compared with itself")
+    if key:
+        labels.announce(trials=len(kinds))
+    return replace(_assemble(_names(columns), (table, mated), (table, non_mated)), attacks=attacks)
+
+
+def read_two(mated: Path, non_mated: Path, wanted: Sequence[str] = (), by: str | None = None) -> ScoreFile:
+    """One file, or one sheet, for each kind of pair."""
+    tables = [_table(path, wanted, by, sheet) for path, sheet in zip((mated, non_mated), SIDES, strict=True)]
+    for table in tables:
+        score_layouts.join_decimal_commas(table)
+    # Ids, or several scores of one pair, would take equally many columns in both files, and few.
+    widths = {len(table.columns) for table in tables}
+    in_rows = ":" in wanted[0] if wanted else len(widths) > 1 or max(widths) > 5
+    sides, names = [], ["score"]
+    for table in tables:
+        groups = _take_groups(table, by)
+        columns = score_columns.score_candidates(table, wanted)
+        many = in_rows or any(len(each.cells) == 1 or each.holds_lists for each in columns)
+        if many and columns and not by and (not table.headed or columns[0].holds_lists):
+            table.take("score", columns)
+            scores = score_layouts.pooled(columns)
+            if len(columns) > 1:
+                table.warn(
+                    f"every number in the columns {listed(columns)} was taken for a score; --column names just one"
+                )
+        else:
+            columns = _take_scores(table, wanted, ", or FIRST:LAST if each number is a pair's score")
+            scores, names = np.column_stack([column.numbers() for column in columns]), _names(columns)
+        score_layouts.warn_of_histogram(table, scores[:, 0])
+        sides.append((table, _Pairs(scores, None, groups).where()))
+    return _assemble(names, *sides)
+
+
+def _has_a_sheet_for_each_side(path: Path) -> bool:
+    if path.suffix.lower() not in workbooks.SUFFIXES or choices.get().sheet:
+        return False
+    with opening(path, "a workbook", *formats.FAULTS):
+        sheets = list(map(plain_name, workbooks.sheet_names(path)))
+    return all(any(re.fullmatch(names, sheet) for sheet in sheets) for names in SIDES)
+
+
+def _table(path: Path, wanted: Sequence[str], by: str | None, sheet: str = "") -> Table:
+    with opening(path, "scores"), path.open("rb") as file:
+        if _LFW_PAIRS.match(file.read(200)):
+            raise InvalidInputError(f"{path} has no scores: it is a list of pairs to compare, in the layout of LFW")
+    return formats.read_table(path, score_columns.NAMES, [*wanted, *filter(None, [by])], sheet)
+
+
+def _key_beside(table: Table, path: Path, wanted: Sequence[str], by: str | None) -> Table:
+    """Reads the key, and leaves it and `table` with the trials that both have, in one order."""
+    key = formats.read_table(path, score_columns.KEY_NAMES, [by] if by else [])
+    scores = table.asked(wanted, each=True)
+    ours, theirs = (
+        [each for each in side.free if each.may_be_names and each not in scores and not score_columns.is_label(each)]
+        for side in (table, key)
     )
+    rows, count, trials = matching_rows(table, ours, key, theirs), len(table.free[0].cells), len(key.columns[0].cells)
+    if len(rows) != count:
+        raise table.refusal(f"it has {count:,} scores and {path} has {trials:,} labels, and they share no ids")
+    if unknown := np.count_nonzero(rows < 0):
+        table.warn(f"{unknown:,} scores are not in {path}, and were left out")
+    if unscored := trials - len(np.unique(rows[rows >= 0])):
+        key.warn(f"{unscored:,} trials have no score in {table.reading.file}, and were left out")
+    for side, kept in ((table, np.flatnonzero(rows >= 0)), (key, rows[rows >= 0])):
+        side.columns = [each if each in side.taken else each.at(kept) for each in side.columns]
+    return key
 
 
-def _flat(array: numpy_files.Array, path: Path) -> Floats:
-    if array.dtype.kind not in "fiub" or sum(size > 1 for size in array.shape) > 1:
-        raise InvalidInputError(f"{path} must hold a flat array of scores, not {array.dtype} of shape {array.shape}")
-    return np.asarray(array, np.float64).reshape(-1, 1)
+def _take_groups(table: Table, by: str | None) -> pl.Series | None:
+    if by is None:
+        return None
+    column = table.take_one("group", table.asked([by]), "its number")
+    return column.ids().replace("", "(none)").rename(column.title or str(column))
 
 
-def _split(
-    source: str, names: list[str], scores: Floats, is_mated: Booleans, subjects: Integers | None, notes: list[str]
-) -> ScoreFile:
-    whose = None if subjects is None else (subjects[is_mated, :1], subjects[~is_mated])
-    return _assemble(source, names, scores[is_mated], scores[~is_mated], whose, notes)
+def _take_scores(table: Table, wanted: Sequence[str], otherwise: str = "") -> list[Column]:
+    if not (found := score_columns.score_candidates(table, wanted)):
+        raise table.refusal("it has no scores; if it is a list of trials with their labels, give it with --key")
+    if len(found) > 1 and not wanted:
+        if table.headed or found[0].has_fractions:
+            choose = f"choose from {listed(found)} with --column, or several to measure them jointly{otherwise}"
+            raise table.refusal(f"cannot tell which column is the score; {choose}")
+        found = found[-1:]
+        table.warn("of its columns of whole numbers, the last was taken for the score; --column names another")
+    table.take("score", found)
+    return found
 
 
-def _assemble(
-    source: str,
-    names: list[str],
-    mated: Floats,
-    non_mated: Floats,
-    subjects: tuple[Integers, Integers] | None,
-    notes: list[str],
-) -> ScoreFile:
-    sides, failures = [], []
-    for scores, whose in zip((mated, non_mated), subjects or (None, None), strict=True):
-        finite = np.isfinite(scores).all(axis=1)
-        failures.append(len(scores) - int(finite.sum()))
-        kept = finite if failures[-1] else slice(None)
-        sides.append([Side(column[kept], None if whose is None else whose[kept]) for column in scores.T])
+def _names(columns: Sequence[Column]) -> list[str]:
+    names = [column.name or "score" for column in columns]
+    return names if len(set(names)) == len(names) else [f"column_{column.number}" for column in columns]
+
+
+def _assemble(names: list[str], *sides: tuple[Table, _Pairs]) -> ScoreFile:
+    """From the mated and the non-mated pairs, each with the table that they came from."""
+    tables, (_, mated), (_, non_mated) = dict.fromkeys(table for table, _ in sides), *sides
+    source = " and ".join(dict.fromkeys(Path(table.reading.file).name for table in tables))
+    own = None if mated.subjects is None else mated.subjects[:, :1]
     try:
-        columns = {name: Scores(*pair) for name, *pair in zip(names, *sides, strict=True)}
+        pairs = zip(names, mated.scores.T, non_mated.scores.T, strict=True)
+        columns = {name: Scores(Side(first, own), Side(second, non_mated.subjects)) for name, first, second in pairs}
     except InvalidInputError as error:
         raise InvalidInputError(f"{source}: {error}") from None
-    return ScoreFile(source, columns, (failures[0], failures[1]), notes)
+    for table in tables:
+        held = {role: pairs for role, (each, pairs) in zip(_ROLES, sides, strict=True) if each is table}
+        failures = sum(pairs.failures for pairs in held.values())
+        table.announce(
+            **{role: len(pairs.scores) for role, pairs in held.items()},
+            **{"without_a_score": failures} if failures else {},
+        )
+    groups = None if mated.groups is None or non_mated.groups is None else (mated.groups, non_mated.groups)
+    return ScoreFile(source, columns, (mated.failures, non_mated.failures), groups)

@@ -1,90 +1,77 @@
 """Files of protected templates with subject labels: laid out as embeddings are, or as one string a template."""
 
-import base64
-import binascii
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 
-from veilmatch.inputs.files import embedding_arrays, embedding_tables, numpy_files
-from veilmatch.inputs.files.tables import Table, read_table
-from veilmatch.shared.arrays import Codes, Strings
-from veilmatch.shared.errors import InvalidInputError
+from veilmatch.inputs.files import embedding_files, formats, subjects
+from veilmatch.inputs.files.columns import Column
+from veilmatch.inputs.files.reading import choices
+from veilmatch.inputs.files.tables import Table
+from veilmatch.shared.arrays import Codes
 from veilmatch.shared.pseudonyms import clean_name
 
-_TEMPLATE_NAMES = tuple(
-    name + spelling
-    for name in ("template", "templates", "protected_template", "code", "codes", "hash", "bits")
-    for spelling in ("", "_bits", "_hex", "_base64", "_b64")
-)
-_SHORTEST_STRING = 8
-_NAME_THE_COLUMN = "name a column of bits, hex or base64 'template'"
+_NAMES = "((protected_)?templates?|codes?|hash|bits)(_bits|_hex|_base64|_b64)?"
 
 
 def read_templates(path: Path) -> dict[str, list[Codes]]:
     """Each subject's templates, which may differ in length. A string of bytes becomes an array of its bits."""
-    templates: Codes | list[Codes]
-    if path.suffix.lower() in numpy_files.SUFFIXES:
-        templates, subjects = embedding_arrays.read(path)
+    table = formats.read_table(path, f"{_NAMES}|{embedding_files.NAMES}|{subjects.NAMES}")
+    named = table.asked(choices.get().embedding_column) or table.named(f"{_NAMES}|values")
+    if strings := list(filter(_holds_strings, named)):
+        # A 'hash' or a 'code' may be something else, so a column named 'template' comes first.
+        strings = [each for each in strings if "template" in each.name] or strings
+        column = table.take_one("template", strings, "--embedding-column")
+        columns = [replace(column, cells=pl.Series(_bits(table, column)))]
     else:
-        templates, subjects = _from_table(path)
-    if subjects is None:
-        raise InvalidInputError(
-            f"{path} does not say whose each template is; add a 'subject' column or a 'subjects' array"
+        columns = embedding_files.take_embedding(table, f"{_NAMES}|{embedding_files.NAMES}", "template")
+    if len(columns) < 2 and not any(column.holds_lists for column in columns):
+        raise table.refusal(
+            "it has no templates; name a column of bits, hex or base64 'template', or use --embedding-column"
         )
-    if len(templates) != len(subjects) or any(each.ndim != 1 or each.dtype.kind not in "biuf" for each in templates):
-        raise InvalidInputError(f"{path} must hold one row of numbers for each of its {len(subjects):,} subject labels")
-    if all(len(each) < 2 for each in templates):
-        raise InvalidInputError(f"{path} has one value a template; {_NAME_THE_COLUMN}")
+    templates, names = embedding_files.with_subjects(table, columns)
+    if names is None:
+        raise table.refusal(f"it does not say whose each template is; {subjects.ASK}")
     found = defaultdict(list)
-    for number, (subject, template) in enumerate(zip(subjects.tolist(), templates, strict=True), 1):
-        if not np.isfinite(template).all():
-            raise InvalidInputError(f"{path}: template {number:,} has an empty cell, NaN or infinity")
-        found[clean_name(subject)].append(template)
+    for name, template in zip(names.tolist(), templates, strict=True):
+        found[clean_name(name)].append(template)
+    lengths = list(map(len, templates))
+    table.announce(templates=len(lengths), subjects=len(found), shortest=min(lengths), longest=max(lengths))
     return dict(found)
 
 
-def _from_table(path: Path) -> tuple[list[Codes], Strings | None]:
-    table = read_table(path, lambda name: name in _TEMPLATE_NAMES or embedding_tables.names_a_subject(name))
-    strings = [column for column in table.find(_TEMPLATE_NAMES) if _holds_strings(table, column)]
-    subject = embedding_tables.subject_column(table)
-    try:
-        templates = _bits(table, strings[0]) if strings else _numbers(table, subject)
-    except embedding_tables.NoVectorsError:
-        raise InvalidInputError(f"{path} has no templates; {_NAME_THE_COLUMN}") from None
-    return templates, None if subject is None else table.texts(subject).to_numpy().astype(str)
-
-
-def _numbers(table: Table, subject: int | None) -> list[Codes]:
-    for column in table.find(_TEMPLATE_NAMES):
-        if embedding_tables.holds_lists(table, column):
-            return [each.to_numpy() for each in embedding_tables.lists_in(table, column)]
-    return list(embedding_tables.vectors_beside(table, subject))
-
-
-def _holds_strings(table: Table, column: int) -> bool:
-    return any(
-        isinstance(cell, str) and len(cell) >= _SHORTEST_STRING and not any(mark in cell for mark in " ,[")
-        for cell in table.columns[column].head(20)
+def _holds_strings(column: Column) -> bool:
+    top = column.cells.head(20)
+    return top.dtype == pl.Binary or (
+        top.dtype == pl.String and top.str.contains(r"^\\?[\w+/=-]{8,}$|^\d\.\d+[eE]\+").any()
     )
 
 
-def _bits(table: Table, column: int) -> list[Codes]:
-    """From strings of 0 and 1, of hex, or of base64: the first of these that fits every row."""
-    texts = table.texts(column).str.strip_prefix("0x")
+def _bits(table: Table, column: Column) -> list[Codes]:
+    """From bytes, or from strings of 0 and 1, of hex, or of base64: the first of these that fits every row."""
+    if column.cells.dtype == pl.Binary:
+        return [np.unpackbits(np.frombuffer(each or b"", np.uint8)) for each in column.cells]
+    texts, spelling = column.texts(), "base64"
     if texts.str.contains(r"^[01]+$").all():
-        return [np.frombuffer(text.encode(), np.uint8) - ord("0") for text in texts]
-    is_hex = texts.str.contains(r"^([0-9a-fA-F]{2})+$").all()
-    try:
-        rows = [
-            bytes.fromhex(text)
-            if is_hex
-            else base64.b64decode(text, b"-_" if "-" in text or "_" in text else None, validate=True)
-            for text in texts
-        ]
-        return [np.unpackbits(np.frombuffer(row, np.uint8)) for row in rows]
-    except (binascii.Error, ValueError):
-        raise InvalidInputError(
-            f"{table.path}, {table.label(column)}: the templates are not all bits, hex or base64"
-        ) from None
+        bits, spelling = [np.frombuffer(text.encode(), np.uint8) - ord("0") for text in texts], "bits"
+        if len(set(map(len, bits))) > 1 and all(each[0] for each in bits):
+            table.warn(
+                "the templates differ in length and all start with 1; a spreadsheet may have dropped their zeros"
+            )
+    else:
+        if texts.str.contains(r"^(0x|\\x)?[0-9a-fA-F]+$").all():
+            texts, spelling = texts.str.replace(r"^(0x|\\x)", ""), "hex"
+            column.check(
+                texts.str.len_chars() % 2 == 1, "the hex has an odd number of digits; a zero may have been dropped"
+            )
+            raw = texts.str.decode("hex")
+        else:
+            texts = texts.str.replace_many(["-", "_"], ["+", "/"])
+            raw = pl.Series([text + "=" * (-len(text) % 4) for text in texts]).str.decode("base64", strict=False)
+            column.check(raw.is_null(), "the templates are not all bits, hex or base64")
+        bits = _bits(table, replace(column, cells=raw))
+    table.reading.notes.append(f"The templates were read as {spelling}.")
+    return bits
