@@ -68,7 +68,8 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     warnings.showwarning = lambda message, *_, **__: output.notice(f"Warning: {message}")
     try:
-        app(prog_name="veilmatch")
+        with output.stating_readings(aloud="--json" not in sys.argv):
+            app(prog_name="veilmatch")
     except VeilmatchError as error:
         _fail(error)
     except OSError as error:

@@ -1,25 +1,34 @@
 """`measure`."""
 
+import math
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from veilmatch.cli import options, output
+from veilmatch.cli import options, output, shared_options
 from veilmatch.shared.errors import InvalidInputError
 
 commands = options.command_group()
 
 
 @commands.command(
-    epilog=options.example("measure scores.csv --out report", "measure --mated genuine.txt --non-mated impostor.txt")
+    epilog=options.example(
+        "measure scores.csv --out report",
+        "measure scores.txt --key trials.txt --threshold 0.4 --by gender",
+        "measure --mated genuine.txt --non-mated impostor.txt",
+    )
 )
+@shared_options.of_score_files
 def measure(
     scores: Annotated[
         Path | None, typer.Argument(metavar="[SCORES]", help="Scores, each with a label or with its two subjects.")
     ] = None,
     mated: Annotated[Path | None, typer.Option(metavar="FILE", help="Mated scores alone.")] = None,
     non_mated: Annotated[Path | None, typer.Option(metavar="FILE", help="Non-mated scores alone.")] = None,
+    key: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A list of trials with their labels, if SCORES has none.")
+    ] = None,
     distance: Annotated[
         bool | None,
         typer.Option(
@@ -28,10 +37,17 @@ def measure(
     ] = None,
     omega: options.Omega = 1,
     column: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="The score's column. Repeat to measure several jointly.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="The score's column, by name or number. Repeat to measure several jointly."),
     ] = None,
     fmr: Annotated[
         list[float] | None, typer.Option(metavar="RATE", help="Give the FNMR at this FMR. Repeat for several.")
+    ] = None,
+    threshold: Annotated[
+        float | None, typer.Option(metavar="T", help="Give the FMR and FNMR at this threshold. A score of T matches.")
+    ] = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Give the error rates of each group in this column too.")
     ] = None,
     seed: Annotated[
         int, typer.Option(min=0, metavar="N", help="Fixes which pairs fit the test, and which try it.")
@@ -43,12 +59,16 @@ def measure(
     from veilmatch.evaluation.reports.measure import measure_report
     from veilmatch.inputs.files import score_files
 
+    if threshold is not None and not math.isfinite(threshold):
+        raise InvalidInputError(f"the threshold must be a finite number, not {threshold}")
     if scores and not (mated or non_mated):
-        file = score_files.read_scores(scores, column or ())
-    elif mated and non_mated and not scores:
-        file = score_files.read_two(mated, non_mated, column or ())
+        file = score_files.read_scores(scores, column or (), key, by)
+    elif mated and non_mated and not (scores or key):
+        file = score_files.read_two(mated, non_mated, column or (), by)
     else:
-        raise InvalidInputError("give either one file of labelled scores, or both --mated and --non-mated")
-    if out and (out / "scores.csv").resolve() in {path.resolve() for path in (scores, mated, non_mated) if path}:
+        raise InvalidInputError(
+            "give either one file of scores, with its labels or a --key, or both --mated and --non-mated"
+        )
+    if out and (out / "scores.csv").resolve() in {path.resolve() for path in (scores, mated, non_mated, key) if path}:
         raise InvalidInputError(f"the report would overwrite {out / 'scores.csv'}; choose another folder for --out")
-    output.show_report(measure_report(file, distance, omega, fmr or [], seed), out, as_json)
+    output.show_report(measure_report(file, distance, omega, fmr or [], seed, threshold), out, as_json)

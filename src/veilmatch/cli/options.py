@@ -26,7 +26,8 @@ CollectionName = Annotated[str, typer.Argument(metavar="COLLECTION", help="The c
 Subject = Annotated[str, typer.Argument(metavar="SUBJECT", help="The person's name or id. It stays in this client.")]
 Sample = Annotated[Path, typer.Argument(metavar="SAMPLE", help="A photo, or a file with one embedding.")]
 Labels = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="One subject for each row, if the embeddings' file has none.")
+    Path | None,
+    typer.Option(metavar="FILE", help="The subject of each row, or a sample's id and its subject on each line."),
 ]
 Nonce = Annotated[
     str | None, typer.Option(metavar="TEXT", help="The relying party's nonce, of 16 to 128 bytes. Random if left out.")

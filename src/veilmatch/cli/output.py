@@ -2,16 +2,42 @@
 
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
 
+from veilmatch.inputs.files.reading import Reading, listeners, setting
 from veilmatch.shared.errors import InvalidInputError
 
 if TYPE_CHECKING:
     from veilmatch.evaluation.reports.document import Report
+
+_readings: list[Reading] = []
+"""Of the files that the running command has read."""
+
+
+@contextmanager
+def stating_readings(aloud: bool) -> Iterator[None]:
+    """Says how each file is read as soon as it is, and keeps that for the command's JSON and report."""
+
+    def state(reading: Reading) -> None:
+        _readings.append(reading)
+        if aloud and not reading.is_plain:
+            notice(str(reading))
+
+    try:
+        with setting(listeners, (state,)):
+            yield
+    finally:
+        _readings.clear()
+
+
+def _with_readings(fields: Mapping[str, object]) -> Mapping[str, object]:
+    return {**fields, "read": list(map(asdict, _readings))} if _readings else fields
 
 
 def printable(text: str) -> str:
@@ -20,7 +46,7 @@ def printable(text: str) -> str:
 
 
 def result(as_json: bool, fields: Mapping[str, object], *lines: str) -> None:
-    for line in [json.dumps(fields)] if as_json else map(printable, lines):
+    for line in [json.dumps(_with_readings(fields))] if as_json else map(printable, lines):
         print(line)
 
 
@@ -42,8 +68,17 @@ def show_report(report: "Report", out: Path | None, as_json: bool) -> None:
     from rich.console import Console
     from rich.table import Column, Table
 
+    from veilmatch.evaluation.reports import formatting
+
+    # The terminal has shown the readings and their warnings already.
+    full = replace(
+        report,
+        notes=[*(warning for each in _readings for warning in each.warnings), *report.notes],
+        figures=_with_readings(report.figures),
+        sections=lambda: [*report.sections(), *formatting.what_was_read(_readings)],
+    )
     if as_json:
-        print(report.as_json())
+        print(full.as_json())
     else:
         console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200)
         console.print(printable(report.subtitle), soft_wrap=True)
@@ -60,5 +95,5 @@ def show_report(report: "Report", out: Path | None, as_json: bool) -> None:
         for line in filter(None, (report.headline, *report.notes)):
             console.print(f"\n{printable(line)}", soft_wrap=True)
     if out:
-        report.write(out)
+        full.write(out)
         notice(f"Wrote {out / 'report.html'}")

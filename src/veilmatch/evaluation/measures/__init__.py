@@ -93,7 +93,10 @@ def fixed_bin_d_sys(mated: ArrayLike, non_mated: ArrayLike, *, omega: float = 1)
 
 
 def eer(mated: ArrayLike, non_mated: ArrayLike) -> EqualErrorRate:
-    """This and the next two take similarities. Negate distances first."""
+    """Where FMR and FNMR cross or, if tied scores make them jump past each other, on the line across that jump.
+
+    This and the next two take similarities. Negate distances first.
+    """
     return Accuracy(Scores.of(mated, non_mated)).eer()
 
 

@@ -43,16 +43,20 @@ class Accuracy:
         return DetCurve(thresholds, passing / len(self._non_mated), failing / len(self._mated))
 
     def eer(self) -> EqualErrorRate:
-        """Where the two rates cross. Where ties make them jump past each other, on the line across the jump."""
-        crossing = min(self._first_past_crossing(scores) for scores in (self._mated, self._non_mated))
+        point = self.crossing(0)
+        return EqualErrorRate(point.fmr, point.threshold)
+
+    def crossing(self, gap: float) -> OperatingPoint:
+        """Where FMR exceeds FNMR by `gap`. Where the rates jump past that, it is on the line across the jump."""
+        past = min(self._first_past(gap, scores) for scores in (self._mated, self._non_mated))
         before = max(
-            scores[at - 1] for scores in (self._mated, self._non_mated) if (at := np.searchsorted(scores, crossing))
+            scores[at - 1] for scores in (self._mated, self._non_mated) if (at := np.searchsorted(scores, past))
         )
-        curve = self.at(np.array([before, crossing]))
-        gaps = curve.fmr - curve.fnmr
+        curve = self.at(np.array([before, past]))
+        gaps = curve.fmr - curve.fnmr - gap
         share = gaps[0] / (gaps[0] - gaps[1])
-        value = curve.fmr[0] + share * (curve.fmr[1] - curve.fmr[0])
-        return EqualErrorRate(float(value), float(before if share < 0.5 else crossing))
+        fmr, fnmr = (float(rates[0] + share * (rates[1] - rates[0])) for rates in (curve.fmr, curve.fnmr))
+        return OperatingPoint(float(before if share < 0.5 else past), fmr, fnmr)
 
     def fnmr_at(self, fmr: float) -> OperatingPoint:
         """At the lowest threshold whose FMR on these scores is at most `fmr`."""
@@ -68,13 +72,13 @@ class Accuracy:
             picked += [scores] if len(scores) <= points else [scores[ranks], scores[-1 - ranks]]
         return self.at(np.unique(np.concatenate([*picked, [self._above_all()]])))
 
-    def _first_past_crossing(self, scores: Floats) -> float:
-        """The lowest of these thresholds at which FMR is at most FNMR."""
+    def _first_past(self, gap: float, scores: Floats) -> float:
+        """The lowest of these thresholds at which FMR exceeds FNMR by at most `gap`."""
         low, high = 0, len(scores)
         while low < high:
             middle = (low + high) // 2
             curve = self.at(scores[middle : middle + 1])
-            low, high = (low, middle) if curve.fmr[0] <= curve.fnmr[0] else (middle + 1, high)
+            low, high = (low, middle) if curve.fmr[0] - curve.fnmr[0] <= gap else (middle + 1, high)
         return float(scores[low]) if low < len(scores) else self._above_all()
 
     def _above_all(self) -> float:

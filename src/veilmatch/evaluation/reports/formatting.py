@@ -1,11 +1,15 @@
 """Numbers as a reader wants them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from veilmatch.evaluation.dataset import Dataset
 from veilmatch.evaluation.measures.assessment import Assessment
 from veilmatch.evaluation.measures.leakage import Linkability
 from veilmatch.evaluation.measures.rates import Rate
+from veilmatch.evaluation.reports.document import Section, Table
+from veilmatch.inputs.files.reading import Reading
 from veilmatch.shared.arrays import Floats
 
 SYNTHETIC = (
@@ -22,12 +26,17 @@ ASSESSMENT_COLUMNS = (*LINKABILITY_COLUMNS, "Dsys", "Fixed-bin M", "Fixed-bin Ds
 
 
 def percent(rate: float) -> str:
+    if 0 < rate < 0.0001:  # Two decimals could show it as 0.
+        return f"{np.format_float_positional(100 * rate, 2, fractional=False)}%"
     return f"{100 * rate:.2f}%" if rate < 0.1 else f"{100 * rate:.1f}%"
 
 
 def percent_with_interval(rate: Rate) -> str:
-    low, high = rate.interval()
-    return f"{percent(rate.value)} ({percent(low)[:-1]}–{percent(high)[:-1]})"
+    return percent_between(rate.value, *rate.interval())
+
+
+def percent_between(rate: float, low: float, high: float) -> str:
+    return f"{percent(rate)} ({percent(low)[:-1]}–{percent(high)[:-1]})"
 
 
 def rate_json(rate: Rate) -> dict[str, float]:
@@ -57,6 +66,15 @@ def _acquisition(data: Dataset) -> str:
         f" Embedded by {data.cohort.origin.name}, which failed to acquire {data.failed:,} of {data.photos:,} photos "
         f"({percent(data.failed / data.photos)}); the other rates leave those out."
     )
+
+
+def what_was_read(readings: Sequence[Reading]) -> list[Section]:
+    tables = [
+        Table(each.file, ["What", "As read"], [list(fact) for fact in each.facts.items()], 2) for each in readings
+    ]
+    explanation = "Every figure above rests on this reading of the files. A column without a name goes by its number."
+    remarks = [f"{each.file}: {note}" for each in readings for note in each.notes]
+    return [Section("What was read", explanation, tables, remarks=remarks)] if readings else []
 
 
 def verdict(found: Linkability) -> str:

@@ -1,0 +1,81 @@
+"""FMR, FNMR and EER of a similarity score with 95% intervals, which allow for pairs that share a subject."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from veilmatch.evaluation.measures.accuracy import Accuracy
+from veilmatch.evaluation.measures.rates import Rate
+from veilmatch.inputs.scores import Scores, Side
+
+FEWEST_SCORES = 10
+"""Of fewer scores than this, one error more or less moves a rate by over ten points."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    lower: float
+    upper: float
+    scores: int
+    """How many it rests on. For the EER, that is the smaller class."""
+
+
+def scores_needed(fmr: float) -> int:
+    """The rule of three: with fewer non-mated scores, not even a run without a false match shows so low an FMR."""
+    return math.ceil(3 / fmr - 1e-6)
+
+
+def error_rate(side: Side, threshold: float, *, mated: bool) -> Estimate | None:
+    """The FNMR of mated scores or the FMR of non-mated ones, at a threshold that was fixed beforehand."""
+    if not len(side.scores):
+        return None
+    rate = _rate(side, threshold, mated)
+    return Estimate(rate.value, *rate.interval(), len(side.scores))
+
+
+class ErrorRates:
+    """Rates at thresholds that these same scores set. Chance in either class moves them, so both enter the interval."""
+
+    def __init__(self, scores: Scores) -> None:
+        self.scores, self.accuracy = scores, Accuracy(scores)
+
+    def eer(self) -> tuple[float, Estimate]:
+        """The threshold, and the rate."""
+        eer = self.accuracy.eer()
+        sides = self.scores.sides
+        mated, non_mated = (replace(_rate(side, eer.threshold, side is sides[0]), value=eer.value) for side in sides)
+        ends = _ends(mated, non_mated, lambda fnmr, fmr: self.accuracy.crossing(fnmr - fmr).fmr + fmr)
+        return eer.threshold, Estimate(eer.value, *ends, min(len(side.scores) for side in sides))
+
+    def fnmr_at(self, target: float) -> tuple[float, Estimate]:
+        """The lowest threshold whose FMR is at most `target`, and the FNMR there."""
+        point = self.accuracy.fnmr_at(target)
+        mated = _rate(self.scores.mated, point.threshold, mated=True)
+        non_mated = replace(_rate(self.scores.non_mated, point.threshold, mated=False), value=target)
+        ends = _ends(
+            mated,
+            non_mated,
+            lambda fnmr, fmr: self.accuracy.fnmr_at(np.clip(target - fmr, 1e-12, 1 - 1e-12)).fnmr + fnmr,
+        )
+        return point.threshold, Estimate(point.fnmr, *ends, len(self.scores.mated.scores))
+
+
+def _rate(side: Side, threshold: float, mated: bool) -> Rate:
+    return Rate.of((side.scores >= threshold) != mated, side.subjects)
+
+
+def _ends(fnmr: Rate, fmr: Rate, result: Callable[[float, float], float]) -> tuple[float, float]:
+    """The least and the most that `result` comes to if the curves of FNMR and of FMR are off by so much.
+
+    The two errors are taken from the ellipse through the ends of the two rates' intervals. Where the curves are
+    straight, that adds the errors in squares, as Newcombe's method does.
+    """
+    found = [
+        result((fnmr_end - fnmr.value) * math.cos(angle), (fmr_end - fmr.value) * math.sin(angle))
+        for fnmr_end, fmr_end in zip(fnmr.interval(), fmr.interval(), strict=True)
+        for angle in np.linspace(0, math.pi / 2, 7)
+    ]
+    return float(max(min(found), 0)), float(min(max(found), 1))
