@@ -1,16 +1,15 @@
 """The options that every command with photos shares, and the reading of DATA under them."""
 
-import functools
-import inspect
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from veilmatch.cli import progress_bars
+from veilmatch.cli import progress_bars, shared_options
+from veilmatch.cli.shared_options import Command
 
 if TYPE_CHECKING:
     from veilmatch.client.collection import Collection
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
     from veilmatch.inputs.extractors.reader import PhotoReader
 
 T = TypeVar("T")
-Command = Callable[..., None]
 
 _OPTIONS = {
     "extractor": Annotated[
@@ -44,24 +42,9 @@ _chosen = ContextVar("photo options", default=_NOTHING)
 
 
 def _adding(*names: str) -> Callable[[Command], Command]:
-    def decorate(command: Command) -> Command:
-        @functools.wraps(command)
-        def run(**arguments: Any) -> None:
-            token = _chosen.set(_Chosen(**{name: arguments.pop(name) for name in names}))
-            try:
-                command(**arguments)
-            finally:
-                _chosen.reset(token)
-
-        signature, kind = inspect.signature(command), inspect.Parameter.KEYWORD_ONLY
-        added = [
-            inspect.Parameter(name, kind, default=getattr(_NOTHING, name), annotation=_OPTIONS[name]) for name in names
-        ]
-        run.__dict__["__signature__"] = signature.replace(parameters=[*signature.parameters.values(), *added])
-        run.__annotations__ = command.__annotations__ | {name: _OPTIONS[name] for name in names}
-        return run
-
-    return decorate
+    """A command that takes photos takes files of embeddings too, so it gets the options for those as well."""
+    of_photos = shared_options.adding(_chosen, {name: _OPTIONS[name] for name in names})
+    return lambda command: shared_options.of_sample_files(of_photos(command))
 
 
 of_a_collection = _adding("model_dir", "largest_face")
