@@ -30,7 +30,7 @@ TRIALS = [
         "left": f"id{a}/{n}.wav",
         "right": f"id{b}/t{n}.wav",
     }
-    | {"word": "target" if a == b else "nontarget"}
+    | {"word": "target" if a == b else "nontarget", "other": (n + 1) % 200}
     for n, (a, b, s) in enumerate(zip(FIRST.tolist(), SECOND.tolist(), SCORES.tolist(), strict=True))
 ]
 
@@ -131,6 +131,7 @@ def test_spoofs_are_counted_apart(tmp_path):
     [
         (("{left} {right} {s}", ""), ("{left} {right} {word}", "")),
         (("{s} {left} {right}", ""), ("{y} {left} {right}", "")),
+        (("u{n} u{other} {s}", ""), ("u{other} u{n} {y}", "")),
         (("{right} {s}", ""), ("spk{a} {right} - {word}", "")),
         (
             ("{left}\t{right}\ta\t{s}", "modelid\tsegmentid\tside\tLLR\n"),
@@ -195,6 +196,13 @@ def test_a_matrix_of_all_against_all_counts_each_pair_once(tmp_path, half):
     upper, same = np.triu(np.ones((12, 12), bool), 1), people[:, None] == people
     path = write_matrix(tmp_path / "m.csv", people, people, np.where(upper & half, np.nan, distances))
     assert read(path)[0] == (sorted(distances[upper & same]), sorted(distances[upper & ~same]))
+
+
+def test_samples_compared_with_themselves_are_left_out_of_a_matrix_that_is_not_symmetric(tmp_path):
+    people, scores = np.repeat(["ann", "bo", "cy"], 3), RNG.uniform(0, 0.9, (9, 9)).round(4)
+    own, same = np.eye(9, dtype=bool), people[:, None] == people
+    path = write_matrix(tmp_path / "m.csv", people, np.char.upper(people[::-1]), np.where(own, 1, scores)[:, ::-1])
+    assert read(path)[0] == (sorted(scores[same & ~own]), sorted(scores[~same]))
 
 
 @pytest.mark.parametrize("scale", [1, 100_000])

@@ -15,8 +15,13 @@ from veilmatch.shared.errors import InvalidInputError
 
 Vectors = Sequence[NDArray[Any]] | NDArray[Any]
 NUMBER = re.compile(r"[-+−]?((\d+[.,]?\d*|[.,]\d+)(e[-+−]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
-LIST = re.compile(r"(?!\([\d.]+\)$)((array|tensor|np\.float\d+)?[\[({]\s*)+'?([-+.\d]|nan|None)|([-+.\deE]+[ ,]+){3}")
+LIST = re.compile(
+    r"(?!\([\d.]+\)$)((array|tensor|np\.float\d+)?[\[({]\s*)+'?([-+.\d]|nan|inf|None)|([-+.\deE]+[ ,]+){3}"
+)
 """The start of a list of numbers, as Python, NumPy, PyTorch or SQL print it. '(0.1)' is an accountant's number."""
+FILE_NAME = re.compile(
+    r"\.(jpe?g|png|bmp|tiff?|pgm|webp|hei[cf]|wsq|wav|flac|mp[34]|m4a|ogg|sph|np[yz])$", re.IGNORECASE
+)
 MISSING = ("", "na", "n/a", "#n/a", "null", "none")
 _WRAPPERS = r"np\.\w+|array|tensor|(dtype|device|grad_fn)=[^,)]+"
 
@@ -81,7 +86,8 @@ class Column:
 
     @property
     def holds_lists(self) -> bool:
-        return isinstance(self.cells.dtype, pl.List | pl.Array) or any(map(LIST.match, self._top[:1]))
+        lists = [bool(LIST.match(cell)) for cell in self._top[:8]]
+        return isinstance(self.cells.dtype, pl.List | pl.Array) or 2 * sum(lists) >= max(len(lists), 1)
 
     @property
     def may_be_names(self) -> bool:
@@ -89,9 +95,7 @@ class Column:
 
     @property
     def holds_paths(self) -> bool:
-        return bool(self._top) and all(
-            re.search(r"[/\\].*\w|^[^@ ]+\.([a-z]{3,4}|[A-Z]{3}|mp\d)$", c) for c in self._top
-        )
+        return bool(self._top) and all("/" in cell or FILE_NAME.search(cell) for cell in self._top)
 
     def ids(self) -> pl.Series:
         """The cells as text, spelled in one way."""

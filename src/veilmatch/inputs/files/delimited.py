@@ -99,13 +99,12 @@ def _rows(sample: str, separator: str) -> list[_Row]:
 def _header(rows: list[_Row], is_known: Callable[[str], bool]) -> tuple[_Row | None, int]:
     """The header, if there is one, and the number of lines above the data."""
     width = max(multimode(row.filled for row in rows[len(rows) // 2 :]))
-    wide = [row for row in rows if row.filled >= min(width, max(2, width - 1))]
+    wide = [row for row in rows if row.filled + (not row.cells[0]) >= min(width, max(2, width - 1))]
     numbers = median_high(len(row.numbers) for row in wide)
     above = list(takewhile(lambda row: 2 * len(row.numbers) < max(numbers, 1), wide))
-    whole = [row for row in above if row.cells[-1] or row.filled >= width]  # The others may be data with a gap.
+    # A row that ends in a gap may be data whose score is missing.
+    whole = [row for row in above if row.filled >= width or row.cells[-1] or not row.cells[0]]
     known = max(whole[:10], key=lambda row: sum(map(is_known, row.cells)), default=None)
-    if rows[0].cells == ["", "0"]:  # So pandas saves a series that has no name.
-        return rows[0], rows[0].end
     if known and any(map(is_known, known.cells)):
         return known, known.end
     if (below := wide[len(above) :]) and _numbers_are_names(below, is_known):

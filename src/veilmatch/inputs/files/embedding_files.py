@@ -77,7 +77,14 @@ def take_embedding(
     """One column of lists, or a column for each value. `names` are those that mark a column as the one."""
     subject = [] if labelled_apart else table.asked(choices.get().subject_column)
     free = [column for column in table.free if column not in subject]
-    named = [[each] for each in table.named(names) if each.holds_lists or (each.has_fractions and each.name != "x")]
+    # In one JSON record, the embedding is a column of numbers that is longer than the others.
+    lengths = [len(column.cells) for column in free]
+    named = [
+        [each]
+        for each in table.named(names)
+        if each.holds_lists or (each.has_fractions and lengths.count(len(each.cells)) == 1)
+    ]
+    named = [each for each in named if each[0].name.startswith(role)] or named
     asked = table.asked(choices.get().embedding_column)
     found = [asked] if asked else named or [[each] for each in free if each.holds_lists] + _numbered_runs(free)
     if len(found) > 1:

@@ -86,6 +86,8 @@ def _one_entry_a_subject(named: dict[str, Any], is_known: Callable[[str], bool])
 
 def _cells(value: Any) -> pl.Series:
     """Arrays of numbers stay as they are. All else becomes text, to be read as the cells of a CSV file are."""
+    if isinstance(value, np.ndarray) and value.shape[1:] == (1,):
+        value = value[:, 0]
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.size and value.ndim:
         wide = value.dtype.kind == "f"
         return pl.Series(np.ascontiguousarray(value, np.float64 if wide else value.dtype.newbyteorder("=")))

@@ -57,8 +57,8 @@ def score_candidates(table: Table, wanted: Sequence[str]) -> list[Column]:
         or [each for each in table.named(_SCORES) if each in numeric]
     ):
         return named
-    others = table.asked(choices.get().label_column) + _named_pair(table)
-    found = [each for each in numeric if each not in others and not is_label(each)]
+    others = table.asked(choices.get().label_column) + (_subject_pair(table) if table.headed else [])
+    found = [each for each in numeric if each not in others and (each.title or not table.headed) and not is_label(each)]
     fractions = [each for each in found if each.has_fractions and not table.headed]
     return (
         fractions
@@ -70,9 +70,7 @@ def score_candidates(table: Table, wanted: Sequence[str]) -> list[Column]:
 
 def take_subjects(table: Table, label: Column | None) -> Integers | None:
     """Each pair's two subjects as numbers, if two columns name them and the labels, where there are any, agree."""
-    # Bob's layouts are: claimed, real, probe; and claimed, model, real, probe.
-    rest = [each for each in table.free if not each.counts_rows and not table.headed]
-    pair = _named_pair(table) or {2: rest, 3: rest[:2], 4: rest[::2]}.get(len(rest))
+    pair = _subject_pair(table)
     if not pair or not (same := _same_subject(pair)).any():
         return None
     if label and (wrong := np.count_nonzero(kinds(label) == np.where(same, NON_MATED, MATED))):
@@ -85,11 +83,15 @@ def take_subjects(table: Table, label: Column | None) -> Integers | None:
     return names.cast(pl.Enum(names.unique().sort())).to_physical().to_numpy().astype(np.int32).reshape(2, -1).T
 
 
-def _named_pair(table: Table) -> list[Column]:
+def _subject_pair(table: Table) -> list[Column]:
     if asked := table.asked(choices.get().subject_column, each=True):
         if len(asked) != 2:
             raise table.refusal("give --subject-column twice: for the reference's subject, and for the probe's")
         return asked
+    if not table.headed:
+        # Bob's layouts are: claimed, real, probe; and claimed, model, real, probe.
+        rest = [each for each in table.free if not (is_label(each) or (each.number == 1 and each.counts_rows))]
+        return {2: rest, 3: rest[:2], 4: rest[::2]}.get(len(rest), [])
     for patterns in _SUBJECT_PAIRS:
         if all(found := list(map(table.named, patterns))):
             # Of 'probe_id' and 'probe_subject', the first is likely a sample's.
@@ -107,19 +109,25 @@ def take_label(table: Table, scores: Floats, pair_in: Table) -> Column | None:
     """The column with the truth. One that follows from a threshold on `scores` may be a system's decision instead."""
     if asked := table.asked(choices.get().label_column):
         return table.take_one("label", asked, "--label-column")
-    pair, sure, likely = _named_pair(pair_in), table.named(_SURE_LABELS), table.named(_LIKELY_LABELS)
+    pair, sure, likely = _subject_pair(pair_in), table.named(_SURE_LABELS), table.named(_LIKELY_LABELS)
     labels = [
         each for each in table.free if each not in pair and not re.fullmatch(_DECISIONS, each.name) and is_label(each)
     ]
     decided = [each for each in labels if table is pair_in and _follows_threshold(kinds(each), scores)]
-    trusted = [each for each in likely if each in labels and each not in decided]
-    by_rank = [[each for each in sure if each in labels], sure[:1]]
+    undecided = [each for each in labels if each not in decided]
+    by_rank = [[each for each in sure if each in labels]]
     if has_subjects := bool(pair and (same := _same_subject(pair)).any()):
-        by_rank.append([each for each in trusted if kinds(each)[same].all()])
+        plausible = [each for each in undecided if each in likely] if table.headed else labels
+        by_rank.append([each for each in plausible if kinds(each)[same].all()])
     else:
-        # The last two are no labels, and are taken so that the error can name the cell at fault.
-        lone = table.free * (len(table.free) == 1 and not table.headed)
-        by_rank += [trusted, [each for each in likely if each in labels], labels, likely[:1], lone]
+        # A column that holds no labels is still taken if its name or place says so, so that the error names the cell.
+        by_rank += [
+            sure[:1],
+            [each for each in likely if each in undecided],
+            [each for each in likely if each in labels],
+        ]
+        by_rank += [[each for each in table.named("(is_)?match") if each in undecided], labels, likely[:1]]
+        by_rank.append(table.free if len(table.free) == 1 and not table.headed else [])
     if not (found := next(filter(None, by_rank), [])):
         return None
     rivals = [each for each in found[1:] if (kinds(each) != kinds(found[0])).any()]
@@ -131,7 +139,7 @@ def take_label(table: Table, scores: Floats, pair_in: Table) -> Column | None:
     if label in decided and not has_subjects and len(label.cells) >= 30:
         table.warn(f"{doubt}; if it is one, the error rates mean nothing, and if not, --label-column confirms it")
     elif vague:
-        table.warn(f"{label} was taken to say which pairs are mated; --label-column confirms that, or names another")
+        table.warn(f"{label} was taken for the truth, with 1 for mated; --label-column confirms that, or names another")
     return label
 
 

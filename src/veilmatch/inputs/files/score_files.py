@@ -90,6 +90,7 @@ def read_scores(path: Path, wanted: Sequence[str] = (), key: Path | None = None,
         table.warn(f"{attacks:,} rows are spoofs, which are neither mated nor non-mated, and were left out")
     if not label and len(mated.scores) > 4 and np.ptp(mated.scores) < np.ptp(scores) / 1000:
         table.warn("the mated scores are all alike, as if the names were of samples, each compared with itself")
+    score_layouts.warn_of_histogram(table, non_mated.scores[:, 0])
     if key:
         labels.announce(trials=len(kinds))
     return replace(_assemble(_names(columns), (table, mated), (table, non_mated)), attacks=attacks)
@@ -102,7 +103,7 @@ def read_two(mated: Path, non_mated: Path, wanted: Sequence[str] = (), by: str |
         score_layouts.join_decimal_commas(table)
     # Ids, or several scores of one pair, would take equally many columns in both files, and few.
     widths = {len(table.columns) for table in tables}
-    in_rows = ":" in wanted[0] if wanted else len(widths) > 1 or max(widths) > 5
+    in_rows = ":" in wanted[0] if wanted else len(widths) > 1 or max(widths) > 7
     sides, names = [], ["score"]
     for table in tables:
         groups = _take_groups(table, by)
@@ -118,8 +119,8 @@ def read_two(mated: Path, non_mated: Path, wanted: Sequence[str] = (), by: str |
         else:
             columns = _take_scores(table, wanted, ", or FIRST:LAST if each number is a pair's score")
             scores, names = np.column_stack([column.numbers() for column in columns]), _names(columns)
-        score_layouts.warn_of_histogram(table, scores[:, 0])
-        sides.append((table, _Pairs(scores, None, groups).where()))
+        sides.append((table, pairs := _Pairs(scores, None, groups).where()))
+        score_layouts.warn_of_histogram(table, pairs.scores[:, 0])
     return _assemble(names, *sides)
 
 
@@ -147,8 +148,8 @@ def _key_beside(table: Table, path: Path, wanted: Sequence[str], by: str | None)
         for side in (table, key)
     )
     rows, count, trials = matching_rows(table, ours, key, theirs), len(table.free[0].cells), len(key.columns[0].cells)
-    if len(rows) != count:
-        raise table.refusal(f"it has {count:,} scores and {path} has {trials:,} labels, and they share no ids")
+    if len(rows) != count or 2 * np.count_nonzero(rows >= 0) < min(count, trials):
+        raise table.refusal(f"it has {count:,} scores and {path} has {trials:,} labels, and few or no ids match")
     if unknown := np.count_nonzero(rows < 0):
         table.warn(f"{unknown:,} scores are not in {path}, and were left out")
     if unscored := trials - len(np.unique(rows[rows >= 0])):

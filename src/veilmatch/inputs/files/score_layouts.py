@@ -14,40 +14,51 @@ from veilmatch.shared.arrays import Floats
 def unfold(table: Table) -> None:
     """Turns a matrix of scores, or arrays of any shape, into one pair a row."""
     first, *rest = table.columns
+    names = next((each for each in table.columns if not each.is_numeric), first) if first.has_fractions else first
+    titled = [each for each in table.columns if each is not names and each.title and each.is_numeric]
     if not rest and first.holds_lists and not table.headed:
         values = np.asarray(first.vectors()[0][: len(first.cells)])
         table.columns = [replace(first, number=n, cells=pl.Series(each)) for n, each in enumerate(values.T, 1)]
-    elif (
-        len(rest) > 1
-        and not first.holds_lists
-        and len({each.title for each in rest} & set(first.ids().head(10_000))) > 1
-    ):
-        _unfold_matrix(table, first, rest)
-    elif any(each.holds_lists and each.rows is None and each.name in ("score", "scores") for each in table.columns):
+    elif _is_matrix(names, titled):
+        _unfold_matrix(table, names, titled)
+    elif any(each.holds_lists for each in table.named("scores?")):
         table.columns = [
-            replace(each, cells=pl.Series(pooled([each])[:, 0])) if each.holds_lists else each for each in table.columns
+            replace(each, cells=pl.Series(pooled([each])[:, 0]), rows=None) if each.holds_lists else each
+            for each in table.columns
         ]
     longest = max(len(each.cells) for each in table.columns)
     table.take("left_out", [each for each in table.columns if len(each.cells) < longest])
 
 
-def _unfold_matrix(table: Table, first: Column, rest: Sequence[Column]) -> None:
-    probes, references = first.texts(), pl.Series([each.title for each in rest]).str.normalize("NFC")
-    scores = np.column_stack([each.numbers() for each in rest])
-    kept = np.column_stack([_filled(each) for each in rest])
-    note = "It is a matrix, in which a pair is mated where its row and its column have one name."
-    if probes.to_list() == references.to_list():
-        gaps = np.abs(scores - scores.T)[kept & kept.T]
-        if (gaps <= np.ptp(scores[kept]) / 1000).all():
-            kept = np.triu(kept, 1) | np.tril(kept & ~kept.T, -1)
-            note += " It is symmetric, so each pair counts once, and the diagonal was left out."
-        elif not first.is_unique and np.ptp(np.diag(scores)) <= np.ptp(scores[kept]) / 1000:
-            np.fill_diagonal(kept, False)
-            note += " Its diagonal compares each sample with itself, and was left out."
-    table.reading.notes.append(note)
-    rows, columns = np.nonzero(kept)
-    cells = {"reference": references.gather(columns), "probe": probes.gather(rows), "score": pl.Series(scores[kept])}
-    table.columns = [Column(first.file, n, *each) for n, each in enumerate(cells.items(), 1)]
+def _is_matrix(names: Column, columns: Sequence[Column]) -> bool:
+    """Whether the titles of the columns come again as the names of rows. Row numbers count only if it is square."""
+    if len(columns) < 2 or not names.may_be_names or (names.counts_rows and len(names.cells) != len(columns)):
+        return False
+    return _folded(columns).is_in(names.ids().str.to_lowercase().implode()).sum() > 1
+
+
+def _folded(columns: Sequence[Column]) -> pl.Series:
+    return pl.Series([each.title for each in columns]).str.normalize("NFC").str.to_lowercase()
+
+
+def _unfold_matrix(table: Table, names: Column, columns: Sequence[Column]) -> None:
+    probes, references = names.texts().str.to_lowercase(), _folded(columns)
+    scores, kept = (np.column_stack(list(map(get, columns))) for get in (Column.numbers, _filled))
+    finite = scores[np.isfinite(scores)]
+    slack, notes = np.ptp(finite) / 1000, table.reading.notes
+    notes.append("It is a matrix, in which a pair is mated where its row and its column have one name.")
+    if probes.to_list() == references.to_list() and not (np.abs(np.nan_to_num(scores - scores.T)) > slack).any():
+        kept = np.triu(kept, 1) | np.tril(kept & ~kept.T, -1)
+        notes.append("It is symmetric, so each pair counts once, and the diagonal was left out.")
+    elif not (names.is_unique or references.is_unique().all()):
+        for best in (finite.min(), finite.max()):
+            if 0.9 * min(kept.shape) <= (own := np.abs(scores - best) <= slack).sum() <= min(kept.shape):
+                kept &= ~(own & (probes.to_numpy()[:, None] == references.to_numpy()))
+                notes.append(f"Mated scores of {best:g} were taken for samples compared with themselves, and left out.")
+    rows, places = np.nonzero(kept)
+    cells = {"reference": references.gather(places), "probe": probes.gather(rows), "score": pl.Series(scores[kept])}
+    table.take("left_out", [each for each in table.columns if each is not names and each not in columns])
+    table.columns = [Column(names.file, number, *each) for number, each in enumerate(cells.items(), 1)]
 
 
 def pooled(columns: Sequence[Column]) -> Floats:
@@ -74,14 +85,18 @@ def join_decimal_commas(table: Table) -> None:
 
 
 def warn_of_histogram(table: Table, scores: Floats) -> None:
-    """Counts of a histogram change smoothly from line to line, and its bins evenly. Scores do neither unless sorted."""
-    if not 8 <= len(scores) <= 10_000 or not np.ptp(scores) > 0:
-        return
-    steps, logs = np.diff(scores), np.log1p(np.abs(scores))
-    counts = (scores >= 0).all() and not (scores % 1).any() and np.mean(np.diff(logs) ** 2) < np.var(logs) / 2
-    is_sorted = (steps >= 0).all() or ((steps <= 0).all() and (len(scores) > 200 or scores[0] < 10 * np.median(scores)))
-    if (counts and not is_sorted) or (np.allclose(steps, steps[0]) and any(each.is_count for each in table.free)):
+    if table.named("counts?|freq(uency)?") or (8 <= len(scores) <= 10_000 and _looks_like_one(table, scores)):
         table.warn(
-            "this looks like the counts of a histogram, but each line was read as one score; if it is one, repeat each "
+            "this looks like the counts of a histogram, but each row was read as one score; if it is one, repeat each "
             "score as often as it was counted"
         )
+
+
+def _looks_like_one(table: Table, scores: Floats) -> bool:
+    """Counts change smoothly from line to line, and bins evenly. Scores do neither, unless they were sorted."""
+    steps, logs = np.diff(scores), np.log1p(np.abs(scores))
+    if np.allclose(steps, steps[0], atol=0):
+        return any(each.is_count and not each.counts_rows for each in table.free)
+    if (steps >= 0).all() or ((steps <= 0).all() and (len(scores) > 200 or scores[0] < 10 * np.median(scores))):
+        return False
+    return bool((scores == np.abs(scores).round()).all() and np.mean(np.diff(logs) ** 2) < np.var(logs) / 2)

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from veilmatch.inputs.files import formats
-from veilmatch.inputs.files.columns import Column, plain_name
+from veilmatch.inputs.files.columns import FILE_NAME, Column, plain_name
 from veilmatch.inputs.files.reading import Reading, choices, opening
 from veilmatch.inputs.files.tables import Table, matching_rows
 
@@ -44,7 +44,7 @@ def take_subject(table: Table) -> Column | None:
     if column.cells.dtype.is_float():
         column.check(column.cells % 1 != 0, "{} cannot be a subject; use names or whole numbers")
     # numpy.savetxt writes the subject 7 as 7.000000000000000000e+00.
-    spelled_out = not column.title and column.is_count and "." in str(column.cells[0])
+    spelled_out = not table.headed and table.columns[1:] and column.is_count and "." in str(column.cells[0])
     return replace(column, cells=pl.Series(column.numbers())) if spelled_out else column
 
 
@@ -53,10 +53,10 @@ def _named(table: Table) -> list[Column]:
     in_a_box = [each for each in table.named("x") if not each.holds_lists] and table.named("y")
     found = [each for each in table.named(NAMES) if not each.holds_lists and each not in in_a_box]
     found = [each for each in found if not (each.has_fractions and re.fullmatch(_VAGUE, each.name))]
-    found = [each for each in found if not each.holds_paths] or found
+    found = [each for each in found if not FILE_NAME.search(str(each.cells[0]))] or found
     found = [each for each in found if len(each.cells) in {len(taken.cells) for taken in table.taken}] or found
     rank = {each: [bool(re.fullmatch(names, each.name)) for names in _BY_PREFERENCE].index(True) for each in found}
-    if (best := min(found, key=rank.__getitem__, default=None)) is None:
+    if (best := min(found, key=lambda each: (rank[each], each.cells.dtype.is_numeric()), default=None)) is None:
         return []
     names, rivals = best.texts(), []
     shared = names.filter(names.is_duplicated()).n_unique()
@@ -112,7 +112,7 @@ def _one_name_a_line(path: Path, known: set[str]) -> Table | None:
     top, bare = list(names.items())[:5], [re.sub('".*?"', "", name) for name in names.values()]
     titles = [(number, line) for number, line in top if any(_is_title(each, bare) for each in line.split(","))]
     above, title = titles[-1] if titles else (0, "")
-    cut = r"[\t;|,]" if title or path.suffix.lower() != ".txt" else r"[\t;|]"
+    cut = r"[\t;|,]" if title or path.suffix.lower() != ".txt" else rf"[\t;|]|,.*{FILE_NAME.pattern}"
     firsts = [parts[0] for line in bare[1:] if len(parts := re.split("[ ,]", line, maxsplit=1)) > 1]
     if not bare or re.search(cut, bare[-1]) or (len(set(firsts)) > len(bare) / 2 and _are_sample_ids(firsts, known)):
         return None

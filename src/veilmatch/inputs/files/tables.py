@@ -2,9 +2,9 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, islice, permutations
 
 import numpy as np
 import polars as pl
@@ -100,16 +100,22 @@ def matching_rows(table: Table, ours: Sequence[Column], other: Table, theirs: Se
         return np.arange(max(len(column.cells) for column in other.columns))
     table.take("id", list(pairs))
     other.take("id", list(pairs.values()))
-    left, right = (
-        pl.select(id=pl.concat_str(*map(Column.ids, side), separator="\0")) for side in (pairs, pairs.values())
+    whole_rows = pl.select(pl.struct(each.cells.rename(str(each.number)) for each in other.columns)).to_series()
+    contradictions = _joined(pairs.values()).is_first_distinct() != whole_rows.is_first_distinct()
+    next(iter(pairs.values())).check(contradictions, "a row above has the same ids, and says something else")
+    # A trial's two ids come from one set of samples, so only the matches tell which column is which.
+    ids = _joined(pairs).to_frame()
+    orders = (
+        _joined(order).to_frame().with_row_index().unique("id") for order in islice(permutations(pairs.values()), 6)
     )
-    repeats = (
-        right["id"].is_first_distinct()
-        != pl.select(pl.struct(each.cells.rename(str(each)) for each in other.columns)).to_series().is_first_distinct()
+    found = min(
+        (ids.join(each, "id", "left", maintain_order="left")["index"] for each in orders), key=pl.Series.null_count
     )
-    pairs[next(iter(pairs))].check(repeats, "a row above has the same ids, and says something else; remove one of them")
-    found = left.join(right.with_row_index().unique("id"), "id", "left", maintain_order="left")["index"]
     return found.cast(pl.Int64).fill_null(-1).to_numpy()
+
+
+def _joined(columns: Iterable[Column]) -> pl.Series:
+    return pl.select(id=pl.concat_str(map(Column.ids, columns), separator="\0")).to_series()
 
 
 def _share_ids(ours: Column, theirs: Column) -> bool:
