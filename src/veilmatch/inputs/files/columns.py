@@ -31,6 +31,14 @@ def plain_name(name: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", name.casefold()))
 
 
+def _as_numbers(cells: pl.Series) -> pl.Series:
+    """Null where a cell is not a number."""
+    values = cells.cast(pl.Float64, strict=False)
+    if cells.dtype == pl.String and values.null_count():
+        return cells.str.replace_many([",", "−"], [".", "-"]).cast(pl.Float64, strict=False)
+    return values
+
+
 @dataclass(frozen=True, eq=False)
 class Column:
     file: str
@@ -54,31 +62,24 @@ class Column:
         return [cell for cell in cells if cell and cell.lower() not in MISSING]
 
     @cached_property
-    def _values(self) -> pl.Series:
-        """The cells as numbers, and null where one is not a number."""
-        values = self.cells.cast(pl.Float64, strict=False)
-        if self.cells.dtype == pl.String and values.null_count():
-            return self.cells.str.replace_many([",", "−"], [".", "-"]).cast(pl.Float64, strict=False)
-        return values
-
-    @cached_property
     def is_numeric(self) -> bool:
         """A few cells that are no numbers are faults in a column of numbers, and do not make it text."""
         return self.cells.dtype.is_numeric() or 2 * sum(map(bool, map(NUMBER.fullmatch, self._top))) > len(self._top)
 
     @cached_property
     def has_fractions(self) -> bool:
-        return self.is_numeric and bool((np.abs(np.modf(self._values.to_numpy())[0]) > 0).any())
+        parts = (self.cells.head(200), self.cells) if self.is_numeric else ()  # The top usually settles it.
+        return any((_as_numbers(part) % 1).is_between(0, 1, "none").any() for part in parts)
 
     @property
     def is_count(self) -> bool:
         """Whether it holds whole numbers as ids, ages and row numbers are, and as an embedding's values are not."""
-        numbers = self._values.to_numpy() if self.is_numeric and not self.has_fractions else np.zeros(1)
-        return bool((numbers > 0).any() and not (numbers < 0).any())
+        numbers = _as_numbers(self.cells) if self.is_numeric and not self.has_fractions else pl.Series([0])
+        return (numbers > 0).any() and not (numbers < 0).any()
 
     @property
     def counts_rows(self) -> bool:
-        return len(self.cells) > 2 and self.is_count and bool((np.diff(self._values.to_numpy()) == 1).all())
+        return len(self.cells) > 2 and self.is_numeric and (_as_numbers(self.cells.head(10_000)).diff()[1:] == 1).all()
 
     @property
     def is_unique(self) -> bool:
@@ -97,6 +98,7 @@ class Column:
     def holds_paths(self) -> bool:
         return bool(self._top) and all("/" in cell or FILE_NAME.search(cell) for cell in self._top)
 
+    @cached_property
     def ids(self) -> pl.Series:
         """The cells as text, spelled in one way."""
         if self.cells.dtype.is_nested():
@@ -107,22 +109,24 @@ class Column:
 
     def texts(self) -> pl.Series:
         """The cells as names, none of them empty."""
-        self.check((texts := self.ids()) == "", "the cell is empty; fill it in or remove the row")
-        return texts
+        self.check(self.ids == "", "the cell is empty; fill it in or remove the row")
+        return self.ids
 
     def numbers(self) -> Floats:
         """An empty cell, or one such as 'n/a', is NaN."""
         cells = self.cells
         if cells.dtype != pl.String and not (cells.dtype.is_numeric() or cells.dtype in (pl.Null, pl.Boolean)):
             raise self.fault(0, f"it holds {cells.dtype}, not numbers")
-        if cells.dtype == pl.String and (self._values.null_count() or cells.str.contains(",", literal=True).any()):
+        values = cells.cast(pl.Float64, strict=False)
+        if cells.dtype == pl.String and values.null_count():
             commas = cells.str.contains(r"^[-+−]?\d*,\d")
             grouped = cells.filter(commas).str.contains(r"^[-+−]?[1-9]\d{0,2},\d{3}$").all()
             if cells.str.contains(".", literal=True).any() or (grouped and not self.commas_are_decimal):
                 self.check(commas, "the comma in {!r} could mark decimals or thousands; write numbers like 1234.5")
-            unread = self._values.is_null() & ~cells.str.to_lowercase().is_in(MISSING)
+            values = _as_numbers(cells)
+            unread = values.is_null() & ~cells.str.to_lowercase().is_in(MISSING)
             self.check(unread, "{!r} is not a plain number, such as -0.25")
-        return self._values.to_numpy()
+        return values.to_numpy()
 
     def vectors(self) -> tuple[Vectors, Integers]:
         """The lists of numbers, and the row that each came from, since one cell may hold several."""

@@ -61,6 +61,7 @@ def parse(text: str, reading: Reading, is_known: Callable[[str], bool]) -> Table
     width = max([len(titles), *(len(row.cells) for row in body)])
     pieces = list(_pieces(text, separator, width, skipped))
     frame, lines = pl.concat([piece for piece, _ in pieces], how="vertical_relaxed"), np.hstack([n for _, n in pieces])
+    del text, pieces
     frame, lines = _without_totals(frame, lines, table)
     for number, (title, cells) in enumerate(zip_longest(titles, frame.get_columns()), 1):
         column = Column(reading.file, number, title or "", cells, lines, commas_are_decimal=separator == ";")

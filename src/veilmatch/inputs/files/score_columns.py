@@ -59,7 +59,7 @@ def score_candidates(table: Table, wanted: Sequence[str]) -> list[Column]:
         return named
     others = table.asked(choices.get().label_column) + (_subject_pair(table) if table.headed else [])
     found = [each for each in numeric if each not in others and (each.title or not table.headed) and not is_label(each)]
-    fractions = [each for each in found if each.has_fractions and not table.headed]
+    fractions = [each for each in found if not table.headed and each.has_fractions]
     return (
         fractions
         or [each for each in found if not each.counts_rows]
@@ -102,7 +102,7 @@ def _subject_pair(table: Table) -> list[Column]:
 def _same_subject(pair: Sequence[Column]) -> Booleans:
     """Two paths that are equal name one sample, and say nothing of the pairs of different samples."""
     are_samples = pair[0].holds_paths and not choices.get().subject_column
-    return ((pair[0].ids() == pair[1].ids()) & (not are_samples)).to_numpy()
+    return ((pair[0].ids == pair[1].ids) & (not are_samples)).to_numpy()
 
 
 def take_label(table: Table, scores: Floats, pair_in: Table) -> Column | None:
@@ -155,7 +155,7 @@ def _meaning(value: str, words: dict[int, str]) -> int | None:
 def _meanings(column: Column) -> dict[object, int]:
     """The kind of pair that each of its values stands for, of those values that stand for one."""
     found = {}
-    for value in column.cells.unique(maintain_order=True).head(99):
+    for value in column.cells.unique().head(99):
         if NUMBER.fullmatch(text := str(value)):
             found[value] = {1.0: MATED, 0.0: NON_MATED, -1.0: NON_MATED}.get(
                 float(text.replace("−", "-").replace(",", "."))
@@ -176,6 +176,8 @@ def is_label(column: Column) -> bool:
 
 
 def kinds(label: Column) -> Kinds:
-    found = label.cells.replace_strict(_meanings(label), default=None, return_dtype=pl.Int8)
-    label.check(found.is_null(), "{!r} is not a label; write 1 for mated, and 0 or -1 for non-mated")
-    return found.to_numpy()
+    found = np.full(len(label.cells), -1, np.int8)
+    for value, kind in _meanings(label).items():
+        found[label.cells.eq_missing(value).to_numpy()] = kind
+    label.check(pl.Series(found < 0), "{!r} is not a label; write 1 for mated, and 0 or -1 for non-mated")
+    return found

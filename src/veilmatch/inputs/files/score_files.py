@@ -163,7 +163,7 @@ def _take_groups(table: Table, by: str | None) -> pl.Series | None:
     if by is None:
         return None
     column = table.take_one("group", table.asked([by]), "its number")
-    return column.ids().replace("", "(none)").rename(column.title or str(column))
+    return column.ids.replace("", "(none)").rename(column.title or str(column))
 
 
 def _take_scores(table: Table, wanted: Sequence[str], otherwise: str = "") -> list[Column]:

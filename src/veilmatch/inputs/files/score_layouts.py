@@ -34,7 +34,7 @@ def _is_matrix(names: Column, columns: Sequence[Column]) -> bool:
     """Whether the titles of the columns come again as the names of rows. Row numbers count only if it is square."""
     if len(columns) < 2 or not names.may_be_names or (names.counts_rows and len(names.cells) != len(columns)):
         return False
-    return _folded(columns).is_in(names.ids().str.to_lowercase().implode()).sum() > 1
+    return _folded(columns).is_in(names.ids.str.to_lowercase().implode()).sum() > 1
 
 
 def _folded(columns: Sequence[Column]) -> pl.Series:

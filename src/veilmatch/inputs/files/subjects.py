@@ -64,7 +64,7 @@ def _named(table: Table) -> list[Column]:
         plausible = rank[each] == rank[best] or not (re.fullmatch(_SURE, best.name) or re.fullmatch(_VAGUE, each.name))
         if not plausible or len(each.cells) != len(names):
             continue
-        groups = pl.DataFrame({"best": names, "each": each.ids()})
+        groups = pl.DataFrame({"best": names, "each": each.ids})
         if each.is_unique and each is not best and shared > max(1, names.n_unique() / 4):  # Too many to be namesakes.
             table.warn(f"{each} differs in every row and was taken for a sample's id; --subject-column overrides that")
         elif not groups.n_unique() == names.n_unique() == groups["each"].n_unique():
@@ -82,12 +82,12 @@ def _unnamed(table: Table) -> list[Column]:
 def read_labels(path: Path, samples: Table) -> pl.Series:
     """The subject of each row of `samples`, matched by an id that both files have or else in order."""
     ids = [each for each in samples.free if each.may_be_names and each.is_unique]
-    known = {name for each in ids for name in each.ids()}
+    known = {name for each in ids for name in each.ids}
     table = _one_name_a_line(path, known) or formats.read_table(path, f"{NAMES}|path|file(_?name)?|image|utt(erance)?")
     table.headed = bool(table.named(NAMES))
     if not table.headed and len(table.columns) > 1 and not choices.get().subject_column:
-        keys = [each for each in table.columns if each.is_unique and _are_sample_ids(each.ids(), known)]
-        table.take("id", sorted(keys, key=lambda each: (each.ids()[-1] not in known, not each.holds_paths))[:1])
+        keys = [each for each in table.columns if each.is_unique and _are_sample_ids(each.ids, known)]
+        table.take("id", sorted(keys, key=lambda each: (each.ids[-1] not in known, not each.holds_paths))[:1])
     if (column := take_subject(table)) is None:
         raise table.refusal(f"it does not say which column has the subjects; {ASK}")
     theirs = [each for each in table.columns if each.number != column.number and each.may_be_names and each.is_unique]

@@ -115,10 +115,10 @@ def matching_rows(table: Table, ours: Sequence[Column], other: Table, theirs: Se
 
 
 def _joined(columns: Iterable[Column]) -> pl.Series:
-    return pl.select(id=pl.concat_str(map(Column.ids, columns), separator="\0")).to_series()
+    return pl.select(id=pl.concat_str([column.ids for column in columns], separator="\0")).to_series()
 
 
 def _share_ids(ours: Column, theirs: Column) -> bool:
     """Two columns of row numbers do not count, since one may start at 0 and the other at 1."""
-    shared = ours.ids().is_in(theirs.ids().implode()).sum()
+    shared = ours.ids.is_in(theirs.ids.implode()).sum()
     return 2 * shared > min(len(ours.cells), len(theirs.cells)) and not (ours.counts_rows and theirs.counts_rows)
