@@ -78,7 +78,7 @@ def read(*arguments, reader=read_scores, options=None, **keywords):
 def test_the_truth_is_found_wherever_it_stands(tmp_path, row, header, label):
     found, _, reading = read(write(tmp_path, row, header))
     assert (found, reading.columns.get("label")) == (EXPECTED, label and [label])
-    assert reading.counts == {"mated": SAME.sum(), "non_mated": (~SAME).sum()}
+    assert reading.counts == {"mated": SAME.sum(), "non_mated": (~SAME).sum(), "without_a_score": 0}
 
 
 @pytest.mark.parametrize(
@@ -169,6 +169,8 @@ def test_groups_come_from_the_scores_or_the_key(tmp_path):
     for file in (
         read(write(tmp_path, "{left},{s}", "trial,score\n"), key=key, by="site")[1],
         read(write(tmp_path, "{y},{s},g{b}", "label,score,Site\n"), by="site")[1],
+        read(write(tmp_path, "{left},{s},g{b}", "trial,score,site\n"), key=key, by="site")[1],
+        read(write(tmp_path, "g{a},g{b},{s}", "reference,probe,score\n"), by="probe")[1],
     ):
         assert file.groups[1].to_list() == [f"g{each}" for each in SECOND[~SAME]]
 

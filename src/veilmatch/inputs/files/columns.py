@@ -4,12 +4,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from veilmatch.inputs.files.reading import opening
 from veilmatch.shared.arrays import Floats, Integers
 from veilmatch.shared.errors import InvalidInputError
 
@@ -92,7 +94,9 @@ class Column:
 
     @property
     def may_be_names(self) -> bool:
-        return not (self.holds_lists or self.cells.dtype.is_nested() or self.has_fractions)
+        return not (
+            self.holds_lists or self.cells.dtype.is_nested() or self.cells.dtype == pl.Binary or self.has_fractions
+        )
 
     @property
     def holds_paths(self) -> bool:
@@ -104,7 +108,8 @@ class Column:
         if self.cells.dtype.is_nested():
             raise self.fault(0, "it holds lists, where one name or number a row is expected")
         whole = self.cells.dtype.is_float() and not self.has_fractions
-        texts = (self.cells.cast(pl.Int64, strict=False) if whole else self.cells).cast(pl.String).fill_null("")
+        with opening(Path(self.file), "a table with text in its column of names", pl.exceptions.ComputeError):
+            texts = (self.cells.cast(pl.Int64, strict=False) if whole else self.cells).cast(pl.String).fill_null("")
         return texts.str.replace_all("\N{NO-BREAK SPACE}", " ", literal=True).str.strip_chars().str.normalize("NFC")
 
     def texts(self) -> pl.Series:

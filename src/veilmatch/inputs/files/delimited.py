@@ -173,8 +173,8 @@ def _without_totals(frame: pl.DataFrame, lines: Integers, table: Table) -> tuple
     for row in range(end, len(frame)):
         sums = np.nansum(values[:end], axis=0)
         fits = np.isclose(values[row], [sums, sums / end, np.full_like(sums, end)], rtol=0.01, atol=0.005).any(axis=0)
-        has_gaps = frame.row(row).count("") > frame.row(end - 1).count("")
-        if 2 * fits.sum() > np.isfinite(values[row]).sum() or has_gaps:
+        filled = [sum(cell != "" for cell in frame.row(each)) for each in (row, end - 1)]
+        if 2 * fits.sum() > np.isfinite(values[row]).sum() or 2 * filled[0] <= filled[1]:
             table.warn(f"row {lines[row]} holds totals, and was left out")
         else:
             table.warn(f"row {lines[row]} is named like a total, but was kept, since its numbers are not one")

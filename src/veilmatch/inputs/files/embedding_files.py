@@ -1,7 +1,7 @@
 """Which columns of a file are the embedding."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
@@ -13,8 +13,8 @@ from veilmatch.inputs.extractors.base import is_photo
 from veilmatch.inputs.files import formats, subjects
 from veilmatch.inputs.files.columns import Column, Vectors
 from veilmatch.inputs.files.reading import choices
-from veilmatch.inputs.files.tables import Table, listed
-from veilmatch.shared.arrays import Floats, Strings
+from veilmatch.inputs.files.tables import Table, least, listed
+from veilmatch.shared.arrays import Floats, Integers, Strings
 
 NAMES = "(face_?)?(embedding|vector|feat(ure)?|encoding|emb|descriptor)s?|x"
 _NOT_VALUES = (
@@ -30,7 +30,7 @@ def read(path: Path, labels: Path | None) -> tuple[Floats, Strings | None] | Non
     table = formats.read_table(path, f"{NAMES}|{subjects.NAMES}")
     if _only_lists_photos(table):
         return None
-    if not (columns := take_embedding(table, labelled_apart=bool(labels))):
+    if not (columns := take_embedding(table, apart=bool(labels))):
         raise table.refusal("it has no embeddings: no columns of numbers, and no column of lists")
     vectors, names = with_subjects(table, columns, labels, equally_long=True)
     matrix = np.asarray(vectors, np.float64)
@@ -45,16 +45,7 @@ def with_subjects(
     """The vectors in those columns, and the subject of each if it is known."""
     first, subject = columns[0], None if labels else subjects.take_subject(table)
     names = subjects.read_labels(labels, table) if labels else subject.texts() if subject else None
-    rows = np.arange(len(first.cells))
-    vectors, rows = (
-        first.vectors() if first.holds_lists else (np.column_stack([each.numbers() for each in columns]), rows)
-    )
-    # One embedding may come as a value a line, and MATLAB's users keep many as columns.
-    if isinstance(vectors, np.ndarray) and len(first.cells) == len(vectors) != vectors.shape[1] == (
-        1 if names is None else len(names)
-    ):
-        table.reading.notes += ["Each column was taken for an embedding."] * (vectors.shape[1] > 1)
-        vectors, rows = vectors.T, np.arange(vectors.shape[1])
+    vectors, rows = _vectors(table, columns, 1 if names is None else len(names))
     for row, vector in zip(rows.tolist(), vectors, strict=True):
         if not np.isfinite(vector).all():
             raise first.row_fault(row, "the embedding has an empty cell, NaN or infinity; mend or remove the row")
@@ -71,40 +62,44 @@ def with_subjects(
     return vectors, (names if len(names) == len(rows) else names.gather(rows % len(names))).to_numpy().astype(str)
 
 
-def take_embedding(
-    table: Table, names: str = NAMES, role: str = "embedding", labelled_apart: bool = False
-) -> list[Column]:
-    """One column of lists, or a column for each value. `names` are those that mark a column as the one."""
-    subject = [] if labelled_apart else table.asked(choices.get().subject_column)
-    free = [column for column in table.free if column not in subject]
-    # In one JSON record, the embedding is a column of numbers that is longer than the others.
-    lengths = [len(column.cells) for column in free]
-    named = [
-        [each]
-        for each in table.named(names)
-        if each.holds_lists or (each.has_fractions and lengths.count(len(each.cells)) == 1)
-    ]
-    named = [each for each in named if each[0].name.startswith(role)] or named
-    asked = table.asked(choices.get().embedding_column)
-    found = [asked] if asked else named or [[each] for each in free if each.holds_lists] + _numbered_runs(free)
-    if len(found) > 1:
-        widths = [
-            len(each[0].at(np.array([0])).vectors()[0][0]) if each[0].holds_lists else len(each) for each in found
-        ]
-        found = [each for each, width in zip(found, widths, strict=True) if width >= min(_WIDE, max(widths))]
-    if len(found) > 1:
-        raise table.refusal(
-            f"{' and '.join(f'({listed(each)})' for each in found[:4])} could each be the {role}; {_ASK}"
-        )
-    if found and found[0][1:] and not asked:
-        _check_numbering(table, found[0])
-    columns = found[0] if found else _loose_numbers(table, [column for column in free if column.is_numeric])
-    if len({len(column.cells) for column in columns}) > 1:
-        raise table.refusal(f"{listed(columns)} differ in length, so they are not one {role}; {_ASK}")
-    if not asked and sum(each.has_fractions for each in free if each not in columns) > len(columns) > 1:
-        table.warn(f"more columns of fractions were left out than the {role} has; if that is wrong, {_ASK}")
+def _vectors(table: Table, columns: Sequence[Column], subjects: int) -> tuple[Vectors, Integers]:
+    """They come with their rows. One embedding may be a value a line, and MATLAB's users keep many as columns."""
+    if columns[0].holds_lists:
+        vectors, rows = columns[0].vectors()
+    elif len({len(column.cells) for column in columns}) > 1:
+        raise table.refusal(f"{listed(columns)} differ in length; {_ASK}")
+    else:
+        vectors, rows = np.column_stack([column.numbers() for column in columns]), np.arange(len(columns[0].cells))
+    if isinstance(vectors, np.ndarray) and vectors.shape == (len(columns[0].cells), subjects) != (subjects, subjects):
+        table.reading.notes += ["Each column was taken for an embedding."] * (subjects > 1)
+        return vectors.T, np.arange(subjects)
+    return vectors, rows
+
+
+def take_embedding(table: Table, names: str = NAMES, role: str = "embedding", apart: bool = False) -> list[Column]:
+    """One column of lists, or a column for each value. With `apart`, the subjects are in another file."""
+    if not (columns := table.asked(choices.get().embedding_column)):
+        subject = [] if apart else table.asked(choices.get().subject_column)
+        free = [column for column in table.free if column not in subject]
+        if len(found := _candidates(table, free, names, role)) > 1:
+            sets = " and ".join(f"({listed(each)})" for each in found[:4])
+            raise table.refusal(f"{sets} could each be the {role}; {_ASK}")
+        columns = _in_sequence(table, found[0]) if found else _loose_numbers(table, [c for c in free if c.is_numeric])
+        if sum(each.has_fractions for each in set(free) - set(columns)) > len(columns) > 1:
+            table.warn(f"more columns of fractions were left out than the {role} has; if that is wrong, {_ASK}")
     table.take(role, columns)
     return columns
+
+
+def _candidates(table: Table, free: Sequence[Column], names: str, role: str) -> list[list[Column]]:
+    """The columns with one of `names` or, failing that, the columns of lists and the numbered sets of columns."""
+    # In a single JSON record, the embedding is a column of numbers that no other column is as long as.
+    heights = Counter(len(column.cells) for column in free)
+    named = [c for c in table.named(names) if c.holds_lists or (c.has_fractions and heights[len(c.cells)] == 1)]
+    found = [[each] for each in least({each: (not each.name.startswith(role),) for each in named})]
+    found = found or [[each] for each in free if each.holds_lists] + _numbered_runs(free)
+    widths = [len(each[0].at(np.arange(1)).vectors()[0][0]) if each[0].holds_lists else len(each) for each in found]
+    return [each for each, width in zip(found, widths, strict=True) if width >= min(_WIDE, max(widths))]
 
 
 def _numbered_runs(columns: Sequence[Column]) -> list[list[Column]]:
@@ -119,11 +114,13 @@ def _number(column: Column) -> int:
     return int(re.split(r"\D", column.name)[-1][:9])
 
 
-def _check_numbering(table: Table, run: Sequence[Column]) -> None:
-    for expected, column in enumerate(run, min(_number(run[0]), 1)):
-        if _number(column) != expected:
-            missing = f"'{column.name.rstrip('0123456789')}{expected}' is missing"
-            raise table.refusal(f"column {missing if _number(column) > expected else f'{column.title!r} comes twice'}")
+def _in_sequence(table: Table, run: list[Column]) -> list[Column]:
+    for expected, column in enumerate(run, min(_number(run[0]), 1)) if len(run) > 1 else ():
+        if _number(column) < expected:
+            raise table.refusal(f"{column} comes twice")
+        if _number(column) > expected:
+            raise table.refusal(f"column '{column.name.rstrip('0123456789')}{expected}' is missing")
+    return run
 
 
 def _loose_numbers(table: Table, numeric: list[Column]) -> list[Column]:
@@ -133,7 +130,7 @@ def _loose_numbers(table: Table, numeric: list[Column]) -> list[Column]:
         numeric = [each for each in numeric if not re.fullmatch(_NOT_VALUES, each.name)]
         numeric = [each for each in numeric if not (fractions and each.is_count)]
     else:
-        runs = (list(run) for is_numeric, run in groupby(table.free, numeric.__contains__) if is_numeric)
+        runs = (list(run) for is_numeric, run in groupby(table.free, set(numeric).__contains__) if is_numeric)
         enough = 2 if len(numeric) == len(table.columns) else _WIDE // 2
         numeric = max(runs, key=len, default=[])
         for end in (0, -1):

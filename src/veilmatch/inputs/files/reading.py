@@ -39,7 +39,7 @@ class Reading:
 
     @property
     def facts(self) -> dict[str, str]:
-        facts = {name: f"{count:,}" for name, count in self.counts.items()}
+        facts = {name: f"{count:,}" for name, count in self.counts.items() if count}
         for role, names in self.columns.items():
             facts[f"{role} column" + "s" * (len(names) > 1 or " to " in names[0])] = ", ".join(names)
         facts |= {"sheet": self.sheet or "", "encoding": self.encoding or ""}

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from veilmatch.inputs.files import formats, score_columns, score_layouts, workbooks
+from veilmatch.inputs.files import formats, joins, label_values, score_columns, score_layouts, workbooks
 from veilmatch.inputs.files.columns import Column, plain_name
+from veilmatch.inputs.files.label_values import ATTACK, MATED, NON_MATED, SIDES
 from veilmatch.inputs.files.reading import choices, opening
-from veilmatch.inputs.files.score_columns import ATTACK, MATED, NON_MATED, SIDES
-from veilmatch.inputs.files.tables import Table, listed, matching_rows
+from veilmatch.inputs.files.tables import Table, listed
 from veilmatch.inputs.scores import Scores, Side
 from veilmatch.shared.arrays import Booleans, Floats, Integers
 from veilmatch.shared.errors import InvalidInputError
@@ -62,29 +62,28 @@ def read_scores(path: Path, wanted: Sequence[str] = (), key: Path | None = None,
     if _has_a_sheet_for_each_side(path):
         return read_two(path, path, wanted, by)
     table = _table(path, wanted, by)
-    sides = [[each for each in table.named(names) if not score_columns.is_label(each)] for names in SIDES]
-    if all(sides) and not (key or by):
+    sides = [[each for each in table.named(names) if not label_values.is_label(each)] for names in SIDES]
+    if all(sides) and not (key or by or wanted):
         for role, columns in zip(_ROLES, sides, strict=True):
             table.take_one(role, columns, "a file of its own")
         return _assemble(["score"], *((table, _Pairs(score_layouts.pooled(columns)).where()) for columns in sides))
     score_layouts.unfold(table)
-    labels = _key_beside(table, key, wanted, by) if key else table
+    labels = formats.read_table(key, score_columns.KEY_NAMES, [by] if by else []) if key else table
+    if key:
+        joins.align_with_key(table, table.asked(wanted, each=True), labels)
     groups = _take_groups(table if by and table.named(plain_name(by)) else labels, by)
     columns = _take_scores(table, wanted)
     scores = np.column_stack([column.numbers() for column in columns])
     label = score_columns.take_label(labels, scores[:, 0], table)
     subjects = score_columns.take_subjects(table, label)
     if label:
-        kinds = score_columns.kinds(label)
+        kinds = label_values.kinds(label)
     elif subjects is not None and not key:
         kinds = (subjects[:, 0] == subjects[:, 1]).astype(np.int8)
     else:
-        decisions = [
-            f"; {each} looks like a system's own decision, not the truth"
-            for each in labels.free
-            if score_columns.is_label(each)
-        ]
-        raise labels.refusal(f"it does not say which scores are mated{''.join(decisions[:1])}. {_WAYS_TO_LABEL}")
+        decision = next(filter(label_values.is_label, labels.free), None)
+        hint = f"; {decision} looks like a system's own decision, not the truth" if decision else ""
+        raise labels.refusal(f"it does not say which scores are mated{hint}. {_WAYS_TO_LABEL}")
     mated, non_mated = (_Pairs(scores, subjects, groups).where(kinds == kind) for kind in (MATED, NON_MATED))
     if attacks := int(np.count_nonzero(kinds == ATTACK)):
         table.warn(f"{attacks:,} rows are spoofs, which are neither mated nor non-mated, and were left out")
@@ -113,9 +112,7 @@ def read_two(mated: Path, non_mated: Path, wanted: Sequence[str] = (), by: str |
             table.take("score", columns)
             scores = score_layouts.pooled(columns)
             if len(columns) > 1:
-                table.warn(
-                    f"every number in the columns {listed(columns)} was taken for a score; --column names just one"
-                )
+                table.warn(f"every number in columns {listed(columns)} was taken for a score; --column names just one")
         else:
             columns = _take_scores(table, wanted, ", or FIRST:LAST if each number is a pair's score")
             scores, names = np.column_stack([column.numbers() for column in columns]), _names(columns)
@@ -137,26 +134,6 @@ def _table(path: Path, wanted: Sequence[str], by: str | None, sheet: str = "") -
         if _LFW_PAIRS.match(file.read(200)):
             raise InvalidInputError(f"{path} has no scores: it is a list of pairs to compare, in the layout of LFW")
     return formats.read_table(path, score_columns.NAMES, [*wanted, *filter(None, [by])], sheet)
-
-
-def _key_beside(table: Table, path: Path, wanted: Sequence[str], by: str | None) -> Table:
-    """Reads the key, and leaves it and `table` with the trials that both have, in one order."""
-    key = formats.read_table(path, score_columns.KEY_NAMES, [by] if by else [])
-    scores = table.asked(wanted, each=True)
-    ours, theirs = (
-        [each for each in side.free if each.may_be_names and each not in scores and not score_columns.is_label(each)]
-        for side in (table, key)
-    )
-    rows, count, trials = matching_rows(table, ours, key, theirs), len(table.free[0].cells), len(key.columns[0].cells)
-    if len(rows) != count or 2 * np.count_nonzero(rows >= 0) < min(count, trials):
-        raise table.refusal(f"it has {count:,} scores and {path} has {trials:,} labels, and few or no ids match")
-    if unknown := np.count_nonzero(rows < 0):
-        table.warn(f"{unknown:,} scores are not in {path}, and were left out")
-    if unscored := trials - len(np.unique(rows[rows >= 0])):
-        key.warn(f"{unscored:,} trials have no score in {table.reading.file}, and were left out")
-    for side, kept in ((table, np.flatnonzero(rows >= 0)), (key, rows[rows >= 0])):
-        side.columns = [each if each in side.taken else each.at(kept) for each in side.columns]
-    return key
 
 
 def _take_groups(table: Table, by: str | None) -> pl.Series | None:
@@ -196,10 +173,7 @@ def _assemble(names: list[str], *sides: tuple[Table, _Pairs]) -> ScoreFile:
         raise InvalidInputError(f"{source}: {error}") from None
     for table in tables:
         held = {role: pairs for role, (each, pairs) in zip(_ROLES, sides, strict=True) if each is table}
-        failures = sum(pairs.failures for pairs in held.values())
-        table.announce(
-            **{role: len(pairs.scores) for role, pairs in held.items()},
-            **{"without_a_score": failures} if failures else {},
-        )
+        counts = {role: len(pairs.scores) for role, pairs in held.items()}
+        table.announce(**counts, without_a_score=sum(pairs.failures for pairs in held.values()))
     groups = None if mated.groups is None or non_mated.groups is None else (mated.groups, non_mated.groups)
     return ScoreFile(source, columns, (mated.failures, non_mated.failures), groups)

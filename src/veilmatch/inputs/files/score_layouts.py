@@ -10,6 +10,9 @@ from veilmatch.inputs.files.columns import Column
 from veilmatch.inputs.files.tables import Table
 from veilmatch.shared.arrays import Floats
 
+_WIDEST = 8
+"""An array with more columns than this, and no names, is a matrix and not a list of trials."""
+
 
 def unfold(table: Table) -> None:
     """Turns a matrix of scores, or arrays of any shape, into one pair a row."""
@@ -17,8 +20,13 @@ def unfold(table: Table) -> None:
     names = next((each for each in table.columns if not each.is_numeric), first) if first.has_fractions else first
     titled = [each for each in table.columns if each is not names and each.title and each.is_numeric]
     if not rest and first.holds_lists and not table.headed:
-        values = np.asarray(first.vectors()[0][: len(first.cells)])
-        table.columns = [replace(first, number=n, cells=pl.Series(each)) for n, each in enumerate(values.T, 1)]
+        if len(widths := set(map(len, rows := first.vectors()[0]))) > 1 or max(widths) > _WIDEST:
+            raise table.refusal(
+                "it does not say which scores are mated; save a matrix as a table with names on its rows and columns"
+            )
+        table.columns = [
+            replace(first, number=n, cells=pl.Series(each), rows=None) for n, each in enumerate(np.transpose(rows), 1)
+        ]
     elif _is_matrix(names, titled):
         _unfold_matrix(table, names, titled)
     elif any(each.holds_lists for each in table.named("scores?")):
@@ -26,8 +34,8 @@ def unfold(table: Table) -> None:
             replace(each, cells=pl.Series(pooled([each])[:, 0]), rows=None) if each.holds_lists else each
             for each in table.columns
         ]
-    longest = max(len(each.cells) for each in table.columns)
-    table.take("left_out", [each for each in table.columns if len(each.cells) < longest])
+    table.take("left_out", sorted(set(table.columns) - set(table.longest), key=lambda each: each.number))
+    table.columns = table.longest
 
 
 def _is_matrix(names: Column, columns: Sequence[Column]) -> bool:
@@ -44,7 +52,7 @@ def _folded(columns: Sequence[Column]) -> pl.Series:
 def _unfold_matrix(table: Table, names: Column, columns: Sequence[Column]) -> None:
     probes, references = names.texts().str.to_lowercase(), _folded(columns)
     scores, kept = (np.column_stack(list(map(get, columns))) for get in (Column.numbers, _filled))
-    finite = scores[np.isfinite(scores)]
+    finite = scores[np.isfinite(scores)] if np.isfinite(scores).any() else np.zeros(1)
     slack, notes = np.ptp(finite) / 1000, table.reading.notes
     notes.append("It is a matrix, in which a pair is mated where its row and its column have one name.")
     if probes.to_list() == references.to_list() and not (np.abs(np.nan_to_num(scores - scores.T)) > slack).any():

@@ -10,8 +10,9 @@ import polars as pl
 
 from veilmatch.inputs.files import formats
 from veilmatch.inputs.files.columns import FILE_NAME, Column, plain_name
+from veilmatch.inputs.files.joins import matching_rows
 from veilmatch.inputs.files.reading import Reading, choices, opening
-from veilmatch.inputs.files.tables import Table, matching_rows
+from veilmatch.inputs.files.tables import Table, least
 
 _PEOPLE = "subject|person|speaker|spk|user|customer|member|staff|participant|employee|emp|student|patient|badge"
 _BY_PREFERENCE = (
@@ -53,8 +54,10 @@ def _named(table: Table) -> list[Column]:
     in_a_box = [each for each in table.named("x") if not each.holds_lists] and table.named("y")
     found = [each for each in table.named(NAMES) if not each.holds_lists and each not in in_a_box]
     found = [each for each in found if not (each.has_fractions and re.fullmatch(_VAGUE, each.name))]
-    found = [each for each in found if not FILE_NAME.search(str(each.cells[0]))] or found
-    found = [each for each in found if len(each.cells) in {len(taken.cells) for taken in table.taken}] or found
+    heights = {len(each.cells) for each in table.taken}
+    found = least(
+        {each: (len(each.cells) not in heights, bool(FILE_NAME.search(str(each.cells[0])))) for each in found}
+    )
     rank = {each: [bool(re.fullmatch(names, each.name)) for names in _BY_PREFERENCE].index(True) for each in found}
     if (best := min(found, key=lambda each: (rank[each], each.cells.dtype.is_numeric()), default=None)) is None:
         return []
@@ -74,9 +77,9 @@ def _named(table: Table) -> list[Column]:
 
 def _unnamed(table: Table) -> list[Column]:
     """Of the columns that are left, names are likelier than numbers, and both than row numbers or paths."""
-    found = [each for each in table.free if each.may_be_names]
-    doubt = {each: (each.holds_paths, each.counts_rows, each.is_numeric) for each in found}
-    return [each for each in found if doubt[each] == min(doubt.values())]
+    return least(
+        {each: (each.holds_paths, each.counts_rows, each.is_numeric) for each in table.free if each.may_be_names}
+    )
 
 
 def read_labels(path: Path, samples: Table) -> pl.Series:
@@ -88,9 +91,9 @@ def read_labels(path: Path, samples: Table) -> pl.Series:
     if not table.headed and len(table.columns) > 1 and not choices.get().subject_column:
         keys = [each for each in table.columns if each.is_unique and _are_sample_ids(each.ids, known)]
         table.take("id", sorted(keys, key=lambda each: (each.ids[-1] not in known, not each.holds_paths))[:1])
-    if (column := take_subject(table)) is None:
+    if (column := take_subject(table)) is None or len(column.cells) < table.height:
         raise table.refusal(f"it does not say which column has the subjects; {ASK}")
-    theirs = [each for each in table.columns if each.number != column.number and each.may_be_names and each.is_unique]
+    theirs = [each for each in table.longest if each.number != column.number and each.may_be_names and each.is_unique]
     rows = matching_rows(samples, ids, table, theirs)
     for each in samples.taken.intersection(ids):
         each.check(pl.Series(rows < 0), "{!r} has no subject in the file of labels")
@@ -113,6 +116,7 @@ def _one_name_a_line(path: Path, known: set[str]) -> Table | None:
     titles = [(number, line) for number, line in top if any(_is_title(each, bare) for each in line.split(","))]
     above, title = titles[-1] if titles else (0, "")
     cut = r"[\t;|,]" if title or path.suffix.lower() != ".txt" else rf"[\t;|]|,.*{FILE_NAME.pattern}"
+    cut += "| " if not title and re.fullmatch(r"subject \w+|\w+ subject", top[0][1] if top else "") else ""
     firsts = [parts[0] for line in bare[1:] if len(parts := re.split("[ ,]", line, maxsplit=1)) > 1]
     if not bare or re.search(cut, bare[-1]) or (len(set(firsts)) > len(bare) / 2 and _are_sample_ids(firsts, known)):
         return None

@@ -2,12 +2,9 @@
 
 import re
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby, islice, permutations
-
-import numpy as np
-import polars as pl
+from itertools import groupby
 
 from veilmatch.inputs.files.columns import Column, plain_name
 from veilmatch.inputs.files.reading import Reading, listeners
@@ -28,6 +25,20 @@ class Table:
     def free(self) -> list[Column]:
         return [column for column in self.columns if column not in self.taken]
 
+    @property
+    def height(self) -> int:
+        return max(len(column.cells) for column in self.columns)
+
+    @property
+    def longest(self) -> list[Column]:
+        """In a file of arrays, the others are settings and the like."""
+        height = self.height
+        return [column for column in self.columns if len(column.cells) == height]
+
+    def keep(self, rows: Integers) -> None:
+        kept = {column: column.at(rows) for column in self.longest}
+        self.columns, self.taken = list(kept.values()), {kept[column] for column in self.taken & kept.keys()}
+
     def named(self, pattern: str) -> list[Column]:
         return [column for column in self.free if re.fullmatch(pattern, column.name)]
 
@@ -39,9 +50,9 @@ class Table:
         return list(dict.fromkeys(column for columns in found for column in columns))
 
     def take(self, role: str, columns: Sequence[Column]) -> None:
-        if new := [column for column in columns if column not in self.taken]:
-            self.taken.update(new)
-            self.reading.columns.setdefault(role, []).extend(_spans(new))
+        if columns:
+            self.taken.update(columns)
+            self.reading.columns[role] = list(dict.fromkeys(self.reading.columns.get(role, []) + _spans(columns)))
 
     def take_one(self, role: str, candidates: Sequence[Column], option: str) -> Column:
         if len(candidates) > 1:
@@ -88,37 +99,7 @@ def _spans(columns: Sequence[Column]) -> list[str]:
     return names
 
 
-def matching_rows(table: Table, ours: Sequence[Column], other: Table, theirs: Sequence[Column]) -> Integers:
-    """The row of `other` for each row of `table`, or -1. They are matched by the ids that both have, or in order."""
-    pairs: dict[Column, Column] = {}
-    for column in ours:
-        unpaired = (each for each in theirs if each not in pairs.values() and _share_ids(column, each))
-        if partner := min(unpaired, key=lambda each: each.name != column.name, default=None):
-            pairs[column] = partner
-    if not pairs:
-        other.reading.notes.append(f"It shares no ids with {table.reading.file}, so their rows were matched in order.")
-        return np.arange(max(len(column.cells) for column in other.columns))
-    table.take("id", list(pairs))
-    other.take("id", list(pairs.values()))
-    whole_rows = pl.select(pl.struct(each.cells.rename(str(each.number)) for each in other.columns)).to_series()
-    contradictions = _joined(pairs.values()).is_first_distinct() != whole_rows.is_first_distinct()
-    next(iter(pairs.values())).check(contradictions, "a row above has the same ids, and says something else")
-    # A trial's two ids come from one set of samples, so only the matches tell which column is which.
-    ids = _joined(pairs).to_frame()
-    orders = (
-        _joined(order).to_frame().with_row_index().unique("id") for order in islice(permutations(pairs.values()), 6)
-    )
-    found = min(
-        (ids.join(each, "id", "left", maintain_order="left")["index"] for each in orders), key=pl.Series.null_count
-    )
-    return found.cast(pl.Int64).fill_null(-1).to_numpy()
-
-
-def _joined(columns: Iterable[Column]) -> pl.Series:
-    return pl.select(id=pl.concat_str([column.ids for column in columns], separator="\0")).to_series()
-
-
-def _share_ids(ours: Column, theirs: Column) -> bool:
-    """Two columns of row numbers do not count, since one may start at 0 and the other at 1."""
-    shared = ours.ids.is_in(theirs.ids.implode()).sum()
-    return 2 * shared > min(len(ours.cells), len(theirs.cells)) and not (ours.counts_rows and theirs.counts_rows)
+def least(doubt: Mapping[Column, tuple[bool, ...]]) -> list[Column]:
+    """The columns that share the least doubt. Its reasons come from the gravest to the lightest."""
+    lowest = min(doubt.values(), default=None)
+    return [column for column, reasons in doubt.items() if reasons == lowest]
