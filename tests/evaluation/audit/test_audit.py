@@ -207,7 +207,7 @@ def test_templates_as_dumps_spell_them(tmp_path, spelling, rng):
     pl.DataFrame({"user_id": [7, 8, 7], "template": list(map(SPELLINGS[spelling], bits))}).write_csv(
         tmp_path / "dump.csv"
     )
-    assert {name: rows.tolist() for name, rows in read_templates(tmp_path / "dump.csv").items()} == {
+    assert {name: np.array(rows).tolist() for name, rows in read_templates(tmp_path / "dump.csv").items()} == {
         "7": bits[::2].tolist(),
         "8": bits[1:2].tolist(),
     }

@@ -37,11 +37,9 @@ def audit_leaks(
         if plugins.load_adversary(name).knows == "keys":
             raise InvalidInputError(f"{name} needs keys, and leaked templates come with none")
     files = [read_templates(path) for path in paths]
-    lengths = [next(iter(file.values())).shape[1] for file in files]
-    if lengths[0] != lengths[1]:
-        raise InvalidInputError(
-            f"the templates have {lengths[0]:,} values in {paths[0]} but {lengths[1]:,} in {paths[1]}"
-        )
+    lengths = sorted({len(each) for file in files for templates in file.values() for each in templates})
+    if len(lengths) > 1:
+        raise InvalidInputError(f"the templates differ in length, from {lengths[0]:,} to {lengths[-1]:,} values")
     common = sorted(files[0].keys() & files[1].keys())
     if len(common) < SUBJECTS[0]:
         examples = " and ".join(repr(next(iter(file))) for file in files)
