@@ -47,7 +47,9 @@ class ErrorRates:
         eer = self.accuracy.eer()
         sides = self.scores.sides
         mated, non_mated = (replace(_rate(side, eer.threshold, side is sides[0]), value=eer.value) for side in sides)
-        ends = _ends(mated, non_mated, lambda fnmr, fmr: self.accuracy.crossing(fnmr - fmr).fmr + fmr)
+        ends = self._ends(
+            eer.threshold, mated, non_mated, lambda fnmr, fmr: self.accuracy.crossing(fnmr - fmr).fmr + fmr
+        )
         return eer.threshold, Estimate(eer.value, *ends, min(len(side.scores) for side in sides))
 
     def fnmr_at(self, target: float) -> tuple[float, Estimate]:
@@ -55,27 +57,42 @@ class ErrorRates:
         point = self.accuracy.fnmr_at(target)
         mated = _rate(self.scores.mated, point.threshold, mated=True)
         non_mated = replace(_rate(self.scores.non_mated, point.threshold, mated=False), value=target)
-        ends = _ends(
+        ends = self._ends(
+            point.threshold,
             mated,
             non_mated,
             lambda fnmr, fmr: self.accuracy.fnmr_at(np.clip(target - fmr, 1e-12, 1 - 1e-12)).fnmr + fnmr,
         )
         return point.threshold, Estimate(point.fnmr, *ends, len(self.scores.mated.scores))
 
+    def _ends(
+        self, threshold: float, fnmr: Rate, fmr: Rate, result: Callable[[float, float], float]
+    ) -> tuple[float, float]:
+        """The least and the most that `result` comes to if the curves of FNMR and of FMR are off by so much.
+
+        The two errors are taken from the ellipse that touches the ends of the two rates' intervals. Where the curves
+        are straight and the errors independent, that adds them in squares, as Newcombe's method does.
+        """
+        span = math.acos(self._correlation(threshold))
+        found = [
+            result((fnmr_end - fnmr.value) * math.cos(angle), (fmr_end - fmr.value) * math.cos(span - angle))
+            for fnmr_end, fmr_end in zip(fnmr.interval(), fmr.interval(), strict=True)
+            for angle in np.linspace(0, span, 7)
+        ]
+        return float(max(min(found), 0)), float(min(max(found), 1))
+
+    def _correlation(self, threshold: float) -> float:
+        """How far the subjects who are hard to match are also those who are mistaken for others, from 0 to 1."""
+        own, pairs = (side.subjects for side in self.scores.sides)
+        if own is None or pairs is None:
+            return 0
+        excess, count = [], max(own.max(), pairs.max()) + 1
+        for side, subjects in zip(self.scores.sides, (own, pairs), strict=True):
+            errors = (side.scores >= threshold) != (side is self.scores.mated)
+            excess.append(np.sum([np.bincount(each, errors - errors.mean(), count) for each in subjects.T], axis=0))
+        scale = np.linalg.norm(excess, axis=1).prod()
+        return float(np.clip(excess[0] @ excess[1] / scale, 0, 1)) if scale else 0
+
 
 def _rate(side: Side, threshold: float, mated: bool) -> Rate:
     return Rate.of((side.scores >= threshold) != mated, side.subjects)
-
-
-def _ends(fnmr: Rate, fmr: Rate, result: Callable[[float, float], float]) -> tuple[float, float]:
-    """The least and the most that `result` comes to if the curves of FNMR and of FMR are off by so much.
-
-    The two errors are taken from the ellipse through the ends of the two rates' intervals. Where the curves are
-    straight, that adds the errors in squares, as Newcombe's method does.
-    """
-    found = [
-        result((fnmr_end - fnmr.value) * math.cos(angle), (fmr_end - fmr.value) * math.sin(angle))
-        for fnmr_end, fmr_end in zip(fnmr.interval(), fmr.interval(), strict=True)
-        for angle in np.linspace(0, math.pi / 2, 7)
-    ]
-    return float(max(min(found), 0)), float(min(max(found), 1))

@@ -176,7 +176,7 @@ def tables(measured: Sequence[MeasuredAccuracy]) -> list[Table]:
         Table("Accuracy", ["Score", "EER (95% interval)", "Its threshold"], eers),
         Table("Error rates at a threshold", ["Score", "Set for", "Threshold", *_RATES], points, 2),
         Table(
-            f"By {by}", ["Score", "Group", "Mated", "Non-mated", "Its own EER", "Threshold of all", *_RATES], groups, 2
+            f"By {by}", ["Score", "Group", "Mated", "Non-mated", "Its own EER", "Common threshold", *_RATES], groups, 2
         ),
     ]
     return [table for table in found if table.rows]

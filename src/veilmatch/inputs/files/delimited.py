@@ -103,8 +103,8 @@ def _header(rows: list[_Row], is_known: Callable[[str], bool]) -> tuple[_Row | N
     wide = [row for row in rows if row.filled + (not row.cells[0]) >= min(width, max(2, width - 1))]
     numbers = median_high(len(row.numbers) for row in wide)
     above = list(takewhile(lambda row: 2 * len(row.numbers) < max(numbers, 1), wide))
-    # A row that ends in a gap may be data whose score is missing.
-    whole = [row for row in above if row.filled >= width or row.cells[-1] or not row.cells[0]]
+    # A short row that ends in a gap may be data whose score is missing.
+    whole = [row for row in above if row.filled >= min(width, 6) or row.cells[-1] or not row.cells[0]]
     known = max(whole[:10], key=lambda row: sum(map(is_known, row.cells)), default=None)
     if known and any(map(is_known, known.cells)):
         return known, known.end
