@@ -11,6 +11,7 @@ from .shared.access import Credential as Credential
 from .shared.errors import AlreadyExistsError as AlreadyExistsError
 from .shared.errors import InvalidDecisionError as InvalidDecisionError
 from .shared.errors import InvalidInputError as InvalidInputError
+from .shared.errors import ModelError as ModelError
 from .shared.errors import NoMatchError as NoMatchError
 from .shared.errors import NotFoundError as NotFoundError
 from .shared.errors import RateLimitedError as RateLimitedError

@@ -46,7 +46,11 @@ class InvalidInputError(VeilmatchError, ValueError):
 
 
 class UnusablePhotoError(InvalidInputError):
-    """A photo cannot be decoded, or does not show exactly one usable face. Another photo may do."""
+    """A photo cannot be decoded, or does not show exactly one face that can be recognised. Another photo may do."""
+
+
+class ModelError(InvalidInputError):
+    """An extractor's model, or a library that it needs, cannot be had or loaded. No other photo will do better."""
 
 
 class NotFoundError(InvalidInputError):
