@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from tests.photos import finger
 from veilmatch import Extractor, UnusablePhotoError
 from veilmatch.evaluation.audit import inversion, run
 from veilmatch.evaluation.dataset import Dataset
+from veilmatch.inputs.extractors.extractor import recipe_of
 from veilmatch.inputs.extractors.wide_lines import finger_mask, wide_lines
 from veilmatch.shared import schemes
 from veilmatch.shared.keys import Key
@@ -61,6 +63,33 @@ def test_the_audit_leaves_out_by_default_what_cannot_take_veins(veins, tmp_path,
     found = run.audit(Dataset.load(tmp_path / "veins.npz", None, 4, 2, 0), run.Plan())
     assert [each.name for each in found.schemes] == ["unprotected", "bloom-xor"]
     assert any("Not audited: he takes at most 8,192" in note for note in found.notes)
+
+
+def test_aligning_finds_a_finger_that_was_shifted_and_tilted():
+    def first_ranks(name):
+        extractor, place = Extractor(name), {"fillcolor": 15, "resample": Image.Resampling.BILINEAR}
+        enrolled = [extractor.embed(finger(person, 0, (320, 240))) for person in range(8)]
+        moved = [finger(person, 1, (320, 240)).rotate(3, translate=(0, 20), **place) for person in range(8)]
+        scores = unit(np.array(list(map(extractor.embed, moved)))) @ unit(np.array(enrolled)).T
+        return (scores.argmax(axis=1) == np.arange(8)).sum()
+
+    assert first_ranks("wld-aligned") == 8
+    assert first_ranks("wld") <= 4
+
+
+def test_aligning_gives_its_stated_dimension_at_any_size_and_needs_both_edges():
+    aligned, whole = Extractor("wld-aligned"), finger(0, 0)
+    small, large = aligned.embed(finger(0, 0, (200, 120))), aligned.embed(whole)
+    assert len(small) == len(large) == recipe_of(aligned).dimension
+    assert unit(small) @ unit(large) > 0.9
+    for image in (
+        whole.crop((0, 80, 672, 300)),
+        whole.rotate(90, expand=True),
+        Image.new("L", (320, 240), 90),
+        whole.resize((9, 1)),
+    ):
+        with pytest.raises(UnusablePhotoError, match="edges"):
+            aligned.embed(image)
 
 
 def test_images_that_cannot_be_used():
