@@ -7,6 +7,8 @@ enough to stand for a large one. `embed` is timed as a whole command, start-up i
 that are already decoded, and are timed in two ways: on the very calls that `embed` makes, and on the least that
 anyone could make, which is one detection on the whole photo and one embedding. These are compared in CPU time.
 Rounds take turns, so that a machine whose speed drifts treats all alike, and each figure is their median.
+
+The cost of the quality check is the time of `Extractor.embed` over its time with every measure replaced by a constant.
 """
 
 import argparse
@@ -14,9 +16,11 @@ import os
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import running
@@ -25,6 +29,9 @@ from veilmatch import Extractor, UnusablePhotoError
 from veilmatch.inputs.extractors.decoding import decode
 from veilmatch.inputs.extractors.extractor import model_of
 from veilmatch.inputs.extractors.listing import list_photos
+from veilmatch.inputs.extractors.quality import defects
+from veilmatch.inputs.extractors.quality.measure import Measure
+from veilmatch.inputs.extractors.quality.recognisability import Recognisability
 
 
 class Stopwatch:
@@ -70,6 +77,22 @@ def bare_seconds(extractor: Extractor, photos: list[Path]) -> tuple[float, float
     return detector.seconds + rest, whole + rest
 
 
+def check_seconds(extractor: Extractor, photos: list[Path]) -> tuple[float, float, float]:
+    """Returns the time to embed the photos with the check and without it, and the check's share of loading."""
+    model: Any = model_of(extractor)
+    checked, unchecked, calibration = Stopwatch(extractor.embed), Stopwatch(extractor.embed), Stopwatch(Recognisability)
+    calibration(model.describe, model._frame, 0)
+    for photo in photos:
+        with suppress(UnusablePhotoError):
+            checked(photo)
+            with (
+                mock.patch.multiple(defects, patch_of=lambda *_: None, likeness=lambda _: 1, measures=lambda _: []),
+                mock.patch.multiple(Recognisability, measures=lambda *_: [Measure(1, 0, 1, "")]),
+            ):
+                unchecked(photo)
+    return checked.seconds, unchecked.seconds, calibration.seconds
+
+
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("photos", type=Path)
@@ -95,12 +118,14 @@ def main() -> None:
         for _ in range(given.rounds):
             both, single = embed(2), embed(1)
             bare = bare_seconds(Extractor(given.extractor, model_dir=given.model_dir), photos)
-            rounds.append([single.wall_seconds, both.wall_seconds, single.cpu_seconds, *bare])
-    one, two, cpu, same, fewest = np.median(rounds, axis=0)
+            check = check_seconds(Extractor(given.extractor, model_dir=given.model_dir), photos[:200])
+            rounds.append([single.wall_seconds, both.wall_seconds, single.cpu_seconds, *bare, *check])
+    one, two, cpu, same, fewest, checked, unchecked, calibration = np.median(rounds, axis=0)
     print(f"{len(photos):,} photos by {given.extractor}: {one:.1f} s on one core, with {cpu:.1f} s of CPU")
     print(f"two cores: {two:.1f} s, which is {one / two:.2f} times as fast")
     print(f"the models, on the same calls: {same:.1f} s of CPU, to which embed adds {cpu / same - 1:.0%}")
     print(f"one detection and one embedding a photo: {fewest:.1f} s, to which embed adds {cpu / fewest - 1:.0%}")
+    print(f"with the check: {checked / unchecked:.2f} times as long a photo, and {calibration:.2f} s more to load")
 
 
 if __name__ == "__main__":

@@ -48,6 +48,9 @@ def main() -> int:
     except veilmatch.UnusablePhotoError as error:
         print(f"Please try again: {error}")
         return 2
+    except veilmatch.ModelError as error:
+        print(f"The camera is out of order: {error}")
+        return 3
     except veilmatch.VeilmatchError as error:
         print(f"The door stays shut: {error}")
         return 3

@@ -23,12 +23,16 @@ Command = Callable[..., None]
 
 _OPTIONS = {
     "extractor": Annotated[
-        str | None, typer.Option(metavar="NAME", help="For photos: sface, onnx, dlib or wld.  [default: sface]")
+        str | None,
+        typer.Option(metavar="NAME", help="For photos: sface, onnx, dlib, wld or wld-aligned.  [default: sface]"),
     ],
     "model_dir": Annotated[
         Path | None, typer.Option(metavar="DIR", envvar="VEILMATCH_MODEL_DIR", help="The extractor's model files.")
     ],
     "largest_face": Annotated[bool, typer.Option("--largest-face", help="Of several faces, take the largest.")],
+    "allow_poor_photos": Annotated[
+        bool, typer.Option("--allow-poor-photos", help="Use blurred, dark or covered faces too. It lets strangers in.")
+    ],
 }
 
 
@@ -37,6 +41,7 @@ class _Chosen:
     extractor: str | None = None
     model_dir: Path | None = None
     largest_face: bool = False
+    allow_poor_photos: bool = False
 
 
 _NOTHING = _Chosen()
@@ -64,7 +69,7 @@ def _adding(*names: str) -> Callable[[Command], Command]:
     return decorate
 
 
-of_a_collection = _adding("model_dir", "largest_face")
+of_a_collection = _adding("model_dir", "largest_face", "allow_poor_photos")
 """Gives a command the options for photos whose extractor a collection remembers."""
 of_any_extractor = _adding(*_OPTIONS)
 """Gives it --extractor too."""
@@ -79,7 +84,8 @@ def reader() -> "PhotoReader":
     from veilmatch.inputs.extractors.reader import PhotoReader
     from veilmatch.shared.workers import default_workers
 
-    return PhotoReader(_chosen.get().model_dir, _chosen.get().largest_face, default_workers(), _progress)
+    chosen = _chosen.get()
+    return PhotoReader(chosen.model_dir, chosen.largest_face, chosen.allow_poor_photos, default_workers(), _progress)
 
 
 def extractor() -> "Extractor":

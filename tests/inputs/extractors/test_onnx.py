@@ -1,8 +1,11 @@
 """The ONNX path, with small models that the tests build, a stand-in for YuNet, and a stand-in for the hub."""
 
 import hashlib
+import os
+import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import cv2
 import huggingface_hub
@@ -10,13 +13,16 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
+import veilmatch
 from tests.photos import save_model
-from veilmatch import Extractor, InvalidInputError, UnusablePhotoError
+from veilmatch import InvalidInputError, ModelError, UnusablePhotoError
 from veilmatch.inputs.extractors import model_files
 from veilmatch.inputs.extractors.arcface import LANDMARKS, Embedder, align
 from veilmatch.inputs.extractors.onnx_settings import OnnxSettings
 from veilmatch.shared.vectors import unit
 
+Extractor = partial(veilmatch.Extractor, allow_poor_photos=True)
+"""Five discs are no face to the quality check."""
 COLOURS = np.array([(250, 0, 0), (0, 250, 0), (0, 0, 250), (250, 250, 0), (0, 250, 250)])
 
 
@@ -62,7 +68,8 @@ def hub(tmp_path, monkeypatch, rng):
         digest = hashlib.sha256((folder / file.name).read_bytes()).hexdigest()
         monkeypatch.setattr(model_files, constant, replace(file, sha256=digest))
 
-    def download(repository, name):
+    def download(repository, name, revision, token):
+        assert (len(revision), token) == (40, False)
         if not (folder / name).exists():
             raise OSError("403")
         fetched.append((repository, name))
@@ -70,7 +77,9 @@ def hub(tmp_path, monkeypatch, rng):
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     monkeypatch.setattr(
-        huggingface_hub, "try_to_load_from_cache", lambda *key: str(folder / key[1]) if key in fetched else None
+        huggingface_hub,
+        "try_to_load_from_cache",
+        lambda *key, revision: str(folder / key[1]) if key in fetched else None,
     )
     monkeypatch.setattr(cv2, "FaceDetectorYN", type("Factory", (), {"create": lambda *_, **__: DiscDetector()}))
     return folder, fetched
@@ -113,6 +122,39 @@ def test_sface_is_fetched_once_and_gets_plain_rgb(hub):
     assert [repository for repository, _ in fetched] == ["opencv/face_detection_yunet", "opencv/face_recognition_sface"]
 
 
+def test_a_file_that_the_release_fetched_is_not_fetched_again(hub, monkeypatch):
+    folder, fetched = hub
+    monkeypatch.setattr(
+        huggingface_hub,
+        "try_to_load_from_cache",
+        lambda _, name, revision: str(folder / name) if revision == "main" else None,
+    )
+    assert Extractor().embed(drawn()[0]).shape == (128,)
+    assert not fetched
+
+
+def test_telemetry_is_off_before_any_library_is_imported(real_data, tmp_path):
+    """With it on, ONNX Runtime stores a device id under the home folder."""
+    script = """
+import os, sys, veilmatch
+seen = dict()
+sys.addaudithook(lambda event, of: event == "import" and seen.setdefault(of[0], dict(os.environ)))
+veilmatch.Extractor("onnx", model_dir=sys.argv[1]).embed(sys.argv[2])
+assert seen["onnxruntime"]["ORT_DISABLE_TELEMETRY"] == seen["onnxruntime"]["HF_HUB_DISABLE_TELEMETRY"] == "1"
+assert not {"pillow_heif", "huggingface_hub"} & set(seen)
+"""
+    command = [sys.executable, "-c", script, real_data / "models/onnx", real_data / "orl/s0001/01.png"]
+    subprocess.run(command, env={"HOME": str(tmp_path), "PATH": os.environ["PATH"]}, check=True)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("weight", "message"), [(np.nan, "NaN"), (0, "only zeros"), (1, "the same embedding")])
+def test_a_model_that_tells_nothing_apart_is_refused(weight, message, hub, tmp_path):
+    save_model(tmp_path, np.full((768, 8), weight), size=16, settings='channels = "RGB"\nmean = 0\nscale = 1')
+    with pytest.raises(ModelError, match=message):
+        Extractor("onnx", model_dir=tmp_path).embed(drawn()[0])
+
+
 def test_a_model_dir_spares_the_download(hub, monkeypatch):
     monkeypatch.setenv("VEILMATCH_MODEL_DIR", str(hub[0]))
     assert Extractor().embed(drawn()[0]).shape == (128,)
@@ -122,16 +164,15 @@ def test_a_model_dir_spares_the_download(hub, monkeypatch):
 def test_a_model_that_is_damaged_or_cannot_be_had_says_which_file_to_put_where(hub, tmp_path):
     file = hub[0] / model_files.SFACE.name
     file.write_bytes(file.read_bytes()[:-1])
-    with pytest.raises(InvalidInputError, match=f"{file.name} is damaged or is another model"):
+    with pytest.raises(ModelError, match=f"{file.name} is damaged or is another model"):
         Extractor().embed(drawn()[0])
     file.unlink()
     hub[1].clear()
-    with pytest.raises(
-        InvalidInputError, match=f"{file.name} could not.*face_recognition_sface.*in {tmp_path}"
-    ) as caught:
+    with pytest.raises(ModelError, match=f"{file.name} could not.*face_recognition_sface.*in {tmp_path}") as caught:
         Extractor(model_dir=tmp_path).embed(drawn()[0])
+    assert isinstance(caught.value, InvalidInputError)
     assert not isinstance(caught.value, UnusablePhotoError)
-    with pytest.raises(InvalidInputError, match=r"shape_predictor_5_face_landmarks.dat is missing.*--model-dir"):
+    with pytest.raises(ModelError, match=r"shape_predictor_5_face_landmarks.dat is missing.*--model-dir"):
         Extractor("dlib").embed(drawn()[0])
 
 
@@ -149,7 +190,7 @@ def test_a_model_that_is_damaged_or_cannot_be_had_says_which_file_to_put_where(h
 def test_faulty_settings(old, new, message, tmp_path):
     file = save_model(tmp_path, np.ones((768, 8)), size=16) / "onnx.toml"
     file.write_text(file.read_text().replace(old, new))
-    with pytest.raises(InvalidInputError, match=message):
+    with pytest.raises(ModelError, match=message):
         Extractor("onnx", model_dir=tmp_path).embed(drawn()[0])
 
 
@@ -158,7 +199,7 @@ def test_a_collection_refuses_other_weights_and_other_settings(deployment, clien
 
     def connected(folder, weights, settings):
         save_model(tmp_path / folder, weights, size=16, external=True, settings=settings)
-        return client.from_profile(deployment.profile, model_dir=tmp_path / folder)
+        return client.from_profile(deployment.profile, model_dir=tmp_path / folder, allow_poor_photos=True)
 
     with connected("first", weights, settings) as first:
         staff = first.create_collection(name, extractor="onnx")
@@ -167,7 +208,7 @@ def test_a_collection_refuses_other_weights_and_other_settings(deployment, clien
     with connected("same", weights, settings.replace("0.4", "0.5")) as same:
         assert same.collection(name).verify("ann", drawn()[0])
     for folder, *model in (("retrained", -weights, settings), ("bgr", weights, settings.replace("RGB", "BGR"))):
-        with connected(folder, *model) as other, pytest.raises(InvalidInputError, match=f"{folder} holds onnx"):
+        with connected(folder, *model) as other, pytest.raises(ModelError, match=f"{folder} holds onnx"):
             other.collection(name).verify("ann", drawn()[0])
 
 
@@ -182,5 +223,5 @@ def test_a_collection_refuses_other_weights_and_other_settings(deployment, clien
 def test_a_missing_library_says_what_to_install(extractor, module, user, package, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
     monkeypatch.delitem(sys.modules, f"veilmatch.inputs.extractors.{user}", raising=False)
-    with pytest.raises(InvalidInputError, match=f"pip install .*{package}"):
+    with pytest.raises(ModelError, match=f"pip install .*{package}"):
         Extractor(extractor).embed(np.zeros((60, 60), np.uint8))

@@ -1,13 +1,16 @@
+import base64
 import io
 import struct
+import sys
 import zlib
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from PIL import Image, ImageFile
 
 from tests.photos import FORMS, RESIZED
-from veilmatch import Extractor, UnusablePhotoError
+from veilmatch import Extractor, ModelError, UnusablePhotoError
 from veilmatch.inputs.extractors.decoding import decode
 from veilmatch.shared.vectors import unit
 
@@ -97,6 +100,39 @@ def test_a_file_cut_short_is_refused(form, tmp_path, rng):
     whole = (tmp_path / form).read_bytes()
     with pytest.raises(UnusablePhotoError, match=r"damaged|not an image"):
         decode(whole[: len(whole) // 2])
+
+
+def test_open_files_and_data_urls(rng, tmp_path):
+    pixels = rng.integers(0, 256, (20, 30, 3), np.uint8)
+    Image.fromarray(pixels).save(tmp_path / "a.png")
+    content = (tmp_path / "a.png").read_bytes()
+    url, read_before = "data:image/png;base64," + base64.b64encode(content).decode(), io.BytesIO(content)
+    read_before.read()
+    with (tmp_path / "a.png").open("rb") as file:
+        for photo in (
+            file,
+            read_before,
+            SimpleNamespace(read=lambda: content),
+            SimpleNamespace(read=None, file=io.BytesIO(content)),
+            url,
+            url.encode(),
+            url.replace("+", " ").rstrip("="),
+            url.replace("+", "%2B").replace("data:", " DATA:") + "\n",
+        ):
+            assert np.array_equal(decode(photo), pixels)
+    with (tmp_path / "a.png").open() as text:
+        for photo in (file, text):
+            with pytest.raises(UnusablePhotoError, match="mode 'rb'"):
+                decode(photo)
+
+
+def test_heic_alone_needs_its_library(tmp_path, monkeypatch):
+    for form in ("plain.heic", "plain.webp"):
+        FORMS[form](Image.new("RGB", (64, 64)), tmp_path / form)
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    assert decode(tmp_path / "plain.webp").size == (64, 64)
+    with pytest.raises(ModelError, match=r"pillow_heif.*pip install"):
+        decode(tmp_path / "plain.heic")
 
 
 def test_what_is_no_photo(tmp_path):

@@ -8,9 +8,11 @@ import onnxruntime
 
 from veilmatch.inputs.extractors.faces import Face, FaceModel, Pixels
 from veilmatch.inputs.extractors.onnx_settings import OnnxSettings
+from veilmatch.inputs.extractors.quality.drawing import Frame
+from veilmatch.inputs.extractors.quality.recognisability import BY_CHANCE
 from veilmatch.shared import limits
 from veilmatch.shared.arrays import Floats
-from veilmatch.shared.errors import InvalidInputError
+from veilmatch.shared.errors import ModelError
 
 LANDMARKS = np.array(
     [[38.2946, 51.6963], [73.5318, 51.5014], [56.0252, 71.7366], [41.5493, 92.3655], [70.7299, 92.2041]]
@@ -47,6 +49,7 @@ class Embedder:
         self.size = settings.size
         self._order = slice(None, None, 1 if settings.channels == "RGB" else -1)
         self._mean, self._scale = np.array([settings.mean, settings.scale], np.float32)[:, :, None, None]
+        onnxruntime.disable_telemetry_events()  # The caller may have imported it before the variable was set.
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4  # Photos share out the cores, not layers.
         try:
@@ -56,7 +59,7 @@ class Embedder:
             self.dimension = len(self.embed(np.full((self.size, self.size, 3), 128, np.uint8)))
         except Exception as error:  # ONNX Runtime's errors have no base class of their own.
             cause = " ".join(str(error).split())[-300:]
-            raise InvalidInputError(
+            raise ModelError(
                 f"{path} is not an ONNX model that takes one colour image of {self.size} × {self.size}: {cause}"
             ) from None
         limits.check_range(f"the number of values that {path} gives", self.dimension, limits.DIMENSIONS)
@@ -71,11 +74,12 @@ class Embedder:
 class ArcFace(FaceModel):
     smallest_found = 40
 
-    def __init__(self, detector: Path, embedder: Embedder) -> None:
+    def __init__(self, detector: Path, embedder: Embedder, by_chance: float = BY_CHANCE) -> None:
         cv2.setNumThreads(1)
         cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
         self._detector = cv2.FaceDetectorYN.create(str(detector), "", (_SIDE, _SIDE), _VOTING, nms_threshold=1)
         self._embedder = embedder
+        super().__init__(Frame(embedder.size, eye_height=0.461, eye_distance=0.315), by_chance)
 
     def detect(self, pixels: Pixels) -> list[Face]:
         """YuNet proposes each face several times. Their mean is steadier than the best of them."""
@@ -92,9 +96,12 @@ class ArcFace(FaceModel):
             rows = rows[~same]
         return faces
 
-    def describe(self, pixels: Pixels, face: Face) -> Floats:
+    def crop(self, pixels: Pixels, face: Face) -> Pixels:
         assert face.landmarks is not None
-        return self._embedder.embed(align(pixels, self._settled(pixels, face.landmarks), self._embedder.size))
+        return align(pixels, self._settled(pixels, face.landmarks), self._embedder.size)
+
+    def describe(self, crop: Pixels) -> Floats:
+        return self._embedder.embed(crop)
 
     def _settled(self, pixels: Pixels, landmarks: Floats) -> Floats:
         """YuNet's landmarks move with the size and place of a face, and the embedding moves with them.

@@ -1,27 +1,32 @@
 """What every extractor has, and what is known of a sample before any library is loaded."""
 
+import math
+import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, Union
+from typing import IO, TYPE_CHECKING, Protocol, Union
 
 from numpy.typing import ArrayLike
 
 from veilmatch.shared.arrays import Floats
-from veilmatch.shared.errors import InvalidInputError
+from veilmatch.shared.errors import ModelError, UnusablePhotoError
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-Photo = Union[str, PathLike[str], bytes, ArrayLike, "Image"]
-"""A file's path or content, or pixels: height × width, perhaps × RGB or RGBA."""
+Photo = Union[str, PathLike[str], bytes, IO[bytes], ArrayLike, "Image"]
+"""A file's path or content, an open file, a data URL, or pixels: height × width, perhaps × RGB or RGBA."""
 
 PHOTO_SUFFIXES = frozenset(
     f".{suffix}"
     for suffix in ("jpg", "jpeg", "jpe", "jfif", "png", "webp", "heic", "heif", "avif", "bmp", "gif", "tif", "tiff")
 ) | {".pgm", ".ppm", ".pnm"}
+_LONGEST_PATH_SHOWN = 300
+_LIST_OF_NUMBERS = re.compile(r"(\d[\s,;]+-?[\d.]+){3}")
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,8 @@ class Origin:
 
     name: str
     digest: bytes
+    threshold: float | None = field(default=None, compare=False)
+    """A cosine that is known to suit the model."""
 
     def __str__(self) -> str:
         return f"{self.name} (model {self.digest.hex()[:8]})"
@@ -44,9 +51,20 @@ class Failure:
     reason: str
 
 
+@dataclass(frozen=True, eq=False)
+class Acquired:
+    """The embedding of a photo, and what the check made of that photo."""
+
+    vector: Floats = field(repr=False)
+    quality: float = math.nan
+    """It is negative for a poor photo, about 0.5 for a good one, and NaN for one that was not judged."""
+    fault: str = ""
+    """What is wrong with a poor photo, and what to do about it."""
+
+
 class Model(Protocol):
-    def embed(self, image: "Image", largest_face: bool) -> Floats:
-        """Of an upright RGB image. Raises `UnusablePhotoError`."""
+    def embed(self, image: "Image", largest_face: bool) -> Acquired:
+        """Embeds an RGB image, even a poor one. Raises `UnusablePhotoError` if there is nothing to embed."""
 
 
 class Recipe(Protocol):
@@ -58,15 +76,31 @@ class Recipe(Protocol):
     @property
     def dimension(self) -> int | None: ...
 
-    @property
-    def threshold(self) -> float | None:
-        """A cosine that is known to suit the model."""
-
     def load(self) -> Model: ...
 
 
 def is_photo(path: str | PathLike[str]) -> bool:
     return Path(path).suffix.lower() in PHOTO_SUFFIXES
+
+
+def is_data_url(photo: object) -> bool:
+    return isinstance(photo, str | bytes) and photo[:64].lstrip()[:5].lower() in ("data:", b"data:")
+
+
+def is_open_file(photo: object) -> bool:
+    return hasattr(photo, "read") and not isinstance(photo, PathLike)
+
+
+def as_path(given: str | PathLike[str]) -> Path:
+    """Refuses a text that is a sample itself, such as base64 or a list of numbers, before any error can repeat it."""
+    text = os.fspath(given)
+    like_a_sample = len(text) > _LONGEST_PATH_SHOWN or is_data_url(text) or _LIST_OF_NUMBERS.search(text)
+    if like_a_sample and not os.path.exists(text):  # noqa: PTH110 - Path.exists raises for a long name.
+        raise UnusablePhotoError(
+            f"a text of {len(text):,} characters was given, which is not the path of a file; give a path or, "
+            "in the SDK, the bytes or the data URL of a photo, or an embedding as an array"
+        )
+    return Path(text)
 
 
 @contextmanager
@@ -75,4 +109,6 @@ def needing_libraries() -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         package = "dlib-bin" if error.name == "dlib" else "'veilmatch[faces]'"
-        raise InvalidInputError(f"photos need the module {error.name}; run: pip install {package}") from None
+        raise ModelError(f"photos need the module {error.name}; run: pip install {package}") from None
+    except ImportError as error:
+        raise ModelError(f"a library for photos cannot be loaded ({error}); install it again") from None

@@ -6,7 +6,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import islice
 from pathlib import Path
@@ -15,17 +15,18 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from veilmatch.inputs.extractors.base import Failure, Origin
+from veilmatch.inputs.extractors.base import Acquired, Failure, Origin
 from veilmatch.inputs.extractors.extractor import Extractor, acquire, model_of, recipe_of
 from veilmatch.inputs.extractors.listing import Entry
-from veilmatch.shared.errors import InvalidInputError, UnusablePhotoError
+from veilmatch.inputs.extractors.recipes import FACES
+from veilmatch.shared.arrays import Floats
+from veilmatch.shared.errors import InvalidInputError, ModelError, UnusablePhotoError
 from veilmatch.shared.keys import frame
 from veilmatch.shared.progress import Progress, silent
 from veilmatch.shared.workers import start_workers
 
-Vector = NDArray[np.float32]
-_Outcome = Vector | str
-_Choice = tuple[str, Path | None, bool]
+_Outcome = Acquired | str
+_Choice = tuple[str, Path | None, bool, bool]
 """An extractor's arguments, from which a worker makes its own."""
 _AHEAD = 2
 """Batches in hand for each worker, so that none of them waits."""
@@ -38,7 +39,8 @@ class Embedded:
     origin: Origin
     entries: list[Entry]
     stamps: list[str]
-    vectors: Vector = field(repr=False)
+    vectors: NDArray[np.float32] = field(repr=False)
+    quality: Floats
     failures: list[Failure]
     reused: int
 
@@ -52,11 +54,12 @@ def embed_all(
     extractor: Extractor,
     workers: int = 0,
     progress: Progress = silent,
-    known: Mapping[str, Vector] | None = None,
-    record: Callable[[str, Vector], None] = lambda *_: None,
+    known: Mapping[str, Acquired] | None = None,
+    record: Callable[[str, Acquired], None] = lambda *_: None,
 ) -> Embedded:
-    """With no `workers`, in this process. Embeddings are `known`, and given to `record`, by their photo's stamp."""
-    done, origin = dict(known or {}), recipe_of(extractor).origin
+    """With no `workers`, this process does the work. `known` and `record` hold embeddings by their photo's stamp."""
+    origin = recipe_of(extractor).origin
+    done = {stamp: each for stamp, each in (known or {}).items() if _reusable(each, extractor)}
     stamps = [_stamp(entry.path, origin, extractor.largest_face) for entry in entries]
     wanted = {stamp: entry.path for stamp, entry in zip(stamps, entries, strict=True) if stamp not in done}
     reused, reasons, paths = sum(stamp in done for stamp in stamps), {}, list(wanted.values())
@@ -68,18 +71,19 @@ def embed_all(
             else:
                 done[stamp] = outcome
                 record(stamp, outcome)
-    lengths = Counter(len(done[stamp]) for stamp in stamps if stamp not in reasons)
+    lengths = Counter(len(done[stamp].vector) for stamp in stamps if stamp not in reasons)
     if not lengths:
         raise InvalidInputError(f"no photo could be used; the first, {entries[0].path}: {reasons[stamps[0]]}")
     for stamp in stamps:
-        if stamp not in reasons and len(done[stamp]) != max(lengths, key=lengths.__getitem__):
+        if stamp not in reasons and len(done[stamp].vector) != max(lengths, key=lengths.__getitem__):
             reasons[stamp] = "its size differs from most of the others; give images from one sensor"
     kept = [row for row, stamp in enumerate(stamps) if stamp not in reasons]
     return Embedded(
         origin,
         [entries[row] for row in kept],
         [stamps[row] for row in kept],
-        np.array([done[stamps[row]] for row in kept]),
+        np.array([done[stamps[row]].vector for row in kept], np.float32),
+        np.array([done[stamps[row]].quality for row in kept]),
         [
             Failure(str(entry.path), entry.subject or "", reasons[stamp])
             for entry, stamp in zip(entries, stamps, strict=True)
@@ -87,6 +91,12 @@ def embed_all(
         ],
         reused,
     )
+
+
+def _reusable(known: Acquired, extractor: Extractor) -> bool:
+    """A photo is read again if it was never judged, or if it is poor and poor photos are no longer allowed."""
+    lowest = -np.inf if extractor.allow_poor_photos else 0
+    return known.quality >= lowest or extractor.name not in FACES
 
 
 def _stamp(path: Path, origin: Origin, largest_face: bool) -> str:
@@ -101,14 +111,16 @@ def _stamp(path: Path, origin: Origin, largest_face: bool) -> str:
 
 def _attempt(extractor: Extractor, path: Path) -> _Outcome:
     try:
-        return acquire(extractor, path).astype(np.float32)
+        acquired = acquire(extractor, path)
     except UnusablePhotoError as error:
         return str(error)
+    return replace(acquired, vector=acquired.vector.astype(np.float32))
 
 
 def _in_workers(paths: list[Path], extractor: Extractor, workers: int) -> Generator[_Outcome, None, None]:
     """In order. If a worker dies, the photos that were in hand are tried one by one, to find which it died of."""
-    waiting, choice = deque(paths), (extractor.name, extractor.model_dir, extractor.largest_face)
+    waiting = deque(paths)
+    choice = (extractor.name, extractor.model_dir, extractor.largest_face, extractor.allow_poor_photos)
     while waiting:
         count = min(workers, len(waiting))
         ahead, size = _AHEAD * count, min(1 + len(waiting) // (32 * count), _LARGEST_BATCH)
@@ -132,7 +144,7 @@ def _until_broken(waiting: deque[Path], choice: _Choice, workers: int, ahead: in
             for loading in [pool.submit(_load, choice) for _ in range(workers)]:
                 loading.result()
         except BrokenExecutor:
-            raise InvalidInputError(f"loading the {choice[0]} model crashed; check its files and the memory") from None
+            raise ModelError(f"loading the {choice[0]} model crashed; check its files and the memory") from None
         paths = list(waiting)
         batches = (pool.submit(_work, choice, paths[start : start + size]) for start in range(0, len(paths), size))
         pending = deque(islice(batches, ahead))
@@ -147,8 +159,8 @@ def _until_broken(waiting: deque[Path], choice: _Choice, workers: int, ahead: in
 
 @cache
 def _extractor(choice: _Choice) -> Extractor:
-    name, model_dir, largest_face = choice
-    return Extractor(name, model_dir=model_dir, largest_face=largest_face)
+    name, model_dir, largest_face, allow_poor_photos = choice
+    return Extractor(name, model_dir=model_dir, largest_face=largest_face, allow_poor_photos=allow_poor_photos)
 
 
 def _load(choice: _Choice) -> None:

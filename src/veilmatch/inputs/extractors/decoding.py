@@ -1,45 +1,65 @@
-"""A photo as it comes, to an upright image of 8-bit RGB."""
+"""A photo as it comes, to an image of 8-bit RGB that is turned as its EXIF tag says."""
 
+import base64
 import io
 import warnings
 from os import PathLike
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
+from urllib.parse import unquote_to_bytes
 
 import numpy as np
-import pillow_heif
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from veilmatch.inputs.extractors.base import Photo
-from veilmatch.shared.errors import UnusablePhotoError
+from veilmatch.inputs.extractors.base import Photo, as_path, is_data_url, is_open_file, needing_libraries
+from veilmatch.shared.errors import UnusablePhotoError, VeilmatchError
 
 MOST_PIXELS = 80_000_000
-_FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "PPM", "BMP", "GIF", "TIFF")
+_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "PPM", "BMP", "GIF", "TIFF")
 """Pillow knows many more, and hands some of them to other programs."""
-
-pillow_heif.register_heif_opener()
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"hevm", b"hevs", b"mif1", b"msf1")
 
 
 def decode(photo: Photo) -> Image.Image:
     try:
+        if isinstance(photo, str | bytes) and is_data_url(photo):
+            photo = _content_of_url(photo)
+        elif is_open_file(photo):
+            photo = _content_of_file(photo)
         if isinstance(photo, str | PathLike):
-            return _from_path(Path(photo))
+            return _from_path(as_path(photo))
         if isinstance(photo, bytes | bytearray | memoryview):
             return _from_file(io.BytesIO(photo))
         if isinstance(photo, Image.Image):
             _check_size(*photo.size)
             return _plain(photo.copy())
         return _plain(_from_array(photo))
-    except UnusablePhotoError:
+    except VeilmatchError:
         raise
     except Image.DecompressionBombError:
         raise _too_large("it has too many pixels") from None
     except UnidentifiedImageError:
         raise UnusablePhotoError("it is not an image; give JPEG, PNG, WebP, HEIC, PGM or BMP") from None
-    except Exception as error:  # Decoders raise errors of every kind on a damaged file.
+    except Exception as error:  # Decoders raise errors of every kind on a damaged file, and some of them quote it.
         if cause := getattr(error, "strerror", None):
             raise UnusablePhotoError(f"it cannot be read: {cause}") from None
-        raise UnusablePhotoError(f"the image is damaged ({str(error).strip()[:100]}); copy or take it again") from None
+        raise UnusablePhotoError("the image is damaged or cut short; copy or take it again") from None
+
+
+def _content_of_url(url: str | bytes) -> bytes:
+    header, _, content = unquote_to_bytes(url).partition(b",")
+    # A web form that was not encoded turns each plus sign into a space.
+    return base64.b64decode(content.strip().replace(b" ", b"+") + b"==") if b"base64" in header.lower() else content
+
+
+def _content_of_file(file: Any) -> bytes:
+    """Reads from the start, since a web framework may have read the upload before."""
+    file = getattr(file, "file", file)  # FastAPI wraps the file in an object that can only be awaited.
+    if isinstance(file, io.TextIOBase) or getattr(file, "closed", False):
+        raise UnusablePhotoError("the file is closed, or open as text; open it with the mode 'rb'")
+    if hasattr(file, "seekable") and file.seekable():
+        file.seek(0)
+    return bytes(file.read())
 
 
 def _from_path(path: Path) -> Image.Image:
@@ -54,10 +74,20 @@ def _from_path(path: Path) -> Image.Image:
 def _from_file(file: IO[bytes]) -> Image.Image:
     # Pillow warns of faulty metadata, which does no harm, and of sizes that are refused here.
     with warnings.catch_warnings(action="ignore"):
-        image = Image.open(file, formats=_FORMATS)
+        image = Image.open(file, formats=_formats_for(file.read(12)))
         _check_size(*image.size)
         image.load()
         return _plain(image)
+
+
+def _formats_for(start: bytes) -> tuple[str, ...]:
+    """pillow-heif's wheels are under the GPL, so it is loaded only for a file that needs it."""
+    if start[4:8] != b"ftyp" or start[8:] not in _HEIF_BRANDS:
+        return _FORMATS
+    with needing_libraries():
+        import pillow_heif
+    pillow_heif.register_heif_opener()
+    return ("HEIF", *_FORMATS)
 
 
 def _from_array(photo: Photo) -> Image.Image:

@@ -6,7 +6,10 @@ import dlib
 import numpy as np
 
 from veilmatch.inputs.extractors.faces import Face, FaceModel, Pixels
+from veilmatch.inputs.extractors.quality.drawing import Frame
 from veilmatch.shared.arrays import Floats
+
+_CHIP, _PADDING = Frame(150, eye_height=0.314, eye_distance=0.351), 0.25
 
 
 class DlibResNet(FaceModel):
@@ -16,11 +19,15 @@ class DlibResNet(FaceModel):
         self._detector = dlib.get_frontal_face_detector()
         self._landmarks = dlib.shape_predictor(str(landmarks))
         self._embedder = dlib.face_recognition_model_v1(str(embedder))
+        super().__init__(_CHIP)
 
     def detect(self, pixels: Pixels) -> list[Face]:
         return [Face(np.array([box.dcenter().x, box.dcenter().y]), box.width()) for box in self._detector(pixels)]
 
-    def describe(self, pixels: Pixels, face: Face) -> Floats:
+    def crop(self, pixels: Pixels, face: Face) -> Pixels:
         reach = (face.width - 1) / 2
         box = dlib.rectangle(*(round(edge) for edge in (*face.centre - reach, *face.centre + reach)))
-        return np.array(self._embedder.compute_face_descriptor(pixels, self._landmarks(pixels, box)))
+        return np.asarray(dlib.get_face_chip(pixels, self._landmarks(pixels, box), _CHIP.size, _PADDING), np.uint8)
+
+    def describe(self, crop: Pixels) -> Floats:
+        return np.array(self._embedder.compute_face_descriptor(crop))

@@ -1,4 +1,4 @@
-"""Finding the one face of a photo, whatever its size, and showing it to a model at the size that suits it."""
+"""Finding the one face of a photo, whatever its size and turn, and showing it to a model at the size that suits it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -9,6 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from veilmatch.inputs.extractors.base import Acquired
+from veilmatch.inputs.extractors.quality import defects
+from veilmatch.inputs.extractors.quality.drawing import Frame
+from veilmatch.inputs.extractors.quality.recognisability import BY_CHANCE, Recognisability
 from veilmatch.shared.arrays import Floats
 from veilmatch.shared.errors import UnusablePhotoError
 
@@ -20,6 +24,13 @@ SMALLEST_FACE = 40
 _LARGEST_FACE = 110
 """A wider one is scaled down first, since alignment would skip pixels."""
 _FIRST_SIDE, _CLOSE_UP_SIDE, _LAST_SIDE = 640, 112, 2_560
+_TINY_FACES = 2.5
+"""How far a photo without a usable face is enlarged, so that the error can say that its face is too small."""
+_UPRIGHT = 0.2
+"""The likeness to an upright face that most upright faces exceed, and that few turned ones reach."""
+_CONVINCING = 0.6
+"""The sum of likeness and quality from which a good face is taken to be upright, so that no turn is tried."""
+_TURNS = (Image.Transpose.ROTATE_90, Image.Transpose.ROTATE_180, Image.Transpose.ROTATE_270)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,49 +65,104 @@ class _View:
         return cls(np.asarray(part.crop((*_whole(first - start), *_whole(last - start)))), first / scale, scale)
 
 
+@dataclass(frozen=True, eq=False)
+class _Sighting:
+    """The faces that were found in one turn of a photo, and the largest of them, aligned."""
+
+    faces: list[Face]
+    crop: Pixels
+    patch: Floats
+    likeness: float
+
+
 class FaceModel(ABC):
     smallest_found: ClassVar[int]
     """The width in pixels down to which the detector is reliable."""
+
+    def __init__(self, frame: Frame, by_chance: float = BY_CHANCE) -> None:
+        """`frame` is that of the model's crops. Call this last, because it runs `describe`."""
+        self._frame = frame
+        self._recognisability = Recognisability(self.describe, frame, by_chance)
 
     @abstractmethod
     def detect(self, pixels: Pixels) -> list[Face]: ...
 
     @abstractmethod
-    def describe(self, pixels: Pixels, face: Face) -> Floats:
-        """Align the face, and embed it."""
+    def crop(self, pixels: Pixels, face: Face) -> Pixels:
+        """Returns the face, aligned as the model was trained."""
 
-    def embed(self, image: Image.Image, largest_face: bool) -> Floats:
-        for view in self._views(image):
-            if faces := self.detect(view.pixels):
+    @abstractmethod
+    def describe(self, crop: Pixels) -> Floats: ...
+
+    def embed(self, image: Image.Image, largest_face: bool) -> Acquired:
+        turns = list(self._plausible_turns(image))
+        if not turns:
+            raise UnusablePhotoError("no face was found; use a sharp, well-lit photo of the whole face, from the front")
+        seen, acquired = max(turns, key=lambda turn: _rank(*turn))
+        _check_faces(seen.faces, largest_face)
+        return acquired
+
+    def _plausible_turns(self, image: Image.Image) -> Iterator[tuple[_Sighting, Acquired]]:
+        """Yields the photo as it lies and, unless that is plainly upright, each turn that looks upright.
+
+        A detector also finds faces that are upside down, and takes the chin for the forehead.
+        """
+        least = _UPRIGHT
+        if seen := self._sighting(image, _TINY_FACES):
+            yield seen, (acquired := self._judged(seen))
+            if seen.likeness >= _UPRIGHT and _rank(seen, acquired) >= (True, _CONVINCING):
+                return
+            if acquired.fault:  # A poor photo must not slip through in a turn that is merely different.
+                least = max(least, seen.likeness)
+        for turn in _TURNS:
+            if (seen := self._sighting(image.transpose(turn), 1)) and seen.likeness > least:
+                yield seen, self._judged(seen)
+
+    def _judged(self, seen: _Sighting) -> Acquired:
+        vector = self.describe(seen.crop)
+        measures = defects.measures(seen.patch) + self._recognisability.measures(vector)
+        fault = next((each.fault for each in measures if each.quality < 0), "")
+        return Acquired(vector, float(min(each.quality for each in measures)), fault)
+
+    def _sighting(self, image: Image.Image, enlargement: float) -> _Sighting | None:
+        for view in self._views(image, enlargement):
+            if found := self.detect(view.pixels):
                 break
         else:
-            raise UnusablePhotoError("no face was found; use an upright, well-lit photo from the front")
-        face = _the_one([each.moved(view.corner, 1 / view.scale) for each in faces], largest_face)
+            return None
+        faces = [each.moved(view.corner, 1 / view.scale) for each in found]
+        face = max(faces, key=lambda each: each.width)
         scale = min(_LARGEST_FACE / face.width, 1)
         near = view if view.scale == scale else _View.of(image, face.centre, np.full(2, 1.25 * face.width), scale)
-        return self.describe(near.pixels, face.moved(-near.corner * near.scale, near.scale))
+        crop = self.crop(near.pixels, face.moved(-near.corner * near.scale, near.scale))
+        patch = defects.patch_of(crop, self._frame)
+        return _Sighting(faces, crop, patch, defects.likeness(patch))
 
-    def _views(self, image: Image.Image) -> Iterator[_View]:
-        """The quick look that serves most photos; one for a face that fills the frame; one for a tiny face."""
+    def _views(self, image: Image.Image, enlargement: float) -> Iterator[_View]:
+        """Yields the quick look that serves most photos, one for a face that fills the frame, and a close one."""
         half, side, enough = np.array(image.size) / 2, max(image.size), self.smallest_found / SMALLEST_FACE
         scale = min(_FIRST_SIDE / side, enough)
         yield _View(np.asarray(image), np.zeros(2), 1) if scale == 1 else _View.of(image, half, half, scale)
         yield _View.of(image, half, half + side / 2, _CLOSE_UP_SIDE / side)
-        yield _View.of(image, half, half, min(_LAST_SIDE / side, 2.5 * enough))
+        if (closer := min(_LAST_SIDE / side, enlargement * enough)) > scale:
+            yield _View.of(image, half, half, closer)
 
 
-def _the_one(faces: list[Face], largest_face: bool) -> Face:
+def _rank(seen: _Sighting, acquired: Acquired) -> tuple[bool, float]:
+    """A good face beats a poor one. Of poor ones, the most upright gives the error that fits the photo."""
+    return not acquired.fault, seen.likeness + max(acquired.quality, 0)
+
+
+def _check_faces(faces: list[Face], largest_face: bool) -> None:
     """Faces too small to use, as of passers-by, do not count as others."""
-    largest = max(faces, key=lambda face: face.width)
     usable = sum(face.width >= SMALLEST_FACE for face in faces)
     if not usable:
         raise UnusablePhotoError(
-            f"the face is too small: {int(largest.width)} pixels across, where {SMALLEST_FACE} are needed; "
-            "move closer, or use a larger photo"
+            f"the face is too small: {int(max(face.width for face in faces))} pixels across, where {SMALLEST_FACE} "
+            "are needed; move closer, or use a larger photo"
         )
     if usable > 1 and not largest_face:
         raise UnusablePhotoError(f"it shows {usable} faces; crop it to one, or ask for the largest (--largest-face)")
-    return largest
 
 
 def _whole(point: Floats) -> tuple[int, int]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from veilmatch.inputs.extractors.base import is_photo
+from veilmatch.inputs.extractors.base import as_path, is_photo
 from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.pseudonyms import clean_name
 
@@ -21,7 +21,7 @@ class Entry:
 
 def list_photos(source: Path) -> list[Entry]:
     """Of a folder with one sub-folder a person, a table of paths and subjects, or photos of nobody in particular."""
-    if source.is_dir():
+    if as_path(source).is_dir():
         return _in_folder(source)
     if not source.exists():
         raise InvalidInputError(f"there is no file or folder {source}")
@@ -31,7 +31,7 @@ def list_photos(source: Path) -> list[Entry]:
         raise InvalidInputError(f"{source} is not a photo or a table of photos; give a folder of photos, unpacked")
     from veilmatch.inputs.files import photo_tables  # Polars takes a while to load.
 
-    return [Entry(path, _name(subject, source)) for path, subject in photo_tables.read(source)]
+    return [Entry(as_path(path), _name(subject, source)) for path, subject in photo_tables.read(source)]
 
 
 def files_in(folder: Path) -> Iterator[Path]:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from veilmatch.shared.errors import InvalidInputError
+from veilmatch.shared.errors import ModelError
 from veilmatch.shared.folders import MODEL_CONFIG, read_file
 
 FILE_NAME = "onnx.toml"
@@ -33,7 +33,7 @@ class OnnxSettings(BaseModel):
     def load(cls, folder: Path | None) -> Self:
         if folder is None or not (folder / FILE_NAME).is_file():
             where = f"in {folder}" if folder else "in a folder, and give that with --model-dir"
-            raise InvalidInputError(
+            raise ModelError(
                 f"the onnx extractor needs your model and a file {FILE_NAME} with lines like {_EXAMPLE}; "
                 f"put both {where}"
             )

@@ -11,6 +11,7 @@ from veilmatch.shared.progress import Progress, silent
 class PhotoReader:
     model_dir: str | PathLike[str] | None = None
     largest_face: bool = False
+    allow_poor_photos: bool = False
     workers: int = 0
     """For folders of photos. The SDK starts none: each would run the caller's script again."""
     progress: Progress = silent
@@ -18,5 +19,7 @@ class PhotoReader:
 
     def extractor(self, name: str) -> Extractor:
         """The same one each time, so that its model is loaded once."""
-        made = Extractor(name, model_dir=self.model_dir, largest_face=self.largest_face)
+        made = Extractor(
+            name, model_dir=self.model_dir, largest_face=self.largest_face, allow_poor_photos=self.allow_poor_photos
+        )
         return self._extractors.setdefault(name, made)

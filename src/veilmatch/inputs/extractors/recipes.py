@@ -7,17 +7,17 @@ from pathlib import Path
 from veilmatch.inputs.extractors import model_files
 from veilmatch.inputs.extractors.base import Model, Origin, Recipe
 from veilmatch.inputs.extractors.onnx_settings import FILE_NAME, OnnxSettings
-from veilmatch.shared.errors import InvalidInputError
+from veilmatch.shared.errors import ModelError
 from veilmatch.shared.keys import frame
 
 
 class SFace:
     dimension = 128
-    threshold = 0.363
+    _THRESHOLD = 0.363
     """OpenCV's."""
 
     def __init__(self, folder: Path | None) -> None:
-        self.origin = Origin("sface", bytes.fromhex(model_files.SFACE.sha256))
+        self.origin = Origin("sface", bytes.fromhex(model_files.SFACE.sha256), self._THRESHOLD)
         self._folder = folder
 
     def load(self) -> Model:
@@ -25,7 +25,8 @@ class SFace:
 
         detector, embedder = (file.find(self._folder) for file in (model_files.YUNET, model_files.SFACE))
         settings = OnnxSettings(model=embedder.name, channels="RGB", mean=(0, 0, 0), scale=(1, 1, 1))
-        return ArcFace(detector, Embedder(embedder, settings))
+        # How near its good photos come to the unrecognisable has not been measured, so only a match counts as near.
+        return ArcFace(detector, Embedder(embedder, settings), by_chance=self._THRESHOLD)
 
 
 class Onnx:
@@ -34,13 +35,12 @@ class Onnx:
         assert folder is not None
         self._path = folder / self._settings.model
         if not self._path.is_file():
-            raise InvalidInputError(f"there is no {self._path}; put the model there, or name it in {FILE_NAME}")
+            raise ModelError(f"there is no {self._path}; put the model there, or name it in {FILE_NAME}")
         # The same weights, fed in another way, give other embeddings.
         fed = self._settings
         numbers = (value.hex() for value in (*fed.mean, *fed.scale))
         identity = frame(fed.size, fed.channels, *numbers, *model_files.onnx_digests(self._path))
-        self.origin = Origin("onnx", hashlib.sha256(identity).digest())
-        self.threshold = self._settings.threshold
+        self.origin = Origin("onnx", hashlib.sha256(identity).digest(), fed.threshold)
 
     @property
     def dimension(self) -> int:
@@ -56,10 +56,9 @@ class Onnx:
 
 
 class Dlib:
-    origin = Origin("dlib", bytes.fromhex(model_files.DLIB_RESNET.sha256))
+    origin = Origin("dlib", bytes.fromhex(model_files.DLIB_RESNET.sha256), threshold=0.925)
+    """The threshold gives an FMR of 0.001 on LFW. dlib's own, a distance of 0.6, is for vectors of their own length."""
     dimension = 128
-    threshold = 0.925
-    """For an FMR of 0.001 on LFW. dlib's own, a distance of 0.6, is for vectors that keep their length."""
 
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
@@ -73,8 +72,7 @@ class Dlib:
 class WideLines:
     origin = Origin("wld", hashlib.sha256(b"wide line detector 1").digest())
     """It has no weights. The number goes up with any change to its features."""
-    dimension = None
-    threshold = None
+    dimension: int | None = None
 
     def __init__(self, folder: Path | None) -> None:
         pass
@@ -85,5 +83,23 @@ class WideLines:
         return WideLineDetector()
 
 
-RECIPES: dict[str, Callable[[Path | None], Recipe]] = {"sface": SFace, "onnx": Onnx, "dlib": Dlib, "wld": WideLines}
+class AlignedWideLines(WideLines):
+    origin = Origin("wld-aligned", hashlib.sha256(b"aligned wide line detector 1").digest())
+    dimension = 32 * 64
+
+    def load(self) -> Model:
+        from veilmatch.inputs.extractors.wide_lines import AlignedWideLineDetector
+
+        return AlignedWideLineDetector()
+
+
+RECIPES: dict[str, Callable[[Path | None], Recipe]] = {
+    "sface": SFace,
+    "onnx": Onnx,
+    "dlib": Dlib,
+    "wld": WideLines,
+    "wld-aligned": AlignedWideLines,
+}
+FACES = ("sface", "onnx", "dlib")
+"""These give each photo a quality."""
 DEFAULT = "sface"

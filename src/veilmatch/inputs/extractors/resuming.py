@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from veilmatch.inputs.extractors.batch import Embedded, Vector, embed_all
+from veilmatch.inputs.extractors.base import Acquired
+from veilmatch.inputs.extractors.batch import Embedded, embed_all
 from veilmatch.inputs.extractors.extractor import Extractor
 from veilmatch.inputs.extractors.listing import list_photos
 from veilmatch.inputs.files import embedded_files
@@ -27,9 +28,10 @@ def embed_to_file(source: Path, out: Path, extractor: Extractor, workers: int, p
     out.parent.mkdir(parents=True, exist_ok=True)
     with open(journal, "ab", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
 
-        def record(stamp: str, vector: Vector) -> None:
+        def record(stamp: str, acquired: Acquired) -> None:
             # The line break comes first, so that a line that was cut short cannot spoil the next run's.
-            line = stamp.encode() + b" " + base64.b64encode(vector.astype("<f4").tobytes())
+            values = base64.b64encode(acquired.vector.astype("<f4").tobytes())
+            line = b"%b %b %r" % (stamp.encode(), values, acquired.quality)
             file.write(b"\n%b %08x" % (line, zlib.crc32(line)))
 
         try:
@@ -42,11 +44,11 @@ def embed_to_file(source: Path, out: Path, extractor: Extractor, workers: int, p
     return embedded
 
 
-def _recorded(journal: Path) -> dict[str, Vector]:
+def _recorded(journal: Path) -> dict[str, Acquired]:
     found = {}
     with suppress(FileNotFoundError), journal.open("rb") as lines:
         for line, _, checksum in (each.rstrip().rpartition(b" ") for each in lines):
             if line and checksum == b"%08x" % zlib.crc32(line):
-                stamp, values = line.split()
-                found[stamp.decode()] = np.frombuffer(base64.b64decode(values), "<f4")
+                stamp, values, quality = [*line.split(), b"nan"][:3]  # Version 0.1.0 wrote no quality.
+                found[stamp.decode()] = Acquired(np.frombuffer(base64.b64decode(values), "<f4"), float(quality))
     return found

@@ -1,4 +1,4 @@
-"""The `.npz` that `embed` writes. Beside embeddings and subjects, it records their extractor and the failures."""
+"""The `.npz` that `embed` writes. Beside embeddings, it records their extractor, quality and failures."""
 
 import os
 import tempfile
@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from veilmatch.inputs.extractors.base import Failure, Origin
-from veilmatch.inputs.files.numpy_files import Array, Arrays
+from veilmatch.inputs.extractors.base import Acquired, Failure, Origin
+from veilmatch.inputs.files.numpy_files import Arrays
+from veilmatch.shared.arrays import Floats
 from veilmatch.shared.errors import InvalidInputError
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ def write(path: Path, embedded: "Embedded") -> None:
     """Only its owner can read it: embeddings are not protected in any way."""
     arrays: dict[str, Any] = {
         "embeddings": embedded.vectors,
+        "quality": embedded.quality,
         "paths": [str(entry.path) for entry in embedded.entries],
         "stamps": np.array(embedded.stamps, "S"),
         "extractor": embedded.origin.name,
@@ -28,6 +30,8 @@ def write(path: Path, embedded: "Embedded") -> None:
             -1, 3
         ),
     }
+    if embedded.origin.threshold is not None:
+        arrays["extractor_threshold"] = embedded.origin.threshold
     if embedded.subjects:
         arrays["subjects"] = embedded.subjects
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".veilmatch-") as folder:
@@ -45,17 +49,30 @@ def provenance(path: Path) -> tuple[Origin | None, list[Failure]]:
     if not {"extractor", "extractor_digest"} <= set(arrays):
         return None, []
     try:
-        origin = Origin(arrays["extractor"].astype(str).item(), bytes.fromhex(arrays["extractor_digest"].item()))
+        threshold = float(arrays["extractor_threshold"].item()) if "extractor_threshold" in list(arrays) else None
+        origin = Origin(
+            arrays["extractor"].astype(str).item(), bytes.fromhex(arrays["extractor_digest"].item()), threshold
+        )
         rows = arrays["failures"].astype(str).tolist() if "failures" in list(arrays) else []
         return origin, [Failure(*row) for row in rows]
     except (ValueError, TypeError):
         raise InvalidInputError(f"{path}: its record of the extractor is damaged; run `embed` again") from None
 
 
-def by_stamp(path: Path) -> dict[str, Array]:
+def quality(path: Path, count: int) -> Floats:
+    """Returns that of each of the file's photos. It is NaN in a file of version 0.1.0, or from anywhere else."""
+    arrays = Arrays(path)
+    if {"quality", "extractor_digest"} <= set(arrays) and arrays["quality"].shape == (count,):
+        with suppress(ValueError, TypeError):
+            return arrays["quality"].astype(np.float64)
+    return np.full(count, np.nan)
+
+
+def by_stamp(path: Path) -> dict[str, Acquired]:
     with suppress(InvalidInputError):
         arrays = Arrays(path)
         if {"stamps", "embeddings", "extractor_digest"} <= set(arrays):
             stamps, vectors = arrays["stamps"].astype(str).tolist(), arrays["embeddings"]
-            return dict(zip(stamps, vectors, strict=True)) if len(stamps) == len(vectors) else {}
+            known = map(Acquired, vectors, quality(path, len(vectors)).tolist())
+            return dict(zip(stamps, known, strict=True)) if len(stamps) == len(vectors) else {}
     raise InvalidInputError(f"{path} exists, and `embed` did not write it; choose another name, or remove it")
