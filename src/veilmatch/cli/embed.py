@@ -29,10 +29,13 @@ def embed(
     as_json: options.Json = False,
 ) -> None:
     """Turn photos into a file of embeddings. Run it again to take up where it stopped, or to add new photos."""
+    from veilmatch.inputs.cautions import warn_of_data
+    from veilmatch.inputs.embeddings import of_photos
     from veilmatch.inputs.extractors.resuming import embed_to_file
 
     reader = photos.reader()
     done = embed_to_file(source, out, photos.extractor(), reader.workers, reader.progress)
+    warn_of_data(of_photos(done))
     embedded, failed, subjects = len(done.entries), len(done.failures), len(set(done.subjects or ()))
     rate = failed / (embedded + failed)
     people = f" of {output.counted(subjects, 'subject')}" if subjects else ""
@@ -50,6 +53,7 @@ def embed(
         "dimension": done.vectors.shape[1],
         "extractor": done.origin.name,
         "reused": done.reused,
+        "poor_photos_kept": int((done.quality < 0).sum()),
         "failure_to_acquire_rate": rate,
         "failures": [asdict(failure) for failure in done.failures],
     }

@@ -8,7 +8,9 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
+from veilmatch.inputs.cautions import far_below
 from veilmatch.inputs.embeddings import Embeddings
+from veilmatch.inputs.extractors.base import Origin
 from veilmatch.shared import limits
 from veilmatch.shared.arrays import Floats, Integers
 from veilmatch.shared.errors import InvalidInputError
@@ -108,12 +110,19 @@ class _Tail:
         return np.asarray(self._mean + (1 - self._mean) * np.sqrt(1 - self.room(threshold) * shares**power))
 
 
-def uncalibrated(scheme: Scheme, threshold: float) -> Calibration:
-    """No centring, and a warning if the threshold looks meant for another scheme's scale."""
+def uncalibrated(scheme: Scheme, threshold: float, origin: Origin | None = None) -> Calibration:
+    """Applies no centring. Warns if the threshold looks meant for another scheme, or is far too low for `origin`."""
     limits.check_threshold(threshold)
     codes = scheme.encode(unit(np.random.default_rng(0).normal(size=(40, scheme.dimension))), Key.generate())
     unrelated = scheme.compare(codes[:20], codes[20:])
-    if (passing := (unrelated >= threshold).mean()) > 0.1:
+    if origin and origin.threshold is not None and threshold < _score_at(scheme, far_below(origin.threshold)):
+        warnings.warn(
+            f"a threshold of {threshold:g} lets strangers in: the known one of {origin.name} is "
+            f"{_score_at(scheme, origin.threshold):.3f} with {scheme.name}. A threshold is a similarity, so a distance "
+            "such as dlib's 0.6 does not carry over; use the known one, or calibrate the collection",
+            stacklevel=3,
+        )
+    elif (passing := (unrelated >= threshold).mean()) > 0.1:
         warnings.warn(
             f"at a threshold of {threshold:g}, {scheme.name} accepts {passing:.0%} of unrelated random vectors, "
             f"which score {unrelated.mean():.2f} on average; calibrate the collection instead",
@@ -126,19 +135,24 @@ def uncalibrated(scheme: Scheme, threshold: float) -> Calibration:
 
 
 def from_cosine(scheme: Scheme, cosine: float) -> Calibration:
-    """No centring, and as the threshold the mean score that the scheme gives two vectors with this cosine."""
+    """Applies no centring, and carries an extractor's known threshold over to the scheme's scale."""
+    if not isinstance(scheme, Quantised):
+        warnings.warn(
+            f"{scheme.name} blurs scores, so it lets in more impostors than the extractor's own threshold would; "
+            "calibrate the collection to fix its FMR",
+            stacklevel=3,
+        )
+    return uncalibrated(scheme, _score_at(scheme, cosine))
+
+
+def _score_at(scheme: Scheme, cosine: float) -> float:
+    """Returns the mean score that the scheme gives two vectors with this cosine."""
     if isinstance(scheme, Quantised):
-        return uncalibrated(scheme, cosine)
+        return cosine
     left, other = unit(np.random.default_rng(0).normal(size=(2, 400, scheme.dimension)))
     right = cosine * left + math.sqrt(1 - cosine**2) * unit(other - left * (left * other).sum(axis=1, keepdims=True))
     key = Key(bytes(32)).derive("known threshold")
-    scores = scheme.compare(scheme.encode(left, key), scheme.encode(right, key)).diagonal()
-    warnings.warn(
-        f"{scheme.name} blurs scores, so it lets in more impostors than the extractor's own threshold would; "
-        "calibrate the collection to fix its FMR",
-        stacklevel=3,
-    )
-    return uncalibrated(scheme, float(scores.mean()))
+    return float(scheme.compare(scheme.encode(left, key), scheme.encode(right, key)).diagonal().mean())
 
 
 def check_reachable(fitted: Calibration) -> Calibration:

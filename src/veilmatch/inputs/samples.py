@@ -8,33 +8,37 @@ from typing import cast
 import numpy as np
 from numpy.typing import ArrayLike
 
+from veilmatch.inputs.cautions import Matching, warn_of_data
 from veilmatch.inputs.embeddings import Data, Embeddings, read_data
-from veilmatch.inputs.extractors.base import Origin, Photo, is_photo
+from veilmatch.inputs.extractors.base import Origin, Photo, as_path, is_data_url, is_open_file, is_photo
 from veilmatch.inputs.extractors.extractor import Extractor, recipe_of
 from veilmatch.inputs.extractors.listing import files_in
 from veilmatch.inputs.extractors.reader import PhotoReader
 from veilmatch.shared.arrays import Floats
-from veilmatch.shared.errors import InvalidInputError
+from veilmatch.shared.errors import InvalidInputError, ModelError
 from veilmatch.shared.vectors import as_rows
 
 Sample = Photo
-"""An embedding or a photo: as an array, or the path of a file. A photo can also be the bytes of a file."""
+"""An embedding or a photo, as an array or a path. A photo can also be bytes, an open file or a data URL."""
 
 
 class SampleReader:
     """`collection` is its name, for messages. `origin` is the extractor that made its embeddings, if that is known."""
 
-    def __init__(self, collection: str, dimension: int, origin: Origin | None, photos: PhotoReader) -> None:
+    def __init__(
+        self, collection: str, dimension: int, origin: Origin | None, photos: PhotoReader, matching: Matching
+    ) -> None:
         self.name = collection
         self.dimension = dimension
         self.origin = origin
         self.photos = photos
+        self.matching = matching
 
     def rows(self, sample: Sample, what: str) -> Floats:
-        if isinstance(sample, str | PathLike):
-            sample = self._in_file(Path(sample))
-        elif self._is_image(sample):
+        if self._is_image(sample):
             sample = self._extractor().embed(sample)
+        elif isinstance(sample, str | PathLike):
+            sample = self._in_file(as_path(sample))
         rows = as_rows(cast(ArrayLike, sample), what)
         self.check_dimension(rows.shape[1], what)
         return rows
@@ -50,12 +54,16 @@ class SampleReader:
                 f"{what} was embedded by {found.origin}, but collection '{self.name}' holds embeddings of "
                 f"{self.origin}; give the photos, or embed them with that model"
             )
+        warn_of_data(found)
         return found
 
     def samples(self, samples: Sequence[Sample]) -> Floats:
+        """Returns the embeddings that one person is about to be enrolled with."""
         if not samples:
             raise InvalidInputError("at least one sample is needed")
-        return np.vstack([self.rows(sample, "the sample") for sample in samples])
+        rows = np.vstack([self.rows(sample, "the sample") for sample in samples])
+        self.matching.warn_of_several_people(rows)
+        return rows
 
     def probe(self, sample: Sample) -> Floats:
         rows = self.rows(sample, "the probe")
@@ -70,13 +78,20 @@ class SampleReader:
                 f"embed it with {self.origin.name if self.origin else 'the extractor of its other samples'}"
             )
 
+    def installed_origin(self) -> Origin | None:
+        """Returns the origin with its known threshold, which a collection does not store, if the extractor is here."""
+        try:
+            return recipe_of(self._extractor()).origin
+        except InvalidInputError:
+            return None
+
     def _in_file(self, path: Path) -> Floats:
         """One person's embeddings. A photo that fails is an error here, since each was asked for."""
         photos = [each for each in files_in(path) if is_photo(each)] if path.is_dir() else [path] * is_photo(path)
         if len({photo.parent for photo in photos}) > 1:
             raise InvalidInputError(f"{path} has photos in several folders, where one person's sample is expected")
         if photos:
-            return self.samples([self._extractor().embed(photo) for photo in photos])
+            return np.vstack([self.rows(self._extractor().embed(photo), "the sample") for photo in photos])
         data = self.people(path)
         if data.labelled and len(data.by_subject()) > 1:
             raise InvalidInputError(f"{path} holds several subjects, where one person's sample is expected")
@@ -85,7 +100,8 @@ class SampleReader:
     def _is_image(self, sample: Sample) -> bool:
         """A matrix of unsigned integers is grey pixels, unless it can be embeddings of this collection."""
         if not isinstance(sample, np.ndarray):
-            return isinstance(sample, bytes | bytearray | memoryview) or hasattr(sample, "getpixel")
+            is_content = isinstance(sample, bytes | bytearray | memoryview) or is_data_url(sample)
+            return is_content or is_open_file(sample) or hasattr(sample, "getpixel")
         if sample.ndim == 2 and sample.dtype.kind == "u" and self.origin:
             return bool(sample.shape[1] != self.dimension or sample.max(initial=0) > 1)
         return sample.ndim == 3 and sample.shape[2] <= 4
@@ -98,7 +114,7 @@ class SampleReader:
             )
         extractor = self.photos.extractor(self.origin.name)
         if (found := recipe_of(extractor).origin) != self.origin:
-            raise InvalidInputError(
+            raise ModelError(
                 f"{extractor.model_dir} holds {found}, but collection '{self.name}' holds embeddings "
                 f"of {self.origin}; give the folder with that model and its settings"
             )
