@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from veilmatch.inputs.extractors.base import Failure, Origin, is_photo
-from veilmatch.inputs.extractors.batch import embed_all
+from veilmatch.inputs.cautions import warn_of_data
+from veilmatch.inputs.extractors.base import Failure, Origin, as_path, is_photo
+from veilmatch.inputs.extractors.batch import Embedded, embed_all
 from veilmatch.inputs.extractors.extractor import Extractor
 from veilmatch.inputs.extractors.listing import list_photos
 from veilmatch.inputs.extractors.reader import PhotoReader
@@ -40,6 +41,8 @@ class Embeddings:
         self.origin: Origin | None = None
         """Known only if veilmatch made them of photos."""
         self.failures: Sequence[Failure] = ()
+        self.quality: Floats = np.full(len(self), np.nan)
+        """Of each photo: negative if it is poor, about 0.5 if it is good, and NaN if it was not judged."""
 
     @classmethod
     def read(
@@ -77,7 +80,7 @@ def rows_by_subject(data: Embeddings) -> dict[str, Integers]:
 
 def select(data: Embeddings, rows: ArrayLike) -> Embeddings:
     chosen = Embeddings(data.vectors[np.asarray(rows)], data.subjects[np.asarray(rows)])
-    chosen.origin = data.origin
+    chosen.origin, chosen.quality = data.origin, data.quality[np.asarray(rows)]
     return chosen
 
 
@@ -93,17 +96,23 @@ def as_embeddings(data: Data, extractor: Callable[[], Extractor], reader: PhotoR
 
 def read_data(path: Path, labels: Path | None, extractor: Callable[[], Extractor], reader: PhotoReader) -> Embeddings:
     """`extractor` is called only if there are photos to embed."""
-    if not (path.is_dir() or is_photo(path)) and (data := _read_file(path, labels)) is not None:
+    if not (as_path(path).is_dir() or is_photo(path)) and (data := _read_file(path, labels)) is not None:
+        warn_of_data(data)
         return data
     if labels is not None:
         raise InvalidInputError(
             "photos take their subjects from their sub-folders or their table; leave out the labels"
         )
     chosen = extractor()
-    embedded = embed_all(list_photos(path), chosen, reader.workers, reader.progress)
-    data = Embeddings(embedded.vectors, embedded.subjects)
-    data.origin, data.failures = embedded.origin, embedded.failures
+    data = of_photos(embed_all(list_photos(path), chosen, reader.workers, reader.progress))
     _warn_of_failures(data)
+    warn_of_data(data)
+    return data
+
+
+def of_photos(embedded: Embedded) -> Embeddings:
+    data = Embeddings(embedded.vectors, embedded.subjects)
+    data.origin, data.failures, data.quality = embedded.origin, embedded.failures, embedded.quality
     return data
 
 
@@ -131,6 +140,7 @@ def _read_file(path: Path, labels: Path | None) -> Embeddings | None:
         raise InvalidInputError(f"{path}: {error}") from None
     if path.suffix.lower() == ".npz":
         data.origin, data.failures = embedded_files.provenance(path)
+        data.quality = embedded_files.quality(path, len(data))
     return data
 
 
