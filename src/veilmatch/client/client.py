@@ -41,11 +41,12 @@ class Client:
         passphrase: str | None = None,
         model_dir: str | PathLike[str] | None = None,
         largest_face: bool = False,
+        allow_poor_photos: bool = False,
     ) -> Self:
         """`folder` is one that `veilmatch init` or `access issue` wrote. If it is locked, `passphrase` or else
         VEILMATCH_PASSPHRASE opens it. The others are for photos: see `Extractor`."""
         profile = Profile.load(Path(folder).expanduser(), passphrase or os.environ.get(locked_files.VARIABLE))
-        return cls(profile, photos=PhotoReader(model_dir, largest_face))
+        return cls(profile, photos=PhotoReader(model_dir, largest_face, allow_poor_photos))
 
     def __enter__(self) -> Self:
         return self
@@ -107,12 +108,12 @@ class Client:
             )
             fitted = calibration.check_reachable(calibration.calibrate(chosen, cohort, fmr, key, fpir))
         elif calibrate is None and fmr is None and fpir is None and extractor is not None:
-            recipe = recipe_of(photos.extractor(extractor))
-            origin, chosen = recipe.origin, kind(self._dimension(extractor, dimension), code_length)
+            origin = recipe_of(photos.extractor(extractor)).origin
+            chosen = kind(self._dimension(extractor, dimension), code_length)
             if threshold is not None:
-                fitted = calibration.uncalibrated(chosen, threshold)
-            elif recipe.threshold is not None:
-                fitted = calibration.from_cosine(chosen, recipe.threshold)
+                fitted = calibration.uncalibrated(chosen, threshold, origin)
+            elif origin.threshold is not None:
+                fitted = calibration.from_cosine(chosen, origin.threshold)
             else:
                 raise InvalidInputError(f"no threshold is known for this {extractor} model; give one, or calibrate")
         elif calibrate is None and fmr is None and fpir is None and dimension is not None and threshold is not None:

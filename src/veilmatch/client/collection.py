@@ -12,6 +12,7 @@ from veilmatch.client.decisions import Decision, Identification, decision_of, id
 from veilmatch.client.group import Group
 from veilmatch.client.protector import Protector
 from veilmatch.client.session import OnProgress, Session, new_id, nonce_or_new, unwatched
+from veilmatch.inputs.cautions import Matching
 from veilmatch.inputs.embeddings import Data
 from veilmatch.inputs.extractors.reader import PhotoReader
 from veilmatch.inputs.samples import Sample, SampleReader
@@ -37,7 +38,8 @@ class Collection:
         self._keys = CollectionKeys(session, message)
         self._protector = Protector(self._keys, message)
         origin = stored_preprocessing.unseal_origin(message, self._keys.key)
-        self._samples = SampleReader(self.name, self.dimension, origin, photos)
+        matching = Matching(self._protector.scores, lambda: self.threshold)
+        self._samples = SampleReader(self.name, self.dimension, origin, photos, matching)
         self.extractor = origin.name if origin else None
         self.searchable = not self._protector.keyed
 
@@ -68,6 +70,7 @@ class Collection:
         if not found.labelled:
             raise InvalidInputError("the data do not say whose each sample is; give their subjects")
         self._samples.check_dimension(found.dimension, "each sample")
+        self._samples.matching.warn_of_strangers_passing(found)
         everyone = found.by_subject()
         known = set() if replace else self._enrolled(list(everyone))
         new = {name: rows[: limits.TEMPLATES_PER_SUBJECT] for name, rows in everyone.items() if name not in known}
@@ -110,7 +113,9 @@ class Collection:
         scheme = self._protector.scheme
         if threshold is not None and calibrate is None and fmr is None and fpir is None:
             self._follow()
-            for_search = calibration.uncalibrated(scheme, threshold).search_thresholds
+            # Centring changes the scale of scores, so an extractor's known threshold says nothing after it.
+            origin = None if self._protector.preprocessing.mean.any() else self._samples.installed_origin()
+            for_search = calibration.uncalibrated(scheme, threshold, origin).search_thresholds
             if self.threshold < 1:
                 for_search = calibration.moved(self._search_thresholds, self.threshold, threshold)
         elif threshold is None and calibrate is not None:

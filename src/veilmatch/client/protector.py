@@ -23,6 +23,11 @@ class Protector:
         owner = (pseudonym, key_id) if self.keyed else ()
         return self.scheme.encode(self.preprocessing.apply(rows), self._keys.key.derive("subject", *owner))
 
+    def scores(self, rows: Floats) -> Floats:
+        """Compares each embedding with each, in this process."""
+        codes = self.codes(rows)
+        return self.scheme.compare(codes, codes)
+
     def protection(self) -> Protection:
         """Returns how the codes travel, under the encryption keys that are now in use."""
         return protection_of(self.scheme, self._keys.session.public_keys, self._keys.session.encrypt)
