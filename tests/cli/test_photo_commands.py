@@ -1,22 +1,29 @@
 """From photos to decisions over gRPC: ORL's faces with dlib's real weights, and synthetic fingers."""
 
+import base64
+import io
 import json
 import runpy
 import shutil
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
+import veilmatch
+from benchmarks.spoiling import blurred, turned
 from tests.deployments import run_cli
 from tests.photos import finger
-from veilmatch import Client, Embeddings, InvalidDecisionError, InvalidInputError
+from veilmatch import Client, Embeddings, Extractor, InvalidDecisionError, InvalidInputError, UnusablePhotoError
 from veilmatch.cli import photos
 from veilmatch.cli.app import main
 from veilmatch.evaluation import measures
+from veilmatch.evaluation.dataset import Dataset
+from veilmatch.evaluation.reports.photo_quality import quality_sections
 from veilmatch.inputs.embeddings import select
 from veilmatch.inputs.extractors.recipes import Dlib
 from veilmatch.shared.vectors import unit
@@ -88,7 +95,7 @@ def test_orl_from_photos_to_encrypted_decisions(orl, client, name):
 def test_dlibs_threshold_gives_its_stated_fmr_on_lfw(real_data):
     data = Embeddings.read(real_data / "embeddings/lfw_dlib.npz")
     vectors = unit(data.vectors[np.unique(data.subjects, return_index=True)[1][:2_000]])
-    assert 0.0005 < ((vectors @ vectors.T)[np.triu_indices(len(vectors), 1)] >= Dlib.threshold).mean() < 0.002
+    assert 0.0005 < ((vectors @ vectors.T)[np.triu_indices(len(vectors), 1)] >= Dlib.origin.threshold).mean() < 0.002
 
 
 def test_a_path_bytes_and_pixels_are_samples(deployment, dlib_models, real_data, name):
@@ -102,10 +109,95 @@ def test_a_path_bytes_and_pixels_are_samples(deployment, dlib_models, real_data,
             (ann / "03.png").read_bytes(),
             np.asarray(image.convert("RGB")),
             image,
+            io.BytesIO((ann / "03.png").read_bytes()),
+            "data:image/png;base64," + base64.b64encode((ann / "03.png").read_bytes()).decode(),
             as_wide_as_an_embedding,
         ):
             assert staff.verify("ann", probe)
         assert not staff.verify("ann", other)
+
+
+def test_no_error_repeats_a_sample(deployment, real_data, name, rng):
+    text = base64.b64encode((real_data / "orl/s0001/01.png").read_bytes()).decode()
+    numbers = json.dumps(rng.normal(size=8).round(3).tolist())
+    with Client.from_profile(deployment.profile, model_dir=real_data / "models/onnx") as client:
+        staff = client.create_collection(name, extractor="onnx", threshold=0.3)
+        calls = (
+            partial(staff.verify, "ann"),
+            partial(staff.enroll, "ann"),
+            staff.enroll_many,
+            Embeddings.read,
+            Extractor().embed,
+        )
+        for sample in (text, Path(text), f"data:image/png;base64,{text[:3_000]}", f"data:,{text}", numbers):
+            for call in calls:
+                with pytest.raises(UnusablePhotoError) as caught:
+                    call(sample)
+                assert not any(part in str(caught.value) for part in (text[:12], numbers[1:6]))
+
+
+def test_a_missing_model_is_no_fault_of_the_photo(deployment, real_data, name, tmp_path):
+    """The walk-through's own `log_in` is run."""
+    page = (DOOR.parents[1] / "docs/walkthrough.md").read_text()
+    with Client.from_profile(deployment.profile, model_dir=tmp_path) as client:
+        scope = {"veilmatch": veilmatch, "staff": client.create_collection(name, extractor="dlib")}
+        exec(page[page.index("def log_in") : page.index("assert log_in")], scope)
+        assert scope["log_in"]("ann", (real_data / "orl/s0001/01.png").read_bytes()) == 503
+
+
+@pytest.fixture
+def a_third_poor(cli, real_data, monkeypatch):
+    """A folder with a plain, a turned and a blurred photo of each of 9 people, and the command that embeds it."""
+    monkeypatch.setenv("VEILMATCH_MODEL_DIR", str(real_data / "models/onnx"))
+    for person in range(1, 10):
+        Path(f"photos/{person}").mkdir(parents=True)
+        for sample, spoil in enumerate((turned(0), turned(90 * person), blurred(3)), 1):
+            spoil(Image.open(real_data / f"orl/s{person:04}/0{sample}.png")).save(f"photos/{person}/{sample}.png")
+    return "embed", "photos", "--out", "all.npz", "--extractor", "onnx"
+
+
+@pytest.mark.thorough
+@pytest.mark.filterwarnings("default")
+def test_simulate_reports_the_photos_quality(cli, a_third_poor):
+    cli(*a_third_poor, "--allow-poor-photos")
+    status, said = cli("simulate", "all.npz", "--scheme", "biohash", "--out", "report")
+    assert (status, "33.3% (as the check does)" in said) == (0, True)
+    assert "Photo quality" in Path("report/report.html").read_text()
+
+
+@pytest.mark.filterwarnings("default")
+def test_an_option_keeps_poor_photos_and_shows_their_harm(cli, a_third_poor, name):
+    assert "9 of these 27 photos are poor" in cli(*a_third_poor, "--allow-poor-photos")[1]
+    data = Dataset.load(Path("all.npz"), None, subjects=4, samples=3, seed=0)
+    everything, *_, checked = json.loads(json.dumps(data.describe()))["photo_quality"]["remainders"]
+    assert everything["fmr"] > 0.08 > 0.04 > checked["fmr"]
+    assert quality_sections(data)[0].tables[0].rows[-1][0] == "33.3% (as the check does)"
+    said = cli(*a_third_poor)[1]
+    assert ("Kept 18 of them" in said, said.count("3.png: the face is blurred")) == (True, 9)
+
+    cli("collection", "create", name, "--extractor", "onnx", "--threshold", 0.35)
+    assert cli("enroll", name, "ann", "photos/1/3.png")[0] == 2
+    assert cli("enroll", name, "ann", "photos/1/3.png", "--allow-poor-photos")[0] == 0
+    assert [cli("verify", name, "ann", "photos/2/3.png", *more)[0] for more in ((), ["--allow-poor-photos"])] == [2, 0]
+
+
+@pytest.mark.filterwarnings("default")
+def test_folders_of_several_people_get_one_warning(cli, real_data, name, monkeypatch):
+    monkeypatch.setenv("VEILMATCH_MODEL_DIR", str(real_data / "models/onnx"))
+    for part, photo in (("val", "04.png"), ("train", "05.png"), ("train", "06.png")):
+        for person in ("s0011", "s0012", "s0013", "s0014"):
+            Path("split", part, person).mkdir(parents=True, exist_ok=True)
+            shutil.copy(real_data / "orl" / person / photo, Path("split", part, person))
+    cli("collection", "create", name, "--extractor", "onnx", "--threshold", 0.35)
+    for command, warnings in (
+        (("embed", "split", "--out", "split.npz", "--extractor", "onnx"), 1),
+        (("enroll", name, "--from", "split.npz"), 1),
+        (("enroll", name, "ann", "split/val/s0011", "split/val/s0012"), 1),
+        (("enroll", name, "bob", "split/val/s0011", "split/train/s0011"), 0),
+        (("enroll", name, "--from", "split/train"), 0),
+    ):
+        status, said = cli(*command)
+        assert (status, said.count("look like several people")) == (0, warnings)
 
 
 def test_the_door(orl, deployment, client, dlib_models, real_data, name, monkeypatch, capsys, tmp_path):

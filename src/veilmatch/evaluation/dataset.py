@@ -1,13 +1,14 @@
 """The data of an evaluation, and its split into people who are tested and people who set the thresholds."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from veilmatch.client.calibration import smallest_fmr
+from veilmatch.evaluation.discarding import Discarding, discarding
 from veilmatch.evaluation.population import synthesise
 from veilmatch.inputs.embeddings import Embeddings, rows_by_subject, select
 from veilmatch.shared import limits
@@ -50,6 +51,8 @@ class Dataset:
     photos: int = 0
     """How many the data were made of, if that is known."""
     failed: int = 0
+    discarding: Discarding | None = None
+    """It is known if the data are photos that were judged."""
 
     @classmethod
     def load(
@@ -76,7 +79,9 @@ class Dataset:
         cls, source: str, data: Embeddings, subjects: int, samples: int, seed: int, *, synthetic: bool = False
     ) -> Self:
         photos = len(data) + len(data.failures) if data.origin else 0
-        return cls(source, synthetic, *split(data, subjects, samples, seed), photos, len(data.failures))
+        return cls(
+            source, synthetic, *split(data, subjects, samples, seed), photos, len(data.failures), discarding(data)
+        )
 
     @property
     def cohort_people(self) -> int:
@@ -102,6 +107,7 @@ class Dataset:
             "cohort_subjects": self.cohort_people,
             "extractor": self.cohort.origin.name if self.cohort.origin else None,
             "failure_to_acquire_rate": self.failed / self.photos if self.photos else None,
+            "photo_quality": self.discarding and asdict(self.discarding),
         }
 
 
