@@ -8,6 +8,7 @@ from veilmatch.evaluation.groups.evaluate import Evaluation, Protocol
 from veilmatch.evaluation.groups.experiment import Contender, Result
 from veilmatch.evaluation.reports import formatting
 from veilmatch.evaluation.reports.document import Report, Section, Table
+from veilmatch.evaluation.reports.photo_quality import quality_sections
 
 _OTHER_RATES = (0.1, 0.01, 0.001)
 
@@ -85,7 +86,7 @@ def groups_report(data: Dataset, protocol: Protocol, evaluation: Evaluation) -> 
                 for each in (*evaluation.shorter_codes, *evaluation.fewer_symbols[:-1])
             ],
         },
-        sections=lambda: _sections(evaluation, by_method, summary, protocol.rate),
+        sections=lambda: [*_sections(evaluation, by_method, summary, protocol.rate), *quality_sections(data)],
         raw_scores=lambda: {
             f"group-{label(each.contender).replace(', ', '-')}-{each.size}": pl.DataFrame(
                 {"mated": each.member, "score": each.margins.astype(np.float32)}

@@ -10,6 +10,7 @@ from veilmatch.evaluation.measures.leakage import cross_fit
 from veilmatch.evaluation.measures.rates import Rate
 from veilmatch.evaluation.reports import formatting
 from veilmatch.evaluation.reports.document import Report, Section, Table
+from veilmatch.evaluation.reports.photo_quality import quality_sections, quality_tables
 from veilmatch.evaluation.reports.search import SearchFigures, search_section, search_table
 from veilmatch.evaluation.simulation.membership import FALSE_POSITIVE_RATE, GroupRun
 from veilmatch.evaluation.simulation.run import Simulation
@@ -81,6 +82,7 @@ def simulation_report(simulation: Simulation) -> Report:
             _summary(schemes),
             *([search_table(searches)] if searches else []),
             *([_group_table(groups)] if groups else []),
+            *quality_tables(data),
         ],
         figures={
             "data": data.describe(),
@@ -96,6 +98,7 @@ def simulation_report(simulation: Simulation) -> Report:
             *_scheme_sections(simulation, schemes),
             *([search_section(searches, simulation.target_fpir)] if searches else []),
             *_group_sections(groups),
+            *quality_sections(data),
             _costs(schemes),
         ],
         raw_scores=lambda: (
