@@ -21,12 +21,16 @@ T = TypeVar("T")
 
 _OPTIONS = {
     "extractor": Annotated[
-        str | None, typer.Option(metavar="NAME", help="For photos: sface, onnx, dlib or wld.  [default: sface]")
+        str | None,
+        typer.Option(metavar="NAME", help="For photos: sface, onnx, dlib, wld or wld-aligned.  [default: sface]"),
     ],
     "model_dir": Annotated[
         Path | None, typer.Option(metavar="DIR", envvar="VEILMATCH_MODEL_DIR", help="The extractor's model files.")
     ],
     "largest_face": Annotated[bool, typer.Option("--largest-face", help="Of several faces, take the largest.")],
+    "allow_poor_photos": Annotated[
+        bool, typer.Option("--allow-poor-photos", help="Use blurred, dark or covered faces too. It lets strangers in.")
+    ],
 }
 
 
@@ -35,6 +39,7 @@ class _Chosen:
     extractor: str | None = None
     model_dir: Path | None = None
     largest_face: bool = False
+    allow_poor_photos: bool = False
 
 
 _NOTHING = _Chosen()
@@ -47,7 +52,7 @@ def _adding(*names: str) -> Callable[[Command], Command]:
     return lambda command: shared_options.of_sample_files(of_photos(command))
 
 
-of_a_collection = _adding("model_dir", "largest_face")
+of_a_collection = _adding("model_dir", "largest_face", "allow_poor_photos")
 """Gives a command the options for photos whose extractor a collection remembers."""
 of_any_extractor = _adding(*_OPTIONS)
 """Gives it --extractor too."""
@@ -62,7 +67,8 @@ def reader() -> "PhotoReader":
     from veilmatch.inputs.extractors.reader import PhotoReader
     from veilmatch.shared.workers import default_workers
 
-    return PhotoReader(_chosen.get().model_dir, _chosen.get().largest_face, default_workers(), _progress)
+    chosen = _chosen.get()
+    return PhotoReader(chosen.model_dir, chosen.largest_face, chosen.allow_poor_photos, default_workers(), _progress)
 
 
 def extractor() -> "Extractor":
