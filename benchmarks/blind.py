@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from veilmatch.evaluation.audit import forgery
+from veilmatch.evaluation.auditing import forgery
 from veilmatch.evaluation.parallel import all_cores
 from veilmatch.evaluation.population import synthesise
 from veilmatch.evaluation.simulation.deployment import throwaway_deployment

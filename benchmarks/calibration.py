@@ -10,7 +10,7 @@ import numpy as np
 from scipy.stats import norm
 
 from veilmatch.evaluation import measures
-from veilmatch.evaluation.audit import blocks, linking, verdicts
+from veilmatch.evaluation.auditing import blocks, linking, verdicts
 from veilmatch.evaluation.parallel import all_cores
 from veilmatch.evaluation.population import synthesise
 from veilmatch.shared.keys import Key

@@ -68,7 +68,7 @@ def audit(
     It does so without their keys, and with them.
     """
     from veilmatch.evaluation import dataset
-    from veilmatch.evaluation.audit import leaks, run
+    from veilmatch.evaluation.auditing import leaks, run
     from veilmatch.evaluation.measures.distributions import check_omega
     from veilmatch.evaluation.reports import formatting
     from veilmatch.evaluation.reports.audit import KEY_SCOPES, audit_report

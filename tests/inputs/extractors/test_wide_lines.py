@@ -6,7 +6,7 @@ from PIL import Image
 
 from tests.photos import finger
 from veilmatch import Extractor, UnusablePhotoError
-from veilmatch.evaluation.audit import inversion, run
+from veilmatch.evaluation.auditing import inversion, run
 from veilmatch.evaluation.dataset import Dataset
 from veilmatch.inputs.extractors.extractor import recipe_of
 from veilmatch.inputs.extractors.wide_lines import finger_mask, wide_lines

@@ -12,7 +12,7 @@ from distributed import LocalCluster
 
 from tests.deployments import Running, edit, free_ports, until
 from veilmatch import Client, Embeddings, UnavailableError
-from veilmatch.evaluation.audit import run
+from veilmatch.evaluation.auditing import run
 from veilmatch.evaluation.dataset import Dataset, split
 from veilmatch.evaluation.groups.evaluate import Protocol, evaluate
 from veilmatch.evaluation.population import synthesise

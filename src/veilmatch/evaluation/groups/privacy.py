@@ -8,8 +8,8 @@ import numpy as np
 
 from veilmatch.client.calibration import thresholds_for
 from veilmatch.client.cohort import Cohort, people_needed
-from veilmatch.evaluation.audit import blocks, linking, verdicts
-from veilmatch.evaluation.audit.blocks import Block
+from veilmatch.evaluation.auditing import blocks, linking, verdicts
+from veilmatch.evaluation.auditing.blocks import Block
 from veilmatch.evaluation.bare_schemes import Opaque
 from veilmatch.evaluation.ciphertexts import coefficient_vectors
 from veilmatch.evaluation.dataset import People

@@ -6,9 +6,9 @@ from dataclasses import asdict
 import numpy as np
 import polars as pl
 
-from veilmatch.evaluation.audit.adversaries import Knows
-from veilmatch.evaluation.audit.run import Audit, Plan, SchemeAudit
-from veilmatch.evaluation.audit.verdicts import Finding
+from veilmatch.evaluation.auditing.adversaries import Knows
+from veilmatch.evaluation.auditing.run import Audit, Plan, SchemeAudit
+from veilmatch.evaluation.auditing.verdicts import Finding
 from veilmatch.evaluation.bare_schemes import Opaque, Unprotected
 from veilmatch.evaluation.reports import formatting
 from veilmatch.evaluation.reports.document import Report, Section, Table

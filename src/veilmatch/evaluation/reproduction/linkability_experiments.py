@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from veilmatch.evaluation.audit import blocks, linking, verdicts
+from veilmatch.evaluation.auditing import blocks, linking, verdicts
 from veilmatch.evaluation.dataset import Dataset
 from veilmatch.evaluation.measures import published
 from veilmatch.evaluation.measures.leakage import Linkability

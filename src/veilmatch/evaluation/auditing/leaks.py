@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from veilmatch.evaluation.audit import blocks, linking, plugins, verdicts
-from veilmatch.evaluation.audit.run import Audit, Plan, SchemeAudit
+from veilmatch.evaluation.auditing import blocks, linking, plugins, verdicts
+from veilmatch.evaluation.auditing.run import Audit, Plan, SchemeAudit
 from veilmatch.evaluation.bare_schemes import Opaque
 from veilmatch.evaluation.dataset import SUBJECTS
 from veilmatch.evaluation.parallel import all_cores, in_order

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from veilmatch.evaluation.audit import inversion
-from veilmatch.evaluation.audit.adversaries import Adversary
+from veilmatch.evaluation.auditing import inversion
+from veilmatch.evaluation.auditing.adversaries import Adversary
 from veilmatch.shared.arrays import Codes, Floats
 from veilmatch.shared.keys import Key
 from veilmatch.shared.schemes.base import Scheme, cosines

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from veilmatch.evaluation.audit import inversion, plugins
+from veilmatch.evaluation.auditing import inversion, plugins
 from veilmatch.evaluation.measures.accuracy import Accuracy
 from veilmatch.evaluation.measures.rates import Rate
 from veilmatch.inputs.scores import Scores

@@ -8,10 +8,10 @@ from typing import Literal
 
 import numpy as np
 
-from veilmatch.evaluation.audit import adversaries, classic, keyed, plugins
-from veilmatch.evaluation.audit.adversaries import Adversary, Knows
-from veilmatch.evaluation.audit.blocks import Block
-from veilmatch.evaluation.audit.learned import Symbols
+from veilmatch.evaluation.auditing import adversaries, classic, keyed, plugins
+from veilmatch.evaluation.auditing.adversaries import Adversary, Knows
+from veilmatch.evaluation.auditing.blocks import Block
+from veilmatch.evaluation.auditing.learned import Symbols
 from veilmatch.evaluation.bare_schemes import Opaque
 from veilmatch.evaluation.ciphertexts import coefficient_vectors, decrypt_code
 from veilmatch.evaluation.parallel import in_order

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from veilmatch.evaluation.audit import plugins
+from veilmatch.evaluation.auditing import plugins
 from veilmatch.shared.arrays import Floats, Integers
 from veilmatch.shared.encryption import matching, opening
 from veilmatch.shared.encryption.encrypting import encrypt

@@ -9,9 +9,9 @@ from scipy.spatial.distance import cdist
 
 from tests.deployments import run_cli
 from veilmatch import InvalidInputError
-from veilmatch.evaluation.audit import blocks, classic, forgery, inversion, plugins
-from veilmatch.evaluation.audit.leaks import audit_leaks
-from veilmatch.evaluation.audit.run import Plan, audit
+from veilmatch.evaluation.auditing import blocks, classic, forgery, inversion, plugins
+from veilmatch.evaluation.auditing.leaks import audit_leaks
+from veilmatch.evaluation.auditing.run import Plan, audit
 from veilmatch.evaluation.dataset import Dataset, split
 from veilmatch.evaluation.population import synthesise
 from veilmatch.evaluation.reports.audit import audit_report

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from veilmatch.evaluation.audit import learned
-from veilmatch.evaluation.audit.adversaries import Knows
-from veilmatch.evaluation.audit.blocks import Block, Pairs
-from veilmatch.evaluation.audit.linking import BlockScores, Who
+from veilmatch.evaluation.auditing import learned
+from veilmatch.evaluation.auditing.adversaries import Knows
+from veilmatch.evaluation.auditing.blocks import Block, Pairs
+from veilmatch.evaluation.auditing.linking import BlockScores, Who
 from veilmatch.evaluation.measures.assessment import Assessment
 from veilmatch.evaluation.measures.joint import fit_classifier
 from veilmatch.evaluation.measures.leakage import Linkability

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from veilmatch.evaluation.audit.blocks import Block
+from veilmatch.evaluation.auditing.blocks import Block
 from veilmatch.shared.arrays import Booleans, Codes, Floats
 from veilmatch.shared.schemes.base import REAL
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from veilmatch.client import calibration
 from veilmatch.client.cohort import fit_cohort, people_needed
-from veilmatch.evaluation.audit import blocks, demands, forgery, linking, plugins, verdicts
+from veilmatch.evaluation.auditing import blocks, demands, forgery, linking, plugins, verdicts
 from veilmatch.evaluation.bare_schemes import Unprotected
 from veilmatch.evaluation.dataset import Dataset
 from veilmatch.evaluation.groups import privacy

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from veilmatch.evaluation.audit.adversaries import Adversary
+from veilmatch.evaluation.auditing.adversaries import Adversary
 from veilmatch.evaluation.bare_schemes import Unprotected
 from veilmatch.shared import schemes
 from veilmatch.shared.arrays import Codes, Floats
