@@ -7,11 +7,12 @@ from threadpoolctl import threadpool_limits
 
 from veilmatch.evaluation.measures import folds
 from veilmatch.evaluation.measures.leakage import HeldOut, held_out_rate
-from veilmatch.evaluation.measures.regions import rank_bins
+from veilmatch.evaluation.measures.regions import order_statistics, rank_bins
 from veilmatch.inputs.scores import Scores
 from veilmatch.shared.arrays import Codes, Floats
 
 _MOST_TO_FIT = 30_000
+_BINS = 250
 
 
 def fit_classifier(mated: Codes, non_mated: Codes, rng: np.random.Generator) -> Callable[[Codes], Floats]:
@@ -29,13 +30,21 @@ def fit_classifier(mated: Codes, non_mated: Codes, rng: np.random.Generator) -> 
         early_stopping=False,
         random_state=0,
     )
+    # The trees would find such bins themselves, but with class weights that takes longer than all the rest.
+    fitted = np.vstack(sides)
+    edges = np.nanquantile(fitted, np.linspace(0, 1, _BINS)[1:-1], axis=0, method="lower").T
+
+    def binned(rows: Codes) -> Codes:
+        return np.column_stack([np.searchsorted(*each) for each in zip(edges, rows.T, strict=True)])
+
     # OpenMP's threads spin while they wait, which on a busy machine makes this many times slower than one thread.
     with threadpool_limits(1):
-        model.fit(np.vstack(sides), np.repeat([1, 0], list(map(len, sides))))
+        model.fit(binned(fitted), np.repeat([1, 0], list(map(len, sides))))
 
     def classify(rows: Codes) -> Floats:
         with threadpool_limits(1):
-            return np.concatenate([model.decision_function(rows[at : at + 2**16]) for at in range(0, len(rows), 2**16)])
+            parts = (binned(rows[at : at + 2**16]) for at in range(0, len(rows), 2**16))
+            return np.concatenate([model.decision_function(part) for part in parts])
 
     return classify
 
@@ -47,7 +56,7 @@ def cross_fit_jointly(columns: Sequence[Scores], seed: int) -> HeldOut:
         return HeldOut([])
     by_subject = folds.split_by_subject(first, rng)
     parts = by_subject or folds.split_at_random(first, rng)
-    binned = [rank_bins(column) for column in columns]
+    binned = [rank_bins(column, order_statistics(*(side.scores for side in column.sides))) for column in columns]
     features = np.column_stack([each[0] for each in binned]), np.column_stack([each[1] for each in binned])
     halves = []
     for trained, tested in ((0, 1), (1, 0)):

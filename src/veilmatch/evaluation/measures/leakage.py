@@ -96,13 +96,18 @@ def cross_fit(scores: Scores, seed: int) -> Fit:
     rng = np.random.default_rng(seed)
     by_subject = folds.split_by_subject(scores, rng)
     parts = by_subject or folds.split_at_random(scores, rng)
-    mated_bins, non_mated_bins, values = regions.rank_bins(scores)
+    knots = [
+        regions.order_statistics(*(side.scores[at == quarter] for side, at in zip(scores.sides, parts, strict=True)))
+        for quarter in range(4)
+    ]
+    mated_bins, non_mated_bins, values = regions.rank_bins(scores, np.concatenate(knots))
+    own_knots = [np.isin(values, each) & (np.arange(len(values)) % 2 == 0) for each in knots]
     bins = mated_bins, non_mated_bins
     counts = np.stack([_count_by_part(*side, len(values)) for side in zip(bins, parts, strict=True)], axis=1)
     fitted, halves = [], []
     if min(len(side.scores) for side in scores.sides) >= 2:
         for trained, tested in ((0, 1), (1, 0)):
-            region = _fit_half(counts, trained)
+            region = _fit_half(counts, own_knots, trained)
             rates = []
             for side, side_bins, at in zip(scores.sides, bins, parts, strict=True):
                 chosen = folds.in_half(at, tested)
@@ -116,9 +121,11 @@ def _count_by_part(bins: regions.Bins, parts: folds.Parts, size: int) -> Integer
     return np.bincount(parts.astype(np.int16) * np.int16(size) + bins, minlength=folds.PARTS * size).reshape(-1, size)
 
 
-def _fit_half(counts: Integers, half: int) -> Booleans:
-    first, second, between = counts[list(folds.HALVES[half])]
-    return regions.fit_region(first + second + between, first, second)
+def _fit_half(counts: Integers, knots: Sequence[Booleans], half: int) -> Booleans:
+    *quarters, between = folds.HALVES[half]
+    first, second = (regions.Sample(counts[quarter], knots[quarter]) for quarter in quarters)
+    whole = regions.Sample(first.counts + second.counts + counts[between], first.knots | second.knots)
+    return regions.fit_region(whole, first, second)
 
 
 def held_out_rate(hits: Booleans, side: Side, tested: Booleans, split_by_subject: bool) -> Rate:

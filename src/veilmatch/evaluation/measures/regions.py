@@ -3,7 +3,12 @@
 Scores are put in bins by rank alone, so that neither an outlier nor a monotone transform changes anything. The
 best set for known distributions is every bin where mated scores are the likelier. On a sample that would follow
 the noise, so each switch between "mated" and "non-mated" has a price, chosen by cross-validation.
+
+Where the bins end tells where each class's scores lie. So a set that is free to switch often may switch only at the
+knots that came from the scores it is fitted on. Otherwise it would learn something of the scores it is tested on.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,7 +16,7 @@ from veilmatch.inputs.scores import Scores
 from veilmatch.shared.arrays import Booleans, Floats, Integers
 
 Bins = np.typing.NDArray[np.int16]
-_KNOTS = 256
+_KNOTS = 128
 _ONE_THRESHOLD = np.inf
 _PRICES = (_ONE_THRESHOLD, 0.5, 0.12, 0.03, 0.0)
 """Of a switch, in units of the sample's noise, from the simplest test to the freest."""
@@ -19,17 +24,32 @@ _MARGIN = 0.5
 """By how much noise a freer test must do better than a simpler one."""
 
 
-def rank_bins(scores: Scores) -> tuple[Bins, Bins, Floats]:
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Some of the scores, to fit a set on."""
+
+    counts: Integers
+    """Of mated and of non-mated scores, by bin."""
+    knots: Booleans
+    """The bins that are knots because of these scores."""
+
+
+def order_statistics(*classes: Floats) -> Floats:
+    """Evenly spaced ones of each class, counted from both ends."""
+    chosen = [np.empty(0)]
+    for scores in filter(len, classes):
+        ranks = np.linspace(0, (len(scores) - 1) / 2, _KNOTS).astype(int)
+        chosen.append(np.sort(scores)[np.concatenate([ranks, -1 - ranks])])
+    return np.concatenate(chosen)
+
+
+def rank_bins(scores: Scores, knots: Floats) -> tuple[Bins, Bins, Floats]:
     """Each mated and non-mated score's bin, and a score that stands for each bin.
 
-    Order statistics of both classes are the knots. A knot is a bin to itself, so ties are never split, and so is
-    the stretch between two knots. Bins are numbered in the direction in which mated scores lie.
+    A knot is a bin to itself, so ties are never split, and so is the stretch between two knots.
+    Bins are numbered in the direction in which mated scores lie.
     """
-    chosen = []
-    for side in scores.sides:
-        ranks = np.linspace(0, (len(side.scores) - 1) / 2, _KNOTS).astype(int)
-        chosen.append(np.sort(side.scores)[np.concatenate([ranks, -1 - ranks])])
-    knots = np.unique(np.concatenate(chosen))
+    knots = np.unique([*knots, *(end(side.scores) for side in scores.sides for end in (np.min, np.max))])
     mated, non_mated = (_bins(side.scores, knots) for side in scores.sides)
     values = np.repeat(knots, 2)[:-1]
     if int(mated.sum(dtype=np.int64)) * len(non_mated) < int(non_mated.sum(dtype=np.int64)) * len(mated):
@@ -47,16 +67,13 @@ def _bins(scores: Floats, knots: Floats) -> Bins:
     return bins
 
 
-def fit_region(whole: Integers, first: Integers, second: Integers) -> Booleans:
-    """The bins to call mated. Each argument counts mated and non-mated scores by bin.
-
-    `first` and `second` are parts of `whole` that share no subject. They choose the price.
-    """
+def fit_region(whole: Sample, first: Sample, second: Sample) -> Booleans:
+    """The bins to call mated. `first` and `second` are parts of `whole` that share no subject, and choose the price."""
     chosen = _ONE_THRESHOLD
-    if first.sum(axis=1).all() and second.sum(axis=1).all():
-        best, margin = -np.inf, _MARGIN * _noise(first + second)
+    if first.counts.sum(axis=1).all() and second.counts.sum(axis=1).all():
+        best, margin = -np.inf, _MARGIN * _noise(first.counts + second.counts)
         for price in _PRICES:
-            gain = (_excess(second) @ _region(first, price) + _excess(first) @ _region(second, price)) / 2
+            gain = (_excess(second.counts) @ _region(first, price) + _excess(first.counts) @ _region(second, price)) / 2
             if gain > best + margin:
                 chosen, best = price, float(gain)
     return _region(whole, chosen)
@@ -71,10 +88,12 @@ def _noise(counts: Integers) -> float:
     return float(np.sqrt((1 / counts.sum(axis=1)).sum()))
 
 
-def _region(counts: Integers, price: float) -> Booleans:
-    excess = _excess(counts)
+def _region(sample: Sample, price: float) -> Booleans:
+    excess = _excess(sample.counts)
     if price != _ONE_THRESHOLD:
-        region = _cheapest_path(excess, price * _noise(counts))
+        merged = np.cumsum(sample.knots | np.append(False, sample.knots[:-1]))
+        merged_excess = np.asarray(np.bincount(merged, excess), np.float64)
+        region: Booleans = _cheapest_path(merged_excess, price * _noise(sample.counts))[merged]
         if region.any() and not region.all():
             return region
     below = np.cumsum(excess)
