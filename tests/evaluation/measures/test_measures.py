@@ -72,13 +72,19 @@ def test_lemma_4_and_the_order_of_an_interval(mated, non_mated, omega):
     assert found.linkable == (found.value > found.noise_floor)
 
 
+def test_where_the_bins_end_tells_nothing_of_the_held_out_scores(rng):
+    """With few mated scores among many, each is a knot, and a test that saw all knots would gain on nothing."""
+    found = [measures.linkability(rng.normal(size=400), rng.normal(size=4000)).value for _ in range(80)]
+    assert np.mean(found) < 0.02
+
+
 def test_two_scores_that_show_nothing_alone_show_everything_together(rng):
     def scores(sign):
         first = rng.normal(size=4000)
         return np.column_stack([first, sign * first + 0.02 * rng.normal(size=4000)])
 
     mated, non_mated = scores(1), scores(-1)
-    assert not any(measures.linkability(mated[:, n], non_mated[:, n]).linkable for n in (0, 1))
+    assert not any(measures.linkability(mated[:, n], non_mated[:, n], adversaries=2).linkable for n in (0, 1))
     assert measures.linkability(mated, non_mated).lower > 0.85
     assert not measures.linkability(mated, scores(1)).linkable
 
