@@ -60,6 +60,11 @@ def test_the_papers_misprints_are_found_and_its_theory_holds(run):
     assert "0.954" in run[0]["groups", "Figure 2"]["statements"][0]["here"]
 
 
+def test_a_statement_that_a_wide_interval_cannot_test_neither_holds_nor_fails(run):
+    unlinkable, values, ranking = run[0]["linkability", "Table V"]["statements"]
+    assert [(each["holds"], each["verdict"]) for each in (unlinkable, values, ranking)] == [(None, "cannot tell")] * 3
+
+
 def test_one_key_a_subject_links_and_one_a_sample_does_not(run):
     assert min(rows(run[0]["linkability", name])[0]["linkability"]["value"] for name in ("Figure 4", "Figure 5")) > 0.9
     for each in rows(run[0]["linkability", "Table VI"]):

@@ -7,7 +7,7 @@ from veilmatch.evaluation.measures.leakage import Linkability
 from veilmatch.evaluation.measures.rates import Rate
 from veilmatch.evaluation.reports import formatting
 from veilmatch.evaluation.reports.document import Report, Section, Table
-from veilmatch.evaluation.reproduction.exhibits import Cell, Exhibit, Row
+from veilmatch.evaluation.reproduction.exhibits import Cell, Claim, Exhibit, Row
 from veilmatch.evaluation.reproduction.stand_ins import QUICK, StandIns
 
 _PAPERS = (
@@ -45,9 +45,14 @@ def reproduction_report(exhibits: Sequence[Exhibit], stand_ins: StandIns) -> Rep
     quick = stand_ins.effort == QUICK
     overview = Table(
         "Overview",
-        ["Item", "Shows", "Statements that hold"],
+        ["Item", "Shows", "Statements that hold", "Cannot tell"],
         [
-            [_label(each), each.title, f"{sum(claim.holds for claim in each.claims)} of {len(each.claims)}"]
+            [
+                _label(each),
+                each.title,
+                f"{_count(each.claims, True)} of {len(each.claims)}",
+                str(_count(each.claims, None)),
+            ]
             for each in exhibits
         ],
         2,
@@ -59,8 +64,8 @@ def reproduction_report(exhibits: Sequence[Exhibit], stand_ins: StandIns) -> Rep
     return Report(
         title="Two papers, reproduced",
         subtitle=f"On {', '.join(files) or 'synthetic populations'}; seed {stand_ins.seed}.",
-        headline=f"{sum(claim.holds for claim in claims)} of {len(claims)} statements hold here. The report says why "
-        "each other one does not.",
+        headline=f"Of {len(claims)} statements, {_count(claims, True)} hold and {_count(claims, False)} do not; "
+        f"the report says why. Of {_count(claims, None)} we cannot tell, since our intervals are too wide.",
         notes=notes,
         summary=[*(table for each in exhibits for table in _tables(each, f"{_label(each)}: ")), overview],
         figures={"quick": quick, "seed": stand_ins.seed, "files": files, "items": list(map(_as_json, exhibits))},
@@ -79,12 +84,16 @@ def reproduction_report(exhibits: Sequence[Exhibit], stand_ins: StandIns) -> Rep
     )
 
 
+def _count(claims: Sequence[Claim], holds: bool | None) -> int:
+    return sum(claim.holds == holds for claim in claims)
+
+
 def _label(exhibit: Exhibit) -> str:
     return f"{exhibit.paper.capitalize()}, {exhibit.name}"
 
 
 def _tables(exhibit: Exhibit, prefix: str = "") -> list[Table]:
-    held = [[claim.paper, claim.here, "yes" if claim.holds else "no"] for claim in exhibit.claims]
+    held = [[claim.paper, claim.here, claim.verdict] for claim in exhibit.claims]
     return [
         *(_table(prefix + title, rows) for title, rows in exhibit.tables.items()),
         Table(f"{prefix}What the paper says", ["The paper", "Here", "Holds"], held, 3),
@@ -134,7 +143,8 @@ def _as_json(exhibit: Exhibit) -> dict[str, object]:
                 "paper": claim.paper,
                 "here": claim.here,
                 "holds": claim.holds,
-                "why_not": None if claim.holds else claim.why_not,
+                "verdict": claim.verdict,
+                "why_not": claim.explanation,
             }
             for claim in exhibit.claims
         ],

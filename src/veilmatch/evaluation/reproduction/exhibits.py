@@ -1,6 +1,6 @@
 """One table or figure of a paper, as we find it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,6 +14,7 @@ Cell = str | int | float | Linkability | Rate
 Row = Mapping[str, Cell]
 """By the keys of report.json. The report has a heading for each."""
 FORMULAS = "Computed from the formulas, with no data."
+_TOO_WIDE = "Where we cannot tell, our interval is too wide to test the statement; more people or runs would narrow it."
 
 
 @dataclass(frozen=True)
@@ -22,9 +23,28 @@ class Claim:
 
     paper: str
     here: str
-    holds: bool
+    holds: bool | None
+    """None if our interval is too wide to tell."""
     why_not: str
-    """It is shown only if the claim does not hold."""
+    """It is shown only if the claim is found not to hold."""
+
+    @property
+    def verdict(self) -> str:
+        return {True: "yes", False: "no", None: "cannot tell"}[self.holds]
+
+    @property
+    def explanation(self) -> str | None:
+        return {True: None, False: self.why_not, None: _TOO_WIDE}[self.holds]
+
+
+def at_least(interval: tuple[float, float], limit: float) -> bool | None:
+    """Whether a figure reaches the limit, or None if its interval lies on both sides."""
+    return True if interval[0] >= limit else False if interval[1] < limit else None
+
+
+def all_hold(parts: Iterable[bool | None]) -> bool | None:
+    found = set(parts)
+    return False if False in found else None if None in found else True
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,4 +62,4 @@ class Exhibit:
 
     @property
     def explanations(self) -> list[str]:
-        return [*dict.fromkeys(claim.why_not for claim in self.claims if not claim.holds), *self.remarks]
+        return [*dict.fromkeys(filter(None, (claim.explanation for claim in self.claims))), *self.remarks]

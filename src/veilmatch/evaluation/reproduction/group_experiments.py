@@ -1,8 +1,10 @@
 """Figures 3 and 4 of the group paper, by the code of `group evaluate`. The paper draws them, and prints no rates."""
 
+import math
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from veilmatch.evaluation.groups.experiment import Contender, run_experiment
 from veilmatch.evaluation.groups.theory import figures, induced_channel
 from veilmatch.evaluation.measures.rates import Rate
 from veilmatch.evaluation.reports.document import Chart
-from veilmatch.evaluation.reproduction.exhibits import Claim, Exhibit, Row
+from veilmatch.evaluation.reproduction.exhibits import Claim, Exhibit, Row, all_hold, at_least
 from veilmatch.evaluation.reproduction.stand_ins import StandIns, stood_in
 from veilmatch.shared import limits
 from veilmatch.shared.groups.design import Design
@@ -72,9 +74,22 @@ class _Set:
         rates = [each[_SIZE] for each in run(variants, [_SIZE])]
         self.merged, self.shortened, self.at_shortest = rates[: len(_SYMBOLS)], rates[len(_SYMBOLS) : -2], rates[-2:]
 
+    def dense(self, size: int) -> Rate:
+        return self.by_size["dense"][size]
+
+    def best_baseline(self, size: int) -> Rate:
+        return min((self.by_size[name][size] for name in BASELINES), key=lambda rate: rate.value)
+
     def lead(self, size: int) -> float:
         """Of the dense code over the best baseline."""
-        return min(self.by_size[name][size].value for name in BASELINES) - self.by_size["dense"][size].value
+        return self.best_baseline(size).value - self.dense(size).value
+
+
+def _outweighs(more: Sequence[Rate], less: Sequence[Rate]) -> bool | None:
+    """Whether the first rates add up to at least the second, with their intervals combined as if independent."""
+    gap = sum(rate.value for rate in more) - sum(rate.value for rate in less)
+    margin = math.hypot(*((high - low) / 2 for low, high in (rate.interval() for rate in (*more, *less))))
+    return at_least((gap - margin, gap + margin), 0)
 
 
 def _choose(index: int, stand_ins: StandIns) -> tuple[Dataset, str]:
@@ -132,26 +147,33 @@ def _size_claims(sets: list[_Set]) -> list[Claim]:
     sparser = sum(each.by_size["sparse"][size].value < each.by_size["dense"][size].value for each, size in points)
     short = sum(each.at_shortest[0].value <= each.at_shortest[1].value for each in sets)
     easiest = [each.printed.name for each in sorted(sets, key=lambda each: each.by_size["dense"][_SIZE].value)]
-    clearest = [each.printed.name for each in sorted(sets, key=lambda each: -each.ratio)]
+    by_ratio = sorted(sets, key=lambda each: -each.ratio)
+    clearest = [each.printed.name for each in by_ratio]
     return [
         Claim(
             "The dense code misses no more members than any baseline.",
             f"At {len(points) - beaten} of {len(points)} points.",
-            not beaten,
+            all_hold(_outweighs([each.best_baseline(size)], [each.dense(size)]) for each, size in points),
             "The learned baselines fit their rotation to the very groups that are tested, which helps most where "
             "there are few groups for the dimension. We did not check those two against their own paper.",
         ),
         Claim(
             "Its lead grows with the group.",
             f"From n = {SIZES[0]} to {SIZES[-1]}, in {growing} of {len(sets)} data sets.",
-            growing == len(sets),
+            all_hold(
+                _outweighs(
+                    [each.best_baseline(SIZES[-1]), each.dense(SIZES[0])],
+                    [each.best_baseline(SIZES[0]), each.dense(SIZES[-1])],
+                )
+                for each in sets
+            ),
             "Once a group is too large for the dimension, every method nears the 95% that a guess would miss, and "
             "so the lead shrinks again.",
         ),
         Claim(
             "A sparse code does no better than a dense one.",
             f"At m = 8d it does better at {sparser} of {len(points)} points.",
-            not sparser,
+            all_hold(_outweighs([each.by_size["sparse"][size]], [each.dense(size)]) for each, size in points),
             "The paper's model takes symbols to be independent, which past m = d they are not, and a dense code's "
             f"are the more alike. At m = d and n = {_SIZE}, dense does as well or better in {short} of {len(sets)} "
             "data sets.",
@@ -159,7 +181,7 @@ def _size_claims(sets: list[_Set]) -> list[Claim]:
         Claim(
             "The signal-to-noise ratio, and not the correlation, says which data are easy (section V-D).",
             f"Easiest first: {', '.join(easiest)}. By that ratio: {', '.join(clearest)}.",
-            easiest == clearest,
+            all_hold(_outweighs([hard.dense(_SIZE)], [easy.dense(_SIZE)]) for easy, hard in pairwise(by_ratio)),
             "The ratio uses the mean correlation only, and leaves out how widely people's own samples vary about it.",
         ),
     ]
@@ -197,7 +219,7 @@ def _figure_4(sets: list[_Set], data: str) -> Exhibit:
         "At one size, fewer symbols do a little better than a shorter code.",
         f"At {sum(gain > 0 for gain in gains)} of {len(gains)} points, "
         f"and by {100 * np.mean(gains):.1f} points on average.",
-        bool(np.mean(gains) > 0),
+        _outweighs([rate for each in sets for rate in each.shortened], [rate for each in sets for rate in each.merged]),
         "The difference is small, and on these data it goes the other way.",
     )
     tables = {f"Members missed, n = {_SIZE}": rows}

@@ -13,7 +13,7 @@ from veilmatch.evaluation.dataset import Dataset
 from veilmatch.evaluation.measures import published
 from veilmatch.evaluation.measures.leakage import Linkability
 from veilmatch.evaluation.reports.document import Chart
-from veilmatch.evaluation.reproduction.exhibits import Claim, Exhibit, Row
+from veilmatch.evaluation.reproduction.exhibits import Claim, Exhibit, Row, all_hold, at_least
 from veilmatch.evaluation.reproduction.stand_ins import Given, StandIns, stood_in
 from veilmatch.inputs.scores import Scores
 from veilmatch.shared.encryption.formats import SLOTS
@@ -45,6 +45,7 @@ _TABLE_VIII = {"ArcFace": (0.0058, 0.0162), "ElasticFace": (0.0049, 0.0139), "Fa
 _FIGURE_4, _FIGURE_5 = (0.9574, 0.9765), (0.9669, 0.9912)
 _ALMOST = 0.1
 """How near to 0 or 1 we take the paper's 'almost' to be."""
+_WIDEST = 0.05
 _SHUFFLES = 20
 
 
@@ -76,8 +77,16 @@ class _Measured:
         shuffled = (np.split(rng.permutation(self.finding.raw), [count]) for _ in range(_SHUFFLES))
         return float(np.mean([published.linkability(Scores.of(mated, non_mated)) for mated, non_mated in shuffled]))
 
+    @property
+    def as_printed(self) -> bool | None:
+        """An interval that holds the printed value confirms it only if it is narrow beside that value."""
+        found, printed = self.linkability, self.printed[1]
+        if not found.lower <= printed <= found.upper:
+            return False
+        return True if found.upper - found.lower <= min(printed, _WIDEST) else None
+
     def row(self, name: str) -> Row:
-        assessment, keyed = self.finding.assessment, self.findings.worst("keys")
+        assessment = self.finding.assessment
         return {
             "case": name,
             "printed_linkability": self.printed[1],
@@ -87,7 +96,7 @@ class _Measured:
             "printed_d_sys": self.printed[0],
             "d_sys": assessment.d_sys,
             "fixed_bin_d_sys": assessment.fixed_bin_d_sys,
-            **({"with_keys": keyed.assessment.linkability.value} if keyed else {}),
+            **({"with_keys": self.findings.overall("keys").value} if self.findings.tried("keys") else {}),
         }
 
     def frame(self) -> pl.DataFrame:
@@ -108,8 +117,8 @@ def exhibits(pool: Executor, stand_ins: StandIns, progress: Progress) -> list[Ex
         rng = np.random.default_rng([seed, 10])
         dealt, secret = blocks.deal(data.tested.person, rng), Key(rng.bytes(32)).derive("scheme", scheme, data.source)
         vectors = Preprocessing.centring(data.cohort.vectors).apply(data.tested.vectors)
-        setting = linking.Setting(scheme, (), keys, secret, effort.with_keys)
-        return verdicts.judge(dealt, linking.link_all(pool, setting, dealt, vectors, progress), 1, seed)
+        setting = linking.Setting(scheme, {}, keys, secret, effort.with_keys)
+        return verdicts.judge(dealt, linking.link_all(pool, setting, dealt, vectors, progress, scheme), 1, seed)
 
     faces = [people(stand_ins.face(index), index + 1) for index in range(3)]
     if faces[0].cohort.dimension > SLOTS:
@@ -166,24 +175,20 @@ def _table(name: str, title: str, data: str, cases: Mapping[str, _Measured], *cl
 
     linked = [label for label, each in cases.items() if each.linkability.lower > _ALMOST]
     missable = max(each.linkability.upper for each in cases.values())
-    outside = [
-        label
-        for label, each in cases.items()
-        if not each.linkability.lower <= each.printed[1] <= each.linkability.upper
-    ]
+    outside = [label for label, each in cases.items() if each.as_printed is False]
     common = [
         Claim(
             "With a key for each sample, each is almost unlinkable.",
             f"Linkable: {', '.join(linked)}."
             if linked
-            else f"No link above {_ALMOST} is shown; one of up to {missable:.3f} could be missed.",
-            not linked,
+            else f"No link above {_ALMOST} is shown; these scores' intervals reach {missable:.3f}.",
+            all_hold(at_least((-each.linkability.upper, -each.linkability.lower), -_ALMOST) for each in cases.values()),
             "The paper gives no parameters for its schemes, and ours link on these data.",
         ),
         Claim(
             "The values of M.",
             f"Outside our interval: {', '.join(outside)}." if outside else "Each is inside our interval.",
-            not outside,
+            all_hold(each.as_printed for each in cases.values()),
             "The data are not the paper's, and neither are the schemes' code and parameters, which it does not give.",
         ),
     ]
@@ -192,7 +197,12 @@ def _table(name: str, title: str, data: str, cases: Mapping[str, _Measured], *cl
         f"The fixed-bin columns use the paper's estimators, which never read 0: with these scores' labels shuffled, M "
         f"is still {min(chance):.3f} to {max(chance):.3f}. That bias is smaller at the paper's millions of pairs."
     ]
-    if any(each.findings.worst("keys") for each in cases.values()):
+    if "biohash" in cases:
+        remarks.append(
+            "BioHash's printed value may be its code's: some published versions draw the basis from uniform numbers, "
+            "so that the first bit hardly depends on the key, and ours does not. We did not run the paper's code."
+        )
+    if any(each.findings.tried("keys") for each in cases.values()):
         remarks.append("The last column is M for an adversary who has the keys, whom the paper does not try.")
     return Exhibit(
         "linkability",
@@ -208,14 +218,15 @@ def _table(name: str, title: str, data: str, cases: Mapping[str, _Measured], *cl
 
 
 def _ranking(schemes: Mapping[str, _Measured]) -> Claim:
-    apart = schemes["biohash"].linkability.lower > schemes["bloom"].linkability.upper
+    biohash, bloom = schemes["biohash"].linkability, schemes["bloom"].linkability
+    above = at_least((biohash.lower - bloom.upper, biohash.upper - bloom.lower), 0)
     return Claim(
         "The schemes can be ranked, from Bloom filters up to BioHash.",
-        "BioHash is above Bloom filters." if apart else "The intervals of even those two overlap.",
-        apart,
-        "The printed values are closer together than these data can tell apart. BioHash's may also be its code's: "
-        "some published versions draw the basis from uniform numbers, so that the first bit hardly depends on the "
-        "key, and ours does not. We did not run the paper's code.",
+        "The intervals of even those two overlap."
+        if above is None
+        else f"BioHash is {'above' if above else 'below'} Bloom filters.",
+        above,
+        "The data are not the paper's, and neither are the schemes' code and parameters, which it does not give.",
     )
 
 
@@ -241,11 +252,16 @@ def _figure(name: str, title: str, case: _Measured) -> Exhibit:
     found = case.linkability
     why = "How far the two classes overlap depends on the extractor and the people, and ours are not the paper's."
     claims = [
-        Claim("It is almost fully linkable.", f"M is {found.value:.3f}.", found.value >= 1 - _ALMOST, why),
+        Claim(
+            "It is almost fully linkable.",
+            f"M is {found.value:.3f}.",
+            at_least((found.lower, found.upper), 1 - _ALMOST),
+            why,
+        ),
         Claim(
             f"M is {case.printed[1]:.4f}.",
             f"Our interval is {found.lower:.3f} to {found.upper:.3f}.",
-            found.lower <= case.printed[1] <= found.upper,
+            case.as_printed,
             why,
         ),
     ]
