@@ -1,15 +1,21 @@
-"""A scheme and an adversary of your own, for `veilmatch audit`.
+"""A scheme, an adversary and an inversion of your own, for `veilmatch audit`.
 
     veilmatch audit --scheme examples/audit_your_own.py:UniformBioHash
     veilmatch audit --scheme examples/audit_your_own.py:UniformBioHash --adversary examples/audit_your_own.py:FirstBit
+    veilmatch audit --scheme examples/audit_your_own.py:UniformBioHash --adversary examples/audit_your_own.py:SignedSum
 
-Hamming distance finds no link in this scheme. The audit's learned adversary does, with no hint.
+Hamming distance finds no link in this scheme. The audit finds the flaw with no hint.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
 import veilmatch
+
+
+def basis(key: veilmatch.Key, dimension: int) -> NDArray[np.float64]:
+    rng = np.random.default_rng(list(key.secret))
+    return np.linalg.qr(rng.random((dimension, dimension)))[0]
 
 
 class UniformBioHash(veilmatch.Scheme):
@@ -21,9 +27,7 @@ class UniformBioHash(veilmatch.Scheme):
     name = "uniform-biohash"
 
     def encode(self, vectors: NDArray[np.float64], key: veilmatch.Key) -> NDArray[np.bool_]:
-        rng = np.random.default_rng(list(key.secret))
-        basis, _ = np.linalg.qr(rng.random((self.dimension, self.dimension)))
-        return np.asarray(vectors @ basis > 0)
+        return np.asarray(vectors @ basis(key, self.dimension) > 0)
 
 
 class FirstBit(veilmatch.Adversary):
@@ -33,3 +37,14 @@ class FirstBit(veilmatch.Adversary):
 
     def score(self, left: NDArray[np.int64], right: NDArray[np.int64]) -> NDArray[np.float64]:
         return np.asarray(left[:, :1] == right[:, 0], np.float64)
+
+
+class SignedSum(veilmatch.Inversion):
+    """With the key, the directions add up to nearly the embedding, if each is given the sign of its bit."""
+
+    name = "signed-sum"
+    knows = "keys"
+
+    def invert(self, templates: NDArray[np.int64], key: veilmatch.Key | None) -> NDArray[np.float64]:
+        assert key is not None
+        return (2 * templates - 1) @ basis(key, self.scheme.dimension).T

@@ -1,9 +1,10 @@
 """`audit`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
+from typer.core import TyperCommand
 
 from veilmatch.cli import options, output, photos, progress_bars
 from veilmatch.shared.errors import InvalidInputError
@@ -11,12 +12,25 @@ from veilmatch.shared.errors import InvalidInputError
 commands = options.command_group()
 
 
+class _SeveralLeaks(TyperCommand):
+    """Lets `--leaked` take all the files that follow it, where an option can only take a fixed number of values."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        spread: list[str] = []
+        for word in args:
+            follows_a_file = spread[-2:-1] == ["--leaked"] or "".join(spread[-1:]).startswith("--leaked=")
+            spread += ["--leaked", word] if follows_a_file and not word.startswith("-") else [word]
+        return super().parse_args(ctx, spread)
+
+
 @commands.command(
+    cls=_SeveralLeaks,
     epilog=options.example(
         "audit faces.npz --out report",
         "audit faces.npz --scheme mine.py:MyHash --adversary mine.py:MyAttack",
-        "audit --leaked bank.csv gym.csv",
-    )
+        "audit faces.npz --program 'node scheme.js' --fail-above 0.1",
+        "audit --leaked bank.csv gym.csv shop.csv",
+    ),
 )
 @photos.of_any_extractor
 def audit(
@@ -32,17 +46,32 @@ def audit(
             help=f"{options.SCHEMES}, or module:Class. Repeat for several.  [default: all, unless --method is given]",
         ),
     ] = None,
+    program: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COMMAND", help="A scheme that is a program, spoken to in lines of JSON."),
+    ] = None,
     adversary: Annotated[
         list[str] | None,
-        typer.Option(metavar="MODULE:CLASS", help="An adversary of your own, beside the built-in ones."),
+        typer.Option(metavar="MODULE:CLASS", help="An adversary or inversion of your own, beside the built-in ones."),
     ] = None,
     keys: Annotated[
-        Literal["sample", "subject", "shared"],
-        typer.Option(case_sensitive=False, help="A key for each sample, for each subject, or one for all."),
+        Literal["sample", "subject", "database", "shared"],
+        typer.Option(case_sensitive=False, help="A key for each sample, subject or database, or one for all."),
     ] = "sample",
     leaked: Annotated[
-        tuple[Path, Path] | None,
-        typer.Option(metavar="FILE FILE", help="Audit two files of protected templates with subject labels."),
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE FILE...", help="Audit two or more files of protected templates with subject labels."
+        ),
+    ] = None,
+    known_people: Annotated[
+        int, typer.Option(metavar="N", help="For two databases: the people whom the adversary knows in both.")
+    ] = 50,
+    known_attacks: Annotated[
+        bool, typer.Option(help="Try the known families of flaws, beside the attacks that need no hint.")
+    ] = True,
+    fail_above: Annotated[
+        float | None, typer.Option(metavar="M", help="Exit with 1 if a lower bound without keys is above this.")
     ] = None,
     fmr: Annotated[float, typer.Option(metavar="RATE", help="The false match rate to set thresholds for.")] = 0.001,
     omega: options.Omega = 1,
@@ -67,14 +96,18 @@ def audit(
 
     It does so without their keys, and with them.
     """
-    from veilmatch.evaluation import dataset
     from veilmatch.evaluation.auditing import leaks, run
+    from veilmatch.evaluation.auditing.plan import Plan
+    from veilmatch.evaluation.auditing.programs import Command
     from veilmatch.evaluation.measures.distributions import check_omega
-    from veilmatch.evaluation.reports import formatting
-    from veilmatch.evaluation.reports.audit import KEY_SCOPES, audit_report
+    from veilmatch.evaluation.reports.audit import audit_report, leaks_report
+    from veilmatch.evaluation.reports.document import prepare_folder
+    from veilmatch.inputs.files.template_files import read_templates
 
-    plan = run.Plan(
-        scheme or (),
+    if fail_above is not None and not 0 <= fail_above < 1:
+        raise InvalidInputError(f"--fail-above takes a linkability from 0 to below 1, not {fail_above:g}")
+    plan = Plan(
+        [*(scheme or ()), *map(Command, program or ())],
         adversary or (),
         keys,
         fmr,
@@ -84,25 +117,34 @@ def audit(
         [name.lower() for name in method or ()],
         group_size,
         scheduler,
+        known_people,
+        known_attacks,
     )
     if leaked:
-        if data or scheme or labels or method:
+        if data or plan.schemes or labels or method:
             raise InvalidInputError(
-                "--leaked takes templates as they are; leave out DATA, --scheme, --method and --labels"
+                "--leaked takes templates as they are; leave out DATA, --scheme, --program, --method and --labels"
             )
-        subjects = dataset.SUBJECTS[-1] if subjects is None else subjects
-        dataset.check_sizes(subjects, samples)
+        dumps = {name: read_templates(path) for name, path in zip(_names(leaked), leaked, strict=True)}
+        if out:
+            prepare_folder(out)
         with progress_bars.progress_bars() as progress:
-            found = leaks.audit_leaks(leaked, subjects, samples, plan, progress)
-        subtitle = f"{leaked[0].name} against {leaked[1].name}: {len(found.subjects):,} subjects in both."
-        about = {"data": {"source": [path.name for path in leaked], "subjects": len(found.subjects)}}
-        report = audit_report(found, plan, subtitle, about, [])
+            found = leaks.audit_leaks(dumps, subjects, samples, plan, progress)
+        report = leaks_report(found, plan, list(dumps))
     else:
-        people = options.load_data(data, labels, subjects, (600, 200), samples, seed, out)
+        people = options.load_data(data, labels, subjects, run.USUAL_SUBJECTS, samples, seed, out)
         with progress_bars.progress_bars() as progress:
             found = run.audit(people, plan, progress)
-        subtitle = f"{formatting.data_line(people, seed)} Templates were made with {KEY_SCOPES[keys]}."
-        report = audit_report(
-            found, plan, subtitle, {"data": people.describe(), "keys": keys}, [formatting.SYNTHETIC] * people.synthetic
-        )
+        report = audit_report(found, plan, people)
     output.show_report(report, out, as_json)
+    control = "unprotected" in map(str.lower, scheme or ())
+    if fail_above is not None and (above := found.linked_above(fail_above, control=control)):
+        for name, lower in above.items():
+            output.notice(f"Failed: {name} is linkable without keys by at least {lower:.3f}, above {fail_above:g}.")
+        raise typer.Exit(1)
+
+
+def _names(paths: list[Path]) -> list[str]:
+    """The files' names or, if two are alike, their paths with a number."""
+    names = [path.name for path in paths]
+    return names if len(set(names)) == len(names) else [f"{path} ({number})" for number, path in enumerate(paths, 1)]

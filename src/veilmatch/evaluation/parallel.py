@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from typing import TypeVar
 
@@ -29,6 +29,17 @@ def all_cores(scheduler: str | None = None) -> Iterator[Executor]:
             yield pool
     except BrokenExecutor:
         raise ServiceError("a worker process died, perhaps for lack of memory; try fewer subjects") from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def this_process() -> Iterator[Executor]:
+    """One piece at a time, since users' code may keep its state in globals, as NumPy's seed is."""
+    pool = ThreadPoolExecutor(1)
+    try:
+        with threadpool_limits(1):
+            yield pool
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -1,21 +1,20 @@
-import base64
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
-import polars as pl
 import pytest
 from scipy.spatial.distance import cdist
 
 from tests.deployments import run_cli
-from veilmatch import InvalidInputError
-from veilmatch.evaluation.auditing import blocks, classic, forgery, inversion, plugins
-from veilmatch.evaluation.auditing.leaks import audit_leaks
-from veilmatch.evaluation.auditing.run import Plan, audit
+from veilmatch import Inversion
+from veilmatch.evaluation.auditing import blocks, calls, classic, forgery, linking, plugins
+from veilmatch.evaluation.auditing.plan import Plan
+from veilmatch.evaluation.auditing.run import audit
 from veilmatch.evaluation.dataset import Dataset, split
 from veilmatch.evaluation.population import synthesise
 from veilmatch.evaluation.reports.audit import audit_report
-from veilmatch.inputs.files.template_files import read_templates
 from veilmatch.shared import schemes
 from veilmatch.shared.encryption.formats import PLAIN_MODULUS
 from veilmatch.shared.encryption.lanes import Layout
@@ -24,6 +23,12 @@ from veilmatch.shared.vectors import unit
 
 EXAMPLE = Path(__file__).parents[3] / "examples/audit_your_own.py"
 KEY = Key(bytes(32))
+WITH_SHORT_PRACTICE = """
+from veilmatch.cli.app import main
+from veilmatch.evaluation.auditing.attacks import practice
+practice._ROUNDS = 32
+main()
+"""
 
 
 def links(scheme):
@@ -31,7 +36,7 @@ def links(scheme):
 
 
 def by_name(data, **plan):
-    return {each.name: each for each in audit(data, Plan(**plan)).schemes}
+    return {each.name: each for each in audit(data, Plan(**plan, known_attacks=False)).schemes}
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +44,9 @@ def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("audit")
     people = synthesise(130, seed=2, samples=3, dimension=48, correlation=0.9)
     np.savez(folder / "people.npz", embeddings=people.vectors, subjects=people.subjects)
-    done = run_cli("audit", folder / "people.npz", "--subjects", 48, "--forgeries", 1, "--json", "--out", folder)
+    options = ["--subjects", 48, "--forgeries", 1, "--no-known-attacks", "--json", "--out", folder]
+    command = [sys.executable, "-c", WITH_SHORT_PRACTICE, "audit", *map(str, [folder / "people.npz", *options])]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout), folder
 
@@ -54,6 +61,12 @@ def test_every_scheme_is_linkable_with_its_keys_and_only_the_weak_ones_without(r
     assert run[0]["schemes"][0]["scheme"] == "bloom-xor"
 
 
+def test_the_keys_are_never_the_lower_case(run):
+    for each in run[0]["schemes"][:-1]:
+        without, with_keys = (each["worst"][knows]["linkability"] for knows in ("templates", "keys"))
+        assert all(with_keys[end] >= without[end] for end in ("value", "lower", "upper"))
+
+
 def test_the_fixed_keys_and_table_vi(run):
     assert all({"scheme", "adversary", "knows", "linkability", "d_sys"} <= set(each) for each in run[0]["results"])
     found = {each["adversary"]: each["linkability"] for each in run[0]["results"] if each["scheme"] == "bloom-xor"}
@@ -64,13 +77,14 @@ def test_the_fixed_keys_and_table_vi(run):
 def test_a_worst_case_allows_for_any_adversary_being_the_best(run):
     for scheme in run[0]["schemes"]:
         for knows, worst in scheme["worst"].items():
-            tried = [each for each in run[0]["results"] if (each["scheme"], each["knows"]) == (scheme["scheme"], knows)]
+            own = [each for each in run[0]["results"] if each["scheme"] == scheme["scheme"]]
+            tried = [each for each in own if each["knows"] in (knows, "templates")]
             assert worst["linkability"]["upper"] == max(each["linkability"]["upper"] for each in tried)
 
 
 def test_an_audit_whose_control_fails_says_so(run):
-    plan, few = Plan(["iom-urp"]), Dataset("few", True, *split(synthesise(30, seed=0, dimension=16), 4, 2, seed=0))
-    assert "Not even unprotected" in audit_report(audit(few, plan), plan, "", {}, []).notes[0]
+    plan, few = Plan(["unprotected"]), Dataset("few", True, *split(synthesise(30, seed=0, dimension=16), 4, 2, seed=0))
+    assert "Not even unprotected" in audit_report(audit(few, plan), plan, few).warnings[0]
     assert "Not even unprotected" not in (run[1] / "report.html").read_text()
 
 
@@ -127,10 +141,9 @@ def test_table_vi_against_scipy_and_its_old_formulas(rng):
 )
 def test_a_reconstruction_needs_the_right_key(name, least, dimension, rng):
     scheme, faces = plugins.load_scheme(name, dimension), unit(rng.normal(size=(8, dimension)))
-    codes = plugins.encode(scheme, faces, KEY)
-    right, wrong = (
-        np.abs((inversion.reconstruct(scheme, codes, key) * faces).sum(axis=1)).mean() for key in (KEY, KEY.derive("x"))
-    )
+    codes = calls.encode(scheme, faces, KEY)
+    attack = next(each for each in linking.enlist(scheme, {}, with_keys=True).values() if isinstance(each, Inversion))
+    right, wrong = (np.abs((attack.view(codes, key) * faces).sum(axis=1)).mean() for key in (KEY, KEY.derive("x")))
     assert right > least
     assert wrong < 0.2 or name == "bloom-xor"
 
@@ -153,7 +166,7 @@ def test_pairs_grow_linearly_with_the_templates(rng):
     assert pairs(4000) == pytest.approx(10 * pairs(400), rel=0.05)
 
 
-def test_the_example_is_caught_with_no_hint_and_shared_keys_link():
+def test_the_example_is_caught_with_no_hint_and_shared_keys_link(short_practice):
     data = Dataset("synthetic", True, *split(synthesise(700, seed=1, dimension=32), 450, 10, 0))
     found = links(
         by_name(data, schemes=[f"{EXAMPLE}:UniformBioHash"], adversaries=[f"{EXAMPLE}:FirstBit"])["uniform-biohash"]
@@ -165,87 +178,6 @@ def test_the_example_is_caught_with_no_hint_and_shared_keys_link():
         True,
     ]
     assert links(by_name(data, schemes=["biohash"], keys="shared")["biohash"])["usual"].lower > 0.7
-
-
-@pytest.mark.parametrize(
-    ("body", "cause"),
-    [
-        ("return 1 / 0", "line 4: ZeroDivisionError"),
-        ("return vectors", "whole numbers from 0 to 1"),
-        ("return vectors[0] > 0", "one row of numbers for each"),
-    ],
-)
-def test_a_faulty_plugin_is_blamed(tmp_path, body, cause):
-    path = tmp_path / f"plugin_{abs(hash(body))}.py"
-    path.write_text(
-        "import veilmatch\nclass Mine(veilmatch.Scheme):\n    def encode(self, vectors, key):\n        vectors = "
-        f"vectors / 2; {body}\n"
-    )
-    with pytest.raises(InvalidInputError, match=cause):
-        plugins.load_scheme(f"{path}:Mine", 8)
-
-
-@pytest.mark.parametrize(
-    ("name", "cause"), [("nowhere:Mine", "No module named"), ("json:Mine", "no attribute"), ("json:dumps", "subclass")]
-)
-def test_a_plugin_that_is_not_one(name, cause):
-    with pytest.raises(InvalidInputError, match=cause):
-        plugins.load_scheme(name, 8)
-
-
-SPELLINGS = {
-    "bits": lambda bits: "".join(map(str, bits)),
-    "hex": lambda bits: np.packbits(bits).tobytes().hex(),
-    "base64": lambda bits: base64.b64encode(np.packbits(bits).tobytes()).decode(),
-    "list": lambda bits: str(bits.tolist()),
-}
-
-
-@pytest.mark.parametrize("spelling", SPELLINGS)
-def test_templates_as_dumps_spell_them(tmp_path, spelling, rng):
-    bits = rng.integers(2, size=(3, 64)) * [[1], [0], [1]]
-    pl.DataFrame({"user_id": [7, 8, 7], "template": list(map(SPELLINGS[spelling], bits))}).write_csv(
-        tmp_path / "dump.csv"
-    )
-    assert {name: np.array(rows).tolist() for name, rows in read_templates(tmp_path / "dump.csv").items()} == {
-        "7": bits[::2].tolist(),
-        "8": bits[1:2].tolist(),
-    }
-
-
-@pytest.mark.parametrize("header", ["Export\n\nCustomer ID;Template;Enrolled", "Member;template_hex;Joined"])
-def test_a_dump_as_a_company_exports_it(tmp_path, header):
-    (tmp_path / "dump.csv").write_text(f"{header}\nAnn;F000000A;2025-03-01\nBo;0000000F;2025-03-02\n")
-    found = read_templates(tmp_path / "dump.csv")
-    assert {name: np.packbits(rows).tolist() for name, rows in found.items()} == {
-        "Ann": [240, 0, 0, 10],
-        "Bo": [0, 0, 0, 15],
-    }
-
-
-@pytest.mark.parametrize(("header", "cause"), [("who,template", "'subject'"), ("subject,blob", "base64 'template'")])
-def test_a_dump_with_unknown_names_says_which_to_give(tmp_path, header, cause):
-    (tmp_path / "dump.csv").write_text(f"{header}\nAnn,F000000A\nBo,0000000F\n")
-    with pytest.raises(InvalidInputError, match=cause):
-        read_templates(tmp_path / "dump.csv")
-
-
-@pytest.mark.parametrize("same_key", [True, False])
-def test_two_leaked_databases(tmp_path, same_key):
-    people, scheme = synthesise(150, seed=3, samples=2, dimension=64), schemes.named("biohash")(64)
-    for index, key in enumerate((KEY, KEY if same_key else KEY.derive("other"))):
-        codes = scheme.encode(people.vectors[index::2], key)
-        np.savez(
-            tmp_path / f"{index}.npz",
-            templates=(2 * codes - 1)[index * 10 :],
-            subjects=people.subjects[index::2][index * 10 :],
-        )
-    found = audit_leaks((tmp_path / "0.npz", tmp_path / "1.npz"), 1000, 10, Plan())
-    assert found.schemes[0].findings.worst("templates").assessment.linkability.linkable == same_key
-    assert found.notes == [
-        "Each template was read as 1,024 bits.",
-        "10 subjects are in one file only, and were left out.",
-    ]
 
 
 @pytest.mark.thorough

@@ -5,10 +5,12 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
+from veilmatch.evaluation.auditing import calls
 from veilmatch.shared.arrays import Codes, Floats
 from veilmatch.shared.keys import Key
-from veilmatch.shared.schemes.base import Scheme, inner_products
+from veilmatch.shared.schemes.base import Scheme, cosines, inner_products
 from veilmatch.shared.schemes.bloom import FILTER, Bloom
+from veilmatch.shared.vectors import unit
 
 Knows = Literal["templates", "keys"]
 
@@ -32,6 +34,21 @@ class Adversary(ABC):
     @abstractmethod
     def score(self, left: Codes, right: Codes) -> Floats:
         """A score for each row of `left` with each row of `right`."""
+
+
+class Inversion(Adversary):
+    """An attack that reconstructs embeddings. It is measured for irreversibility, and also links by its results."""
+
+    @abstractmethod
+    def invert(self, templates: Codes, key: Key | None) -> Floats:
+        """An embedding for each of templates that share a key. `key` is None unless `knows` is "keys"."""
+
+    def view(self, templates: Codes, key: Key | None) -> Codes:
+        guesses, shape = self.invert(templates, key), (len(templates), self.scheme.dimension)
+        return unit(calls.checked(guesses, shape, f"{self.name}.invert", "an embedding for each template"))
+
+    def score(self, left: Codes, right: Codes) -> Floats:
+        return cosines(left, right)
 
 
 class BlockWeights(Adversary):

@@ -1,4 +1,4 @@
-"""From a template and its key back to the embedding. Two such reconstructions link by their cosine."""
+"""From a template of a shipped scheme, and its key, back to the embedding."""
 
 from collections.abc import Callable
 from typing import Any
@@ -21,11 +21,12 @@ _DESCENT_STEPS = 40
 
 def reconstruct(scheme: Scheme, codes: Codes, key: Key) -> Floats:
     """One unit vector for each code."""
-    return unit(_attack(scheme)[1](scheme, codes, key))
+    return unit(_ATTACKS[_kind(scheme)][1](scheme, codes, key))
 
 
-def attack_name(scheme: Scheme) -> str:
-    return _attack(scheme)[0]
+def attack_name(scheme: Scheme) -> str | None:
+    """None for a scheme that has no inversion here."""
+    return _ATTACKS[_kind(scheme)][0] if isinstance(scheme, tuple(_ATTACKS)) else None
 
 
 def winning_counts(scheme: RandomPermutations, codes: Codes, key: Key) -> Floats:
@@ -117,15 +118,6 @@ def _set_words(scheme: bloom.Bloom, codes: Codes, key: Key) -> Floats:
     return scheme.binarisation.transpose(np.repeat(rows, bloom.WORDS, axis=1))
 
 
-def _probing(scheme: Scheme, codes: Codes, key: Key) -> Floats:
-    """For any scheme at all: encode random vectors with the key, and add them up, each weighted by its score."""
-    half = unit(np.random.default_rng(0).normal(size=(min(2 * scheme.dimension, 1_024), scheme.dimension)))
-    if len(half) > scheme.dimension:  # A tight frame favours no direction.
-        half = unit(np.linalg.qr(half)[0])
-    scores = scheme.compare(codes, scheme.encode(np.vstack([half, -half]), key))
-    return np.asarray((scores[:, : len(half)] - scores[:, len(half) :]) @ half)
-
-
 _Attack = tuple[str, Callable[[Any, Codes, Key], Floats]]
 _ATTACKS: dict[type[Scheme], _Attack] = {
     Unprotected: ("reading", _as_it_is),
@@ -138,5 +130,5 @@ _ATTACKS: dict[type[Scheme], _Attack] = {
 }
 
 
-def _attack(scheme: Scheme) -> _Attack:
-    return next((attack for kind, attack in _ATTACKS.items() if isinstance(scheme, kind)), ("probing", _probing))
+def _kind(scheme: Scheme) -> type[Scheme]:
+    return next(kind for kind in _ATTACKS if isinstance(scheme, kind))

@@ -1,80 +1,122 @@
-"""Two files of protected templates, as from two leaked databases. Nothing is known of the scheme or its keys."""
+"""Files of protected templates, as from leaked databases. Nothing is known of the scheme or its keys."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
-from pathlib import Path
+from itertools import combinations
 
 import numpy as np
 
-from veilmatch.evaluation.auditing import blocks, linking, plugins, verdicts
-from veilmatch.evaluation.auditing.run import Audit, Plan, SchemeAudit
+from veilmatch.evaluation.auditing import blocks, calls, linking, plugins, verdicts
+from veilmatch.evaluation.auditing.attacks import catalogue
+from veilmatch.evaluation.auditing.plan import Audit, Plan, SchemeAudit
+from veilmatch.evaluation.auditing.templates import Templates
 from veilmatch.evaluation.bare_schemes import Opaque
-from veilmatch.evaluation.dataset import SUBJECTS
-from veilmatch.evaluation.parallel import all_cores, in_order
-from veilmatch.inputs.files.template_files import read_templates
+from veilmatch.evaluation.dataset import SUBJECTS, check_sizes
+from veilmatch.evaluation.parallel import in_order
 from veilmatch.shared.arrays import Codes
 from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.progress import Progress, silent
 from veilmatch.shared.schemes.base import REAL
 
+Dump = Mapping[str, Sequence[Codes]]
+"""Each subject's templates."""
+DUMPS = range(2, 12 + 1)
 _LARGEST_ALPHABET = 4_096
 
 
 @dataclass(frozen=True, eq=False)
 class _Task:
-    scheme: Opaque
-    own_adversaries: Sequence[str]
+    own_adversaries: Mapping[str, plugins.Source]
     block: blocks.Block
-    templates: Codes
+    templates: Templates
 
 
 def audit_leaks(
-    paths: tuple[Path, Path], subjects: int, samples: int, plan: Plan, progress: Progress = silent
+    dumps: Mapping[str, Dump], subjects: int | None, samples: int, plan: Plan, progress: Progress = silent
 ) -> Audit:
-    """Only people who are in both files are used, so that a difference between two populations cannot pose as a
-    link."""
-    for name in plan.adversaries:
-        if plugins.load_adversary(name).knows == "keys":
-            raise InvalidInputError(f"{name} needs keys, and leaked templates come with none")
-    files = [read_templates(path) for path in paths]
-    lengths = sorted({len(each) for file in files for templates in file.values() for each in templates})
-    if len(lengths) > 1:
-        raise InvalidInputError(f"the templates differ in length, from {lengths[0]:,} to {lengths[-1]:,} values")
-    common = sorted(files[0].keys() & files[1].keys())
-    if len(common) < SUBJECTS[0]:
-        examples = " and ".join(repr(next(iter(file))) for file in files)
+    """Each two dumps are audited by themselves, on the people who are in both, so that a difference between two
+    populations cannot pose as a link."""
+    subjects = SUBJECTS[-1] if subjects is None else subjects
+    check_sizes(subjects, samples)
+    if len(dumps) not in DUMPS:
+        raise InvalidInputError(f"give from {DUMPS[0]} to {DUMPS[-1]} leaked databases, not {len(dumps)}")
+    own = plan.own_adversaries()
+    for source in own.values():
+        if plugins.load_adversary(source).knows == "keys":
+            raise InvalidInputError(f"{source} needs keys, and leaked templates come with none")
+    common = {pair: sorted(dumps[pair[0]].keys() & dumps[pair[1]].keys()) for pair in combinations(dumps, 2)}
+    usable = {pair: names for pair, names in common.items() if len(names) >= SUBJECTS[0]}
+    if not usable:
+        examples = " and ".join(repr(next(iter(dump))) for dump in dumps.values())
         raise InvalidInputError(
-            f"the files have {len(common)} subjects in common, and {SUBJECTS[0]} are needed; "
-            f"label each person alike in both (their first labels are {examples})"
+            f"the files have {max(map(len, common.values()))} subjects in common, and {SUBJECTS[0]} are needed; "
+            f"label each person alike in all (their first labels are {examples})"
         )
-    rng = np.random.default_rng([plan.seed, 4])
-    names = rng.permutation(common)[:subjects]
-    parts = [rng.permutation(file[name])[:samples] for name in names.tolist() for file in files]
-    owner = np.repeat(np.arange(len(parts)), list(map(len, parts)))
-    templates, alphabet = _as_codes(np.concatenate(parts))
-    scheme, dealt = Opaque(lengths[0], alphabet), blocks.deal(owner // 2, rng, database=owner % 2)
-    with all_cores(plan.scheduler) as pool:
-        tasks = (_Task(scheme, plan.adversaries, block, templates[block.rows]) for block in dealt)
-        scored = list(progress(in_order(pool, _link, tasks), "link", len(dealt)))
-    kind = {REAL: "real numbers", 2: "bits"}.get(alphabet, f"symbols of {alphabet} kinds")
-    notes = [f"Each template was read as {lengths[0]:,} {kind}.", *verdicts.notes(dealt)]
-    if alone := len(files[0]) + len(files[1]) - 2 * len(common):
-        notes.append(f"{alone:,} subjects are in one file only, and were left out.")
-    return Audit(names, [SchemeAudit(scheme.name, verdicts.judge(dealt, scored, plan.omega, plan.seed))], notes)
+    found, notes = [], []
+    with plan.workers() as pool:
+        for (left, right), names in common.items():
+            name = Opaque.name if len(dumps) == 2 else f"{left} and {right}"
+            if (left, right) in usable:
+                chosen = np.random.default_rng([plan.seed, 4]).permutation(names)[:subjects].tolist()
+                sides = [{each: dumps[side][each] for each in chosen} for side in (left, right)]
+                audited, said = _audit_two(pool, name, sides, samples, plan, len(usable), progress)
+                found.append(audited)
+                if alone := len(dumps[left]) + len(dumps[right]) - 2 * len(names):
+                    said.append(f"{alone:,} subjects are in one file only, and were left out.")
+            else:
+                said = [f"Not measured, since they have only {len(names)} subjects in common."]
+            notes += [each if len(dumps) == 2 else f"{name}: {each}" for each in said]
+    return Audit(found, notes)
 
 
-def _as_codes(values: Codes) -> tuple[Codes, int]:
+def _audit_two(
+    pool: Executor, name: str, sides: Sequence[Dump], samples: int, plan: Plan, pairs: int, progress: Progress
+) -> tuple[SchemeAudit, list[str]]:
+    rng, names = np.random.default_rng([plan.seed, 9]), list(sides[0])
+    parts = [
+        [held[at] for at in rng.permutation(len(held))[:samples]]
+        for each in names
+        for held in (side[each] for side in sides)
+    ]
+    person, database = np.divmod(np.repeat(np.arange(len(parts)), list(map(len, parts))), 2)
+    templates = _as_templates([row for part in parts for row in part])
+    known = plan.known_among(len(names))
+    dealt = blocks.with_pooling(blocks.deal(person, rng, database, known), database)
+    own = [templates[block.rows] for block in dealt]
+    tasks = (_Task(plan.own_adversaries(), *each) for each in zip(dealt, own, strict=True))
+    scored = list(progress(in_order(pool, _link, tasks), f"{name}: link", len(dealt)))
+    ground = catalogue.on_known_people(dealt, own, database, known)
+    grounds: dict[str, catalogue.Ground | str] = {
+        "discovered": "it needs the scheme's encoder",
+        "known": ground if plan.known_attacks else catalogue.TURNED_OFF,
+        "databases": ground,
+    }
+    outcomes = catalogue.run_all(pool, grounds, dealt, own, progress, name)
+    findings = verdicts.judge(dealt, scored, plan.omega, plan.seed, outcomes, pairs)
+    kinds = dict.fromkeys(templates[np.flatnonzero(database == side)].describe() for side in (0, 1))
+    notes = [f"Each template was read as {' in the first file, and in the second as '.join(kinds)}."]
+    return SchemeAudit(name, np.array(names), findings, longest=templates.width), notes
+
+
+def _as_templates(rows: Sequence[Codes]) -> Templates:
     """Two values of any kind are bits. Whole numbers in a small range are symbols."""
+    values = np.concatenate(rows)
     low, high = values.min().item(), values.max().item()
     if ((values == low) | (values == high)).all():
-        return (values == high).astype(np.int8), 2
+        return Templates.of([row == high for row in rows], 2)
+    if low < 0 < high:  # Zero stays in the middle, where the attacks on signs expect it.
+        low, high = min(low, -high), max(high, -low)
     if high - low < _LARGEST_ALPHABET and (values % 1 == 0).all():
-        return (values.astype(np.float64) - low).astype(np.int16), int(high - low) + 1
-    return values.astype(np.float64), REAL
+        return Templates.of([row.astype(np.float64) - low for row in rows], int(high - low) + 1)
+    return Templates.of(rows, REAL)
 
 
 def _link(task: _Task) -> linking.BlockScores:
-    templates = task.templates if task.scheme.alphabet == REAL else task.templates.astype(np.int64)
-    with plugins.blaming(*task.own_adversaries):
-        seen = {each: each.view(templates, None) for each in linking.enlist(task.scheme, task.own_adversaries)}
-        return linking.score_block(task.scheme, task.block, templates, seen)
+    templates = task.templates
+    scheme = Opaque(templates.width, templates.alphabet)
+    values = templates.values if templates.alphabet == REAL else templates.values.astype(np.int64)
+    with plugins.blaming(*task.own_adversaries.values()):
+        attackers = linking.enlist(scheme, task.own_adversaries, with_keys=False)
+        seen = {who: (each, calls.as_array(each.view(values, None))) for who, each in attackers.items()}
+        return linking.score_block(scheme, task.block, values, seen)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from veilmatch.evaluation.auditing.blocks import Block
-from veilmatch.shared.arrays import Booleans, Codes, Floats
+from veilmatch.shared.arrays import Booleans, Codes, Floats, Integers
 from veilmatch.shared.schemes.base import REAL
 
 _MOST_COMPARED = 2 * 10**8
@@ -32,23 +32,24 @@ class Symbols:
             return cls(np.packbits(templates > 0, axis=1), templates.shape[1], True)
         return cls(templates.astype(np.min_scalar_type(alphabet - 1)), templates.shape[1], False)
 
-    def rows(self) -> Codes:
-        return np.unpackbits(self.packed, axis=1, count=self.length) if self.binary else self.packed
+    def rows(self, length: int) -> Codes:
+        return np.unpackbits(self.packed, axis=1, count=length) if self.binary else self.packed[:, :length]
 
-    def agreeing(self, block: Block, chosen: Booleans) -> Iterator[Booleans]:
-        """Where the templates of each chosen pair agree, a few pairs at a time."""
-        rows, first, second, step = self.rows(), block.first[chosen], block.second[chosen], 2**22 // self.length + 1
+    def agreeing(self, first: Integers, second: Integers, length: int) -> Iterator[Booleans]:
+        """Where the first `length` positions of each pair agree, a few pairs at a time."""
+        rows, step = self.rows(length), 2**22 // length + 1
         return (rows[first[at : at + step]] == rows[second[at : at + step]] for at in range(0, len(first), step))
 
 
-def fit(blocks: Sequence[Block], symbols: Sequence[Symbols]) -> Floats:
+def fit(blocks: Sequence[Block], symbols: Sequence[Symbols], length: int) -> Floats:
     """A weight for each position: naive Bayes, shrunk by how likely it is that the position tells anything at all."""
-    length = symbols[0].length
     agreeing, pairs = np.zeros((2, length)), np.zeros((2, 1))
     for block, each in zip(blocks, symbols, strict=True):
         for side, chosen in enumerate((block.mated, ~block.mated)):
             if pairs[side] * length < _MOST_COMPARED:
-                agreeing[side] += sum(part.sum(axis=0) for part in each.agreeing(block, chosen))
+                agreeing[side] += sum(
+                    part.sum(axis=0) for part in each.agreeing(block.first[chosen], block.second[chosen], length)
+                )
                 pairs[side] += chosen.sum()
     pooled = (agreeing.sum(axis=0) + 1) / (pairs.sum() + 2)
     spread = np.sqrt(pooled * (1 - pooled))
@@ -59,9 +60,9 @@ def fit(blocks: Sequence[Block], symbols: Sequence[Symbols]) -> Floats:
 
 def score(weights: Floats, block: Block, symbols: Symbols) -> Floats:
     if symbols.binary:
-        signs = 2 * symbols.rows().astype(np.float32) - 1
-        return np.asarray(((signs * weights.astype(np.float32)) @ signs.T)[block.first, block.second], np.float64)
-    return np.concatenate([part @ weights for part in symbols.agreeing(block, np.ones(len(block.first), bool))])
+        signs = 2 * symbols.rows(len(weights)).astype(np.float32) - 1
+        return np.asarray(((signs * weights.astype(np.float32)) @ signs.T)[block.compared], np.float64)
+    return np.concatenate([part @ weights for part in symbols.agreeing(*block.compared, len(weights))])
 
 
 def _chance_of_signal(evidence: Floats) -> Floats:

@@ -1,74 +1,79 @@
-"""Schemes and adversaries by name, users' own included, and checks of what users' code returns."""
+"""Schemes and adversaries by name, users' own included, and errors that point at users' code."""
 
 import importlib
+import importlib.util
 import sys
 import traceback
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import TypeVar
 
 import numpy as np
 
+from veilmatch.evaluation.auditing import calls, programs
 from veilmatch.evaluation.auditing.adversaries import Adversary
+from veilmatch.evaluation.auditing.programs import Command
 from veilmatch.evaluation.bare_schemes import Unprotected
 from veilmatch.shared import schemes
-from veilmatch.shared.arrays import Codes, Floats
 from veilmatch.shared.errors import InvalidInputError, VeilmatchError
 from veilmatch.shared.keys import Key
 from veilmatch.shared.schemes.base import REAL, Scheme
+from veilmatch.shared.vectors import unit
 
 T = TypeVar("T", Scheme, Adversary)
+Source = str | type | Command
+"""A shipped scheme's name, `module:Class`, `path/file.py:Class`, a class, or a program."""
+_LARGEST_ALPHABET = 2**53
+_folders: list[str] = []
+"""Those from which users' files were loaded, the latest first."""
 
 
-def load_scheme(name: str, dimension: int) -> Scheme:
-    if ":" not in name:
-        return (Unprotected if name.lower() == Unprotected.name else schemes.named(name.lower()))(dimension)
-    kind = _load(name, Scheme)  # type: ignore[type-abstract]
-    with blaming(name):
-        scheme = kind(dimension)
-        codes = encode(scheme, np.eye(2, dimension), Key(bytes(32)))
-        checked_scores(scheme.compare(codes[:1], codes), (1, 2), f"{name}.compare")
+def load_scheme(source: Source, dimension: int) -> Scheme:
+    if isinstance(source, str) and ":" not in source:
+        return (Unprotected if source.lower() == Unprotected.name else schemes.named(source.lower()))(dimension)
+    with blaming(source):
+        scheme = programs.start(source, dimension) if isinstance(source, Command) else _load(source, Scheme)(dimension)  # type: ignore[type-abstract]
+        if not isinstance(scheme.alphabet, int | np.integer) or not (
+            scheme.alphabet == REAL or 2 <= scheme.alphabet <= _LARGEST_ALPHABET
+        ):
+            raise InvalidInputError(f"{scheme.name}: `alphabet` must be the number of symbols, or 0 for real numbers")
+        scheme.alphabet = int(scheme.alphabet)  # type: ignore[misc]
+        vectors, key = unit(np.random.default_rng(0).normal(size=(2, dimension))), Key(bytes(32))
+        calls.match(scheme, calls.encode(scheme, vectors, key)[:1], vectors, key)
     return scheme
 
 
-def load_adversary(name: str) -> type[Adversary]:
-    kind = _load(name, Adversary)  # type: ignore[type-abstract]
+def load_adversary(source: Source) -> type[Adversary]:
+    kind = _load(source, Adversary)  # type: ignore[type-abstract]
     if kind.knows not in ("templates", "keys"):
-        raise InvalidInputError(f'{name}.knows must be "templates" or "keys"')
+        raise InvalidInputError(f'{kind.name}.knows must be "templates" or "keys"')
     return kind
 
 
-def encode(scheme: Scheme, vectors: Floats, key: Key) -> Codes:
-    codes = np.asarray(scheme.encode(vectors, key))
-    if type(scheme) in schemes.available().values():
-        return codes
-    if codes.ndim != 2 or len(codes) != len(vectors) or codes.dtype.kind not in "biuf" or not codes.size:
-        raise InvalidInputError(f"{scheme.name}: encode must return one row of numbers for each of the vectors")
-    if scheme.alphabet == REAL:
-        if not np.isfinite(codes).all():
-            raise InvalidInputError(f"{scheme.name}: encode returned NaN or infinity")
-    elif not ((codes >= 0) & (codes < scheme.alphabet) & (codes % 1 == 0)).all():
-        raise InvalidInputError(
-            f"{scheme.name}: encode must return whole numbers from 0 to {scheme.alphabet - 1}; "
-            "set `alphabet` to the number of symbols, or to 0 for real numbers"
-        )
-    return codes.astype(np.float64 if scheme.alphabet == REAL else np.int64)
+def labelled(sources: Sequence[Source], names: Sequence[str]) -> dict[str, Source]:
+    """Each distinct source under its name. Where two share a name, a user's also says where it is from."""
+    distinct = {_identity(source): (name, source) for source, name in zip(sources, names, strict=True)}
+    counts, found = Counter(name for name, _ in distinct.values()), {}
+    for number, (name, source) in enumerate(distinct.values(), 1):
+        where = f"class {number}" if isinstance(source, type) else source
+        found[f"{name} ({where})" if counts[name] > 1 and is_users(source) else name] = source
+    return found
 
 
-def checked_scores(scores: object, shape: tuple[int, int], source: str) -> Floats:
-    matrix = np.asarray(scores, np.float64)
-    if matrix.shape != shape:
-        raise InvalidInputError(f"{source} must return a score for each two rows, of shape {shape}, not {matrix.shape}")
-    if not np.isfinite(matrix).all():
-        raise InvalidInputError(f"{source} returned NaN or infinity")
-    return matrix
+def is_users(source: Source) -> bool:
+    return not isinstance(source, str) or ":" in source
 
 
 @contextmanager
-def blaming(*names: str) -> Iterator[None]:
-    """If any of these is a user's class, an exception is reported as theirs, with the line that raised it."""
-    theirs = [name for name in names if ":" in name]
+def blaming(*sources: Source) -> Iterator[None]:
+    """If any of these is a user's file, an exception is reported as theirs, with the line that raised it.
+
+    A class was handed over in Python, where its own traceback is of more use.
+    """
+    theirs = [source for source in sources if isinstance(source, str) and is_users(source)]
     try:
         yield
     except VeilmatchError:
@@ -76,29 +81,73 @@ def blaming(*names: str) -> Iterator[None]:
     except Exception as error:
         if not theirs:
             raise
-        files = {getattr(sys.modules.get(_module(name)), "__file__", None) for name in theirs}
+        files = {_file(source.rpartition(":")[0]) for source in theirs}
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in files]
         place = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else " or ".join(theirs)
         raise InvalidInputError(f"{place}: {type(error).__name__}: {error}") from None
 
 
-def _module(name: str) -> str:
-    location = name.rpartition(":")[0]
-    return Path(location).stem if location.endswith(".py") else location
+def _identity(source: Source) -> object:
+    if not isinstance(source, str):
+        return source
+    location, _, attribute = source.rpartition(":")
+    return (_file(location) or location, attribute) if location else attribute.lower()
 
 
-def _load(name: str, base: type[T]) -> type[T]:
-    """`name` is `module:Class`, with the module importable from here, or `path/file.py:Class`."""
-    location, _, attribute = name.rpartition(":")
-    if not location:
-        raise InvalidInputError(f"name your {base.__name__.lower()} as module:Class or file.py:Class, not {name!r}")
-    folder = str((Path(location).parent if location.endswith(".py") else Path()).resolve())
-    if folder not in sys.path:
-        sys.path.append(folder)
-    with blaming(name):
-        kind = getattr(importlib.import_module(_module(name)), attribute)
+def _file(location: str) -> str | None:
+    if location.endswith(".py"):
+        return str(Path(location).resolve())
+    return getattr(sys.modules.get(location), "__file__", None)
+
+
+def _load(source: Source, base: type[T]) -> type[T]:
+    kind: object = source
+    if isinstance(source, str):
+        location, _, attribute = source.rpartition(":")
+        if not location:
+            raise InvalidInputError(
+                f"name your {base.__name__.lower()} as module:Class or file.py:Class, not {source!r}"
+            )
+        with blaming(source):
+            kind = getattr(_import(location), attribute)
     if not (isinstance(kind, type) and issubclass(kind, base)):
-        raise InvalidInputError(f"{name} must be a subclass of veilmatch.{base.__name__}")
+        raise InvalidInputError(f"{source} must be a subclass of veilmatch.{base.__name__}")
     if "name" not in vars(kind):
-        kind.name = attribute
+        kind.name = kind.__name__
     return kind
+
+
+def _import(location: str) -> ModuleType:
+    if not location.endswith(".py"):
+        _enter(Path.cwd())
+        return importlib.import_module(location)
+    path = Path(location).resolve()
+    if not path.is_file():
+        raise InvalidInputError(f"there is no file {location}")
+    _enter(path.parent)
+    # Under its own name, the module is the one that the files beside it import. That name may be a library's, though.
+    found = importlib.util.find_spec(path.stem) if path.stem.isidentifier() else None
+    if found and found.origin == str(path):
+        return importlib.import_module(path.stem)
+    if (name := f"plug-in {path}") not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec
+        assert spec.loader
+        sys.modules[name] = module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+    return sys.modules[name]
+
+
+def _enter(folder: Path) -> None:
+    """Makes imports find this folder's files, and not those of the same names in another plug-in's folder."""
+    if _folders[:1] == [str(folder)]:
+        return
+    others = [each for each in _folders if each != str(folder)]
+    for name, module in list(sys.modules.items()):
+        top, file = name.partition(".")[0], getattr(module, "__dict__", {}).get("__file__") or ""
+        theirs = any(file.startswith((f"{each}/{top}.py", f"{each}/{top}/")) for each in others)
+        if theirs and ((folder / f"{top}.py").exists() or (folder / top).is_dir()):
+            del sys.modules[name]
+    _folders[:] = [str(folder), *others]
+    sys.path[:] = [*(each for each in sys.path if each not in _folders), *_folders]
+    importlib.invalidate_caches()

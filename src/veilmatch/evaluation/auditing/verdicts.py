@@ -1,19 +1,23 @@
-"""From the blocks' scores to a finding for each adversary."""
+"""From the blocks' scores to a finding for each adversary, in each situation."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from veilmatch.evaluation.auditing import learned
 from veilmatch.evaluation.auditing.adversaries import Knows
-from veilmatch.evaluation.auditing.blocks import Block, Pairs
+from veilmatch.evaluation.auditing.attacks.catalogue import Outcome
+from veilmatch.evaluation.auditing.blocks import Block, Pairs, Situation
 from veilmatch.evaluation.auditing.linking import BlockScores, Who
 from veilmatch.evaluation.measures.assessment import Assessment
 from veilmatch.evaluation.measures.joint import fit_classifier
 from veilmatch.evaluation.measures.leakage import Linkability
 from veilmatch.inputs.scores import Scores
 from veilmatch.shared.arrays import Codes
+
+_SHARES: dict[Situation, int] = {"samples": 1, "re-issue": 2, "pooled": 2}
+"""A false link has a chance of 2.5% for two samples, and half of that in each other situation: 5% in all."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,48 +26,108 @@ class Finding:
     knows: Knows
     assessment: Assessment
     raw: Codes
+    """NaN for the pairs that it did not score, such as those of the people it was fitted on."""
+    kind: str | None = None
+    """That of a tuned attack."""
+    survives: str | None = None
+    """What a tuned attack linked by, if it did link."""
 
 
 @dataclass(frozen=True, eq=False)
 class Findings:
     pairs: Pairs
     each: list[Finding]
+    further: Mapping[Situation, "Findings"] = field(default_factory=dict)
+    not_measured: Mapping[str, str] = field(default_factory=dict)
+    """Adversaries that had nothing to try, each with the reason."""
 
-    def worst(self, knows: Knows) -> Finding | None:
-        chosen = (found for found in self.each if found.knows == knows)
-        return max(chosen, key=lambda found: found.assessment.linkability.severity, default=None)
+    @property
+    def situations(self) -> dict[Situation, "Findings"]:
+        return {"samples": self, **self.further}
+
+    def tried(self, knows: Knows) -> bool:
+        return any(found.knows == knows for found in self.each)
+
+    def worst(self, knows: Knows) -> Finding:
+        return max(self._open_to(knows), key=lambda found: found.assessment.linkability.severity)
 
     def overall(self, knows: Knows) -> Linkability:
         """That of the best of these adversaries. Any of them may really be the best, so `upper` is the highest."""
-        found = [each.assessment.linkability for each in self.each if each.knows == knows]
-        return replace(max(found, key=lambda each: each.severity), upper=max(each.upper for each in found))
+        found = self.worst(knows).assessment.linkability
+        return replace(
+            found,
+            value=max(found.value, self.worst("templates").assessment.linkability.value),
+            upper=max(each.assessment.linkability.upper for each in self._open_to(knows)),
+        )
 
     def scores(self, finding: Finding) -> Scores:
         return self.pairs.by_class(finding.raw)
 
+    def _open_to(self, knows: Knows) -> list[Finding]:
+        """Whoever has the keys has the templates too."""
+        return [found for found in self.each if found.knows in (knows, "templates")]
 
-def notes(blocks: Sequence[Block]) -> list[str]:
-    return [] if len(blocks) > 1 else ["There are too few subjects to train the 'learned' and 'joint' adversaries."]
 
-
-def judge(blocks: Sequence[Block], results: Sequence[BlockScores], omega: float, seed: int) -> Findings:
-    """The first third of the blocks trains the two adversaries that learn, and the rest tests them."""
-    pairs = Pairs(blocks)
-    scores: dict[Who, Codes] = {
-        who: np.concatenate([each.scores.pop(who) for each in results]) for who in list(results[0].scores)
-    }
+def judge(
+    blocks: Sequence[Block],
+    results: Sequence[BlockScores],
+    omega: float,
+    seed: int,
+    outcomes: Sequence[Outcome] = (),
+    verdicts: int = 1,
+) -> Findings:
+    """`verdicts` is how many such judgements share the chance of a false link."""
+    not_measured = {each.attack.name: each.not_measured for each in outcomes if each.not_measured}
+    tuned: dict[Who, Outcome] = {}
+    for outcome in outcomes:
+        for result, scores in zip(results, outcome.scores, strict=False):
+            tuned[result.add((outcome.attack.name, "templates"), scores)] = outcome
     if training := (len(blocks) + 1) // 3:
-        mated = np.concatenate([block.mated for block in blocks[:training]])
-        rows = np.column_stack([found for (_, knows), found in scores.items() if knows == "templates"])
-        classify = fit_classifier(rows[: len(mated)][mated], rows[: len(mated)][~mated], np.random.default_rng(seed))
-        scores["joint", "templates"] = classify(rows[len(mated) :]).astype(np.float32)
-        del rows
-        weights = learned.fit(blocks[:training], [each.symbols for each in results[:training]])
-        tested = zip(blocks[training:], results[training:], strict=True)
-        found = [learned.score(weights, block, each.symbols).astype(np.float32) for block, each in tested]
-        scores["learned", "templates"] = np.concatenate(found)
-    findings = [
-        Finding(name, knows, Assessment.of(pairs.by_class(raw), tests=len(scores), omega=omega, seed=seed), raw)
-        for (name, knows), raw in scores.items()
-    ]
-    return Findings(pairs, sorted(findings, key=lambda found: found.knows == "keys"))
+        _learn(blocks, results, training, seed)
+    else:
+        not_measured |= dict.fromkeys(("learned", "joint"), "there are too few subjects to train it")
+    found = {}
+    for situation in blocks[0].places:
+        pairs, columns = Pairs(blocks, situation), _columns(blocks, results, situation)
+        columns = {who: raw for who, raw in columns.items() if pairs.can_test(raw)}
+        each, tests = [], len(columns) * _SHARES[situation] * verdicts
+        for who, raw in sorted(columns.items(), key=lambda item: item[0][1] == "keys"):
+            finding = Finding(*who, Assessment.of(pairs.by_class(raw), tests=tests, omega=omega, seed=seed), raw)
+            if who in tuned:
+                survives = tuned[who].survives[situation] if finding.assessment.linkability.linkable else None
+                finding = replace(finding, kind=tuned[who].attack.kind, survives=survives)
+            each.append(finding)
+        found[situation] = Findings(pairs, each)
+    return replace(found.pop("samples"), further=found, not_measured=not_measured)
+
+
+def _columns(blocks: Sequence[Block], results: Sequence[BlockScores], situation: Situation) -> dict[Who, Codes]:
+    """Each adversary's scores in one situation. The further situations are for those without the keys."""
+    places = [block.places[situation] for block in blocks]
+    return {
+        who: np.concatenate(
+            [
+                each.scores[who][at].mean(axis=1) if who in each.scores else np.full(len(at), np.nan, np.float32)
+                for each, at in zip(results, places, strict=True)
+            ]
+        )
+        for who in dict.fromkeys(who for each in results for who in each.scores)
+        if situation == "samples" or who[1] == "templates"
+    }
+
+
+def _learn(blocks: Sequence[Block], results: Sequence[BlockScores], training: int, seed: int) -> None:
+    """Trains the two adversaries that learn on the first blocks, and adds their scores to the other blocks."""
+    columns = _columns(blocks[:training], results[:training], "samples")
+    inputs = [who for who, raw in columns.items() if who[1] == "templates" and not np.isnan(raw).all()]
+    inputs = [who for who in inputs if all(who in each.scores for each in results)]
+    rows, mated = (
+        np.column_stack([columns[who] for who in inputs]),
+        np.concatenate([b.mated for b in blocks[:training]]),
+    )
+    classify = fit_classifier(rows[mated], rows[~mated], np.random.default_rng(seed))
+    length = min(each.symbols.length for each in results)
+    weights = learned.fit(blocks[:training], [each.symbols for each in results[:training]], length)
+    for block, each in zip(blocks[training:], results[training:], strict=True):
+        each.add(("joint", "templates"), classify(np.column_stack([each.scores[who] for who in inputs])))
+        each.add(("learned", "templates"), learned.score(weights, block, each.symbols))

@@ -1,50 +1,75 @@
 """The report of `audit`. The worst case leads."""
 
-from collections.abc import Mapping
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
 
-import numpy as np
 import polars as pl
 
-from veilmatch.evaluation.auditing.adversaries import Knows
-from veilmatch.evaluation.auditing.run import Audit, Plan, SchemeAudit
-from veilmatch.evaluation.auditing.verdicts import Finding
-from veilmatch.evaluation.bare_schemes import Opaque, Unprotected
-from veilmatch.evaluation.reports import formatting
+from veilmatch.evaluation.auditing.plan import Audit, Plan, SchemeAudit
+from veilmatch.evaluation.bare_schemes import Unprotected
+from veilmatch.evaluation.dataset import Dataset
+from veilmatch.evaluation.measures.leakage import Linkability
+from veilmatch.evaluation.reports import audit_demands, audit_links, formatting
 from veilmatch.evaluation.reports.document import Report, Section, Table
 from veilmatch.evaluation.reports.group_privacy import privacy_json, privacy_section, privacy_table
 
-_KNOWLEDGE: dict[Knows, str] = {"templates": "without the keys", "keys": "with the keys"}
-KEY_SCOPES = {"sample": "a key for each sample", "subject": "a key for each subject", "shared": "one key for all"}
+_KEY_SCOPES = {
+    "sample": "a key for each sample",
+    "subject": "a key for each subject",
+    "database": "a key for each of two databases",
+    "shared": "one key for all",
+}
 
 
-def audit_report(audit: Audit, plan: Plan, subtitle: str, about: Mapping[str, object], notes: list[str]) -> Report:
+def audit_report(audit: Audit, plan: Plan, data: Dataset) -> Report:
+    subtitle = f"{formatting.data_line(data, plan.seed)} Templates were made with {_KEY_SCOPES[plan.keys]}."
+    about = {"data": data.describe(), "keys": plan.keys}
+    return _report(audit, plan, subtitle, about, [formatting.SYNTHETIC] * data.synthetic)
+
+
+def leaks_report(audit: Audit, plan: Plan, sources: Sequence[str]) -> Report:
+    count = len({name for each in audit.schemes for name in each.subjects})
+    subtitle = f"{' against '.join(sources)}: {count:,} subjects in {'both' if len(sources) == 2 else 'two or more'}."
+    return _report(audit, plan, subtitle, {"data": {"source": list(sources), "subjects": count}}, [])
+
+
+def _report(audit: Audit, plan: Plan, subtitle: str, about: Mapping[str, object], notes: list[str]) -> Report:
     ranked = sorted(audit.schemes, key=_rank, reverse=True)
-    summary = [_worst_cases(ranked), *_demand_tables(ranked), *_forgery_tables(ranked)]
-    summary += [privacy_table(audit.groups)] if audit.groups else []
+    audited = [each for each in ranked if each.name != Unprotected.name]
+    summary = [audit_links.findings_table(each) for each in audited if len(audited) == 1]
+    summary += [audit_links.worst_table(ranked), *audit_demands.demand_tables(ranked)]
+    summary += audit_demands.forgery_tables(ranked) + ([privacy_table(audit.groups)] if audit.groups else [])
+    not_tried = audit_links.not_tried(ranked, plan, leaked=audit.fmr is None)
     return Report(
         title="Linkability audit",
         subtitle=subtitle,
-        headline=_headline(ranked),
-        notes=_about_the_control(ranked) + notes + audit.notes,
-        summary=summary
-        if len(ranked) > 2
-        else [*summary, *(_all_findings(each) for each in ranked if each.name != Unprotected.name)],
+        warnings=_about_the_control(ranked) + audit_demands.warnings(ranked),
+        headline=audit_links.headline(audited),
+        notes=[
+            *(sentence for each in audited for sentence in audit_links.survivors(each)),
+            *notes,
+            *audit.notes,
+            f"Not tried: {'; '.join(not_tried)}.",
+        ],
+        summary=summary,
         figures={
             **about,
             "seed": plan.seed,
             "omega": plan.omega,
             "target_fmr": audit.fmr,
-            "schemes": [_scheme_json(each) for each in ranked],
+            "schemes": [
+                {"scheme": each.name, **audit_links.links_json(each), **audit_demands.demands_json(each)}
+                for each in ranked
+            ],
             "groups": list(map(privacy_json, audit.groups)),
             "results": [
-                {"scheme": each.name, "adversary": found.adversary, "knows": found.knows, **found.assessment.as_json()}
+                {"scheme": each.name, **audit_links.finding_json(found)}
                 for each in ranked
                 for found in each.findings.each
             ],
+            "not_tried": not_tried,
         },
         sections=lambda: _sections(audit, ranked, plan),
-        raw_scores=lambda: {f"scores-{each.name}": _raw_scores(audit, each) for each in ranked},
+        raw_scores=lambda: {name: frame for each in ranked for name, frame in _raw_scores(each).items()},
     )
 
 
@@ -54,140 +79,28 @@ def _about_the_control(ranked: list[SchemeAudit]) -> list[str]:
     return []
 
 
-def _worst(scheme: SchemeAudit) -> dict[Knows, Finding]:
-    return {knows: found for knows in _KNOWLEDGE if (found := scheme.findings.worst(knows))}
+def _rank(scheme: SchemeAudit) -> tuple[bool, float, float, float]:
+    without, with_keys = scheme.findings.overall("templates"), scheme.findings.overall("keys")
+    return scheme.name != Unprotected.name, without.lower, with_keys.lower, without.value
 
 
-def _rank(scheme: SchemeAudit) -> tuple[bool, list[float], float]:
-    worst = [found.assessment.linkability for found in _worst(scheme).values()]
-    return scheme.name != Unprotected.name, [each.lower for each in worst], worst[0].value
-
-
-def _headline(ranked: list[SchemeAudit]) -> str:
-    sentences = []
-    for knows, phrase in _KNOWLEDGE.items():
-        worst = {
-            each.name: found
-            for each in ranked
-            if each.name != Unprotected.name and (found := each.findings.worst(knows))
-        }
-        linked = [name for name, found in worst.items() if found.assessment.linkability.linkable]
-        if linked:
-            name = max(linked, key=lambda name: worst[name].assessment.linkability.severity)
-            top = worst[name]
-            who = "every scheme" if len(linked) == len(worst) > 1 else ", ".join(linked)
-            who, which = f": {who}" * (name != Opaque.name), f"{name} " * (len(linked) > 1)
-            sentences.append(
-                f"Linkable {phrase}{who} (worst: {which}{top.assessment.linkability.value:.3f}, by '{top.adversary}')."
-            )
-        elif worst:
-            missed = max(each.findings.overall(knows).upper for each in ranked if each.name in worst)
-            sentences.append(f"No link found {phrase}; one of up to {missed:.3f} could have been missed.")
-    return " ".join(sentences)
-
-
-def _worst_cases(ranked: list[SchemeAudit]) -> Table:
-    rows = []
-    for each in ranked:
-        for knows, found in _worst(each).items():
-            value = each.findings.overall(knows)
-            interval = f"{value.lower:.3f}–{value.upper:.3f}"
-            rows.append([each.name, knows, value.verdict, f"{value.value:.3f}", interval, found.adversary])
-    return Table("Worst cases", ["Scheme", "Knows", "Verdict", "Linkability", "95% interval", "Adversary"], rows, 3)
-
-
-def _all_findings(scheme: SchemeAudit) -> Table:
-    rows = [[found.adversary, found.knows, *formatting.assessment(found.assessment)] for found in scheme.findings.each]
-    return Table(scheme.name, ["Adversary", "Knows", *formatting.ASSESSMENT_COLUMNS], rows, 3)
-
-
-def _demand_tables(ranked: list[SchemeAudit]) -> list[Table]:
-    rows = [
-        [
-            each.name,
-            *map(formatting.percent, (met.eer, met.fmr.value, met.fnmr.value)),
-            f"{met.reconstruction_cosine:.3f}",
-            *map(formatting.percent, (met.reconstruction_passes.value, met.revoked_passes.value)),
-        ]
-        for each in ranked
-        if (met := each.demands)
-    ]
-    columns = ["Scheme", "EER", "FMR", "FNMR", "Reconstruction's cosine", "It passes", "Revoked template passes"]
-    return [Table("Accuracy, irreversibility and renewability", columns, rows)] if rows else []
-
-
-def _forgery_tables(ranked: list[SchemeAudit]) -> list[Table]:
-    rows = [
-        [
-            each.name,
-            kind,
-            *(f"{round(rate.value * rate.trials)} of {rate.trials:.0f}" for rate in rates),
-            formatting.percent(rates[1].interval()[1]),
-        ]
-        for each in ranked
-        for kind, rates in each.forgeries.items()
-    ]
-    columns = ["Scheme", "Forgery", "Past the checks", "Accepted", "Accepted, at most"]
-    return [Table("Forged probes", columns, rows, 2)] if rows else []
-
-
-def _scheme_json(scheme: SchemeAudit) -> dict[str, object]:
-    mated = int(np.count_nonzero(scheme.findings.pairs.first == scheme.findings.pairs.second))
-    figures: dict[str, object] = {
-        "scheme": scheme.name,
-        "mated": mated,
-        "non_mated": len(scheme.findings.pairs.first) - mated,
-        "worst": {
-            knows: {
-                "adversary": found.adversary,
-                "verdict": found.assessment.linkability.verdict,
-                "linkability": asdict(scheme.findings.overall(knows)),
-            }
-            for knows, found in _worst(scheme).items()
-        },
-    }
-    if met := scheme.demands:
-        figures |= {
-            "accuracy": {
-                "eer": met.eer,
-                "threshold": met.threshold,
-                "fmr": formatting.rate_json(met.fmr),
-                "fnmr": formatting.rate_json(met.fnmr),
-            },
-            "irreversibility": {
-                "cosine": met.reconstruction_cosine,
-                "passes": formatting.rate_json(met.reconstruction_passes),
-            },
-            "renewability": {"revoked_passes": formatting.rate_json(met.revoked_passes)},
-            "forgeries": [
-                {
-                    "kind": kind,
-                    "tries": past.trials,
-                    "past_checks": formatting.rate_json(past),
-                    "accepted": formatting.rate_json(accepted),
-                }
-                for kind, (past, accepted) in scheme.forgeries.items()
-            ],
-        }
-    return figures
-
-
-def _raw_scores(audit: Audit, scheme: SchemeAudit) -> pl.DataFrame:
-    pairs, names = scheme.findings.pairs, pl.Series(audit.subjects)
-    columns = {"reference_subject": names.gather(pairs.first), "probe_subject": names.gather(pairs.second)}
-    for found in scheme.findings.each:
-        untested = pl.Series(dtype=pl.Float32).extend_constant(None, len(pairs.first) - len(found.raw))
-        columns[f"{found.adversary} ({found.knows})"] = untested.append(pl.Series(found.raw))
-    return pl.DataFrame(columns)
+def _raw_scores(scheme: SchemeAudit) -> dict[str, pl.DataFrame]:
+    frames, names = {}, pl.Series(scheme.subjects)
+    for situation, findings in scheme.findings.situations.items():
+        pairs = findings.pairs
+        columns = {"reference_subject": names.gather(pairs.first), "probe_subject": names.gather(pairs.second)}
+        columns |= {f"{each.adversary} ({each.knows})": pl.Series(each.raw, nan_to_null=True) for each in findings.each}
+        frames[f"{'scores' if situation == 'samples' else situation}-{scheme.name}"] = pl.DataFrame(columns)
+    return frames
 
 
 def _sections(audit: Audit, ranked: list[SchemeAudit], plan: Plan) -> list[Section]:
-    from veilmatch.evaluation.reports import charts, linkability_charts
+    from veilmatch.evaluation.reports import linkability_charts
 
-    overview = {
-        phrase: {each.name: each.findings.overall(knows) for each in ranked if each.findings.worst(knows)}
-        for knows, phrase in _KNOWLEDGE.items()
-    }
+    overview: dict[str, dict[str, Linkability]] = {}
+    for case in (case for each in ranked for case in audit_links.worst_cases(each)):
+        if case.linkability and case.situation == "samples":
+            overview.setdefault(case.phrase, {})[case.scheme] = case.linkability
     about_keys = (
         " 'Keys' means all of them: the clients' and, for an encrypted scheme, the decryption key. 'unprotected' is "
         "the control, which must read as linkable."
@@ -195,51 +108,37 @@ def _sections(audit: Audit, ranked: list[SchemeAudit], plan: Plan) -> list[Secti
     sections = [
         Section(
             "Worst cases",
-            f"{formatting.LINKABILITY} Each interval allows for all the adversaries tried on that scheme."
-            + about_keys * bool(overview[_KNOWLEDGE["keys"]]),
-            [_worst_cases(ranked)],
-            [
-                linkability_charts.intervals(
-                    "The best adversary", {key: found for key, found in overview.items() if found}
-                )
-            ],
+            f"{formatting.LINKABILITY} Each interval allows for all the adversaries tried on that scheme. Its lower "
+            f"end holds for the scheme, and its upper end only for those adversaries. "
+            + audit_links.SITUATIONS_EXPLAINED
+            + about_keys * (audit.fmr is not None),
+            [audit_links.worst_table(ranked)],
+            [linkability_charts.intervals("The best adversary", overview)],
         )
     ]
-    if audit.fmr is not None:
-        sections.append(
-            Section(
-                "Accuracy, irreversibility and renewability",
-                "The other demands of ISO/IEC 24745, with a key for each subject and thresholds set on other people "
-                f"for an FMR of {formatting.percent(audit.fmr)}. The reconstruction is made from a template and all "
-                "its keys; its median cosine to the embedding is shown, and how often it passes after the person has "
-                "been enrolled anew. The last column is how often the old template itself still passes then. 'he' and "
-                "'he-bfv' have no key for each subject, so for them only a new encryption key stops it.",
-                _demand_tables(ranked),
-                [charts.det("DET curves", {each.name: each.demands.accuracy.det() for each in ranked if each.demands})],
-            )
-        )
-    if forged := _forgery_tables(ranked):
-        sections.append(
-            Section(
-                "Forged probes",
-                "Probes that are not honest encrypted samples, sent through the real arithmetic and the key holder's "
-                "checks: random numbers, a sample four times too long, a sample under another key, and huge entries "
-                "whose length is right only modulo the plain modulus. The last column is the top of a 95% interval.",
-                forged,
-            )
-        )
+    sections += audit_demands.sections(ranked, audit.fmr) if audit.fmr is not None else []
     sections += [privacy_section(audit.groups)] if audit.groups else []
-    for each in ranked:
-        drawn = []
-        for knows, found in _worst(each).items():
-            title = f"{found.adversary}, {_KNOWLEDGE[knows]}"
+    return sections + [_scheme_section(each, plan.omega) for each in ranked]
+
+
+def _scheme_section(scheme: SchemeAudit, omega: float) -> Section:
+    from veilmatch.evaluation.reports import charts, linkability_charts
+
+    drawn = []
+    for case in audit_links.worst_cases(scheme):
+        if (found := case.finding) and case.situation == "samples" and found.knows == case.knows:
+            title = f"{found.adversary}, {case.phrase}"
             drawn += [
-                charts.distributions(title, each.findings.scores(found)),
-                linkability_charts.roc(title, found.assessment),
+                charts.distributions(f"Scores of {title}", scheme.findings.scores(found)),
+                linkability_charts.roc(f"ROC of {title}", found.assessment),
             ]
-        explanation = (
-            f"Every adversary, with Dsys at ω = {plan.omega:g}. {formatting.FIXED_BINS} The charts show the best "
-            "adversary's scores, and its ROC under the bound that its linkability sets."
-        )
-        sections.append(Section(each.name, explanation, [_all_findings(each)], drawn))
-    return sections
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in audit_links.not_measured(scheme).items():
+        by_reason.setdefault(reason, []).append(name)
+    reasons = [[", ".join(names), reason] for reason, names in by_reason.items()]
+    explanation = (
+        f"Every adversary, on two samples of a person, with Dsys at ω = {omega:g}. {formatting.FIXED_BINS} The charts "
+        "show the best adversary's scores, and its ROC under the most that any test of those same scores can reach."
+    )
+    tables = [audit_links.findings_table(scheme), Table("Not measured", ["Adversary", "Why"], reasons, 2)]
+    return Section(scheme.name, explanation, [each for each in tables if each.rows], drawn)

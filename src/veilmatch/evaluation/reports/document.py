@@ -1,11 +1,14 @@
 """What every report is made of, and how it is written to a folder."""
 
+import html
 import json
 import re
+import zlib
 from base64 import b64encode
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
+from os import PathLike
 from pathlib import Path
 
 import jinja2
@@ -41,7 +44,7 @@ class Section:
     """Paragraphs under the tables."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Report:
     title: str
     subtitle: str
@@ -54,20 +57,35 @@ class Report:
     """The page. It is drawn only if it is written."""
     raw_scores: Callable[[], Mapping[str, pl.DataFrame]] = field(default=dict)
     headline: str = ""
+    warnings: Sequence[str] = ()
+    """What a reader must know before any figure."""
+
+    def __repr__(self) -> str:
+        return "\n".join(filter(None, (self.subtitle, *self.warnings, self.headline, *self.notes)))
+
+    def _repr_html_(self) -> str:
+        """For a notebook, in a frame, so that the page's style stays its own."""
+        page = html.escape(_page(self, self.sections()))
+        return f'<iframe sandbox srcdoc="{page}" style="width: 100%; height: 45rem; border: 0"></iframe>'
 
     def as_json(self) -> str:
-        return json.dumps({**self.figures, "notes": list(self.notes)}, indent=2, allow_nan=False)
+        return json.dumps({**self.figures, "notes": [*self.warnings, *self.notes]}, indent=2, allow_nan=False)
 
-    def write(self, folder: Path) -> None:
-        prepare_folder(folder)
+    def write(self, folder: str | PathLike[str]) -> None:
+        """Writes report.html and report.json, and beside them the raw scores and each chart."""
+        prepare_folder(folder := Path(folder))
         for name, frame in self.raw_scores().items():
             # A spreadsheet would run a name that starts like a formula.
             inert = frame.with_columns(pl.col(pl.String).str.replace(_FORMULA, "'$1")).rename(
                 lambda column: re.sub(_FORMULA, r"'\1", column)
             )
-            inert.write_csv(folder / (re.sub(r"[^\w+.-]", "_", name) + ".csv"))
+            inert.write_csv(folder / (_file_name(name) + ".csv"))
+        sections = self.sections()
+        for number, (section, chart) in enumerate(((each, chart) for each in sections for chart in each.charts), 1):
+            name = _file_name(f"{section.title} {chart.description.partition(':')[0]}".lower().replace(",", ""))
+            (folder / f"chart-{number:02}-{name}.svg").write_bytes(chart.svg)
         (folder / "report.json").write_text(self.as_json() + "\n", "utf-8")
-        (folder / "report.html").write_text(_page(self), "utf-8", "backslashreplace")
+        (folder / "report.html").write_text(_page(self, sections), "utf-8", "backslashreplace")
 
 
 def prepare_folder(folder: Path) -> None:
@@ -78,9 +96,15 @@ def prepare_folder(folder: Path) -> None:
         raise InvalidInputError(f"cannot make the folder {folder}: {error.strerror}") from None
 
 
-def _page(report: Report) -> str:
+def _file_name(text: str) -> str:
+    """A checksum stands for the middle of a text that is too long for a file's name."""
+    name = re.sub(r"[^\w+.-]", "_", text)
+    return name if len(name.encode()) <= 200 else f"{name[:20]}_{zlib.crc32(name.encode()):08x}_{name[-20:]}"
+
+
+def _page(report: Report, sections: Sequence[Section]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
     environment.filters["base64"] = lambda content: b64encode(content).decode()
-    return environment.get_template("page.html").render(report=report, version=version("veilmatch"))
+    return environment.get_template("page.html").render(report=report, sections=sections, version=version("veilmatch"))

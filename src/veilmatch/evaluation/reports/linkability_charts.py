@@ -16,7 +16,7 @@ def roc(title: str, assessment: Assessment) -> Chart:
     def draw(axes: Axes) -> None:
         fmr, found = np.linspace(0, 1, 201), assessment.linkability
         axes.plot(*assessment.distributions.roc(), label="reached")
-        axes.plot(fmr, roc_bound(found.value, fmr), linestyle=":", color=COLOURS[1], label="bound")
+        axes.plot(fmr, roc_bound(found.value, fmr), linestyle=":", color=COLOURS[1], label="this score's limit")
         low, high = roc_bound(found.lower, fmr), roc_bound(found.upper, fmr)
         axes.fill_between(fmr, low, high, color=COLOURS[1], alpha=0.13, linewidth=0)
         axes.plot([0, 1], [0, 1], linestyle="--", linewidth=1, color="#566170", label="a guess")
@@ -52,7 +52,7 @@ def intervals(title: str, series: Mapping[str, Mapping[str, Linkability]]) -> Ch
         axes.set_yticks(range(len(names)), names)
         axes.set(xlim=(-0.03, 1.03), ylim=(len(names) - 0.5, -0.5))
 
-    return chart(title, "maximal linkability, with its 95% interval", "", draw, 1.5 + 0.3 * len(names))
+    return chart(title, "linkability reached, with its 95% interval", "", draw, 1.5 + 0.3 * len(names))
 
 
 def beside_printed(title: str, ours: Mapping[str, Linkability], printed: Mapping[str, float]) -> Chart:

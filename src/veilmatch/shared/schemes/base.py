@@ -40,7 +40,10 @@ class Scheme(ABC):
 
     @abstractmethod
     def encode(self, vectors: Floats, key: Key) -> Codes:
-        """One code a row. The same key must give the same codes in every later release."""
+        """One code a row. The same key must give the same codes in every later release.
+
+        A scheme that is only audited may return a list instead, of bytes or of rows of unequal length.
+        """
 
     def compare(self, templates: Codes, probes: Codes) -> Floats:
         """The similarity of each template (rows) to each probe (columns), from -1 to 1.
@@ -54,6 +57,14 @@ class Scheme(ABC):
         if self.alphabet == 2:
             return inner_products(2 * templates - 1, 2 * probes - 1) / length
         return agreements(templates, probes) / length
+
+    def encode_probes(self, vectors: Floats, key: Key) -> Codes:
+        """Override this to audit a scheme that protects probes otherwise than templates. No such scheme is served."""
+        return self.encode(vectors, key)
+
+    def compare_with_key(self, templates: Codes, probes: Codes, key: Key) -> Floats:
+        """Override this, and not `compare`, to audit a scheme whose matcher needs the templates' key."""
+        return self.compare(templates, probes)
 
     def expanded(self, key: Key, expand: Callable[[Draws], T]) -> T:
         """What `expand` makes of the key's draws. That is most of an encoder's work, so the last one is kept."""

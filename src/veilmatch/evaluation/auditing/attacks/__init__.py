@@ -1,0 +1,1 @@
+"""Attacks that are tuned on practice templates before they meet the tested people."""
