@@ -113,3 +113,9 @@ def staff(admin):
     collection.enroll_many(Embeddings(FACES[:3], ["ann", "bob", "cy"]))
     collection.enroll("di", FACES[3])
     return collection
+
+
+@pytest.fixture
+def short_practice(monkeypatch):
+    """An audit tries 96 keys in place of 768, which is enough for tests of anything but its attacks."""
+    monkeypatch.setattr("veilmatch.evaluation.auditing.attacks.practice._ROUNDS", 32)

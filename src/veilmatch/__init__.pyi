@@ -5,6 +5,7 @@ from .client.decisions import Identification as Identification
 from .client.decisions import RelyingParty as RelyingParty
 from .client.group import Group as Group
 from .evaluation.auditing.adversaries import Adversary as Adversary
+from .evaluation.auditing.adversaries import Inversion as Inversion
 from .inputs.embeddings import Embeddings as Embeddings
 from .inputs.extractors.extractor import Extractor as Extractor
 from .shared.access import Credential as Credential

@@ -7,6 +7,7 @@ from pathlib import Path
 import typer
 
 import veilmatch
+from veilmatch import evaluation
 from veilmatch.cli.app import app
 from veilmatch.evaluation import measures
 from veilmatch.evaluation.groups import theory
@@ -15,7 +16,7 @@ from veilmatch.shared.errors import Reason
 from veilmatch.shared.groups.design import METHODS
 
 RECORD = Path(__file__).with_suffix(".txt")
-MADE_BY_USERS = {"Adversary", "Channel", "Embeddings", "Extractor", "Scheme"}
+MADE_BY_USERS = {"Adversary", "Channel", "Embeddings", "Extractor", "Inversion", "Scheme"}
 """Other classes are only ever returned or raised, so their constructors are not public."""
 FOR_BUILT_IN_SCHEMES = {
     *("Scheme.choose_length", "Scheme.expanded", "Scheme.keyed", "Scheme.layout", "Scheme.suite"),
@@ -54,7 +55,7 @@ def class_lines(name, kind):
 
 
 def describe():
-    for module in (veilmatch, measures, theory):
+    for module in (veilmatch, evaluation, measures, theory):
         for name in module.__all__:
             found = getattr(module, name)
             yield from (class_lines if inspect.isclass(found) else function_lines)(f"{module.__name__}.{name}", found)

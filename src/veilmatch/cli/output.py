@@ -82,6 +82,8 @@ def show_report(report: "Report", out: Path | None, as_json: bool) -> None:
     else:
         console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200)
         console.print(printable(report.subtitle), soft_wrap=True)
+        for warning in report.warnings:
+            console.print(f"\nWarning: {printable(warning)}", style="bold", soft_wrap=True)
         for table in report.summary:
             columns = [
                 Column(name, justify="left" if index < table.text_columns else "right", overflow="fold")

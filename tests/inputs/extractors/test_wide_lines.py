@@ -7,6 +7,7 @@ from PIL import Image
 from tests.photos import finger
 from veilmatch import Extractor, UnusablePhotoError
 from veilmatch.evaluation.auditing import inversion, run
+from veilmatch.evaluation.auditing.plan import Plan
 from veilmatch.evaluation.dataset import Dataset
 from veilmatch.inputs.extractors.extractor import recipe_of
 from veilmatch.inputs.extractors.wide_lines import finger_mask, wide_lines
@@ -56,11 +57,11 @@ def test_the_audit_inverts_a_narrowed_mlp_hash(veins):
     assert np.array_equal((guesses @ vectors.T).argmax(axis=1), range(9))
 
 
-def test_the_audit_leaves_out_by_default_what_cannot_take_veins(veins, tmp_path, monkeypatch):
+def test_the_audit_leaves_out_by_default_what_cannot_take_veins(veins, tmp_path, monkeypatch, short_practice):
     np.savez(tmp_path / "veins.npz", embeddings=veins)
     two = {name: schemes.named(name) for name in ("he", "bloom-xor")}
     monkeypatch.setattr(schemes, "available", lambda: two)
-    found = run.audit(Dataset.load(tmp_path / "veins.npz", None, 4, 2, 0), run.Plan())
+    found = run.audit(Dataset.load(tmp_path / "veins.npz", None, 4, 2, 0), Plan(known_attacks=False))
     assert [each.name for each in found.schemes] == ["unprotected", "bloom-xor"]
     assert any("Not audited: he takes at most 8,192" in note for note in found.notes)
 

@@ -13,6 +13,7 @@ from distributed import LocalCluster
 from tests.deployments import Running, edit, free_ports, until
 from veilmatch import Client, Embeddings, UnavailableError
 from veilmatch.evaluation.auditing import run
+from veilmatch.evaluation.auditing.plan import Plan
 from veilmatch.evaluation.dataset import Dataset, split
 from veilmatch.evaluation.groups.evaluate import Protocol, evaluate
 from veilmatch.evaluation.population import synthesise
@@ -34,11 +35,11 @@ def dask():
         yield client
 
 
-def test_an_evaluation_gives_the_same_numbers_as_on_this_machine(dask):
+def test_an_evaluation_gives_the_same_numbers_as_on_this_machine(dask, short_practice):
     def numbers(scheduler):
         groups = evaluate(DATA, Protocol(["dense", "exact"], [4], runs=2, seed=3, scheduler=scheduler))
-        plan = run.Plan(["biohash"], seed=3, scheduler=scheduler)
-        audited = audit_report(run.audit(DATA, plan), plan, "", {}, []).as_json()
+        plan = Plan(["biohash"], seed=3, scheduler=scheduler, known_attacks=False)
+        audited = audit_report(run.audit(DATA, plan), plan, DATA).as_json()
         return [each.margins.tolist() for each in groups.results], audited
 
     ran_before = dask.run(lambda dask_worker: dask_worker.state.executed_count)
