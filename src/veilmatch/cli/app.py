@@ -12,23 +12,8 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from veilmatch.cli import (
-    access,
-    audit,
-    collections,
-    embed,
-    group_evaluation,
-    groups,
-    keys,
-    measure,
-    operate,
-    options,
-    output,
-    people,
-    reproduce,
-    simulate,
-    subjects,
-)
+from veilmatch.cli import access, collections, embed, groups, keys, operate, options, output, people, subjects
+from veilmatch.cli.instruments import audit, group_evaluation, measure, reproduce, simulate
 from veilmatch.shared.errors import InvalidInputError, ServiceError, VeilmatchError
 
 app = options.command_group(
