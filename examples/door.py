@@ -27,7 +27,12 @@ class Door:
         nonce = os.urandom(16)
         try:
             self._checker.require_match(
-                camera(nonce), collection=self._collection, pseudonym=self._pseudonym, nonce=nonce, max_age=30
+                camera(nonce),
+                collection=self._collection,
+                pseudonym=self._pseudonym,
+                nonce=nonce,
+                max_age=30,
+                purpose="group",
             )
         except veilmatch.NoMatchError:
             return False
