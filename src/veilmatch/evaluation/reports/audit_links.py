@@ -111,7 +111,7 @@ def findings_table(scheme: SchemeAudit) -> Table:
         [
             found.adversary,
             found.knows,
-            _verdict(found.assessment.linkability),
+            formatting.short_verdict(found.assessment.linkability),
             *formatting.assessment(found.assessment)[1:],
         ]
         for found in scheme.findings.each
@@ -203,9 +203,9 @@ def _pair_counts(findings: Findings) -> dict[str, int]:
     return {"mated": mated, "non_mated": len(findings.pairs.first) - mated}
 
 
-def _verdict(found: Linkability) -> str:
-    return f"linkable, at least {found.lower:.3f}" if found.linkable else found.verdict
-
-
 def _cells(found: Linkability | None) -> list[str]:
-    return [_verdict(found), f"{found.value:.3f}", formatting.interval(found)] if found else [NOT_MEASURED, "–", "–"]
+    return (
+        [formatting.short_verdict(found), f"{found.value:.3f}", formatting.interval(found)]
+        if found
+        else [NOT_MEASURED, "–", "–"]
+    )

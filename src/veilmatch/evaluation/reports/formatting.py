@@ -83,6 +83,10 @@ def verdict(found: Linkability) -> str:
     return f"No link found. One of up to {found.upper:.3f} could have been missed, and other scores may show more."
 
 
+def short_verdict(found: Linkability) -> str:
+    return f"linkable, at least {found.lower:.3f}" if found.linkable else found.verdict
+
+
 def linkability(found: Linkability) -> list[str]:
     return [found.verdict, f"{found.value:.3f}", interval(found), f"{found.noise_floor:.3f}"]
 

@@ -42,11 +42,11 @@ def privacy_json(leaks: Privacy) -> dict[str, object]:
     }
 
 
-def privacy_table(found: Sequence[Privacy], *, intervals: bool = False) -> Table:
+def privacy_table(found: Sequence[Privacy], *, estimates: bool = False) -> Table:
     def cell(each: Linkability | None) -> str:
         if each is None:
             return "sees nothing"
-        return f"{each.value:.3f} {each.verdict}" + f" ({formatting.interval(each)})" * intervals
+        return formatting.short_verdict(each) + f" (estimate {each.value:.3f})" * estimates
 
     rows = [
         [each.design.label, *map(cell, _views(each)), f"{each.recovery:.2f}", f"{each.forged_passes.value:.0%}"]
@@ -65,7 +65,7 @@ def privacy_section(found: Sequence[Privacy]) -> Section:
         "take a few thousand products. The thief has the server's folder and a credential, but no client secret, and "
         "makes a probe from the representation."
     )
-    return Section(f"Groups of {found[0].size}", _LEAKS + thief, [privacy_table(found, intervals=True)])
+    return Section(f"Groups of {found[0].size}", _LEAKS + thief, [privacy_table(found, estimates=True)])
 
 
 def plan_report(data: Dataset, plan: GroupPlan, rate: float, seed: int) -> Report:
