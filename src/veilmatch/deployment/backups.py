@@ -66,8 +66,8 @@ def restore(
 ) -> Restored:
     """Adds the files that the folder lacks, and replaces a server's database in one transaction.
 
-    Keys that are in the folder stay, since they can be newer than the backup's. So do credentials, and all that a key
-    holder remembers, if its database still exists. Nothing is written until every check has passed.
+    Keys that are in the folder stay, since they can be newer than the backup's. So do credentials, spent shares, and
+    all that a key holder remembers, if the database still exists. Nothing is written until every check has passed.
     """
     files = saved_files.load(file)
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -105,7 +105,7 @@ def _restore_server(
             erased = {} if bring_back else restoring.erased_since(backup, live, recorded=recorded)
             _snapshot(SERVER, target, scratch / "copy")
             copy = (scratch / "copy").rename(folder / f"before-restore-{_now()}.db")
-            tables = [each for each in _tables(source) if each.name != "credentials"]
+            tables = [each for each in _tables(source) if each.name not in ("credentials", "spent_shares")]
             for table in reversed(tables):
                 target.execute(table.delete())
             _copy(source, target, tables)

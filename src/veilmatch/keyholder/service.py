@@ -6,7 +6,7 @@ from veilmatch.keyholder.key_store import KeyStore
 from veilmatch.service.authorisation import Target, every_collection, no_collection, rpc
 from veilmatch.shared import wire
 from veilmatch.shared.access import ADMINISTER, ENROLL, QUERY, RIGHTS, VERIFY, Credential
-from veilmatch.shared.protocol import blind, inspection, repacking, rotation, search, verification
+from veilmatch.shared.protocol import blind, inspection, repacking, rotation, sealed, search, verification
 from veilmatch.shared.protocol.parties import KeyHolder
 from veilmatch.v1 import keyholder_pb2 as pb
 from veilmatch.v1.maintenance_pb2 import RepackOrder
@@ -14,7 +14,9 @@ from veilmatch.v1.maintenance_pb2 import RepackOrder
 DESCRIPTOR = pb.DESCRIPTOR.services_by_name["KeyHolderService"]
 
 
-def _its_claim(request: pb.DecideRequest | pb.CompareRequest | pb.RankRequest | pb.InspectRequest) -> Target:
+def _its_claim(
+    request: pb.DecideRequest | pb.CompareRequest | pb.RankRequest | pb.InspectRequest | pb.ApproveRequest,
+) -> Target:
     claim = pb.ResultHeader.FromString(request.result.header.body).claim
     return Target(claim.collection, [claim.pseudonym])
 
@@ -40,6 +42,10 @@ class KeyHolderService:
     @rpc(ADMINISTER, target=_its_claim, audited=False)
     def inspect(self, request: pb.InspectRequest, caller: Credential) -> pb.InspectResponse:
         return inspection.inspect(self._keyholder, request, caller.name)
+
+    @rpc(ENROLL, target=_its_claim)
+    def approve(self, request: pb.ApproveRequest, caller: Credential) -> pb.ApproveResponse:
+        return sealed.approve(self._keyholder, request, caller.name)
 
     @rpc(*RIGHTS, target=no_collection, audited=False)
     def get_settings(self, request: pb.GetSettingsRequest, caller: Credential) -> pb.GetSettingsResponse:

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 from veilmatch.server.folder import ServerKeys, ServerSettings
 from veilmatch.server.matching.cluster import ClusterScanner
 from veilmatch.server.matching.matcher import Matcher
 from veilmatch.server.matching.scanning import Scanner
-from veilmatch.server.services import enrollment, groups, inspection, query, repacking, rotation
+from veilmatch.server.services import enrollment, groups, inspection, query, repacking, rotation, sealed
+from veilmatch.server.storage.shares import spend_share
 from veilmatch.server.storage.store import Store
 from veilmatch.server.storage.tables import SERVER
 from veilmatch.service import transport
@@ -17,6 +19,7 @@ from veilmatch.service.rate_limits import RateLimiter
 from veilmatch.service.tables import ALLOWANCES
 from veilmatch.shared.keys import Key
 from veilmatch.shared.protocol.parties import Server
+from veilmatch.shared.protocol.sealed import Recipient
 from veilmatch.shared.signing import Signer
 from veilmatch.shared.workers import default_workers
 
@@ -42,9 +45,11 @@ def run_server(folder: Path, passphrase: str | None = None) -> Iterator[str]:
         attempts = RateLimiter(allowances, "attempts", settings.attempts)
         server = Server(*common, attempts, matcher.match, settings.require_blind)
         store = Store(database, Key(keys.sealing_key))
+        recipient = Recipient(server, Key(keys.sealing_key), partial(spend_share, database))
         services: transport.Services = {
             enrollment.DESCRIPTOR: [enrollment.EnrollmentService(store), groups.GroupEnrollment(store)],
-            query.DESCRIPTOR: [query.QueryService(server, store, scanner)],
+            query.DESCRIPTOR: [query.QueryService(server, store, scanner, recipient)],
+            sealed.DESCRIPTOR: [sealed.SealedService(recipient, store)],
             rotation.DESCRIPTOR: [
                 rotation.Rotation(server, store),
                 repacking.Repacking(server, store),

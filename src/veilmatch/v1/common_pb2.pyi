@@ -96,6 +96,8 @@ class _PurposeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Purpose.Value
     """Which of the collection's subjects is this?"""
     PURPOSE_CHECK_TEMPLATES: _Purpose.ValueType  # 4
     """Are these templates well formed? No decision answers this."""
+    PURPOSE_ENROLL: _Purpose.ValueType  # 5
+    """May these sealed templates be stored? A receipt answers this, and no decision."""
 
 class Purpose(_Purpose, metaclass=_PurposeEnumTypeWrapper):
     """What a query asks."""
@@ -110,6 +112,8 @@ PURPOSE_IDENTIFY: Purpose.ValueType  # 3
 """Which of the collection's subjects is this?"""
 PURPOSE_CHECK_TEMPLATES: Purpose.ValueType  # 4
 """Are these templates well formed? No decision answers this."""
+PURPOSE_ENROLL: Purpose.ValueType  # 5
+"""May these sealed templates be stored? A receipt answers this, and no decision."""
 Global___Purpose: _TypeAlias = Purpose  # noqa: Y015
 
 class _ErrorReason:
@@ -137,11 +141,11 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     ERROR_REASON_SUSPENDED: _ErrorReason.ValueType  # 8
     """PERMISSION_DENIED: the key holder has suspended this credential for sending forged probes."""
     ERROR_REASON_RESULT_INVALID: _ErrorReason.ValueType  # 9
-    """PERMISSION_DENIED: the result was altered, or made for another credential or by another server."""
+    """PERMISSION_DENIED: the result or sealed sample was altered, or made for another credential, server or request."""
     ERROR_REASON_RESULT_EXPIRED: _ErrorReason.ValueType  # 10
-    """FAILED_PRECONDITION: the result is too old. Query again."""
+    """FAILED_PRECONDITION: the result or sealed sample is too old. Query, or seal, again."""
     ERROR_REASON_RESULT_REPLAYED: _ErrorReason.ValueType  # 11
-    """FAILED_PRECONDITION: the result was opened before. Query again."""
+    """FAILED_PRECONDITION: the result or sealed sample was used before. Query, or seal, again."""
     ERROR_REASON_PROBE_REFUSED: _ErrorReason.ValueType  # 12
     """PERMISSION_DENIED: the probe failed a check after decryption. Which one is never said."""
     ERROR_REASON_UNAVAILABLE: _ErrorReason.ValueType  # 13
@@ -186,11 +190,11 @@ ERROR_REASON_UNAUTHENTICATED: ErrorReason.ValueType  # 7
 ERROR_REASON_SUSPENDED: ErrorReason.ValueType  # 8
 """PERMISSION_DENIED: the key holder has suspended this credential for sending forged probes."""
 ERROR_REASON_RESULT_INVALID: ErrorReason.ValueType  # 9
-"""PERMISSION_DENIED: the result was altered, or made for another credential or by another server."""
+"""PERMISSION_DENIED: the result or sealed sample was altered, or made for another credential, server or request."""
 ERROR_REASON_RESULT_EXPIRED: ErrorReason.ValueType  # 10
-"""FAILED_PRECONDITION: the result is too old. Query again."""
+"""FAILED_PRECONDITION: the result or sealed sample is too old. Query, or seal, again."""
 ERROR_REASON_RESULT_REPLAYED: ErrorReason.ValueType  # 11
-"""FAILED_PRECONDITION: the result was opened before. Query again."""
+"""FAILED_PRECONDITION: the result or sealed sample was used before. Query, or seal, again."""
 ERROR_REASON_PROBE_REFUSED: ErrorReason.ValueType  # 12
 """PERMISSION_DENIED: the probe failed a check after decryption. Which one is never said."""
 ERROR_REASON_UNAVAILABLE: ErrorReason.ValueType  # 13

@@ -25,17 +25,17 @@ _sym_db = _symbol_database.Default()
 from veilmatch.v1 import common_pb2 as veilmatch_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cveilmatch/v1/keyholder.proto\x12\x0cveilmatch.v1\x1a\x19veilmatch/v1/common.proto\"\x90\x02\n\x0cResultHeader\x12\x11\n\tresult_id\x18\x01 \x01(\x0c\x12\"\n\x05\x63laim\x18\x02 \x01(\x0b\x32\x13.veilmatch.v1.Claim\x12\x12\n\ncredential\x18\x03 \x01(\t\x12\x12\n\nexpires_at\x18\x04 \x01(\x03\x12\x13\n\x0b\x63ode_length\x18\x05 \x01(\r\x12\r\n\x05signs\x18\x06 \x01(\x08\x12\x11\n\tthreshold\x18\x07 \x01(\x01\x12\x17\n\x0fsealed_openings\x18\x08 \x01(\x0c\x12\x0c\n\x04part\x18\t \x01(\r\x12\x0c\n\x04more\x18\n \x01(\x08\x12\r\n\x05limit\x18\x0b \x01(\r\x12\x13\n\x0bpass_digest\x18\x0c \x01(\x0c\x12\x11\n\ttemplates\x18\r \x01(\r\"\x9b\x01\n\x07Opening\x12\x0e\n\x06\x64igest\x18\x01 \x01(\x0c\x12\x0e\n\x06key_id\x18\x02 \x01(\x0c\x12&\n\x07reading\x18\x03 \x01(\x0e\x32\x15.veilmatch.v1.Reading\x12\x12\n\nlane_width\x18\x04 \x01(\r\x12\r\n\x05lanes\x18\x05 \x01(\x0c\x12\x11\n\tmask_sums\x18\x06 \x01(\x0c\x12\x12\n\npseudonyms\x18\x07 \x03(\x0c\"3\n\x08Openings\x12\'\n\x08openings\x18\x01 \x03(\x0b\x32\x15.veilmatch.v1.Opening\"F\n\x0cMaskedResult\x12$\n\x06header\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\x12\x10\n\x08products\x18\x02 \x03(\x0c\";\n\rDecideRequest\x12*\n\x06result\x18\x01 \x01(\x0b\x32\x1a.veilmatch.v1.MaskedResult\"8\n\x0e\x44\x65\x63ideResponse\x12&\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"<\n\x0e\x43ompareRequest\x12*\n\x06result\x18\x01 \x01(\x0b\x32\x1a.veilmatch.v1.MaskedResult\"E\n\x0f\x43ompareResponse\x12\x0c\n\x04pads\x18\x01 \x01(\x0c\x12$\n\x06ticket\x18\x02 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"|\n\x06Ticket\x12\x11\n\tresult_id\x18\x01 \x01(\x0c\x12\"\n\x05\x63laim\x18\x02 \x01(\x0b\x32\x13.veilmatch.v1.Claim\x12\x12\n\ncredential\x18\x03 \x01(\t\x12\x12\n\nexpires_at\x18\x04 \x01(\x03\x12\x13\n\x0bpass_digest\x18\x05 \x01(\x0c\"K\n\x0f\x43oncludeRequest\x12$\n\x06ticket\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\x12\x12\n\nfound_pass\x18\x02 \x01(\x0c\":\n\x10\x43oncludeResponse\x12&\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"\x14\n\x12GetSettingsRequest\",\n\x13GetSettingsResponse\x12\x15\n\rreveal_scores\x18\x01 \x01(\x08\"<\n\x0eInspectRequest\x12*\n\x06result\x18\x01 \x01(\x0b\x32\x1a.veilmatch.v1.MaskedResult\"6\n\x0fInspectResponse\x12#\n\x06\x66\x61ults\x18\x01 \x03(\x0e\x32\x13.veilmatch.v1.Fault\"9\n\x0bRankRequest\x12*\n\x06result\x18\x01 \x01(\x0b\x32\x1a.veilmatch.v1.MaskedResult\"6\n\x0cRankResponse\x12&\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"%\n\x13GetPublicKeyRequest\x12\x0e\n\x06key_id\x18\x01 \x01(\x0c\"<\n\x14GetPublicKeyResponse\x12$\n\x03key\x18\x01 \x01(\x0b\x32\x17.veilmatch.v1.PublicKey\">\n\x11\x43reateKeysRequest\x12)\n\x0bkeys_in_use\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\">\n\x12\x43reateKeysResponse\x12(\n\ngeneration\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"?\n\x12\x44\x65stroyKeysRequest\x12)\n\x0bkeys_in_use\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"*\n\x13\x44\x65stroyKeysResponse\x12\x13\n\x0bgenerations\x18\x01 \x03(\r\"5\n\rRepackRequest\x12$\n\x06parcel\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"6\n\x0eRepackResponse\x12$\n\x06parcel\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed*\x87\x01\n\x07Reading\x12\x17\n\x13READING_UNSPECIFIED\x10\x00\x12\x13\n\x0fREADING_LENGTHS\x10\x01\x12\x13\n\x0fREADING_SQUARES\x10\x02\x12\x12\n\x0eREADING_SCORES\x10\x03\x12\x12\n\x0eREADING_COPIES\x10\x04\x12\x11\n\rREADING_LANES\x10\x05*G\n\x05\x46\x61ult\x12\x15\n\x11\x46\x41ULT_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x46\x41ULT_TOO_LONG\x10\x01\x12\x13\n\x0f\x46\x41ULT_MALFORMED\x10\x02\x32\x8c\x06\n\x10KeyHolderService\x12\x43\n\x06\x44\x65\x63ide\x12\x1b.veilmatch.v1.DecideRequest\x1a\x1c.veilmatch.v1.DecideResponse\x12\x46\n\x07\x43ompare\x12\x1c.veilmatch.v1.CompareRequest\x1a\x1d.veilmatch.v1.CompareResponse\x12I\n\x08\x43onclude\x12\x1d.veilmatch.v1.ConcludeRequest\x1a\x1e.veilmatch.v1.ConcludeResponse\x12R\n\x0bGetSettings\x12 .veilmatch.v1.GetSettingsRequest\x1a!.veilmatch.v1.GetSettingsResponse\x12\x46\n\x07Inspect\x12\x1c.veilmatch.v1.InspectRequest\x1a\x1d.veilmatch.v1.InspectResponse\x12?\n\x04Rank\x12\x19.veilmatch.v1.RankRequest\x1a\x1a.veilmatch.v1.RankResponse(\x01\x12U\n\x0cGetPublicKey\x12!.veilmatch.v1.GetPublicKeyRequest\x1a\".veilmatch.v1.GetPublicKeyResponse\x12O\n\nCreateKeys\x12\x1f.veilmatch.v1.CreateKeysRequest\x1a .veilmatch.v1.CreateKeysResponse\x12R\n\x0b\x44\x65stroyKeys\x12 .veilmatch.v1.DestroyKeysRequest\x1a!.veilmatch.v1.DestroyKeysResponse\x12G\n\x06Repack\x12\x1b.veilmatch.v1.RepackRequest\x1a\x1c.veilmatch.v1.RepackResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cveilmatch/v1/keyholder.proto\x12\x0cveilmatch.v1\x1a\x19veilmatch/v1/common.proto\"\x90\x02\n\x0cResultHeader\x12\x11\n\tresult_id\x18\x01 \x01(\x0c\x12\"\n\x05\x63laim\x18\x02 \x01(\x0b\x32\x13.veilmatch.v1.Claim\x12\x12\n\ncredential\x18\x03 \x01(\t\x12\x12\n\nexpires_at\x18\x04 \x01(\x03\x12\x13\n\x0b\x63ode_length\x18\x05 \x01(\r\x12\r\n\x05signs\x18\x06 \x01(\x08\x12\x11\n\tthreshold\x18\x07 \x01(\x01\x12\x17\n\x0fsealed_openings\x18\x08 \x01(\x0c\x12\x0c\n\x04part\x18\t \x01(\r\x12\x0c\n\x04more\x18\n \x01(\x08\x12\r\n\x05limit\x18\x0b \x01(\r\x12\x13\n\x0bpass_digest\x18\x0c \x01(\x0c\x12\x11\n\ttemplates\x18\r \x01(\r\"\x9b\x01\n\x07Opening\x12\x0e\n\x06\x64igest\x18\x01 \x01(\x0c\x12\x0e\n\x06key_id\x18\x02 \x01(\x0c\x12&\n\x07reading\x18\x03 \x01(\x0e\x32\x15.veilmatch.v1.Reading\x12\x12\n\nlane_width\x18\x04 \x01(\r\x12\r\n\x05lanes\x18\x05 \x01(\x0c\x12\x11\n\tmask_sums\x18\x06 \x01(\x0c\x12\x12\n\npseudonyms\x18\x07 \x03(\x0c\"3\n\x08Openings\x12\'\n\x08openings\x18\x01 \x03(\x0b\x32\x15.veilmatch.v1.Opening\"F\n\x0cMaskedResult\x12$\n\x06header\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\x12\x10\n\x08products\x18\x02 \x03(\x0c\";\n\rDecideRequest\x12*\n\x06result\x18\x01 \x01(\x0b\x32\x1a.veilmatch.v1.MaskedResult\"8\n\x0e\x44\x65\x63ideResponse\x12&\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"<\n\x0e\x43ompareRequest\x12*\n\x06result\x18\x01 \x01(\x0b\x32\x1a.veilmatch.v1.MaskedResult\"E\n\x0f\x43ompareResponse\x12\x0c\n\x04pads\x18\x01 \x01(\x0c\x12$\n\x06ticket\x18\x02 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"|\n\x06Ticket\x12\x11\n\tresult_id\x18\x01 \x01(\x0c\x12\"\n\x05\x63laim\x18\x02 \x01(\x0b\x32\x13.veilmatch.v1.Claim\x12\x12\n\ncredential\x18\x03 \x01(\t\x12\x12\n\nexpires_at\x18\x04 \x01(\x03\x12\x13\n\x0bpass_digest\x18\x05 \x01(\x0c\"K\n\x0f\x43oncludeRequest\x12$\n\x06ticket\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\x12\x12\n\nfound_pass\x18\x02 \x01(\x0c\":\n\x10\x43oncludeResponse\x12&\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"\x14\n\x12GetSettingsRequest\",\n\x13GetSettingsResponse\x12\x15\n\rreveal_scores\x18\x01 \x01(\x08\"<\n\x0eInspectRequest\x12*\n\x06result\x18\x01 \x01(\x0b\x32\x1a.veilmatch.v1.MaskedResult\"6\n\x0fInspectResponse\x12#\n\x06\x66\x61ults\x18\x01 \x03(\x0e\x32\x13.veilmatch.v1.Fault\"<\n\x0e\x41pproveRequest\x12*\n\x06result\x18\x01 \x01(\x0b\x32\x1a.veilmatch.v1.MaskedResult\"8\n\x0f\x41pproveResponse\x12%\n\x07receipt\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"0\n\x07Receipt\x12\x11\n\tresult_id\x18\x01 \x01(\x0c\x12\x12\n\nexpires_at\x18\x02 \x01(\x03\"9\n\x0bRankRequest\x12*\n\x06result\x18\x01 \x01(\x0b\x32\x1a.veilmatch.v1.MaskedResult\"6\n\x0cRankResponse\x12&\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"%\n\x13GetPublicKeyRequest\x12\x0e\n\x06key_id\x18\x01 \x01(\x0c\"<\n\x14GetPublicKeyResponse\x12$\n\x03key\x18\x01 \x01(\x0b\x32\x17.veilmatch.v1.PublicKey\">\n\x11\x43reateKeysRequest\x12)\n\x0bkeys_in_use\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\">\n\x12\x43reateKeysResponse\x12(\n\ngeneration\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"?\n\x12\x44\x65stroyKeysRequest\x12)\n\x0bkeys_in_use\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"*\n\x13\x44\x65stroyKeysResponse\x12\x13\n\x0bgenerations\x18\x01 \x03(\r\"5\n\rRepackRequest\x12$\n\x06parcel\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"6\n\x0eRepackResponse\x12$\n\x06parcel\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed*\x87\x01\n\x07Reading\x12\x17\n\x13READING_UNSPECIFIED\x10\x00\x12\x13\n\x0fREADING_LENGTHS\x10\x01\x12\x13\n\x0fREADING_SQUARES\x10\x02\x12\x12\n\x0eREADING_SCORES\x10\x03\x12\x12\n\x0eREADING_COPIES\x10\x04\x12\x11\n\rREADING_LANES\x10\x05*G\n\x05\x46\x61ult\x12\x15\n\x11\x46\x41ULT_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x46\x41ULT_TOO_LONG\x10\x01\x12\x13\n\x0f\x46\x41ULT_MALFORMED\x10\x02\x32\xd4\x06\n\x10KeyHolderService\x12\x43\n\x06\x44\x65\x63ide\x12\x1b.veilmatch.v1.DecideRequest\x1a\x1c.veilmatch.v1.DecideResponse\x12\x46\n\x07\x43ompare\x12\x1c.veilmatch.v1.CompareRequest\x1a\x1d.veilmatch.v1.CompareResponse\x12I\n\x08\x43onclude\x12\x1d.veilmatch.v1.ConcludeRequest\x1a\x1e.veilmatch.v1.ConcludeResponse\x12R\n\x0bGetSettings\x12 .veilmatch.v1.GetSettingsRequest\x1a!.veilmatch.v1.GetSettingsResponse\x12\x46\n\x07Inspect\x12\x1c.veilmatch.v1.InspectRequest\x1a\x1d.veilmatch.v1.InspectResponse\x12\x46\n\x07\x41pprove\x12\x1c.veilmatch.v1.ApproveRequest\x1a\x1d.veilmatch.v1.ApproveResponse\x12?\n\x04Rank\x12\x19.veilmatch.v1.RankRequest\x1a\x1a.veilmatch.v1.RankResponse(\x01\x12U\n\x0cGetPublicKey\x12!.veilmatch.v1.GetPublicKeyRequest\x1a\".veilmatch.v1.GetPublicKeyResponse\x12O\n\nCreateKeys\x12\x1f.veilmatch.v1.CreateKeysRequest\x1a .veilmatch.v1.CreateKeysResponse\x12R\n\x0b\x44\x65stroyKeys\x12 .veilmatch.v1.DestroyKeysRequest\x1a!.veilmatch.v1.DestroyKeysResponse\x12G\n\x06Repack\x12\x1b.veilmatch.v1.RepackRequest\x1a\x1c.veilmatch.v1.RepackResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'veilmatch.v1.keyholder_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_READING']._serialized_start=1897
-  _globals['_READING']._serialized_end=2032
-  _globals['_FAULT']._serialized_start=2034
-  _globals['_FAULT']._serialized_end=2105
+  _globals['_READING']._serialized_start=2067
+  _globals['_READING']._serialized_end=2202
+  _globals['_FAULT']._serialized_start=2204
+  _globals['_FAULT']._serialized_end=2275
   _globals['_RESULTHEADER']._serialized_start=74
   _globals['_RESULTHEADER']._serialized_end=346
   _globals['_OPENING']._serialized_start=349
@@ -66,26 +66,32 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_INSPECTREQUEST']._serialized_end=1274
   _globals['_INSPECTRESPONSE']._serialized_start=1276
   _globals['_INSPECTRESPONSE']._serialized_end=1330
-  _globals['_RANKREQUEST']._serialized_start=1332
-  _globals['_RANKREQUEST']._serialized_end=1389
-  _globals['_RANKRESPONSE']._serialized_start=1391
-  _globals['_RANKRESPONSE']._serialized_end=1445
-  _globals['_GETPUBLICKEYREQUEST']._serialized_start=1447
-  _globals['_GETPUBLICKEYREQUEST']._serialized_end=1484
-  _globals['_GETPUBLICKEYRESPONSE']._serialized_start=1486
-  _globals['_GETPUBLICKEYRESPONSE']._serialized_end=1546
-  _globals['_CREATEKEYSREQUEST']._serialized_start=1548
-  _globals['_CREATEKEYSREQUEST']._serialized_end=1610
-  _globals['_CREATEKEYSRESPONSE']._serialized_start=1612
-  _globals['_CREATEKEYSRESPONSE']._serialized_end=1674
-  _globals['_DESTROYKEYSREQUEST']._serialized_start=1676
-  _globals['_DESTROYKEYSREQUEST']._serialized_end=1739
-  _globals['_DESTROYKEYSRESPONSE']._serialized_start=1741
-  _globals['_DESTROYKEYSRESPONSE']._serialized_end=1783
-  _globals['_REPACKREQUEST']._serialized_start=1785
-  _globals['_REPACKREQUEST']._serialized_end=1838
-  _globals['_REPACKRESPONSE']._serialized_start=1840
-  _globals['_REPACKRESPONSE']._serialized_end=1894
-  _globals['_KEYHOLDERSERVICE']._serialized_start=2108
-  _globals['_KEYHOLDERSERVICE']._serialized_end=2888
+  _globals['_APPROVEREQUEST']._serialized_start=1332
+  _globals['_APPROVEREQUEST']._serialized_end=1392
+  _globals['_APPROVERESPONSE']._serialized_start=1394
+  _globals['_APPROVERESPONSE']._serialized_end=1450
+  _globals['_RECEIPT']._serialized_start=1452
+  _globals['_RECEIPT']._serialized_end=1500
+  _globals['_RANKREQUEST']._serialized_start=1502
+  _globals['_RANKREQUEST']._serialized_end=1559
+  _globals['_RANKRESPONSE']._serialized_start=1561
+  _globals['_RANKRESPONSE']._serialized_end=1615
+  _globals['_GETPUBLICKEYREQUEST']._serialized_start=1617
+  _globals['_GETPUBLICKEYREQUEST']._serialized_end=1654
+  _globals['_GETPUBLICKEYRESPONSE']._serialized_start=1656
+  _globals['_GETPUBLICKEYRESPONSE']._serialized_end=1716
+  _globals['_CREATEKEYSREQUEST']._serialized_start=1718
+  _globals['_CREATEKEYSREQUEST']._serialized_end=1780
+  _globals['_CREATEKEYSRESPONSE']._serialized_start=1782
+  _globals['_CREATEKEYSRESPONSE']._serialized_end=1844
+  _globals['_DESTROYKEYSREQUEST']._serialized_start=1846
+  _globals['_DESTROYKEYSREQUEST']._serialized_end=1909
+  _globals['_DESTROYKEYSRESPONSE']._serialized_start=1911
+  _globals['_DESTROYKEYSRESPONSE']._serialized_end=1953
+  _globals['_REPACKREQUEST']._serialized_start=1955
+  _globals['_REPACKREQUEST']._serialized_end=2008
+  _globals['_REPACKRESPONSE']._serialized_start=2010
+  _globals['_REPACKRESPONSE']._serialized_end=2064
+  _globals['_KEYHOLDERSERVICE']._serialized_start=2278
+  _globals['_KEYHOLDERSERVICE']._serialized_end=3130
 # @@protoc_insertion_point(module_scope)

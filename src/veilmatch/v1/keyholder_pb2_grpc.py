@@ -60,6 +60,11 @@ class KeyHolderServiceStub:
                 request_serializer=veilmatch_dot_v1_dot_keyholder__pb2.InspectRequest.SerializeToString,
                 response_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.InspectResponse.FromString,
                 _registered_method=True)
+        self.Approve = channel.unary_unary(
+                '/veilmatch.v1.KeyHolderService/Approve',
+                request_serializer=veilmatch_dot_v1_dot_keyholder__pb2.ApproveRequest.SerializeToString,
+                response_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.ApproveResponse.FromString,
+                _registered_method=True)
         self.Rank = channel.stream_unary(
                 '/veilmatch.v1.KeyHolderService/Rank',
                 request_serializer=veilmatch_dot_v1_dot_keyholder__pb2.RankRequest.SerializeToString,
@@ -127,6 +132,13 @@ class KeyHolderServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Approve(self, request, context):
+        """Opens a result of SealedService.BeginEnroll once, and signs a receipt if every template is well formed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Rank(self, request_iterator, context):
         """As Decide, for a search, whose result comes in parts. All are needed, in order.
         """
@@ -189,6 +201,11 @@ def add_KeyHolderServiceServicer_to_server(servicer, server):
                     servicer.Inspect,
                     request_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.InspectRequest.FromString,
                     response_serializer=veilmatch_dot_v1_dot_keyholder__pb2.InspectResponse.SerializeToString,
+            ),
+            'Approve': grpc.unary_unary_rpc_method_handler(
+                    servicer.Approve,
+                    request_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.ApproveRequest.FromString,
+                    response_serializer=veilmatch_dot_v1_dot_keyholder__pb2.ApproveResponse.SerializeToString,
             ),
             'Rank': grpc.stream_unary_rpc_method_handler(
                     servicer.Rank,
@@ -352,6 +369,33 @@ class KeyHolderService:
             '/veilmatch.v1.KeyHolderService/Inspect',
             veilmatch_dot_v1_dot_keyholder__pb2.InspectRequest.SerializeToString,
             veilmatch_dot_v1_dot_keyholder__pb2.InspectResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Approve(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/veilmatch.v1.KeyHolderService/Approve',
+            veilmatch_dot_v1_dot_keyholder__pb2.ApproveRequest.SerializeToString,
+            veilmatch_dot_v1_dot_keyholder__pb2.ApproveResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -47,6 +47,8 @@ class KeyHolderServiceStub:
     """Says whether this key holder puts scores into decisions, which it cannot do for a blind result."""
     Inspect: _grpc.UnaryUnaryMultiCallable[_keyholder_pb2.InspectRequest, _keyholder_pb2.InspectResponse]
     """Opens a result of MaintenanceService.CheckTemplates once, and says what is wrong with each template."""
+    Approve: _grpc.UnaryUnaryMultiCallable[_keyholder_pb2.ApproveRequest, _keyholder_pb2.ApproveResponse]
+    """Opens a result of SealedService.BeginEnroll once, and signs a receipt if every template is well formed."""
     Rank: _grpc.StreamUnaryMultiCallable[_keyholder_pb2.RankRequest, _keyholder_pb2.RankResponse]
     """As Decide, for a search, whose result comes in parts. All are needed, in order."""
     GetPublicKey: _grpc.UnaryUnaryMultiCallable[_keyholder_pb2.GetPublicKeyRequest, _keyholder_pb2.GetPublicKeyResponse]
@@ -75,6 +77,8 @@ class KeyHolderServiceAsyncStub(KeyHolderServiceStub):
     """Says whether this key holder puts scores into decisions, which it cannot do for a blind result."""
     Inspect: _aio.UnaryUnaryMultiCallable[_keyholder_pb2.InspectRequest, _keyholder_pb2.InspectResponse]  # type: ignore[assignment]
     """Opens a result of MaintenanceService.CheckTemplates once, and says what is wrong with each template."""
+    Approve: _aio.UnaryUnaryMultiCallable[_keyholder_pb2.ApproveRequest, _keyholder_pb2.ApproveResponse]  # type: ignore[assignment]
+    """Opens a result of SealedService.BeginEnroll once, and signs a receipt if every template is well formed."""
     Rank: _aio.StreamUnaryMultiCallable[_keyholder_pb2.RankRequest, _keyholder_pb2.RankResponse]  # type: ignore[assignment]
     """As Decide, for a search, whose result comes in parts. All are needed, in order."""
     GetPublicKey: _aio.UnaryUnaryMultiCallable[_keyholder_pb2.GetPublicKeyRequest, _keyholder_pb2.GetPublicKeyResponse]  # type: ignore[assignment]
@@ -130,6 +134,14 @@ class KeyHolderServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_keyholder_pb2.InspectResponse, _abc.Awaitable[_keyholder_pb2.InspectResponse]]:
         """Opens a result of MaintenanceService.CheckTemplates once, and says what is wrong with each template."""
+
+    @_abc_1.abstractmethod
+    def Approve(
+        self,
+        request: _keyholder_pb2.ApproveRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_keyholder_pb2.ApproveResponse, _abc.Awaitable[_keyholder_pb2.ApproveResponse]]:
+        """Opens a result of SealedService.BeginEnroll once, and signs a receipt if every template is well formed."""
 
     @_abc_1.abstractmethod
     def Rank(

@@ -11,6 +11,7 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from veilmatch.v1 import common_pb2 as _common_pb2
 from veilmatch.v1 import keyholder_pb2 as _keyholder_pb2
+from veilmatch.v1 import sealed_pb2 as _sealed_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -34,6 +35,7 @@ class VerifySubjectRequest(_message.Message):
     NONCE_FIELD_NUMBER: _builtins.int
     EARLIER_PROBE_FIELD_NUMBER: _builtins.int
     BLIND_FIELD_NUMBER: _builtins.int
+    SHARE_FIELD_NUMBER: _builtins.int
     pseudonym: _builtins.bytes
     """The claimed subject."""
     nonce: _builtins.bytes
@@ -52,6 +54,10 @@ class VerifySubjectRequest(_message.Message):
     def earlier_probe(self) -> _common_pb2.Ciphertext:
         """The same under the earlier key, exactly when GetKeys lists one. Otherwise the call fails with KEY_MISMATCH."""
 
+    @_builtins.property
+    def share(self) -> _sealed_pb2.Share:
+        """For a sealed sample, whose pad is what the ciphertexts hold. See sealed.proto."""
+
     def __init__(
         self,
         *,
@@ -61,10 +67,11 @@ class VerifySubjectRequest(_message.Message):
         nonce: _builtins.bytes = ...,
         earlier_probe: _common_pb2.Ciphertext | None = ...,
         blind: _builtins.bool = ...,
+        share: _sealed_pb2.Share | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "earlier_probe", b"earlier_probe", "probe", b"probe"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "earlier_probe", b"earlier_probe", "probe", b"probe", "share", b"share"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blind", b"blind", "collection", b"collection", "earlier_probe", b"earlier_probe", "nonce", b"nonce", "probe", b"probe", "pseudonym", b"pseudonym"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blind", b"blind", "collection", b"collection", "earlier_probe", b"earlier_probe", "nonce", b"nonce", "probe", b"probe", "pseudonym", b"pseudonym", "share", b"share"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -105,6 +112,7 @@ class VerifyMemberRequest(_message.Message):
     PROBE_FIELD_NUMBER: _builtins.int
     NONCE_FIELD_NUMBER: _builtins.int
     BLIND_FIELD_NUMBER: _builtins.int
+    SHARE_FIELD_NUMBER: _builtins.int
     pseudonym: _builtins.bytes
     """The claimed group."""
     nonce: _builtins.bytes
@@ -119,6 +127,10 @@ class VerifyMemberRequest(_message.Message):
     def probe(self) -> _common_pb2.ProtectedCode:
         """Made with the group's key."""
 
+    @_builtins.property
+    def share(self) -> _sealed_pb2.Share:
+        """As in VerifySubjectRequest."""
+
     def __init__(
         self,
         *,
@@ -127,10 +139,11 @@ class VerifyMemberRequest(_message.Message):
         probe: _common_pb2.ProtectedCode | None = ...,
         nonce: _builtins.bytes = ...,
         blind: _builtins.bool = ...,
+        share: _sealed_pb2.Share | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "probe", b"probe"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "probe", b"probe", "share", b"share"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blind", b"blind", "collection", b"collection", "nonce", b"nonce", "probe", b"probe", "pseudonym", b"pseudonym"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blind", b"blind", "collection", b"collection", "nonce", b"nonce", "probe", b"probe", "pseudonym", b"pseudonym", "share", b"share"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -171,6 +184,7 @@ class IdentifyRequest(_message.Message):
     ENCRYPTED_PROBES_FIELD_NUMBER: _builtins.int
     NONCE_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
+    SHARE_FIELD_NUMBER: _builtins.int
     nonce: _builtins.bytes
     """16 to 128 bytes, fresh from whoever will rely on the decision."""
     limit: _builtins.int
@@ -187,6 +201,10 @@ class IdentifyRequest(_message.Message):
     def encrypted_probes(self) -> _containers.RepeatedCompositeFieldContainer[Global___SearchProbe]:
         """For an encrypted scheme: one for each of its keys that GetKeys lists, in that order."""
 
+    @_builtins.property
+    def share(self) -> _sealed_pb2.Share:
+        """As in VerifySubjectRequest."""
+
     def __init__(
         self,
         *,
@@ -195,10 +213,11 @@ class IdentifyRequest(_message.Message):
         encrypted_probes: _abc.Iterable[Global___SearchProbe] | None = ...,
         nonce: _builtins.bytes = ...,
         limit: _builtins.int = ...,
+        share: _sealed_pb2.Share | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "probe", b"probe"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "probe", b"probe", "share", b"share"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "encrypted_probes", b"encrypted_probes", "limit", b"limit", "nonce", b"nonce", "probe", b"probe"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "encrypted_probes", b"encrypted_probes", "limit", b"limit", "nonce", b"nonce", "probe", b"probe", "share", b"share"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -26,7 +26,8 @@ if _version_not_supported:
 
 
 class QueryServiceStub:
-    """Compares probes with what is enrolled. It runs on the server's endpoint, and its calls are safe to repeat.
+    """Compares probes with what is enrolled. It runs on the server's endpoint, and its calls are safe to repeat
+    unless they carry a Share.
     """
 
     def __init__(self, channel):
@@ -53,7 +54,8 @@ class QueryServiceStub:
 
 
 class QueryServiceServicer:
-    """Compares probes with what is enrolled. It runs on the server's endpoint, and its calls are safe to repeat.
+    """Compares probes with what is enrolled. It runs on the server's endpoint, and its calls are safe to repeat
+    unless they carry a Share.
     """
 
     def VerifySubject(self, request, context):
@@ -105,7 +107,8 @@ def add_QueryServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class QueryService:
-    """Compares probes with what is enrolled. It runs on the server's endpoint, and its calls are safe to repeat.
+    """Compares probes with what is enrolled. It runs on the server's endpoint, and its calls are safe to repeat
+    unless they carry a Share.
     """
 
     @staticmethod

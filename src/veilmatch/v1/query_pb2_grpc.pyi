@@ -29,7 +29,9 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class QueryServiceStub:
-    """Compares probes with what is enrolled. It runs on the server's endpoint, and its calls are safe to repeat."""
+    """Compares probes with what is enrolled. It runs on the server's endpoint, and its calls are safe to repeat
+    unless they carry a Share.
+    """
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -46,7 +48,9 @@ class QueryServiceStub:
 
 @_typing.type_check_only
 class QueryServiceAsyncStub(QueryServiceStub):
-    """Compares probes with what is enrolled. It runs on the server's endpoint, and its calls are safe to repeat."""
+    """Compares probes with what is enrolled. It runs on the server's endpoint, and its calls are safe to repeat
+    unless they carry a Share.
+    """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     VerifySubject: _aio.UnaryUnaryMultiCallable[_query_pb2.VerifySubjectRequest, _query_pb2.VerifySubjectResponse]  # type: ignore[assignment]
@@ -59,7 +63,9 @@ class QueryServiceAsyncStub(QueryServiceStub):
     """
 
 class QueryServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Compares probes with what is enrolled. It runs on the server's endpoint, and its calls are safe to repeat."""
+    """Compares probes with what is enrolled. It runs on the server's endpoint, and its calls are safe to repeat
+    unless they carry a Share.
+    """
 
     @_abc_1.abstractmethod
     def VerifySubject(

@@ -13,16 +13,18 @@ from veilmatch.shared.access import QUERY, VERIFY, Credential
 from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.protocol import search, verification
 from veilmatch.shared.protocol.parties import Server
+from veilmatch.shared.protocol.sealed import Recipient
 from veilmatch.v1 import query_pb2 as pb
 
 DESCRIPTOR = pb.DESCRIPTOR.services_by_name["QueryService"]
 
 
 class QueryService:
-    def __init__(self, server: Server, store: Store, scanner: Scanner) -> None:
+    def __init__(self, server: Server, store: Store, scanner: Scanner, recipient: Recipient) -> None:
         self._server = server
         self._store = store
         self._scanner = scanner
+        self._recipient = recipient
 
     @rpc(QUERY, VERIFY, target=its_pseudonym)
     def verify_subject(self, request: pb.VerifySubjectRequest, caller: Credential) -> pb.VerifySubjectResponse:
@@ -31,6 +33,8 @@ class QueryService:
             collection = CollectionRecord.load(transaction, request.collection)
             records.check_key_id(request.probe, transaction.subject(collection.id, request.pseudonym).key_id)
             reference = gallery_of(transaction, collection).reference(request.pseudonym)
+        if request.HasField("share"):
+            self._recipient.complete(request, reference.protection)
         outcome = reference.answer(self._server, request, caller.name)
         outcome.revision = collection.revision
         return pb.VerifySubjectResponse(outcome=outcome)
@@ -45,6 +49,8 @@ class QueryService:
             if transaction.find_subject(request.collection.id, request.pseudonym):  # An earlier release allowed it.
                 raise InvalidInputError(records.SHARED_PSEUDONYM)
             reference = group.reference(stored)
+        if request.HasField("share"):
+            self._recipient.complete(request, reference.protection)
         outcome = reference.answer(self._server, request, caller.name)
         outcome.revision = group.revision
         return pb.VerifyMemberResponse(outcome=outcome)
@@ -53,6 +59,10 @@ class QueryService:
     def identify(self, request: pb.IdentifyRequest, caller: Credential) -> Iterator[pb.IdentifyResponse]:
         """The whole search reads one snapshot of the collection."""
         search.admit(self._server, request, caller.name)
+        if request.HasField("share"):  # Spending it is a write, which must not wait while the snapshot is held.
+            with self._store.read() as transaction:
+                protection = CollectionRecord.load(transaction, request.collection).protection
+            self._recipient.complete(request, protection)
         with self._store.read() as transaction:
             collection = CollectionRecord.load(transaction, request.collection)
             if collection.keyed:

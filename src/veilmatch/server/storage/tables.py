@@ -22,3 +22,4 @@ groups = table(
 group_blocks = table("group_blocks", "collection_id pseudonym position sealed")
 members = table("members", "collection_id pseudonym member place apart_in")
 erasures = table("erasures", "id digest")
+spent_shares = table("spent_shares", "digest expires_at")

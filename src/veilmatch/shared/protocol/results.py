@@ -32,7 +32,11 @@ from veilmatch.v1 import keyholder_pb2 as pb
 from veilmatch.v1.maintenance_pb2 import RepackOrder
 
 RESULT_SECONDS = 60
-_CALLS = {common_pb2.PURPOSE_IDENTIFY: "Rank", common_pb2.PURPOSE_CHECK_TEMPLATES: "Inspect"}
+_CALLS = {
+    common_pb2.PURPOSE_IDENTIFY: "Rank",
+    common_pb2.PURPOSE_CHECK_TEMPLATES: "Inspect",
+    common_pb2.PURPOSE_ENROLL: "Approve",
+}
 _Products = list[tuple[Product, Sequence[bytes]]]
 
 

@@ -15,10 +15,11 @@ def quantise(vectors: Floats) -> Integers:
 
     Rounding to the nearest integer can miss that by 20% when many entries are alike. So round every entry
     towards zero, then away from zero in the order of their remainders, as far as comes closest to the length.
+    Of equal remainders the first goes first, so that a device in another language gets the same integers.
     """
     magnitudes = np.abs(vectors) * SCALE
     rounded = np.floor(magnitudes).astype(np.int64)
-    order = np.argsort(rounded - magnitudes, axis=1)
+    order = np.argsort(rounded - magnitudes, axis=1, kind="stable")
     gains = np.take_along_axis(2 * rounded + 1, order, axis=1)
     shortfall = SCALE**2 - (rounded**2).sum(axis=1, keepdims=True)
     worth_taking = np.cumsum(gains, axis=1) - gains / 2 < shortfall
