@@ -4,6 +4,7 @@ from .client.decisions import Decision as Decision
 from .client.decisions import Identification as Identification
 from .client.decisions import RelyingParty as RelyingParty
 from .client.group import Group as Group
+from .client.sealed import Sealed as Sealed
 from .evaluation.auditing.adversaries import Adversary as Adversary
 from .evaluation.auditing.adversaries import Inversion as Inversion
 from .inputs.embeddings import Embeddings as Embeddings

@@ -33,7 +33,8 @@ NEEDS = {
     **dict.fromkeys(ANY, RIGHTS),
     **dict.fromkeys(("VerifySubject", "VerifyMember", "Decide", "Compare", "Conclude"), ("verify", "query")),
     **dict.fromkeys(("Identify", "Rank"), ("query",)),
-    "BeginGroupRepack": ("enroll",),
+    "GetShareKey": ("verify", "query", "enroll"),
+    **dict.fromkeys(("BeginGroupRepack", "BeginEnroll", "Approve", "FinishEnroll"), ("enroll",)),
     **dict.fromkeys(
         ("Enroll", "EnrollMany", "RevokeSubject", "CreateGroup", "DeleteGroup", "AddMember", "RemoveMember"),
         ("enroll",),
@@ -63,7 +64,7 @@ def services(profiles):
 def about_staff(method):
     """A request that names the collection wherever this RPC does, and has nothing else."""
     request = message_factory.GetMessageClass(method.input_type)()
-    if method.name in ("Decide", "Rank", "Compare", "Inspect"):
+    if method.name in ("Decide", "Rank", "Compare", "Inspect", "Approve"):
         request.result.header.body = keyholder_pb2.ResultHeader(claim={"collection": "staff"}).SerializeToString()
     elif method.name == "Conclude":
         request.ticket.body = keyholder_pb2.Ticket(claim={"collection": "staff"}).SerializeToString()

@@ -12,6 +12,7 @@ import pytest
 from grpc import _channel
 
 from tests.deployments import FACES
+from tests.devices import sealed_for
 from tests.service.test_access import RPCS
 from veilmatch import Client, Embeddings, InvalidDecisionError, RelyingParty, VeilmatchError
 from veilmatch.client.profile import Profile
@@ -102,6 +103,11 @@ def recorded(own, tmp_path_factory):
             admin._session.blind = True
             group.verify(FACES[0]), admin.collection("he").check(), admin.collection("he").records("a")
             group.update(threshold=0.8), admin.collection("he").update(threshold=0.8)
+            he = admin.collection("he")
+            he.enroll("s", sealed_for(own, he.challenge("enroll", "s"), FACES[5]))
+            he.verify("s", sealed_for(own, he.challenge("verify", "s"), FACES[5]))
+            he.identify(sealed_for(own, he.challenge("identify"), FACES[5]))
+            group.verify(sealed_for(own, group.challenge(), FACES[0]))
             group.add("d", FACES[3]), group.remove("a"), group.members(), staff.delete_group("g")
             keyed = admin.create_collection("keyed", scheme="biohash", dimension=8, threshold=0.9)
             keyed.enroll("a", FACES[0]), admin.delete_collection("keyed")

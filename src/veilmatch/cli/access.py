@@ -8,6 +8,7 @@ import typer
 
 from veilmatch.cli import options, output
 from veilmatch.cli.answers import Answer, answering
+from veilmatch.shared.errors import InvalidInputError
 
 if TYPE_CHECKING:
     from veilmatch import Client, Credential
@@ -19,12 +20,16 @@ commands = options.command_group(
 _Name = Annotated[str, typer.Argument(metavar="CREDENTIAL", help="The credential's name, such as the device's.")]
 
 
-@commands.command(epilog=options.example("access issue door-3 --right verify --collection staff --out door-3"))
+@commands.command(
+    epilog=options.example(
+        "access issue door-3 --right verify --collection staff --out door-3",
+        "access issue door-4 --right verify --collection staff --api-key",
+    )
+)
 @answering
 def issue(
     client: "Client",
     name: _Name,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder, for the device's profile.")],
     right: Annotated[
         list[str],
         typer.Option(
@@ -34,9 +39,22 @@ def issue(
     collection: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Repeat for several.  [default: all]")
     ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="A new folder, for the device's profile.")] = None,
+    api_key: Annotated[
+        bool, typer.Option("--api-key", help="Print a key for the gateway, and write no profile.")
+    ] = False,
 ) -> Answer:
-    """Make a credential, and a client profile that holds it."""
+    """Make a credential, as a client profile or an API key."""
+    if api_key == (out is not None):
+        raise InvalidInputError("give either --out DIR for a profile, or --api-key for a device that calls a gateway")
     rights = [each.strip().lower() for given in right for each in given.split(",")]
+    if out is None:
+        from veilmatch.shared.access import check_credential
+
+        key = client.issue_api_key(name, rights=rights, collections=collection or ())
+        credential = check_credential(name, rights, collection or ())
+        output.notice(f"{_describe(credential)}. Its API key is shown this once:")
+        return Answer(asdict(credential) | {"api_key": key}, key)
     credential = client.issue_credential(name, out, rights=rights, collections=collection or ())
     done = f"Wrote its profile to {out}. It holds secrets: move it to the device, and keep no copy."
     return Answer(asdict(credential) | {"profile": str(out)}, _describe(credential), done)

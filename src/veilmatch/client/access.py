@@ -4,14 +4,64 @@ import dataclasses
 import shutil
 from contextlib import suppress
 from pathlib import Path
+from typing import Self
 
 from veilmatch.client.connection import Connection
-from veilmatch.client.profile import write_profile
+from veilmatch.client.profile import Profile, write_profile
 from veilmatch.client.session import Session
 from veilmatch.shared.access import Credential, credential_message, new_token, parse_credential, token_digest
-from veilmatch.shared.errors import InvalidInputError, NotFoundError, VeilmatchError
+from veilmatch.shared.errors import InvalidInputError, NotFoundError, Reason, RefusedError, VeilmatchError
+from veilmatch.shared.invitation import Invitation
 from veilmatch.v1 import access_pb2 as pb
 from veilmatch.v1.access_pb2_grpc import AccessServiceStub
+
+_API_KEY_PREFIX = "veilmatch"
+
+
+@dataclasses.dataclass(frozen=True)
+class ApiKey:
+    """A credential for a device that calls a gateway, written `veilmatch~NAME~COLLECTION~RANDOM`.
+
+    Its two tokens are derived from all of that and from a client secret. So it is of no use against the services
+    themselves, a gateway needs no list of keys, and its name can be believed once a service has accepted its token.
+    COLLECTION is the first that the credential is limited to, or else empty. It says which secret to use, so that a
+    gateway which is itself limited to some collections serves their keys.
+    """
+
+    name: str
+    collection: str
+    random: str = dataclasses.field(repr=False)
+
+    @classmethod
+    def generate(cls, credential: Credential) -> Self:
+        return cls(credential.name, min(credential.collections, default=""), new_token())
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        prefix, *parts = text.split("~")
+        if prefix != _API_KEY_PREFIX or len(parts) != 3:
+            raise RefusedError("this is not an API key", Reason.UNAUTHENTICATED)
+        return cls(*parts)
+
+    @property
+    def text(self) -> str:
+        return "~".join((_API_KEY_PREFIX, self.name, self.collection, self.random))
+
+    def services(self, profile: Profile) -> Invitation:
+        """Returns the profile's services, with this key's tokens."""
+        if profile.secret is None and self.collection not in profile.collection_secrets:
+            raise RefusedError(
+                "the gateway's profile is limited to some collections; issue the key with --collection for those",
+                Reason.NOT_ALLOWED,
+            )
+        secret = profile.secret if profile.secret and not self.collection else profile.secret_of(self.collection)
+        server, keyholder = (
+            dataclasses.replace(
+                getattr(profile.services, role), token=secret.derive("API key", role, self.text).secret.hex()
+            )
+            for role in ("server", "keyholder")
+        )
+        return dataclasses.replace(profile.services, server=server, keyholder=keyholder)
 
 
 def issue(session: Session, credential: Credential, folder: Path) -> None:
@@ -23,17 +73,26 @@ def issue(session: Session, credential: Credential, folder: Path) -> None:
         dataclasses.replace(each, token=new_token()) for each in (own.services.server, own.services.keyholder)
     )
     services = dataclasses.replace(own.services, server=server, keyholder=keyholder)
-    profile, issued = dataclasses.replace(own, services=services).limited_to(credential.collections), []
+    profile = dataclasses.replace(own, services=services).limited_to(credential.collections)
     try:
         write_profile(folder, profile)
-        for connection, endpoint in ((session.keyholder, keyholder), (session.server, server)):
+        register(session, credential, services)
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+
+
+def register(session: Session, credential: Credential, services: Invitation) -> None:
+    """Tells both services the credential, with the tokens in `services`. It is revoked again unless both hear."""
+    issued = []
+    try:
+        for connection, endpoint in ((session.keyholder, services.keyholder), (session.server, services.server)):
             request = pb.IssueCredentialRequest(
                 credential=credential_message(credential), token_digest=token_digest(endpoint.token)
             )
             connection.call(AccessServiceStub(connection.channel).IssueCredential, request)
             issued.append(connection)
     except BaseException:
-        shutil.rmtree(folder, ignore_errors=True)
         for connection in issued:
             with suppress(VeilmatchError):
                 _revoke_at(connection, credential.name)

@@ -1,5 +1,6 @@
 """The SDK's entry point."""
 
+import copy
 import os
 import time
 import warnings
@@ -184,11 +185,24 @@ class Client:
             )
         return credential
 
+    def issue_api_key(self, name: str, *, rights: Iterable[str], collections: Iterable[str] = ()) -> str:
+        """As `issue_credential`, for a device that calls a gateway. The key is returned once, and kept nowhere."""
+        credential = check_credential(name, rights, collections)
+        key = access.ApiKey.generate(credential)
+        access.register(self._session, credential, key.services(self._session.profile))
+        return key.text
+
     def credentials(self) -> list[Credential]:
         return access.listed(self._session)
 
     def revoke_credential(self, name: str) -> None:
         access.revoke(self._session, limits.check_name("credential", name))
+
+    def _acting_as(self, key: access.ApiKey) -> Self:
+        """Returns a client that calls the services with this key's credential, over the same connections."""
+        other = copy.copy(self)
+        other._session = self._session.with_tokens(key.services(self._session.profile))
+        return other
 
     def _origin(self, cohort: Embeddings, extractor: str | None) -> Origin | None:
         """For embeddings of unknown origin, the caller's word is taken."""

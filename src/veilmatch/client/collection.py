@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any, cast
 
 from veilmatch.client import calibration, maintenance, people, stored_preprocessing
 from veilmatch.client.aggregation import create_group
@@ -11,6 +12,7 @@ from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.decisions import Decision, Identification, decision_of, identification_of
 from veilmatch.client.group import Group
 from veilmatch.client.protector import Protector
+from veilmatch.client.sealed import Sealed, Sealing
 from veilmatch.client.session import OnProgress, Session, new_id, nonce_or_new, unwatched
 from veilmatch.inputs.cautions import Matching
 from veilmatch.inputs.embeddings import Data
@@ -20,8 +22,9 @@ from veilmatch.shared import limits
 from veilmatch.shared.arrays import Floats, Integers
 from veilmatch.shared.errors import InvalidInputError, NotFoundError
 from veilmatch.shared.groups.design import Design
-from veilmatch.shared.protocol import search, verification
+from veilmatch.shared.protocol import sealed, search, verification
 from veilmatch.shared.ranking import threshold_at
+from veilmatch.shared.schemes.quantised import Quantised
 from veilmatch.v1 import enrollment_pb2 as pb
 from veilmatch.v1 import query_pb2
 
@@ -46,12 +49,29 @@ class Collection:
     def __repr__(self) -> str:
         return f"<Collection '{self.name}': {self.scheme}, {self.dimension} dimensions>"
 
-    def enroll(self, subject: str, *samples: Sample, replace: bool = False) -> int:
+    def challenge(
+        self, purpose: sealed.Purpose, subject: str | None = None, *, nonce: bytes | None = None
+    ) -> dict[str, Any]:
+        """What a device needs to seal a sample, to 'enroll' or 'verify' this subject, or to 'identify'.
+
+        Send it as JSON, and pass what comes back, as `Sealed`, to the method of that name within two minutes.
+        """
+        if purpose not in sealed.PURPOSES:
+            raise InvalidInputError(f"the purpose is 'enroll', 'verify' or 'identify', not {purpose!r}")
+        if (subject is None) != (purpose == "identify"):
+            raise InvalidInputError("a challenge to enrol or verify names its subject, and one to identify names none")
+        pseudonym = b"" if subject is None else self._keys.pseudonyms.hide("subject", subject)
+        return self._sealing().challenge(purpose, pseudonym, nonce)
+
+    def enroll(self, subject: str, *samples: Sample | Sealed, replace: bool = False) -> int:
         """Store a template for each sample, all or none, and return how many the subject now has.
 
         With `replace`, the subject's earlier templates are deleted, and the new ones are made under a new key.
         """
-        rows = self._samples.samples(samples)
+        if any(isinstance(each, Sealed) for each in samples):
+            with self._keys.naming("subject", subject) as pseudonym:
+                return self._sealing().enroll(pseudonym, samples, replace)
+        rows = self._samples.samples(cast(Sequence[Sample], samples))
         if len(rows) > limits.TEMPLATES_PER_SUBJECT:
             raise InvalidInputError(f"a subject can have {limits.TEMPLATES_PER_SUBJECT} templates, not {len(rows):,}")
         with self._keys.naming("subject", subject) as pseudonym:
@@ -77,20 +97,25 @@ class Collection:
         BulkEnrollment(self._keys, self._protector, replace=replace).run(new, workers, progress)
         return {name: len(rows) for name, rows in new.items()}
 
-    def verify(self, subject: str, sample: Sample, *, nonce: bytes | None = None) -> Decision:
+    def verify(self, subject: str, sample: Sample | Sealed, *, nonce: bytes | None = None) -> Decision:
         """Is this that subject? Anything but a match or a non-match raises.
 
         Pass the `nonce` of whoever will check the decision's token.
         """
+        if isinstance(sample, Sealed):
+            with self._keys.naming("subject", subject) as pseudonym:
+                return self._session.with_current_keys(partial(self._sealing().verify, pseudonym, sample, nonce))
         rows, nonce = self._samples.probe(sample), nonce_or_new(nonce)
         with self._keys.naming("subject", subject) as pseudonym:
             return self._session.with_current_keys(partial(self._verify, pseudonym, rows, nonce))
 
-    def identify(self, sample: Sample, *, limit: int = 5, nonce: bytes | None = None) -> Identification:
+    def identify(self, sample: Sample | Sealed, *, limit: int = 5, nonce: bytes | None = None) -> Identification:
         """Who is this? The best `limit` subjects who reach a threshold that rises with the number of templates."""
         if not self.searchable:
             raise InvalidInputError(limits.NOT_SEARCHABLE)
         limits.check_range("the number of candidates", limit, limits.CANDIDATES)
+        if isinstance(sample, Sealed):
+            return self._session.with_current_keys(partial(self._sealing().identify, sample, limit, nonce))
         code = self._protector.codes(self._samples.probe(sample))[0]
         return self._session.with_current_keys(partial(self._identify, code, limit, nonce_or_new(nonce)))
 
@@ -251,6 +276,18 @@ class Collection:
             self._follow()
             self._revision = outcome.revision
         return outcome
+
+    def _sealing(self) -> Sealing:
+        protector = self._protector
+        possible = isinstance(protector.scheme, Quantised)
+        return Sealing(
+            self._keys,
+            protector.preprocessing,
+            protector.protection,
+            self._samples.origin,
+            possible,
+            noting=self._noting,
+        )
 
     def _enrolled(self, names: Sequence[str]) -> set[str]:
         found = set()

@@ -1,11 +1,12 @@
 """Calls to one service: TLS, the credential, deadlines, retries, and statuses turned back into our errors."""
 
+import copy
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain, count, islice
-from typing import TypeVar, cast
+from typing import Self, TypeVar, cast
 
 import grpc
 from google.protobuf.message import Message
@@ -35,7 +36,7 @@ class TooOldError(ServiceError):
 class Connection:
     def __init__(self, role: str, endpoint: Endpoint, timeout: float) -> None:
         self._name = f"the {role} at {endpoint.address}"
-        self._metadata = (("authorization", f"Bearer {endpoint.token}"),)
+        self._metadata = _bearing(endpoint.token)
         self._timeout = timeout
         self._closed = False
         self._replicas = Replicas(endpoint.address.split(","), endpoint.certificate)
@@ -84,6 +85,12 @@ class Connection:
     ) -> list[Response]:
         with _carrying(requests) as carried, self._calling(long=True) as timeout:
             return self._retrying(lambda: list(method(carried(), timeout, self._metadata)), once)
+
+    def with_token(self, token: str) -> Self:
+        """Returns a connection for another credential, over the same channel."""
+        other = copy.copy(self)
+        other._metadata = _bearing(token)
+        return other
 
     def close(self) -> None:
         self._closed = True
@@ -156,6 +163,10 @@ class Connection:
             case grpc.StatusCode.RESOURCE_EXHAUSTED if "larger than max" in details:
                 return InvalidInputError(f"the message is oversized: the limit is {limits.MESSAGE_BYTES:,} bytes")
         return ServiceError(f"{self._name} failed with {failure.code().name}: {details}")
+
+
+def _bearing(token: str) -> tuple[tuple[str, str]]:
+    return (("authorization", f"Bearer {token}"),)
 
 
 def _unpack(failure: grpc.RpcError, into: Message) -> bool:

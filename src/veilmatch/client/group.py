@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from veilmatch.client import maintenance, stored_preprocessing
 from veilmatch.client.cohort import cohort_under, member_vectors, thresholds_by_size
 from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.decisions import Decision, decision_of
+from veilmatch.client.sealed import Sealed, Sealing
 from veilmatch.client.session import new_id, nonce_or_new, retrying
 from veilmatch.inputs.embeddings import Data
 from veilmatch.inputs.samples import Sample, SampleReader
@@ -71,8 +73,17 @@ class Group:
     def threshold(self) -> float:
         return threshold_at(self._state.message.thresholds, self.size)
 
-    def verify(self, sample: Sample, *, nonce: bytes | None = None) -> Decision:
+    def challenge(self, *, nonce: bytes | None = None) -> dict[str, Any]:
+        """As `Collection.challenge`, for `verify` of an exact group."""
+        self._refresh()
+        return self._sealing().challenge("verify", self._pseudonym, nonce)
+
+    def verify(self, sample: Sample | Sealed, *, nonce: bytes | None = None) -> Decision:
         """Is this a member? The answer never says which one."""
+        if isinstance(sample, Sealed):
+            self._refresh()  # The challenge may have come from another client, which knew a newer group.
+            with self._keys.naming("group", self.name):
+                return self._sealing().verify(self._pseudonym, sample, nonce)
         rows, nonce = self._samples.probe(sample), nonce_or_new(nonce)
         return retrying(lambda: self._verify(rows, nonce), Reason.KEY_MISMATCH, self._refresh)
 
@@ -136,6 +147,11 @@ class Group:
             pages = list(self._session.pages(self._session.enrollment.ListMembers, request))
         reveal = self._keys.pseudonyms.reveal
         return sorted(reveal("member", each, self._pseudonym) for page in pages for each in page.members)
+
+    def _sealing(self) -> Sealing:
+        state, origin = self._state, self._samples.origin
+        exact, key_id = state.message.method == EXACT, state.message.key_id
+        return Sealing(self._keys, state.preprocessing, lambda: state.protection, origin, exact, key_id)
 
     def _refresh(self) -> None:
         self._state = self._read()

@@ -74,13 +74,13 @@ class Profile:
         return cls(services, Key(keys.secret) if keys.secret else None, settings.timeout, limited)
 
     def collection_key(self, name: str, collection_id: bytes) -> Key:
-        return self._secret_of(name).derive("collection", collection_id)
+        return self.secret_of(name).derive("collection", collection_id)
 
     def limited_to(self, collections: Sequence[str]) -> Self:
-        secrets = {name: self._secret_of(name) for name in collections}
+        secrets = {name: self.secret_of(name) for name in collections}
         return dataclasses.replace(self, secret=None, collection_secrets=secrets) if secrets else self
 
-    def _secret_of(self, name: str) -> Key:
+    def secret_of(self, name: str) -> Key:
         if self.secret:
             return self.secret.derive("collection name", name)
         if name not in self.collection_secrets:

@@ -1,9 +1,10 @@
 """What a client's collections and groups share: both connections, and the public encryption keys."""
 
+import copy
 import os
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
-from typing import Any, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import grpc
 from google.protobuf.message import Message
@@ -16,6 +17,7 @@ from veilmatch.shared.arrays import Integers
 from veilmatch.shared.encryption.encrypting import Encryptor
 from veilmatch.shared.encryption.formats import Ciphertext, PublicKey, Suite
 from veilmatch.shared.errors import Reason, ServiceError
+from veilmatch.shared.invitation import Invitation
 from veilmatch.shared.protocol import parties, rotation
 from veilmatch.v1 import common_pb2, keyholder_pb2, maintenance_pb2
 from veilmatch.v1.enrollment_pb2_grpc import EnrollmentServiceStub
@@ -61,17 +63,7 @@ class Session:
         self.query = QueryServiceStub(self.server.channel)
         self.maintenance = MaintenanceServiceStub(self.server.channel)
         self.opening = KeyHolderServiceStub(self.keyholder.channel)
-        self.party = parties.Client(
-            profile.services.server.signing_keys,
-            profile.services.keyholder.signing_keys,
-            partial(self.keyholder.call, self.opening.Decide, once=True, meanwhile=self._prepare_one),
-            partial(self.keyholder.call, self.opening.Compare, once=True, meanwhile=self._prepare_one),
-            partial(self.keyholder.call, self.opening.Conclude, once=True),
-            partial(self.keyholder.call, self.opening.Inspect, once=True),
-            partial(self.keyholder.send, self.opening.Rank, once=True, meanwhile=self._prepare_one),
-            partial(self.keyholder.exchange, self.opening.Repack, once=True),
-            lambda: self.blind,
-        )
+        self.party = self._party(lambda: self.blind)
         self._encryptors = {key.key_id: Encryptor(key) for key in profile.services.encryption_keys}
         self._in_use: dict[Suite, list[PublicKey]] = {}
 
@@ -82,6 +74,14 @@ class Session:
             return not self.keyholder.call(self.opening.GetSettings, keyholder_pb2.GetSettingsRequest()).reveal_scores
         except TooOldError:
             return False
+
+    def with_tokens(self, services: Invitation) -> Self:
+        """Returns a session for another credential, which shares this one's channels and public keys."""
+        other = copy.copy(self)
+        other.server = self.server.with_token(services.server.token)
+        other.keyholder = self.keyholder.with_token(services.keyholder.token)
+        other.party = other._party(self.party.blind)
+        return other
 
     def close(self) -> None:
         self.server.close()
@@ -130,6 +130,19 @@ class Session:
 
     def with_current_keys(self, attempt: Callable[[], T]) -> T:
         return retrying(attempt, Reason.KEY_MISMATCH, self._in_use.clear)
+
+    def _party(self, blind: Callable[[], bool]) -> parties.Client:
+        return parties.Client(
+            self.profile.services.server.signing_keys,
+            self.profile.services.keyholder.signing_keys,
+            partial(self.keyholder.call, self.opening.Decide, once=True, meanwhile=self._prepare_one),
+            partial(self.keyholder.call, self.opening.Compare, once=True, meanwhile=self._prepare_one),
+            partial(self.keyholder.call, self.opening.Conclude, once=True),
+            partial(self.keyholder.call, self.opening.Inspect, once=True),
+            partial(self.keyholder.send, self.opening.Rank, once=True, meanwhile=self._prepare_one),
+            partial(self.keyholder.exchange, self.opening.Repack, once=True),
+            blind,
+        )
 
     def _prepare_one(self) -> bool:
         """While a service works, this makes an encryption of zero for the next query."""

@@ -11,13 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from veilmatch.client.client import Client
-from veilmatch.client.profile import Profile
+from veilmatch.client.profile import Profile, create_profile
 from veilmatch.deployment.provisioning import provision
 from veilmatch.server.folder import ServerKeys
 from veilmatch.server.storage.store import Store
 from veilmatch.server.storage.tables import SERVER
 from veilmatch.shared import limits
 from veilmatch.shared.errors import ServiceError
+from veilmatch.shared.invitation import Invitation
 from veilmatch.shared.keys import Key
 
 _ANY_PORT = ("127.0.0.1", 0)
@@ -37,15 +38,7 @@ def throwaway_deployment(secret: Key) -> Iterator[Deployment]:
     """It reveals scores, and all its hashing keys follow from `secret`, so that a run can be repeated."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="veilmatch-")))
-        invitation = provision(folder, _ANY_PORT, _ANY_PORT, evaluation=True)
-        server = stack.enter_context(ServiceProcess("serve", folder / "server"))
-        keyholder = stack.enter_context(ServiceProcess("keyholder", folder / "keyholder"))
-        invitation = dataclasses.replace(
-            invitation,
-            server=dataclasses.replace(invitation.server, address=server.wait_for_address()),
-            keyholder=dataclasses.replace(invitation.keyholder, address=keyholder.wait_for_address()),
-        )
-        profile = Profile(invitation, secret, _TIMEOUT_SECONDS)
+        profile = Profile(stack.enter_context(_services(folder, evaluation=True)), secret, _TIMEOUT_SECONDS)
         client = stack.enter_context(
             Client(profile, lambda owner: secret.derive("id", owner).secret[: limits.ID_BYTES])
         )
@@ -53,16 +46,39 @@ def throwaway_deployment(secret: Key) -> Iterator[Deployment]:
         yield Deployment(folder, client, Store(database, Key(ServerKeys.load(folder / "server").sealing_key)))
 
 
-class ServiceProcess:
-    """`veilmatch serve` or `veilmatch keyholder`. It ends when its standard input closes, so it outlives no parent."""
+@contextmanager
+def running_deployment(folder: Path) -> Iterator[Path]:
+    """Starts one in `folder` with the settings of real use, and yields its administrator's profile."""
+    with _services(folder, evaluation=False) as invitation:
+        create_profile(folder / "client", invitation)
+        yield folder / "client"
 
-    def __init__(self, command: str, folder: Path, **variables: str) -> None:
+
+@contextmanager
+def _services(folder: Path, *, evaluation: bool) -> Iterator[Invitation]:
+    invitation = provision(folder, _ANY_PORT, _ANY_PORT, evaluation=evaluation)
+    with (
+        ServiceProcess("serve", folder / "server") as server,
+        ServiceProcess("keyholder", folder / "keyholder") as keyholder,
+    ):
+        yield dataclasses.replace(
+            invitation,
+            server=dataclasses.replace(invitation.server, address=server.wait_for_address()),
+            keyholder=dataclasses.replace(invitation.keyholder, address=keyholder.wait_for_address()),
+        )
+
+
+class ServiceProcess:
+    """`veilmatch serve`, `keyholder` or `gateway`. It ends when its standard input closes, so it outlives no parent."""
+
+    def __init__(self, command: str, folder: Path, *options: str, **variables: str) -> None:
         # A real deployment's settings, such as its database, must not reach this one.
         environment = {name: value for name, value in os.environ.items() if not name.startswith("VEILMATCH_")}
         self.log = folder.with_suffix(".log")
+        arguments = [command, *["--profile"] * (command == "gateway"), str(folder), *options, "--until-input-ends"]
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "veilmatch", command, str(folder), "--until-input-ends"],
+                [sys.executable, "-P", "-m", "veilmatch", *arguments],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
