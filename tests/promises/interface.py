@@ -16,7 +16,7 @@ from veilmatch.shared.errors import Reason
 from veilmatch.shared.groups.design import METHODS
 
 RECORD = Path(__file__).with_suffix(".txt")
-MADE_BY_USERS = {"Adversary", "Channel", "Embeddings", "Extractor", "Inversion", "Scheme"}
+MADE_BY_USERS = {"Adversary", "Channel", "Embeddings", "Extractor", "Inversion", "Scheme", "Sealed"}
 """Other classes are only ever returned or raised, so their constructors are not public."""
 FOR_BUILT_IN_SCHEMES = {
     *("Scheme.choose_length", "Scheme.expanded", "Scheme.keyed", "Scheme.layout", "Scheme.suite"),

@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 
 from tests.deployments import Running, edit, free_ports
+from tests.devices import Device, sealed_for
 from tests.promises.freeze import NONCE, PASSPHRASE
 from veilmatch import Client, NotFoundError, RefusedError, RelyingParty
 from veilmatch.client.profile import ClientSettings
 from veilmatch.deployment import backups
+from veilmatch.gateway.serving import run_gateway
 
 
 class Thawed(Running):
@@ -58,6 +60,14 @@ def admin(thawed):
 
 def test_the_first_release_is_among_them():
     assert "deployment-0.1.0.tar.xz" in [path.name for path in ARCHIVES]
+
+
+def test_it_serves_api_keys_and_sealed_samples_with_no_set_up(thawed, admin):
+    query = next(each for each in thawed.queries if (each["collection"], each["name"]) == ("he", "Zoë"))
+    with run_gateway(admin, "127.0.0.1:0") as url:
+        device = Device(url, admin.issue_api_key("kiosk", rights=["verify"]), "he")
+        sample = sealed_for(thawed, device("challenge", purpose="verify", subject="Zoë"), query["probe"])
+        assert device("verify", subject="Zoë", sample={"sealed": sample.text})["accepted"] == query["accepted"]
 
 
 def test_every_scheme_and_kind_of_group_answers_as_it_did(thawed, admin):

@@ -1,4 +1,4 @@
-"""`init`, `serve`, `keyholder`, `ping`, `backup` and `restore`."""
+"""`init`, `serve`, `keyholder`, `gateway`, `ping`, `backup` and `restore`."""
 
 import os
 import signal
@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from veilmatch.cli import options, output
+from veilmatch.cli import options, output, photos
 from veilmatch.cli.answers import Answer, answering
+from veilmatch.shared.errors import InvalidInputError
 
 if TYPE_CHECKING:
     from veilmatch import Client
@@ -82,6 +83,52 @@ def keyholder(folder: options.RoleFolder, until_input_ends: _UntilInputEnds = Fa
     from veilmatch.keyholder.serving import run_keyholder
 
     _run("key holder", run_keyholder(folder, options.passphrase_of(folder)), until_input_ends)
+
+
+@commands.command(
+    epilog=options.example(
+        "gateway --profile deploy/client", "gateway --profile gateway --origin https://kiosk.example.com"
+    )
+)
+@photos.of_a_gateway
+def gateway(
+    profile: options.Profile = None,
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Any address but a loopback one needs TLS.")
+    ] = "127.0.0.1:7463",
+    certificate: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", exists=True, dir_okay=False, help="The TLS certificate, with any chain, in PEM."),
+    ] = None,
+    private_key: Annotated[
+        Path | None, typer.Option(metavar="FILE", exists=True, dir_okay=False, help="Its key, in plain PEM.")
+    ] = None,
+    origin: Annotated[
+        list[str] | None, typer.Option(metavar="URL", help="Let pages of this origin call it. Repeat for several.")
+    ] = None,
+    decision_log: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Record, by name, who was let in and who was not.")
+    ] = None,
+    until_input_ends: _UntilInputEnds = False,
+) -> None:
+    """Serve HTTP to devices that hold an API key."""
+    try:
+        from veilmatch.gateway.serving import run_gateway
+    except ModuleNotFoundError as error:
+        raise InvalidInputError(
+            f"the gateway needs the module {error.name}; run: pip install 'veilmatch[gateway]'"
+        ) from None
+
+    with options.connect(profile) as client:
+        serving = run_gateway(
+            client,
+            listen,
+            certificate=certificate,
+            private_key=private_key,
+            origins=origin or (),
+            decisions=decision_log,
+        )
+        _run("gateway", serving, until_input_ends)
 
 
 @commands.command(epilog=options.example("ping --wait 30"))

@@ -52,10 +52,13 @@ def _adding(*names: str) -> Callable[[Command], Command]:
     return lambda command: shared_options.of_sample_files(of_photos(command))
 
 
-of_a_collection = _adding("model_dir", "largest_face", "allow_poor_photos")
+_OF_A_COLLECTION = ("model_dir", "largest_face", "allow_poor_photos")
+of_a_collection = _adding(*_OF_A_COLLECTION)
 """Gives a command the options for photos whose extractor a collection remembers."""
 of_any_extractor = _adding(*_OPTIONS)
 """Gives it --extractor too."""
+of_a_gateway = shared_options.adding(_chosen, {name: _OPTIONS[name] for name in _OF_A_COLLECTION})
+"""Gives those of a collection to a command that reads no files."""
 
 
 def extractor_name() -> str | None:

@@ -46,19 +46,26 @@ class _AuditFile(WatchedFileHandler):
 
 
 @contextmanager
+def writing_to(log: logging.Logger, path: Path) -> Iterator[None]:
+    """Appends one JSON object a line, to a file that its owner alone can read."""
+    log.addHandler(handler := _as_json(_AuditFile(path)))
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        handler.close()
+
+
+@contextmanager
 def recording(audit_log: Path, metrics: str) -> Iterator[None]:
-    _audit.addHandler(handler := _as_json(_AuditFile(audit_log)))
     if metrics:
         host, _, port = metrics.rpartition(":")
         try:
             prometheus_client.start_http_server(int(port), host.strip("[]"))
         except OSError as error:
             raise ServiceError(f"cannot serve metrics on {metrics}: {error.strerror}") from None
-    try:
+    with writing_to(_audit, audit_log):
         yield
-    finally:
-        _audit.removeHandler(handler)
-        handler.close()
 
 
 def count(method: str, caller: str | None, outcome: str, seconds: float) -> None:

@@ -1,0 +1,61 @@
+"""Turns every error into `application/problem+json`. No answer repeats a sample or names a service's address."""
+
+import json
+import logging
+from http import HTTPStatus
+
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from veilmatch.gateway.bodies import Problem
+from veilmatch.shared.errors import ON_THE_WIRE, RateLimitedError, Reason, VeilmatchError
+
+MEDIA_TYPE = "application/problem+json"
+_STATUSES = {
+    "INVALID_ARGUMENT": 400,
+    "UNAUTHENTICATED": 401,
+    "PERMISSION_DENIED": 403,
+    "NOT_FOUND": 404,
+    "ALREADY_EXISTS": 409,
+    "ABORTED": 409,
+    "FAILED_PRECONDITION": 409,
+    "RESOURCE_EXHAUSTED": 503,
+    "UNAVAILABLE": 503,
+    "INTERNAL": 502,
+}
+_OWN_WORDS = {
+    Reason.UNAUTHENTICATED: "the API key is missing, unknown or revoked; send `Authorization: Bearer KEY`, with a key "
+    "from `veilmatch access issue --api-key`",
+    Reason.UNAVAILABLE: "a service behind the gateway cannot answer now; try again shortly",
+    Reason.INTERNAL: "the gateway or a service behind it failed; the gateway's log says why",
+}
+_log = logging.getLogger(__name__)
+
+
+class ProblemResponse(Response):
+    media_type = MEDIA_TYPE
+
+    def __init__(self, status: int, reason: Reason, detail: str, headers: dict[str, str] | None = None) -> None:
+        problem = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail, reason=reason)
+        super().__init__(json.dumps(dict(problem)), status, headers)
+        self.reason = reason
+
+
+def problem_of(request: Request, error: Exception) -> ProblemResponse:
+    match error:
+        case RateLimitedError():
+            return ProblemResponse(429, error.reason, str(error), {"Retry-After": str(error.retry_after)})
+        case VeilmatchError(reason=reason):
+            if (status := _STATUSES[ON_THE_WIRE[reason][0]]) >= 500:
+                _log.warning("%s", error)
+            headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(status)
+            return ProblemResponse(status, reason, _OWN_WORDS.get(reason, str(error)), headers)
+        case RequestValidationError():
+            fault = error.errors()[0]
+            place = "the body" if fault["type"] == "json_invalid" else ".".join(map(str, fault["loc"]))[:100]
+            return ProblemResponse(400, Reason.INVALID_INPUT, f"{place}: {fault['msg'].removeprefix('Value error, ')}")
+        case HTTPException():
+            return ProblemResponse(error.status_code, Reason.INVALID_INPUT, error.detail, dict(error.headers or {}))
+    _log.error("a request failed", exc_info=error)
+    return ProblemResponse(500, Reason.INTERNAL, _OWN_WORDS[Reason.INTERNAL])

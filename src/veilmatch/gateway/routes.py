@@ -1,0 +1,84 @@
+"""The calls on a collection. Each is one call of the SDK, made with the device's own credential."""
+
+import logging
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Path, Request
+from fastapi.security import HTTPBearer
+
+from veilmatch.gateway import bodies
+from veilmatch.gateway.admission import AdmittedRoute, Caller
+from veilmatch.shared.protocol.sealed import Challenge
+
+decision_log = logging.Logger("decisions")
+"""It has a handler only if the operator has asked for one."""
+router = APIRouter(
+    prefix="/v1/collections/{name}",
+    route_class=AdmittedRoute,
+    dependencies=[Depends(HTTPBearer(scheme_name="API key", description="From `veilmatch access issue --api-key`."))],
+)
+
+
+async def _caller(request: Request, name: Annotated[str, Path(description="The collection's name.")]) -> Any:
+    return request.state.caller
+
+
+_Caller = Annotated[Caller, Depends(_caller)]
+
+
+@router.post("/enroll")
+async def enroll(body: bodies.Enroll, caller: _Caller) -> bodies.Enrolled:
+    """Stores a template for each sample, all or none. It needs the right `enroll`."""
+    templates = await caller.turns.run(
+        lambda: caller.collection.enroll(body.subject, *(each.for_sdk() for each in body.samples), replace=body.replace)
+    )
+    return bodies.Enrolled(templates=templates, pseudonym=caller.collection.pseudonym(body.subject))
+
+
+@router.post("/verify")
+async def verify(body: bodies.Verify, caller: _Caller) -> bodies.Verified:
+    """Is this that subject, or a member of that group? It needs the right `verify` or `query`."""
+    collection, nonce = caller.collection, body.nonce_bytes
+    decision = await caller.turns.run(
+        lambda: (
+            collection.group(body.group).verify(body.sample.for_sdk(), nonce=nonce)
+            if body.group
+            else collection.verify(body.subject or "", body.sample.for_sdk(), nonce=nonce)
+        )
+    )
+    _record(caller, decision.accepted, body.model_dump(include={"subject", "group"}, exclude_none=True))
+    return bodies.Verified(accepted=decision.accepted, token=decision.token)
+
+
+@router.post("/identify")
+async def identify(body: bodies.Identify, caller: _Caller) -> bodies.Identified:
+    """Who is this? It needs the right `query`."""
+    found = await caller.turns.run(
+        lambda: caller.collection.identify(body.sample.for_sdk(), limit=body.limit, nonce=body.nonce_bytes)
+    )
+    _record(caller, bool(found), {"subjects": found.subjects})
+    return bodies.Identified(subjects=found.subjects, token=found.token)
+
+
+@router.post("/revoke")
+async def revoke(body: bodies.Revoke, caller: _Caller) -> bodies.Revoked:
+    """The subject never matches again, though groups still admit them. It needs the right `enroll`."""
+    await caller.turns.run(lambda: caller.collection.revoke(body.subject))
+    return bodies.Revoked(revoked=body.subject)
+
+
+@router.post("/challenge", response_model=None, responses={200: {"model": Challenge}})
+async def challenge(body: bodies.AskChallenge, caller: _Caller) -> dict[str, Any]:
+    """What a device passes to `seal`. It is good for two minutes."""
+    collection, nonce = caller.collection, body.nonce_bytes
+    return await caller.turns.run(
+        lambda: (
+            collection.group(body.group).challenge(nonce=nonce)
+            if body.group
+            else collection.challenge(body.purpose, body.subject, nonce=nonce)
+        )
+    )
+
+
+def _record(caller: Caller, accepted: bool, whom: dict[str, Any]) -> None:
+    decision_log.info({"credential": caller.name, "collection": caller.collection.name, **whom, "accepted": accepted})
