@@ -55,6 +55,15 @@ def test_blind_decisions_are_those_from_scores(run):
     assert run[0]["blind_decisions"]["agreed"] == run[0]["blind_decisions"]["checked"] > 60
 
 
+def test_the_bytes_at_the_client_and_at_a_device(run):
+    _, he, biohash = (each["verify_bytes"] for each in run[0]["schemes"])
+    probe, result = 262_144, 196_608
+    assert probe + 4 * result < he["client"] < 2 * (probe + 4 * result)
+    assert biohash["client"] < 3_000 < 33 * probe < run[0]["searches"][0]["identify_bytes"]["client"]
+    assert 32 * 15 < he["device_embedding"] < he["device_sealed"] < 3_000
+    assert biohash["device_sealed"] is None
+
+
 def test_the_raw_scores_give_the_reported_rates(run):
     figures, out = run
     scores = {each["scheme"]: pl.read_csv(out / f"scores-{each['scheme']}.csv") for each in figures["schemes"]}

@@ -1,5 +1,7 @@
 """The part of `simulate`'s report that is about search."""
 
+from dataclasses import asdict
+
 import numpy as np
 import polars as pl
 
@@ -36,6 +38,7 @@ class SearchFigures:
             "served": len(run.agreed),
             "served_as_computed": int(run.agreed.sum()),
             "identify_ms": formatting.latency(run.milliseconds),
+            "identify_bytes": asdict(run.identify_bytes),
         }
 
     def raw_scores(self, names: Strings) -> pl.DataFrame:

@@ -1,6 +1,6 @@
 """The report of `simulate`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 
 import numpy as np
 import polars as pl
@@ -45,6 +45,7 @@ class _SchemeFigures:
             "template_bytes": self.run.template_bytes,
             "enroll_ms": formatting.latency(self.run.enroll_milliseconds),
             "verify_ms": formatting.latency(self.run.verify_milliseconds),
+            "verify_bytes": self.run.verify_bytes and asdict(self.run.verify_bytes),
         }
 
 
@@ -82,6 +83,7 @@ def simulation_report(simulation: Simulation) -> Report:
             _summary(schemes),
             *([search_table(searches)] if searches else []),
             *([_group_table(groups)] if groups else []),
+            *([_traffic_table(simulation)] if searches else []),
             *quality_tables(data),
         ],
         figures={
@@ -99,7 +101,7 @@ def simulation_report(simulation: Simulation) -> Report:
             *([search_section(searches, simulation.target_fpir)] if searches else []),
             *_group_sections(groups),
             *quality_sections(data),
-            _costs(schemes),
+            _costs(simulation),
         ],
         raw_scores=lambda: (
             _raw_scores(simulation)
@@ -218,10 +220,23 @@ def _group_sections(groups: list[_GroupFigures]) -> list[Section]:
     ]
 
 
-def _costs(schemes: list[_SchemeFigures]) -> Section:
+def _traffic_table(simulation: Simulation) -> Table:
+    queries = [(run.scheme, "verify", run.verify_bytes) for run in simulation.schemes]
+    queries += [(run.scheme, "identify", run.identify_bytes) for run in simulation.searches]
+    rows = [
+        [scheme, query, *("not possible" if size is None else formatting.size(size) for size in astuple(sent))]
+        for scheme, query, sent in queries
+        if sent
+    ]
+    return Table(
+        "Bytes of one query", ["Scheme", "Query", "At the client", "Device, embedding", "Device, sealed"], rows
+    )
+
+
+def _costs(simulation: Simulation) -> Section:
     from veilmatch.evaluation.reports import charts
 
-    runs = [each.run for each in schemes]
+    runs = simulation.schemes
     timed = {run.scheme: run.verify_milliseconds for run in runs if run.verify_milliseconds is not None}
     sizes = {run.scheme: run.template_bytes for run in runs}
     medians = {name: float(np.median(each)) for name, each in timed.items()}
@@ -229,7 +244,9 @@ def _costs(schemes: list[_SchemeFigures]) -> Section:
         "Latency and size",
         "Latency is the median time from an embedding to a checked, signed decision, one query at a time over TLS on "
         "this machine, and blind for an encrypted scheme. Size is that of one template, or one probe, as the "
-        "client sends it.",
+        "client sends it. The bytes of a query count both directions: at the client, all that crosses the wire to the "
+        "two services; at a device, the bodies that it exchanges with a gateway, a challenge included.",
+        [_traffic_table(simulation)] if simulation.searches else [],
         charts=[
             charts.bars("Time to verify", "milliseconds", medians, list(map(formatting.median_time, timed.values()))),
             charts.bars(

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from veilmatch.evaluation.dataset import Dataset
+from veilmatch.evaluation.simulation import traffic
 from veilmatch.evaluation.simulation.deployment import Deployment
 from veilmatch.evaluation.simulation.trials import drive
 from veilmatch.inputs.embeddings import Embeddings
@@ -33,6 +34,7 @@ class SearchRun:
     agreed: Booleans
     """For each served search, whether it named the subjects that were computed."""
     milliseconds: Floats
+    identify_bytes: traffic.Traffic
 
     @property
     def enrolled(self) -> Booleans:
@@ -65,8 +67,9 @@ def run_search(
 
     sent = rows[np.linspace(0, len(rows) - 1, _SERVED).astype(int)]
     driven = drive(lambda n: agrees(sent[n]), len(sent), f"{scheme.name}: search", progress)
+    cost = traffic.measure(deployment.client, name, people.vectors[first[0]])
     deployment.client.delete_collection(name)
     scores = np.concatenate([scores_of(rows[at : at + _PROBES_AT_ONCE]) for at in range(0, len(rows), _PROBES_AT_ONCE)])
     return SearchRun(
-        scheme.name, size, threshold, people.person[rows], scores, np.array(driven.answers), driven.milliseconds
+        scheme.name, size, threshold, people.person[rows], scores, np.array(driven.answers), driven.milliseconds, cost
     )

@@ -10,6 +10,7 @@ from veilmatch.client.collection import Collection
 from veilmatch.evaluation.bare_schemes import Unprotected
 from veilmatch.evaluation.ciphertexts import coefficient_vectors
 from veilmatch.evaluation.dataset import Dataset, People
+from veilmatch.evaluation.simulation import traffic
 from veilmatch.evaluation.simulation.deployment import Deployment
 from veilmatch.evaluation.simulation.trials import Comparisons, drive, verify_all
 from veilmatch.server.galleries import EncryptedGallery, gallery_of
@@ -36,6 +37,7 @@ class SchemeRun:
     enroll_milliseconds: Floats | None = None
     verify_milliseconds: Floats | None = None
     blind_agrees: Sequence[bool] = ()
+    verify_bytes: traffic.Traffic | None = None
 
 
 def run_unprotected(data: Dataset, claimed: Integers, rows: Integers, fmr: float) -> SchemeRun:
@@ -90,6 +92,7 @@ def run_scheme(
     left, right = (
         _steal(each, collection, people, linked) for each, collection in zip(deployments, (here, there), strict=True)
     )
+    sent = traffic.measure(deployments[0].client, name, people.vectors[rows[0]], names[claimed[0]])
     for deployment in deployments:
         deployment.client.delete_collection(name)
     return SchemeRun(
@@ -102,6 +105,7 @@ def run_scheme(
         enrolled.milliseconds,
         verified.milliseconds,
         verified.blind_agrees.tolist(),
+        sent,
     )
 
 

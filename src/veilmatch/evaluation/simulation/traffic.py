@@ -1,0 +1,106 @@
+"""The bytes of one query: between a client and the services, and between a device and a gateway."""
+
+import dataclasses
+import json
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+
+from veilmatch.client.client import Client
+from veilmatch.client.sealed import Sealed
+from veilmatch.gateway import bodies
+from veilmatch.shared import schemes
+from veilmatch.shared.arrays import Floats
+from veilmatch.shared.protocol import sealed
+from veilmatch.shared.schemes.quantised import Quantised
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """Each figure adds up both directions."""
+
+    client: int
+    """On the wire, over connections that are open already."""
+    device_embedding: int
+    """The bodies of the request and the answer."""
+    device_sealed: int | None
+    """The same, and those of the challenge. It is None for a scheme that takes no sealed samples."""
+
+
+class Relay:
+    """Listens on loopback, passes every connection on to `target`, and counts the bytes."""
+
+    def __init__(self, target: str) -> None:
+        host, _, port = target.rpartition(":")
+        self._target, self._listener = (host, int(port)), socket.create_server(("127.0.0.1", 0))
+        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        self.sizes: list[int] = []
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def close(self) -> None:
+        with self._listener, suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)  # Closing alone would leave `accept` waiting.
+
+    def chunks(self, source: socket.socket) -> Iterator[bytes]:
+        while chunk := source.recv(2**16):
+            self.sizes.append(len(chunk))
+            yield chunk
+
+    def _accept(self) -> None:
+        with suppress(OSError):
+            while True:
+                ends = self._listener.accept()[0], socket.create_connection(self._target)
+                for pair in (ends, ends[::-1]):
+                    threading.Thread(target=self._carry, args=pair, daemon=True).start()
+
+    def _carry(self, source: socket.socket, sink: socket.socket) -> None:
+        with source, suppress(OSError):
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            for chunk in self.chunks(source):
+                sink.sendall(chunk)
+            sink.shutdown(socket.SHUT_RDWR)
+
+
+def measure(client: Client, name: str, embedding: Floats, subject: str | None = None) -> Traffic:
+    """Makes one blind verification of `subject`, or else one search. The sample is sealed if the scheme allows that."""
+    purpose: sealed.Purpose = "verify" if subject else "identify"
+    claim, plain = {"subject": subject} if subject else {}, {"embedding": embedding.tolist()}
+    with _relayed(client) as (relayed, relays):
+        collection, sealing = relayed.collection(name), []
+        sample: Floats | Sealed = embedding
+        if issubclass(schemes.named(collection.scheme), Quantised):
+            challenge = collection.challenge(purpose, subject)
+            given = sealed.Challenge.model_validate_json(json.dumps(challenge))
+            sample = Sealed(sealed.seal(embedding, given, client._session.party.server_keys))
+            sealing = [{"purpose": purpose, **claim}, challenge, {**claim, "sample": {"sealed": sample.text}}]
+        before = sum(sum(each.sizes) for each in relays)
+        if subject:
+            decision = collection.verify(subject, sample)
+            answer = dict(bodies.Verified(accepted=decision.accepted, token=decision.token))
+        else:
+            found = collection.identify(sample)
+            answer = dict(bodies.Identified(subjects=found.subjects, token=found.token))
+        on_the_wire = sum(sum(each.sizes) for each in relays) - before
+    return Traffic(on_the_wire, _size({**claim, "sample": plain}, answer), _size(*sealing, answer) if sealing else None)
+
+
+@contextmanager
+def _relayed(client: Client) -> Iterator[tuple[Client, list[Relay]]]:
+    profile = client._session.profile
+    server, keyholder = profile.services.server, profile.services.keyholder
+    with closing(Relay(server.address)) as first, closing(Relay(keyholder.address)) as second:
+        services = dataclasses.replace(
+            profile.services,
+            server=dataclasses.replace(server, address=first.address),
+            keyholder=dataclasses.replace(keyholder, address=second.address),
+        )
+        with Client(dataclasses.replace(profile, services=services)) as relayed:
+            relayed._session.blind = True
+            relayed.ping()
+            yield relayed, [first, second]
+
+
+def _size(*sent: object) -> int:
+    return sum(len(json.dumps(each, separators=(",", ":"), ensure_ascii=False).encode()) for each in sent)
