@@ -8,17 +8,27 @@ PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --editable
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test pytest test-all lint stubs
+# Without npm and Node 20 or later, whatever needs them is skipped.
+NPM := $(shell node -e 'process.exitCode = +(parseInt(process.versions.node) < 20)' 2>/dev/null && command -v npm)
+WEB_SOURCES := $(shell find web/src web/test examples/kiosk -name '*.ts') $(wildcard web/tsconfig*.json)
+
+.PHONY: demo kiosk web test pytest test-all lint lint-web stubs
 
 demo: .venv/.runtime
 	$(BIN)/veilmatch simulate --out report
 
-test: lint pytest
+# Options go in KIOSK, as in: make kiosk KIOSK='--model-dir DIR'
+kiosk: web .venv/.kiosk
+	$(BIN)/python examples/kiosk/serve.py $(KIOSK)
 
-pytest: .venv/.dev
+web: web/build/.built
+
+test: lint lint-web pytest
+
+pytest: .venv/.dev $(if $(NPM),web)
 	$(PYTEST) -m "not thorough"
 
-test-all: lint
+test-all: lint lint-web
 	$(PYTEST)
 
 lint: .venv/.dev
@@ -33,9 +43,20 @@ lint: .venv/.dev
 	$(call generate,build/stubs)
 	diff -r -x __init__.py -x __pycache__ build/stubs/veilmatch/v1 $(STUBS) || { echo "The stubs do not match the protos: run 'make stubs'."; exit 1; }
 
-stubs: .venv/.dev
+ifdef NPM
+lint-web: .venv/.dev web
+	cd web && npm run --silent lint
+	$(BIN)/buf generate --template web/buf.gen.yaml --output build/web-stubs
+	diff -r build/web-stubs/web/src/generated web/src/generated || { echo "The stubs do not match the protos: run 'make stubs'."; exit 1; }
+else
+lint-web:
+	@echo "Skipped the types and the linter of web/: they need Node 20 or later, with npm."
+endif
+
+stubs: .venv/.dev $(if $(NPM),web/node_modules/.installed)
 	rm -f $(STUBS)/*_pb2*
 	$(call generate,src)
+	$(if $(NPM),$(BIN)/buf generate --template web/buf.gen.yaml)
 
 generate = PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m grpc_tools.protoc -Iproto \
 	--python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1) proto/veilmatch/v1/*.proto
@@ -51,4 +72,17 @@ $(BIN)/python:
 
 .venv/.dev: pyproject.toml | $(BIN)/python
 	$(INSTALL) '.[dev]'
+	touch $@ .venv/.runtime .venv/.kiosk
+
+.venv/.kiosk: pyproject.toml | $(BIN)/python
+	$(INSTALL) '.[faces,gateway]'
 	touch $@ .venv/.runtime
+
+web/node_modules/.installed: web/package.json
+	@test -n "$(NPM)" || { echo "The kiosk and web/ need Node 20 or later, with npm."; exit 1; }
+	cd web && npm install --no-audit --no-fund --loglevel=error
+	touch $@
+
+web/build/.built: web/node_modules/.installed $(WEB_SOURCES)
+	cd web && npm run --silent build && npm run --silent build:kiosk && npm run --silent build:test
+	touch $@

@@ -86,9 +86,12 @@ def sha256(path: Path) -> bytes:
 
 def onnx_digests(path: Path) -> list[bytes]:
     """Of the model and of each file in which it keeps weights: without those, two trainings would look alike."""
+    return list(map(sha256, [path, *weights_beside(path)]))
+
+
+def weights_beside(path: Path) -> list[Path]:
     content = path.read_bytes()
     # A tensor names its file in a protobuf entry whose key is "location", followed by the value's length.
     entries = re.finditer(rb"\x0a\x08location\x12([\x01-\x7f])", content)
     names = sorted({content[each.end() : each.end() + ord(each[1])].decode(errors="replace") for each in entries})
-    beside = [path.parent / name for name in names if (path.parent / name).is_file()]
-    return [hashlib.sha256(content).digest(), *map(sha256, beside)]
+    return [path.parent / name for name in names if (path.parent / name).is_file()]

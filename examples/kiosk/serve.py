@@ -1,0 +1,122 @@
+"""Starts a throwaway deployment, a gateway, and the kiosk's page on a port of its own. `make kiosk` runs this.
+
+Everyone who enrols is forgotten when it stops. docs/browser.md explains the options.
+"""
+
+import argparse
+import json
+import signal
+import sys
+import tempfile
+from contextlib import ExitStack, suppress
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any
+
+import veilmatch
+from veilmatch.evaluation.simulation.deployment import running_deployment
+from veilmatch.gateway.serving import run_gateway
+from veilmatch.inputs.extractors import model_files, onnx_settings
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
+RUNTIME = ROOT / "web/node_modules/onnxruntime-web/dist/ort-wasm-simd-threaded.wasm"
+GUESSED_THRESHOLD = 0.5
+
+
+class Page(SimpleHTTPRequestHandler):
+    gateway = ""
+
+    def end_headers(self) -> None:
+        """The browser itself then stops the page from talking to anyone but the gateway."""
+        policy = f"default-src 'self' data:; script-src 'self' 'wasm-unsafe-eval'; connect-src 'self' {self.gateway}"
+        self.send_header("Content-Security-Policy", policy)
+        self.send_header("Cache-Control", "no-store")
+        super().end_headers()
+
+    def log_message(self, *_: object) -> None:
+        pass
+
+
+def publish_model(folder: Path | None, site: Path) -> dict[str, Any]:
+    """Links the model's files into the site, and returns the page's `ModelSource`, with any known threshold."""
+    source: dict[str, Any] = {"extractor": "sface"}
+    files = {"runtime": RUNTIME, "detector": model_files.YUNET.find(folder)}
+    weights: list[Path] = []
+    if folder and (folder / onnx_settings.FILE_NAME).is_file():
+        settings = onnx_settings.OnnxSettings.load(folder)
+        files["model"] = folder / settings.model
+        weights = model_files.weights_beside(files["model"])
+        source = {"extractor": "onnx", **settings.model_dump(), "weights": [each.name for each in weights]}
+    else:
+        files["model"] = model_files.SFACE.find(folder)
+    for path in (*files.values(), *weights):
+        (site / path.name).symlink_to(path.resolve())
+    return source | {role: path.name for role, path in files.items()}
+
+
+def create_collections(client: veilmatch.Client, model: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
+    """Returns how the page is to ask whether someone is a member."""
+    threshold = options.threshold
+    if threshold is None and not options.cohort and model["extractor"] == "onnx" and model["threshold"] is None:
+        threshold = GUESSED_THRESHOLD
+        print(f"No threshold is known for this model, so {threshold} is a guess. Give --threshold or --cohort.")
+    calibrate = options.cohort if threshold is None else None
+    create = partial(client.create_collection, extractor=model["extractor"], threshold=threshold, calibrate=calibrate)
+    lobby = create("lobby")
+    if options.members:
+        lobby.create_group("members", options.members, cohort=options.cohort)
+        return {"collection": "lobby", "claim": {"group": "members"}}
+    create("members")
+    return {"collection": "members", "claim": {"subject": "any member"}}
+
+
+def serve(options: argparse.Namespace) -> None:
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kiosk-")))
+        (site := folder / "site").mkdir()
+        for path in (HERE / "index.html", HERE / "kiosk.css", ROOT / "build/kiosk/kiosk.js"):
+            (site / path.name).symlink_to(path)
+        model = publish_model(options.model_dir or veilmatch.Extractor().model_dir, site)
+        pages = stack.enter_context(
+            ThreadingHTTPServer(("127.0.0.1", options.port), partial(Page, directory=str(site)))
+        )
+        origins = [f"http://{host}:{pages.server_port}" for host in ("127.0.0.1", "localhost")]
+
+        profile = stack.enter_context(running_deployment(folder))
+        client = stack.enter_context(veilmatch.Client.from_profile(profile, model_dir=options.model_dir))
+        Page.gateway = stack.enter_context(run_gateway(client, "127.0.0.1:0", origins=origins))
+        settings = {
+            "gateway": Page.gateway,
+            "apiKey": client.issue_api_key("kiosk", rights=["enroll", "query"], collections=["lobby", "members"]),
+            "keys": json.loads((profile / "decision-keys.json").read_text()),
+            "model": model,
+            "collection": "lobby",
+            "members": create_collections(client, model, options),
+        }
+        (site / "settings.json").write_text(json.dumps(settings))
+        print(f"The administrator's profile is {profile}\nOpen the kiosk at {origins[0]}", flush=True)
+        pages.serve_forever()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--port", type=int, default=7464)
+    parser.add_argument("--model-dir", type=Path, help="a folder with onnx.toml, or with SFace's files")
+    parser.add_argument("--threshold", type=float, help="the cosine that is a match")
+    parser.add_argument("--cohort", type=Path, help="photos or embeddings of other people, to set thresholds on")
+    parser.add_argument("--members", type=Path, help="photos or embeddings of an exact group; it needs --cohort")
+    options = parser.parse_args()
+    if options.members and not options.cohort:
+        parser.error("--members needs --cohort")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with suppress(KeyboardInterrupt):
+            serve(options)
+    except (veilmatch.VeilmatchError, OSError) as error:
+        sys.exit(f"Error: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,82 @@
+import json
+import time
+
+import numpy as np
+
+from tests.web import vectors
+from veilmatch import Embeddings, Sealed
+from veilmatch.shared.encryption.lanes import centred
+from veilmatch.shared.protocol import sealed
+from veilmatch.shared.schemes.quantised import quantise
+from veilmatch.shared.vectors import Preprocessing
+
+SEAL_ALL = """
+import { readFileSync } from "node:fs";
+import { seal } from "veilmatch";
+console.log(JSON.stringify(await Promise.all(JSON.parse(readFileSync(0, "utf8")).map((each) => seal(...each)))));
+"""
+
+
+def sealed_by_node(node, *arguments):
+    return json.loads(node("--input-type=module", "--eval", SEAL_ALL, given=json.dumps(arguments)))
+
+
+def code_in(text, width):
+    sample = vectors.parse(text)
+    shares = (
+        sealed._open_share(
+            sealed.pb.Share(terms=sample.terms, sealed=share), vectors.OWNERS[role], role, sample.terms, width
+        )
+        for role, share in (("client", sample.client_share), ("server", sample.server_share))
+    )
+    return centred(sum(shares)).tolist()
+
+
+def test_python_keeps_to_the_vectors(monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: vectors.TIME)
+    frozen, fresh = json.loads(vectors.FILE.read_text()), vectors.make()
+    for sample in frozen["samples"] + fresh["samples"]:
+        assert code_in(sample.pop("sealed_by_python"), len(sample["code"])) == sample["code"]
+    assert frozen == fresh
+    assert frozen["samples"][2]["code"] == [34, -67, 101, 135, 169]  # The example in docs/protocol.md.
+
+
+def test_typescript_keeps_to_the_vectors(node):
+    node("--test", "build/vectors.test.js")
+
+
+def test_both_languages_round_alike(node, rng, monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: vectors.TIME)
+    cases = []
+    for width in (2, 3, 17, 128, 512):
+        cohort = rng.normal(size=(60, width)) + 1
+        for preprocessing in (Preprocessing.identity(width), Preprocessing.whitening(cohort, min(width, 16))):
+            rows = [
+                *cohort[:4],
+                *rng.choice([-1.0, 1.0], (2, width)),
+                *rng.integers(1, 4, (2, width)),
+                np.eye(width)[1],
+            ]
+            cases += [(np.array(row, float), preprocessing) for row in rows]
+    keys = vectors.make()["keys"]
+    asked = [
+        (row.tolist(), vectors.challenge_of("verify", b"", each).model_dump(mode="json"), keys) for row, each in cases
+    ]
+    for text, (row, preprocessing) in zip(sealed_by_node(node, *asked), cases, strict=True):
+        assert code_in(text, preprocessing.output_dimension) == quantise(preprocessing.apply(row[None]))[0].tolist()
+
+
+def test_what_node_seals_gets_the_score_of_the_plain_embedding(node, client, deployment, name, cohort):
+    staff, (first, second) = client.create_collection(name, calibrate=cohort), cohort.vectors[:2]
+    group = staff.create_group("g", Embeddings(cohort.vectors[:3], list("abc")), cohort=cohort)
+    keys = json.loads((deployment.profile / "decision-keys.json").read_text())
+    asked = [
+        (first, staff.challenge("enroll", "ann")),
+        (second, staff.challenge("verify", "ann")),
+        (second, group.challenge()),
+    ]
+    template, probe, member = map(Sealed, sealed_by_node(node, *((row.tolist(), each, keys) for row, each in asked)))
+    staff.enroll("ann", template)
+    staff.enroll("plain", first)
+    assert staff.verify("ann", probe).score == staff.verify("plain", second).score
+    assert group.verify(member).score == group.verify(second).score
