@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -23,7 +24,7 @@ veilmatch() {{
   case $1 in
     init) command veilmatch "$@" --port {0} --keyholder-port {1} ;;
     simulate | audit) command veilmatch "$@" --subjects 20 ;;
-    serve | keyholder) exec veilmatch "$@" ;;
+    serve | keyholder | gateway) exec veilmatch "$@" ;;
     *) command veilmatch "$@" ;;
   esac
 }}
@@ -136,6 +137,13 @@ veilmatch verify staff-2 e1042 {real_data}/orl/s0012/02.png --profile door-3b --
     )
     said = follow(SITE + before + both + after + STOP + again + STOP, tmp_path)
     assert (said.count("\nmatch"), said.count("are ready"), "threshold was 0.4500" in said) == (2, 2, True)
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="install curl, which the quick start uses")
+def test_the_gateways_quick_start(tmp_path):
+    page = (ROOT / "docs/gateway.md").read_text().partition("\n## Calls")[0].replace("7463", str(free_ports()[0]))
+    said = follow(page, tmp_path)
+    assert all(words in said for words in ('{"accepted":true', '{"subjects":["ann"]', "UNAUTHENTICATED"))
 
 
 def test_a_line_that_fails_is_noticed(tmp_path):
