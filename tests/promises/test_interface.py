@@ -7,7 +7,8 @@ from tests.promises.interface import RECORD, commands, describe
 
 def test_nothing_promised_has_gone_and_nothing_is_public_by_accident():
     promised, present = set(RECORD.read_text().splitlines()), set(describe())
-    assert sorted(promised - present) == [], "programs rely on these; bring them back"
+    once_required = {f"{line} (required)" for line in present}  # A program that must pass an option still may.
+    assert sorted(promised - present - once_required) == [], "programs rely on these; bring them back"
     assert sorted(present - promised) == [], "make these private, or run: python -m tests.promises.interface"
 
 
