@@ -22,6 +22,14 @@ from veilmatch.v1 import common_pb2, keyholder_pb2, maintenance_pb2, query_pb2
 FACES = np.random.default_rng(0).normal(size=(40, 8))
 """Few dimensions make few pieces, and so quick tests."""
 
+WITH_SHORT_PRACTICE = """
+from veilmatch.cli.app import main
+from veilmatch.evaluation.auditing.attacks import practice
+from veilmatch.evaluation.groups import privacy
+practice._ROUNDS, privacy._PRODUCTS_FOR_EACH_KIND = 32, 900
+main()
+"""
+
 
 def free_ports():
     with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:

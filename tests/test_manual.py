@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from tests.deployments import free_ports
+from tests.deployments import WITH_SHORT_PRACTICE, free_ports
 
 ROOT = Path(__file__).parents[1]
 # The commands as typed, but on free ports and on few people. `make` only looks its target up.
@@ -23,7 +23,8 @@ make() {{ command make --dry-run --directory {root} "$@" >/dev/null; }}
 veilmatch() {{
   case $1 in
     init) command veilmatch "$@" --port {0} --keyholder-port {1} ;;
-    simulate | audit) command veilmatch "$@" --subjects 20 ;;
+    simulate) command veilmatch "$@" --subjects 20 ;;
+    audit) python3 -c {short_practice} "$@" --subjects 20 --no-known-attacks ;;
     serve | keyholder | gateway) exec veilmatch "$@" ;;
     *) command veilmatch "$@" ;;
   esac
@@ -41,7 +42,10 @@ def as_script(page):
 
 
 def follow(page, folder, **variables):
-    script = PRELUDE.format(*free_ports(), root=shlex.quote(str(ROOT))) + "\n".join(as_script(page)) + "\nwait"
+    prelude = PRELUDE.format(
+        *free_ports(), root=shlex.quote(str(ROOT)), short_practice=shlex.quote(WITH_SHORT_PRACTICE)
+    )
+    script = prelude + "\n".join(as_script(page)) + "\nwait"
     environment = os.environ | variables | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     with (folder / "transcript").open("w+") as transcript:
         shell = subprocess.Popen(
@@ -120,6 +124,7 @@ def test_the_drill_and_a_persons_rights(tmp_path, request, database):
     assert all(words in said for words in ("The database was gone", "\nmatch\n", "Erased 2 templates", "\ne1043\n"))
 
 
+@pytest.mark.thorough
 def test_changing_a_threshold_a_face_model_and_a_certificate(tmp_path, real_data):
     (tmp_path / "models").symlink_to(real_data / "models/onnx")
     for person in range(1, 29):

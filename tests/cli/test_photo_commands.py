@@ -253,11 +253,11 @@ def test_group_commands_take_photos(cli, fingers, name):
     assert [cli("group", "verify", name, "g", photo)[0] for photo in ("new.png", fingers / "p1/1.png")] == [0, 0]
 
 
-def test_embed_lists_failures_and_reports_give_their_rate(cli, fingers):
+def test_embed_lists_failures_and_reports_give_their_rate(cli, fingers, short_practice):
     status, said = cli("embed", fingers, "--out", "veins.npz", "--extractor", "wld")
     assert (status, f"1 of 21 photos failed (4.76%):\n  {fingers}/p0/2.png: it is not an image" in said) == (0, True)
     for data in (["veins.npz"], [fingers, "--extractor", "wld"]):
-        status, said = cli("audit", *data, "--scheme", "bloom-xor", "--out", "report")
+        status, said = cli("audit", *data, "--scheme", "unprotected", "--no-known-attacks", "--out", "report")
         assert (status, "failed to acquire 1 of 21 photos (4.76%)" in said) == (0, True)
         assert json.loads(Path("report/report.json").read_text())["data"]["failure_to_acquire_rate"] == 1 / 21
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from tests.deployments import run_cli
+from tests.deployments import WITH_SHORT_PRACTICE, run_cli
 from veilmatch import Inversion
 from veilmatch.evaluation.auditing import blocks, calls, classic, forgery, linking, plugins
 from veilmatch.evaluation.auditing.plan import Plan
@@ -23,12 +23,6 @@ from veilmatch.shared.vectors import unit
 
 EXAMPLE = Path(__file__).parents[3] / "examples/audit_your_own.py"
 KEY = Key(bytes(32))
-WITH_SHORT_PRACTICE = """
-from veilmatch.cli.app import main
-from veilmatch.evaluation.auditing.attacks import practice
-practice._ROUNDS = 32
-main()
-"""
 
 
 def links(scheme):

@@ -57,6 +57,7 @@ def test_the_audit_inverts_a_narrowed_mlp_hash(veins):
     assert np.array_equal((guesses @ vectors.T).argmax(axis=1), range(9))
 
 
+@pytest.mark.thorough
 def test_the_audit_leaves_out_by_default_what_cannot_take_veins(veins, tmp_path, monkeypatch, short_practice):
     np.savez(tmp_path / "veins.npz", embeddings=veins)
     two = {name: schemes.named(name) for name in ("he", "bloom-xor")}

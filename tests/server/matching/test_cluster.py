@@ -69,13 +69,15 @@ def test_a_search_that_loses_a_worker_is_whole_or_fails(dask, tmp_path, rng):
         assert len(blocks) == 3
         assert not any(bytes.fromhex(staff.pseudonym("0")) in content for content in held.values())
 
-        victim = next(iter(blocks.values()))[0]
+        block, (victim, *_) = next(iter(blocks.items()))
         pid = dask.run(os.getpid, workers=[victim])[victim]
         os.kill(pid, signal.SIGSTOP)
         with ThreadPoolExecutor(1) as thread:
             searching = thread.submit(staff.identify, centre, limit=100)
             try:
-                assert until(lambda: any(task.startswith("_scores") for task in dask.processing([victim])[victim]))
+                assert until(
+                    lambda: dask.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks[block].dependents))
+                )
             finally:
                 os.kill(pid, signal.SIGKILL)
             # The server gives that search up, and has not answered in part. Its client may have asked again.

@@ -63,7 +63,9 @@ def read_text(path: Path, reading: Reading) -> str:
     else:
         found = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"])
         text, encoding = found.unicode_markup or "", found.original_encoding or "utf-8"
-        if found.contains_replacement_characters and "\0" not in text:
+        # Any other encoding is the guess of a detector that happens to be installed.
+        guessed = found.contains_replacement_characters or not encoding.startswith(("utf", "windows-1252"))
+        if guessed and "\0" not in text:
             raise InvalidInputError(f"{path} is neither UTF-8 nor Windows-1252; give its encoding with --encoding")
         if not encoding.startswith("utf") and (word := re.search(r"\w{0,20}[^\0-\x7f]+\w{0,20}", text)):
             reading.warnings.append(
