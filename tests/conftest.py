@@ -91,10 +91,10 @@ def database():
 
 @pytest.fixture(scope="module")
 def own(tmp_path_factory, database):
-    """A deployment for one module, which may restart it and rotate its keys. Its workers can keep one block."""
+    """A deployment for one module, which may restart it and rotate its keys. It can keep one block."""
     running = Running(tmp_path_factory.mktemp("own"), reveal_scores=True, database=database)
     edit(running.folder / "server/server.toml", "workers = 1", "workers = 2")
-    edit(running.folder / "server/server.toml", "search_memory = 4096", "search_memory = 10")
+    edit(running.folder / "server/server.toml", "search_memory = 4608", "search_memory = 10")
     with running:
         yield running
 

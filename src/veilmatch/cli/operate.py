@@ -1,4 +1,4 @@
-"""`init`, `serve`, `keyholder`, `gateway`, `ping`, `backup` and `restore`."""
+"""`init`, `serve`, `keyholder`, `gateway`, `pack`, `ping`, `backup` and `restore`."""
 
 import os
 import signal
@@ -74,7 +74,7 @@ def serve(folder: options.RoleFolder, until_input_ends: _UntilInputEnds = False)
     """Run the server, which stores and compares protected templates."""
     from veilmatch.server.serving import run_server
 
-    _run("server", run_server(folder, options.passphrase_of(folder)), until_input_ends)
+    _run("The server is listening on {}", run_server(folder, options.passphrase_of(folder)), until_input_ends)
 
 
 @commands.command(epilog=options.example("keyholder deploy/keyholder"))
@@ -82,7 +82,7 @@ def keyholder(folder: options.RoleFolder, until_input_ends: _UntilInputEnds = Fa
     """Run the key holder, which decrypts results and decides."""
     from veilmatch.keyholder.serving import run_keyholder
 
-    _run("key holder", run_keyholder(folder, options.passphrase_of(folder)), until_input_ends)
+    _run("The key holder is listening on {}", run_keyholder(folder, options.passphrase_of(folder)), until_input_ends)
 
 
 @commands.command(
@@ -128,7 +128,21 @@ def gateway(
             origins=origin or (),
             decisions=decision_log,
         )
-        _run("gateway", serving, until_input_ends)
+        _run("The gateway is listening on {}", serving, until_input_ends)
+
+
+@commands.command(epilog=options.example("pack --profile deploy/client"))
+def pack(profile: options.Profile = None, until_input_ends: _UntilInputEnds = False) -> None:
+    """Keep searches fast by packing newcomers as they enrol.
+
+    It runs until it is stopped, and needs the right `enroll` or `administer`. A gateway does the same by itself.
+    """
+    from veilmatch.client.maintenance import pack_newcomers
+    from veilmatch.client.packer import packing
+
+    with options.connect(profile) as client:
+        pack_newcomers(client._session)  # So that a wrong address or a missing right ends the command.
+        _run("Packing newcomers as they enrol. Stop it with Ctrl+C.", packing(client._session), until_input_ends)
 
 
 @commands.command(epilog=options.example("ping --wait 30"))
@@ -219,7 +233,7 @@ def restore(
     return Answer(fields, *lines)
 
 
-def _run(role: str, service: AbstractContextManager[str], until_input_ends: bool) -> None:
+def _run(ready: str, service: AbstractContextManager[object], until_input_ends: bool) -> None:
     from veilmatch.service.logs import log_to_standard_error
 
     log_to_standard_error()
@@ -229,7 +243,7 @@ def _run(role: str, service: AbstractContextManager[str], until_input_ends: bool
     if until_input_ends:
         threading.Thread(target=_stop_at_end_of_input, args=(stop,), daemon=True).start()
     with service as address:
-        print(f"The {role} is listening on {address}", flush=True)
+        print(ready.format(address), flush=True)
         while not stop.wait(0.2):  # A signal that reaches one of gRPC's threads does not end a wait.
             pass
 

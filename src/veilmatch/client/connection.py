@@ -3,8 +3,9 @@
 import copy
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import chain, count, islice
 from typing import Self, TypeVar, cast
 
@@ -25,6 +26,7 @@ T = TypeVar("T")
 
 _PAUSES = wait_exponential(multiplier=0.1, max=1, exp_base=2.5) + wait_random(0, 0.04)
 _SENDING_SECONDS = 0.003
+_REQUESTS_KEPT = 32
 _LONG = 20
 """Streams, and calls that rewrite a database, may take this many times the timeout."""
 
@@ -191,23 +193,35 @@ def _wait(future: "grpc.Future[Response]", meanwhile: Callable[[], bool]) -> Res
 def _carrying(requests: Iterable[Request]) -> Iterator[Callable[[], Iterator[Request]]]:
     """Gives each attempt the requests from their start. An earlier attempt's thread may still be reading them.
 
-    If they come from a service that fails, that failure is the one to raise. gRPC would only log it.
+    Of requests that stream in from a service only the first few are kept, since a refusal comes before more are sent.
+    If that service fails, its failure is the one to raise. gRPC would only log it.
     """
+    if isinstance(requests, Sequence):
+        yield partial(iter, requests)
+        return
     source, lock = iter(requests), threading.Lock()
-    seen: list[Request] = []
+    seen: list[Request | None] = []
     failures: list[VeilmatchError] = []
+
+    def at(index: int) -> Request | None:
+        if index < len(seen):
+            if seen[index] is None:
+                raise UnavailableError("a connection was lost part of the way through; try again")
+            return seen[index]
+        if (request := next(source, None)) is not None:
+            seen.append(request if index < _REQUESTS_KEPT else None)
+        return request
 
     def carried() -> Iterator[Request]:
         for index in count():
-            with lock:
-                try:
-                    if index == len(seen):
-                        seen.extend(islice(source, 1))
-                except VeilmatchError as failure:
-                    failures.append(failure)
-                if index == len(seen):
-                    return
-            yield seen[index]
+            try:
+                with lock:
+                    request = at(index)
+            except VeilmatchError as failure:
+                return failures.append(failure)
+            if request is None:
+                return
+            yield request
 
     try:
         yield carried

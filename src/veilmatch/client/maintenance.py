@@ -77,6 +77,15 @@ def repack_group(session: Session, collection: CollectionRef, pseudonym: bytes) 
         _carry(session, collection.name, padded)
 
 
+def pack_newcomers(session: Session) -> str | None:
+    """Packs up to one block's worth of single templates. Returns whose they were, or None if there are too few."""
+    padded = session.server.receive(session.maintenance.BeginPacking, pb.BeginPackingRequest())
+    if (first := next(padded, None)) is None:
+        return None
+    _carry(session, first.collection, (each.parcel for each in chain([first], padded)))
+    return first.collection
+
+
 def _carry(session: Session, collection: str, parcels: Iterable[Signed]) -> None:
     session.server.send(session.maintenance.FinishRepack, repacking.carry(session.party, collection, parcels))
 

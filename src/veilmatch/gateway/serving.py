@@ -11,6 +11,7 @@ from pathlib import Path
 import uvicorn
 
 from veilmatch.client.client import Client
+from veilmatch.client.packer import packing
 from veilmatch.gateway.app import create_app
 from veilmatch.gateway.routes import decision_log
 from veilmatch.service import logs, tls
@@ -36,7 +37,10 @@ def run_gateway(
     origins: Sequence[str] = (),
     decisions: Path | None = None,
 ) -> Iterator[str]:
-    """Serves until the block ends, then lets running requests finish. Yields the URL, with the port really bound."""
+    """Serves until the block ends, then lets running requests finish. Yields the URL, with the port really bound.
+
+    Meanwhile it packs newcomers, with the client's own credential.
+    """
     host, _, port = listen.rpartition(":")
     if not (host and port.isdecimal() and int(port) < 2**16):
         raise InvalidInputError(f"write --listen as HOST:PORT, such as 127.0.0.1:7463, and not as {listen!r}")
@@ -64,6 +68,7 @@ def run_gateway(
         listener = stack.enter_context(_bind(host, port, secure=config.is_ssl))
         if decisions:
             stack.enter_context(logs.writing_to(decision_log, decisions))
+        stack.enter_context(packing(client._session))
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener],))
         url = f"{'https' if config.is_ssl else 'http'}://{host}:{listener.getsockname()[1]}"

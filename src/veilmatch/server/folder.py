@@ -22,12 +22,15 @@ class ServerSettings(ServiceSettings):
         "of release 0.1 is left.",
     )
     workers: int = Field(
-        default=0, ge=0, le=256, description="Processes for encrypted arithmetic. 0 is one a core, up to 8."
+        default=0,
+        ge=0,
+        le=256,
+        description="Threads, and as many processes, for encrypted arithmetic. 0 is one a core, up to 8.",
     )
     search_memory: int = Field(
-        default=4_096,
+        default=4_608,
         ge=0,
-        description="The megabytes of templates that the workers keep loaded, about 18 for each 1,000 of 512 "
+        description="The megabytes of templates that are kept loaded, about 17 for each 1,000 encrypted ones of 512 "
         "dimensions. A search reads the rest from the database each time.",
     )
     scheduler: str = Field(default="", description="A Dask scheduler's address, to search on its workers instead.")

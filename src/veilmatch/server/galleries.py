@@ -3,16 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from veilmatch.server.matching.scanning import Scanner, scan_blocks
+from veilmatch.server.matching import hashed
+from veilmatch.server.matching.memory import Memory
+from veilmatch.server.matching.scanning import Scan, Scanner
 from veilmatch.server.records import CollectionRecord
+from veilmatch.server.storage.hashed import HashedTemplates
 from veilmatch.server.storage.store import Transaction
-from veilmatch.shared import packing
-from veilmatch.shared.arrays import Floats
-from veilmatch.shared.encryption.formats import PublicKey
-from veilmatch.shared.encryption.matching import Row
+from veilmatch.shared.arrays import Codes
+from veilmatch.shared.encryption.formats import PublicKey, Row
 from veilmatch.shared.protocol import search
 from veilmatch.shared.protocol.parties import Server
 from veilmatch.shared.protocol.protection import Encrypted, Hashed
@@ -23,6 +25,15 @@ from veilmatch.v1.query_pb2 import IdentifyRequest, Outcome
 
 Owners = Sequence[tuple[bytes, int]]
 """For each template, its subject and its position among that subject's templates."""
+_BYTES_A_PSEUDONYM = 128
+
+
+@dataclass(frozen=True)
+class Searcher:
+    """What outlives a transaction: where blocks are multiplied, and what is kept loaded."""
+
+    scanner: Scanner
+    memory: Memory
 
 
 @dataclass(frozen=True)
@@ -33,25 +44,37 @@ class HashedGallery:
 
     def add(self, owners: Owners, codes: Sequence[ProtectedCode], *, packed: bool) -> None:
         rows = [(*owner, ProtectedCode(symbols=code.symbols)) for owner, code in zip(owners, codes, strict=True)]
-        self.transaction.add_templates(self.collection.id, rows)
+        self._stored.add(rows)
 
     def reference(self, pseudonym: bytes) -> HashedReference:
-        scheme, codes = self.collection.scheme, self.transaction.templates(self.collection.id, pseudonym)
-        templates = np.array([self.protection.read(code) for code in codes])
+        scheme, codes = self.collection.scheme, self._stored.of(pseudonym)
+        templates = np.array([self.protection.read(ProtectedCode(symbols=each)) for each in codes])
         return HashedReference(
             self.protection, self.collection.threshold, lambda probe: scheme.compare(templates, probe[None]).max()
         )
 
-    def search(self, server: Server, scanner: Scanner, request: IdentifyRequest, credential: str) -> Iterator[Outcome]:
-        scheme, probe = self.collection.scheme, self.protection.read(request.probe)
-        threshold = threshold_at(self.collection.search_thresholds, self.transaction.template_count(self.collection.id))
+    def search(self, server: Server, using: Searcher, request: IdentifyRequest, credential: str) -> Iterator[Outcome]:
+        self.protection.read(request.probe)
+        score, stored = hashed.scorer(self.collection.scheme, request.probe.symbols), self._stored
+        count = using.memory.get(self.collection.id, tuple(stored.shards()), lambda: (stored.count(), 0))
+        threshold = threshold_at(self.collection.search_thresholds, count)
+        scores = ((pseudonyms, score(codes)) for pseudonyms, codes in self.loading(using) if pseudonyms)
+        return search.answer_hashed(server, request, credential, threshold, scores)
 
-        def scores() -> Iterator[tuple[list[bytes], Floats]]:
-            for pseudonyms, codes in self.transaction.all_templates(self.collection.id):
-                templates = packing.unpack_rows([code.symbols for code in codes], scheme.alphabet, scheme.length)
-                yield pseudonyms, scheme.compare(templates, probe[None])[:, 0]
+    def loading(self, using: Searcher) -> Iterator[tuple[list[bytes], Codes]]:
+        """Unloads what has changed, and then loads a shard at each step."""
+        shards = self._stored.shards()
+        using.memory.keep_only(self.collection.id, {tuple(shards), *shards})
+        return (using.memory.get(self.collection.id, each, partial(self._shard, each[0])) for each in shards)
 
-        return search.answer_hashed(server, request, credential, threshold, scores())
+    @property
+    def _stored(self) -> HashedTemplates:
+        return self.transaction.hashed(self.collection.id)
+
+    def _shard(self, number: int) -> tuple[tuple[list[bytes], Codes], int]:
+        rows = list(self._stored.in_shard(number))
+        codes = hashed.columns(self.collection.scheme, [symbols for _, symbols in rows])
+        return ([whose for whose, _ in rows], codes), codes.nbytes + _BYTES_A_PSEUDONYM * len(rows)
 
 
 @dataclass(frozen=True)
@@ -78,12 +101,20 @@ class EncryptedGallery:
                 rows[key].append((blocks.part(block_id, key, position), lanes if roster.packed else None))
         return EncryptedReference(self.protection, self.collection.threshold, rows)
 
-    def search(self, server: Server, scanner: Scanner, request: IdentifyRequest, credential: str) -> Iterator[Outcome]:
-        layout, blocks = self.protection.layout, self.transaction.blocks(self.collection.id)
-        probes, summaries = search.read_probes(request, self.protection), blocks.summaries()
+    def search(self, server: Server, using: Searcher, request: IdentifyRequest, credential: str) -> Iterator[Outcome]:
+        probes, scan = search.read_probes(request, self.protection), self._scan(using)
+        summaries = scan.summaries()
         threshold = threshold_at(self.collection.search_thresholds, sum(each.live for each in summaries))
-        parts = scan_blocks(scanner, blocks, summaries, layout, probes)
-        return search.answer_encrypted(server, request, credential, threshold, layout, parts)
+        parts = scan.parts(summaries, probes)
+        return search.answer_encrypted(server, request, credential, threshold, scan.layout, parts)
+
+    def loading(self, using: Searcher) -> Iterator[object]:
+        """Unloads what is gone, and then loads a block at each step."""
+        scan, key = self._scan(using), self.protection.key
+        return (scan.ready(each, key(each.encryption_key_id)) for each in scan.summaries() if each.packed)
+
+    def _scan(self, using: Searcher) -> Scan:
+        return Scan(using.scanner, using.memory, self.transaction.blocks(self.collection.id), self.protection.layout)
 
 
 def gallery_of(transaction: Transaction, collection: CollectionRecord) -> HashedGallery | EncryptedGallery:

@@ -11,8 +11,8 @@ from veilmatch.server.storage.groups import StoredGroup
 from veilmatch.server.storage.keyring import Keyring
 from veilmatch.server.storage.store import Transaction
 from veilmatch.shared import limits, ranking, schemes, wire
+from veilmatch.shared.encryption.formats import Row
 from veilmatch.shared.encryption.lanes import Layout
-from veilmatch.shared.encryption.matching import Row
 from veilmatch.shared.errors import InvalidInputError, Reason, RefusedError
 from veilmatch.shared.groups import design
 from veilmatch.shared.groups.aggregate import Aggregate

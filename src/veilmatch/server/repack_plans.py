@@ -1,10 +1,12 @@
 """What a collection's next repacking takes, and how its outcome is stored."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 
 from veilmatch.server.records import CollectionRecord, GroupRecord
 from veilmatch.server.storage.blocks import Blocks, Summary
@@ -17,6 +19,8 @@ from veilmatch.shared.protocol.repacking import Source
 from veilmatch.v1.maintenance_pb2 import RepackOrder
 
 _NEARLY_FULL = 0.9
+WORTH_PACKING = 8
+"""Fewer single templates than this cost a search too little to rewrite a block for them."""
 Keep = Callable[[Transaction, Sequence[Ciphertext]], None]
 """Stores the ciphertexts that a repacking has made, in place of the old ones."""
 
@@ -39,6 +43,15 @@ def next_step(transaction: Transaction, collection: CollectionRecord) -> Step | 
         steps = math.ceil(sum(block.live for block in due) / protection.layout.block_size)
         return _templates(transaction.blocks(collection.id), collection, protection, due, steps - 1 + len(groups))
     return group_step(transaction, collection, groups[0], newest, len(groups) - 1) if groups else None
+
+
+def newcomers_step(transaction: Transaction, collection: CollectionRecord) -> Step:
+    """Packs single templates into one block, together with the smallest blocks that still fit into it whole."""
+    blocks, protection = transaction.blocks(collection.id), collection.protection
+    assert isinstance(protection, Encrypted)
+    ordered = sorted(blocks.summaries(), key=lambda block: (block.packed, block.live))
+    fitting = bisect_right(list(accumulate(block.live for block in ordered)), protection.layout.block_size)
+    return _templates(blocks, collection, protection, ordered[:fitting], left=0)
 
 
 def _worth_repacking(blocks: Blocks, protection: Encrypted) -> list[Summary]:
@@ -77,15 +90,15 @@ def _templates(
 def _store_templates(
     collection_id: bytes, taken: dict[bytes, list[int]], transaction: Transaction, parts: Sequence[Ciphertext]
 ) -> None:
-    """A template that was revoked or moved meanwhile leaves its new place empty."""
+    """If a template was revoked meanwhile, its copy is not stored, since that could outlast the subject's erasure."""
     blocks, pseudonyms = transaction.blocks(collection_id), []
     for block_id, places in taken.items():
         roster = blocks.roster(block_id)
-        pseudonyms += [roster.pseudonyms[place] if roster.pseudonyms else b"" for place in places]
-        if roster.pseudonyms:
-            blocks.vacate(block_id, roster, places)
-    if any(pseudonyms):
-        blocks.add(pseudonyms, parts, packed=True)
+        if not (roster.pseudonyms and all(moved := [roster.pseudonyms[place] for place in places])):
+            raise UnavailableError("a template left while it was being repacked; begin again", Reason.CONFLICT)
+        blocks.vacate(block_id, roster, places)
+        pseudonyms += moved
+    blocks.add(pseudonyms, parts, packed=True)
 
 
 def group_step(

@@ -6,9 +6,12 @@ from functools import partial
 from pathlib import Path
 
 from veilmatch.server.folder import ServerKeys, ServerSettings
+from veilmatch.server.galleries import Searcher
 from veilmatch.server.matching.cluster import ClusterScanner
 from veilmatch.server.matching.matcher import Matcher
+from veilmatch.server.matching.memory import Memory
 from veilmatch.server.matching.scanning import Scanner
+from veilmatch.server.preloading import Preloader
 from veilmatch.server.services import enrollment, groups, inspection, query, repacking, rotation, sealed
 from veilmatch.server.storage.shares import spend_share
 from veilmatch.server.storage.store import Store
@@ -31,8 +34,7 @@ def run_server(folder: Path, passphrase: str | None = None) -> Iterator[str]:
     with ExitStack() as stack:
         database = stack.enter_context(closing(SERVER.open(SERVER.file(folder), settings.database)))
         allowances = stack.enter_context(closing(ALLOWANCES.open_or_create(ALLOWANCES.file(folder), settings.database)))
-        workers, memory = settings.workers or default_workers(), settings.search_memory * 10**6
-        matcher = stack.enter_context(closing(Matcher(workers, memory)))
+        matcher = stack.enter_context(closing(Matcher(settings.workers or default_workers())))
         scanner: Scanner = stack.enter_context(closing(ClusterScanner(at))) if (at := settings.scheduler) else matcher
         failures = RateLimiter(allowances, "failed attempts", settings.failures)
         common = (
@@ -45,10 +47,13 @@ def run_server(folder: Path, passphrase: str | None = None) -> Iterator[str]:
         attempts = RateLimiter(allowances, "attempts", settings.attempts)
         server = Server(*common, attempts, matcher.match, settings.require_blind)
         store = Store(database, Key(keys.sealing_key))
+        searcher = Searcher(scanner, Memory(settings.search_memory * 10**6))
+        preloader = Preloader(store, searcher)
+        preloader.follow()
         recipient = Recipient(server, Key(keys.sealing_key), partial(spend_share, database))
         services: transport.Services = {
             enrollment.DESCRIPTOR: [enrollment.EnrollmentService(store), groups.GroupEnrollment(store)],
-            query.DESCRIPTOR: [query.QueryService(server, store, scanner, recipient)],
+            query.DESCRIPTOR: [query.QueryService(server, store, searcher, recipient)],
             sealed.DESCRIPTOR: [sealed.SealedService(recipient, store)],
             rotation.DESCRIPTOR: [
                 rotation.Rotation(server, store),
@@ -59,6 +64,12 @@ def run_server(folder: Path, passphrase: str | None = None) -> Iterator[str]:
         access = Credentials(database, forget=[attempts.forget, failures.forget])
         yield stack.enter_context(
             transport.listening(
-                folder, settings, passphrase, database, services, access, chores=[matcher.kill_hung_workers]
+                folder,
+                settings,
+                passphrase,
+                database,
+                services,
+                access,
+                chores=[matcher.kill_hung_workers, preloader.follow],
             )
         )

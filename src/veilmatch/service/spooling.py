@@ -7,7 +7,7 @@ from collections.abc import Generator
 from contextlib import closing
 from queue import SimpleQueue
 
-_IN_MEMORY = 64
+_IN_MEMORY = 32
 
 
 def spooled(bodies: Generator[bytes]) -> Generator[bytes]:

@@ -49,7 +49,8 @@ def listening(
 ) -> Iterator[str]:
     """Serves until the block ends, then lets running calls finish. Yields the address, with the port really bound.
 
-    Each chore is done once a second. Those that use the database are kept apart, since they can hang.
+    Each chore is done once a second, on a thread of its own. `database_chores` are short, and share the thread whose
+    delay shows a frozen database.
     """
     identity = tls.Identity.load(folder, settings, passphrase)
     admission = Admission(settings.max_calls, settings.max_streams, settings.idle_seconds)
@@ -61,7 +62,7 @@ def listening(
     with (
         logs.recording(folder / settings.audit_log, settings.metrics),
         ThreadPoolExecutor(admission.most_inside + _SPARE_THREADS) as threads,
-        watch.running([admission.cancel_overdue, identity.warn_of_expiry, *chores], [cancel_revoked, *database_chores]),
+        watch.running([admission.cancel_overdue, identity.warn_of_expiry], [cancel_revoked, *database_chores], chores),
     ):
         server = grpc.server(threads, options=_OPTIONS)
         health_pb2_grpc.add_HealthServicer_to_server(watch.checks, server)

@@ -34,11 +34,11 @@ class Watch:
             raise UnavailableError("the service's database does not answer")
 
     @contextmanager
-    def running(self, chores: Sequence[Chore], database_chores: Sequence[Chore]) -> Iterator[None]:
+    def running(self, quick: Sequence[Chore], with_database: Sequence[Chore], apart: Sequence[Chore]) -> Iterator[None]:
         stopping = threading.Event()
         self._try_database()
         self._report()
-        for each in ([self._report, *chores], [self._try_database, *database_chores]):
+        for each in ([self._report, *quick], [self._try_database, *with_database], *zip(apart)):
             threading.Thread(target=_repeat, args=(each, stopping), daemon=True).start()
         try:
             yield

@@ -11,3 +11,5 @@ Booleans = NDArray[np.bool_]
 Codes = NDArray[Any]
 """Whole numbers for every served scheme. One that is only evaluated may have real ones."""
 Strings = NDArray[np.str_]
+Words = NDArray[np.uint64]
+"""The coefficients of ciphertexts."""

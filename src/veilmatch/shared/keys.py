@@ -27,7 +27,7 @@ _NONCE_BYTES = 12
 def frame(*parts: bytes | str | int) -> bytes:
     """Join parts so that no two different lists give the same bytes."""
     encoded = [part if isinstance(part, bytes) else str(part).encode() for part in parts]
-    return b"".join(len(part).to_bytes(4, "big") + part for part in encoded)
+    return b"".join([piece for part in encoded for piece in (len(part).to_bytes(4, "big"), part)])
 
 
 class Draws:

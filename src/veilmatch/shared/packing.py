@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from veilmatch.shared.arrays import Integers
+from veilmatch.shared.arrays import Codes, Integers
 from veilmatch.shared.errors import InvalidInputError
 
 
@@ -17,18 +17,21 @@ def pack(symbols: Integers, alphabet: int) -> bytes:
 
 
 def unpack(packed: bytes, alphabet: int, length: int) -> Integers:
-    return np.asarray(unpack_rows([packed], alphabet, length)[0])
+    return np.asarray(unpack_rows([packed], alphabet, length)[0], np.int64)
 
 
-def unpack_rows(codes: Sequence[bytes], alphabet: int, length: int) -> Integers:
-    shifts = _shifts(alphabet)
-    expected = -(-length * len(shifts) // 8)
+def unpack_rows(codes: Sequence[bytes], alphabet: int, length: int) -> Codes:
+    """The symbols come in the narrowest type that holds them."""
+    width = len(_shifts(alphabet))
+    expected = -(-length * width // 8)
     for packed in codes:
         if len(packed) != expected:
             raise InvalidInputError(f"a code of {length:,} symbols takes {expected:,} bytes, not {len(packed):,}")
     rows = np.frombuffer(b"".join(codes), np.uint8).reshape(len(codes), expected)
-    bits = np.unpackbits(rows, axis=1, count=length * len(shifts))
-    symbols: Integers = bits.reshape(len(codes), length, len(shifts)) @ (1 << shifts)
-    if symbols.max() >= alphabet:
+    bits = np.unpackbits(rows, axis=1, count=length * width)
+    symbols = bits[:, ::width].astype(np.min_scalar_type(alphabet - 1))
+    for place in range(1, width):
+        symbols += symbols + bits[:, place::width]
+    if symbols.max(initial=0) >= alphabet:
         raise InvalidInputError(f"the code holds a symbol outside its alphabet of {alphabet}")
     return symbols

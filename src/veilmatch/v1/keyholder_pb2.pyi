@@ -123,7 +123,8 @@ class ResultHeader(_message.Message):
     """A score at or above it is a match."""
     sealed_openings: _builtins.bytes
     """A 12-byte nonce, then Openings under AES-256-GCM with a key that only the two services hold. The associated data
-    is result_id.
+    is frame(result_id, each product), so the tag authenticates the products. A server of release 0.1 gives result_id
+    alone, and sets Opening.digest.
     """
     part: _builtins.int
     """Counts from 0."""
@@ -180,7 +181,7 @@ class Opening(_message.Message):
     MASK_SUMS_FIELD_NUMBER: _builtins.int
     PSEUDONYMS_FIELD_NUMBER: _builtins.int
     digest: _builtins.bytes
-    """SHA-256 of the product."""
+    """From a server of release 0.1 only: SHA-256 of the product."""
     key_id: _builtins.bytes
     """Its Ciphertext.key_id."""
     reading: Global___Reading.ValueType

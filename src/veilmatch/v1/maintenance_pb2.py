@@ -26,7 +26,7 @@ from veilmatch.v1 import common_pb2 as veilmatch_dot_v1_dot_common__pb2
 from veilmatch.v1 import keyholder_pb2 as veilmatch_dot_v1_dot_keyholder__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eveilmatch/v1/maintenance.proto\x12\x0cveilmatch.v1\x1a\x19veilmatch/v1/common.proto\x1a\x1cveilmatch/v1/keyholder.proto\"C\n\nGeneration\x12\x0e\n\x06number\x18\x01 \x01(\r\x12%\n\x04keys\x18\x02 \x03(\x0b\x32\x17.veilmatch.v1.PublicKey\"R\n\x08KeyInUse\x12\x12\n\ngeneration\x18\x01 \x01(\r\x12\"\n\x05suite\x18\x02 \x01(\x0e\x32\x13.veilmatch.v1.Suite\x12\x0e\n\x06key_id\x18\x03 \x01(\x0c\"1\n\tKeysInUse\x12$\n\x04keys\x18\x01 \x03(\x0b\x32\x16.veilmatch.v1.KeyInUse\"\xc3\x01\n\x0bRepackOrder\x12\x11\n\trepack_id\x18\x01 \x01(\x0c\x12\x12\n\ncredential\x18\x02 \x01(\t\x12\x12\n\nexpires_at\x18\x03 \x01(\x03\x12\x0e\n\x06key_id\x18\x04 \x01(\x0c\x12\x13\n\x0b\x63ode_length\x18\x05 \x01(\r\x12+\n\x07sources\x18\x06 \x03(\x0b\x32\x1a.veilmatch.v1.RepackSource\x12\x13\n\x0bwith_pieces\x18\x07 \x01(\x08\x12\x12\n\ncollection\x18\x08 \x01(\t\"-\n\x0cRepackSource\x12\x0e\n\x06key_id\x18\x01 \x01(\x0c\x12\r\n\x05lanes\x18\x02 \x03(\r\"D\n\nRepackItem\x12\x11\n\trepack_id\x18\x01 \x01(\x0c\x12\r\n\x05index\x18\x02 \x01(\r\x12\x14\n\x0c\x63oefficients\x18\x03 \x01(\x0c\"\x10\n\x0eGetKeysRequest\"5\n\x0fGetKeysResponse\x12\"\n\x04keys\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\">\n\x12InstallKeysRequest\x12(\n\ngeneration\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"\x15\n\x13InstallKeysResponse\"\x13\n\x11RetireKeysRequest\"\x14\n\x12RetireKeysResponse\"(\n\x12\x42\x65ginRepackRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\"I\n\x13\x42\x65ginRepackResponse\x12$\n\x06parcel\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\x12\x0c\n\x04left\x18\x02 \x01(\r\"]\n\x17\x42\x65ginGroupRepackRequest\x12/\n\ncollection\x18\x01 \x01(\x0b\x32\x1b.veilmatch.v1.CollectionRef\x12\x11\n\tpseudonym\x18\x02 \x01(\x0c\"@\n\x18\x42\x65ginGroupRepackResponse\x12$\n\x06parcel\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"\\\n\x15\x43heckTemplatesRequest\x12/\n\ncollection\x18\x01 \x01(\x0b\x32\x1b.veilmatch.v1.CollectionRef\x12\x12\n\npage_token\x18\x02 \x01(\x0c\"\x82\x01\n\x16\x43heckTemplatesResponse\x12*\n\x06result\x18\x01 \x01(\x0b\x32\x1a.veilmatch.v1.MaskedResult\x12#\n\x06owners\x18\x02 \x03(\x0b\x32\x13.veilmatch.v1.Owner\x12\x17\n\x0fnext_page_token\x18\x03 \x01(\x0c\")\n\x05Owner\x12\x11\n\tpseudonym\x18\x01 \x01(\x0c\x12\r\n\x05group\x18\x02 \x01(\x0c\"O\n\x13\x46inishRepackRequest\x12$\n\x06parcel\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\x12\x12\n\ncollection\x18\x02 \x01(\t\"\x16\n\x14\x46inishRepackResponse\"\"\n\x0cScrubRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\" \n\rScrubResponse\x12\x0f\n\x07skipped\x18\x01 \x01(\x08\x32\xb6\x05\n\x12MaintenanceService\x12\x46\n\x07GetKeys\x12\x1c.veilmatch.v1.GetKeysRequest\x1a\x1d.veilmatch.v1.GetKeysResponse\x12R\n\x0bInstallKeys\x12 .veilmatch.v1.InstallKeysRequest\x1a!.veilmatch.v1.InstallKeysResponse\x12O\n\nRetireKeys\x12\x1f.veilmatch.v1.RetireKeysRequest\x1a .veilmatch.v1.RetireKeysResponse\x12T\n\x0b\x42\x65ginRepack\x12 .veilmatch.v1.BeginRepackRequest\x1a!.veilmatch.v1.BeginRepackResponse0\x01\x12\x63\n\x10\x42\x65ginGroupRepack\x12%.veilmatch.v1.BeginGroupRepackRequest\x1a&.veilmatch.v1.BeginGroupRepackResponse0\x01\x12]\n\x0e\x43heckTemplates\x12#.veilmatch.v1.CheckTemplatesRequest\x1a$.veilmatch.v1.CheckTemplatesResponse0\x01\x12W\n\x0c\x46inishRepack\x12!.veilmatch.v1.FinishRepackRequest\x1a\".veilmatch.v1.FinishRepackResponse(\x01\x12@\n\x05Scrub\x12\x1a.veilmatch.v1.ScrubRequest\x1a\x1b.veilmatch.v1.ScrubResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eveilmatch/v1/maintenance.proto\x12\x0cveilmatch.v1\x1a\x19veilmatch/v1/common.proto\x1a\x1cveilmatch/v1/keyholder.proto\"C\n\nGeneration\x12\x0e\n\x06number\x18\x01 \x01(\r\x12%\n\x04keys\x18\x02 \x03(\x0b\x32\x17.veilmatch.v1.PublicKey\"R\n\x08KeyInUse\x12\x12\n\ngeneration\x18\x01 \x01(\r\x12\"\n\x05suite\x18\x02 \x01(\x0e\x32\x13.veilmatch.v1.Suite\x12\x0e\n\x06key_id\x18\x03 \x01(\x0c\"1\n\tKeysInUse\x12$\n\x04keys\x18\x01 \x03(\x0b\x32\x16.veilmatch.v1.KeyInUse\"\xc3\x01\n\x0bRepackOrder\x12\x11\n\trepack_id\x18\x01 \x01(\x0c\x12\x12\n\ncredential\x18\x02 \x01(\t\x12\x12\n\nexpires_at\x18\x03 \x01(\x03\x12\x0e\n\x06key_id\x18\x04 \x01(\x0c\x12\x13\n\x0b\x63ode_length\x18\x05 \x01(\r\x12+\n\x07sources\x18\x06 \x03(\x0b\x32\x1a.veilmatch.v1.RepackSource\x12\x13\n\x0bwith_pieces\x18\x07 \x01(\x08\x12\x12\n\ncollection\x18\x08 \x01(\t\"-\n\x0cRepackSource\x12\x0e\n\x06key_id\x18\x01 \x01(\x0c\x12\r\n\x05lanes\x18\x02 \x03(\r\"D\n\nRepackItem\x12\x11\n\trepack_id\x18\x01 \x01(\x0c\x12\r\n\x05index\x18\x02 \x01(\r\x12\x14\n\x0c\x63oefficients\x18\x03 \x01(\x0c\"\x10\n\x0eGetKeysRequest\"5\n\x0fGetKeysResponse\x12\"\n\x04keys\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\">\n\x12InstallKeysRequest\x12(\n\ngeneration\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"\x15\n\x13InstallKeysResponse\"\x13\n\x11RetireKeysRequest\"\x14\n\x12RetireKeysResponse\"(\n\x12\x42\x65ginRepackRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\"I\n\x13\x42\x65ginRepackResponse\x12$\n\x06parcel\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\x12\x0c\n\x04left\x18\x02 \x01(\r\"]\n\x17\x42\x65ginGroupRepackRequest\x12/\n\ncollection\x18\x01 \x01(\x0b\x32\x1b.veilmatch.v1.CollectionRef\x12\x11\n\tpseudonym\x18\x02 \x01(\x0c\"@\n\x18\x42\x65ginGroupRepackResponse\x12$\n\x06parcel\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"\x15\n\x13\x42\x65ginPackingRequest\"P\n\x14\x42\x65ginPackingResponse\x12$\n\x06parcel\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\x12\x12\n\ncollection\x18\x02 \x01(\t\"\\\n\x15\x43heckTemplatesRequest\x12/\n\ncollection\x18\x01 \x01(\x0b\x32\x1b.veilmatch.v1.CollectionRef\x12\x12\n\npage_token\x18\x02 \x01(\x0c\"\x82\x01\n\x16\x43heckTemplatesResponse\x12*\n\x06result\x18\x01 \x01(\x0b\x32\x1a.veilmatch.v1.MaskedResult\x12#\n\x06owners\x18\x02 \x03(\x0b\x32\x13.veilmatch.v1.Owner\x12\x17\n\x0fnext_page_token\x18\x03 \x01(\x0c\")\n\x05Owner\x12\x11\n\tpseudonym\x18\x01 \x01(\x0c\x12\r\n\x05group\x18\x02 \x01(\x0c\"O\n\x13\x46inishRepackRequest\x12$\n\x06parcel\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\x12\x12\n\ncollection\x18\x02 \x01(\t\"\x16\n\x14\x46inishRepackResponse\"\"\n\x0cScrubRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\" \n\rScrubResponse\x12\x0f\n\x07skipped\x18\x01 \x01(\x08\x32\x8f\x06\n\x12MaintenanceService\x12\x46\n\x07GetKeys\x12\x1c.veilmatch.v1.GetKeysRequest\x1a\x1d.veilmatch.v1.GetKeysResponse\x12R\n\x0bInstallKeys\x12 .veilmatch.v1.InstallKeysRequest\x1a!.veilmatch.v1.InstallKeysResponse\x12O\n\nRetireKeys\x12\x1f.veilmatch.v1.RetireKeysRequest\x1a .veilmatch.v1.RetireKeysResponse\x12T\n\x0b\x42\x65ginRepack\x12 .veilmatch.v1.BeginRepackRequest\x1a!.veilmatch.v1.BeginRepackResponse0\x01\x12\x63\n\x10\x42\x65ginGroupRepack\x12%.veilmatch.v1.BeginGroupRepackRequest\x1a&.veilmatch.v1.BeginGroupRepackResponse0\x01\x12W\n\x0c\x42\x65ginPacking\x12!.veilmatch.v1.BeginPackingRequest\x1a\".veilmatch.v1.BeginPackingResponse0\x01\x12]\n\x0e\x43heckTemplates\x12#.veilmatch.v1.CheckTemplatesRequest\x1a$.veilmatch.v1.CheckTemplatesResponse0\x01\x12W\n\x0c\x46inishRepack\x12!.veilmatch.v1.FinishRepackRequest\x1a\".veilmatch.v1.FinishRepackResponse(\x01\x12@\n\x05Scrub\x12\x1a.veilmatch.v1.ScrubRequest\x1a\x1b.veilmatch.v1.ScrubResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -65,20 +65,24 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_BEGINGROUPREPACKREQUEST']._serialized_end=1037
   _globals['_BEGINGROUPREPACKRESPONSE']._serialized_start=1039
   _globals['_BEGINGROUPREPACKRESPONSE']._serialized_end=1103
-  _globals['_CHECKTEMPLATESREQUEST']._serialized_start=1105
-  _globals['_CHECKTEMPLATESREQUEST']._serialized_end=1197
-  _globals['_CHECKTEMPLATESRESPONSE']._serialized_start=1200
-  _globals['_CHECKTEMPLATESRESPONSE']._serialized_end=1330
-  _globals['_OWNER']._serialized_start=1332
-  _globals['_OWNER']._serialized_end=1373
-  _globals['_FINISHREPACKREQUEST']._serialized_start=1375
-  _globals['_FINISHREPACKREQUEST']._serialized_end=1454
-  _globals['_FINISHREPACKRESPONSE']._serialized_start=1456
-  _globals['_FINISHREPACKRESPONSE']._serialized_end=1478
-  _globals['_SCRUBREQUEST']._serialized_start=1480
-  _globals['_SCRUBREQUEST']._serialized_end=1514
-  _globals['_SCRUBRESPONSE']._serialized_start=1516
-  _globals['_SCRUBRESPONSE']._serialized_end=1548
-  _globals['_MAINTENANCESERVICE']._serialized_start=1551
-  _globals['_MAINTENANCESERVICE']._serialized_end=2245
+  _globals['_BEGINPACKINGREQUEST']._serialized_start=1105
+  _globals['_BEGINPACKINGREQUEST']._serialized_end=1126
+  _globals['_BEGINPACKINGRESPONSE']._serialized_start=1128
+  _globals['_BEGINPACKINGRESPONSE']._serialized_end=1208
+  _globals['_CHECKTEMPLATESREQUEST']._serialized_start=1210
+  _globals['_CHECKTEMPLATESREQUEST']._serialized_end=1302
+  _globals['_CHECKTEMPLATESRESPONSE']._serialized_start=1305
+  _globals['_CHECKTEMPLATESRESPONSE']._serialized_end=1435
+  _globals['_OWNER']._serialized_start=1437
+  _globals['_OWNER']._serialized_end=1478
+  _globals['_FINISHREPACKREQUEST']._serialized_start=1480
+  _globals['_FINISHREPACKREQUEST']._serialized_end=1559
+  _globals['_FINISHREPACKRESPONSE']._serialized_start=1561
+  _globals['_FINISHREPACKRESPONSE']._serialized_end=1583
+  _globals['_SCRUBREQUEST']._serialized_start=1585
+  _globals['_SCRUBREQUEST']._serialized_end=1619
+  _globals['_SCRUBRESPONSE']._serialized_start=1621
+  _globals['_SCRUBRESPONSE']._serialized_end=1653
+  _globals['_MAINTENANCESERVICE']._serialized_start=1656
+  _globals['_MAINTENANCESERVICE']._serialized_end=2439
 # @@protoc_insertion_point(module_scope)

@@ -11,6 +11,8 @@ then nothing stored has changed, and the pad is only in the server's memory.
 
 To compact a collection: repack until `left` is 0, then Scrub.
 
+To keep searches fast: every few seconds, repack with BeginPacking until its stream is empty.
+
 To rotate: unless GetKeys lists two generations, call CreateKeys and InstallKeys. Repack every collection, then
 call Scrub and RetireKeys. Any step can be cut off and the whole begun again.
 """
@@ -441,6 +443,51 @@ class BeginGroupRepackResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___BeginGroupRepackResponse: _TypeAlias = BeginGroupRepackResponse  # noqa: Y015
+
+@_typing.final
+class BeginPackingRequest(_message.Message):
+    """Asks to start packing newcomers."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BeginPackingRequest: _TypeAlias = BeginPackingRequest  # noqa: Y015
+
+@_typing.final
+class BeginPackingResponse(_message.Message):
+    """One message for KeyHolderService.Repack."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PARCEL_FIELD_NUMBER: _builtins.int
+    COLLECTION_FIELD_NUMBER: _builtins.int
+    collection: _builtins.str
+    """The collection's name, for FinishRepack."""
+    @_builtins.property
+    def parcel(self) -> _common_pb2.Signed:
+        """As in BeginRepackResponse."""
+
+    def __init__(
+        self,
+        *,
+        parcel: _common_pb2.Signed | None = ...,
+        collection: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["parcel", b"parcel"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "parcel", b"parcel"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BeginPackingResponse: _TypeAlias = BeginPackingResponse  # noqa: Y015
 
 @_typing.final
 class CheckTemplatesRequest(_message.Message):

@@ -60,6 +60,11 @@ class MaintenanceServiceStub:
                 request_serializer=veilmatch_dot_v1_dot_maintenance__pb2.BeginGroupRepackRequest.SerializeToString,
                 response_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.BeginGroupRepackResponse.FromString,
                 _registered_method=True)
+        self.BeginPacking = channel.unary_stream(
+                '/veilmatch.v1.MaintenanceService/BeginPacking',
+                request_serializer=veilmatch_dot_v1_dot_maintenance__pb2.BeginPackingRequest.SerializeToString,
+                response_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.BeginPackingResponse.FromString,
+                _registered_method=True)
         self.CheckTemplates = channel.unary_stream(
                 '/veilmatch.v1.MaintenanceService/CheckTemplates',
                 request_serializer=veilmatch_dot_v1_dot_maintenance__pb2.CheckTemplatesRequest.SerializeToString,
@@ -118,6 +123,15 @@ class MaintenanceServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def BeginPacking(self, request, context):
+        """As BeginRepack, for templates that were enrolled singly, and for a credential that may enrol. The server picks one
+        of the credential's collections that has enough of them, and rewrites at most one block's worth. If there is none,
+        the stream is empty.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def CheckTemplates(self, request, context):
         """Answers with results for KeyHolderService.Inspect, which cover the next block or encrypted group of a collection.
         When all have been covered, the stream is empty.
@@ -168,6 +182,11 @@ def add_MaintenanceServiceServicer_to_server(servicer, server):
                     servicer.BeginGroupRepack,
                     request_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.BeginGroupRepackRequest.FromString,
                     response_serializer=veilmatch_dot_v1_dot_maintenance__pb2.BeginGroupRepackResponse.SerializeToString,
+            ),
+            'BeginPacking': grpc.unary_stream_rpc_method_handler(
+                    servicer.BeginPacking,
+                    request_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.BeginPackingRequest.FromString,
+                    response_serializer=veilmatch_dot_v1_dot_maintenance__pb2.BeginPackingResponse.SerializeToString,
             ),
             'CheckTemplates': grpc.unary_stream_rpc_method_handler(
                     servicer.CheckTemplates,
@@ -321,6 +340,33 @@ class MaintenanceService:
             '/veilmatch.v1.MaintenanceService/BeginGroupRepack',
             veilmatch_dot_v1_dot_maintenance__pb2.BeginGroupRepackRequest.SerializeToString,
             veilmatch_dot_v1_dot_maintenance__pb2.BeginGroupRepackResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def BeginPacking(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/veilmatch.v1.MaintenanceService/BeginPacking',
+            veilmatch_dot_v1_dot_maintenance__pb2.BeginPackingRequest.SerializeToString,
+            veilmatch_dot_v1_dot_maintenance__pb2.BeginPackingResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -11,6 +11,8 @@ then nothing stored has changed, and the pad is only in the server's memory.
 
 To compact a collection: repack until `left` is 0, then Scrub.
 
+To keep searches fast: every few seconds, repack with BeginPacking until its stream is empty.
+
 To rotate: unless GetKeys lists two generations, call CreateKeys and InstallKeys. Repack every collection, then
 call Scrub and RetireKeys. Any step can be cut off and the whole begun again.
 """
@@ -59,6 +61,11 @@ class MaintenanceServiceStub:
     """
     BeginGroupRepack: _grpc.UnaryStreamMultiCallable[_maintenance_pb2.BeginGroupRepackRequest, _maintenance_pb2.BeginGroupRepackResponse]
     """As BeginRepack, for one exact group, and for a credential that may enrol. See AddMemberResponse.repack_due."""
+    BeginPacking: _grpc.UnaryStreamMultiCallable[_maintenance_pb2.BeginPackingRequest, _maintenance_pb2.BeginPackingResponse]
+    """As BeginRepack, for templates that were enrolled singly, and for a credential that may enrol. The server picks one
+    of the credential's collections that has enough of them, and rewrites at most one block's worth. If there is none,
+    the stream is empty.
+    """
     CheckTemplates: _grpc.UnaryStreamMultiCallable[_maintenance_pb2.CheckTemplatesRequest, _maintenance_pb2.CheckTemplatesResponse]
     """Answers with results for KeyHolderService.Inspect, which cover the next block or encrypted group of a collection.
     When all have been covered, the stream is empty.
@@ -89,6 +96,11 @@ class MaintenanceServiceAsyncStub(MaintenanceServiceStub):
     """
     BeginGroupRepack: _aio.UnaryStreamMultiCallable[_maintenance_pb2.BeginGroupRepackRequest, _maintenance_pb2.BeginGroupRepackResponse]  # type: ignore[assignment]
     """As BeginRepack, for one exact group, and for a credential that may enrol. See AddMemberResponse.repack_due."""
+    BeginPacking: _aio.UnaryStreamMultiCallable[_maintenance_pb2.BeginPackingRequest, _maintenance_pb2.BeginPackingResponse]  # type: ignore[assignment]
+    """As BeginRepack, for templates that were enrolled singly, and for a credential that may enrol. The server picks one
+    of the credential's collections that has enough of them, and rewrites at most one block's worth. If there is none,
+    the stream is empty.
+    """
     CheckTemplates: _aio.UnaryStreamMultiCallable[_maintenance_pb2.CheckTemplatesRequest, _maintenance_pb2.CheckTemplatesResponse]  # type: ignore[assignment]
     """Answers with results for KeyHolderService.Inspect, which cover the next block or encrypted group of a collection.
     When all have been covered, the stream is empty.
@@ -146,6 +158,17 @@ class MaintenanceServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_maintenance_pb2.BeginGroupRepackResponse], _abc.AsyncIterator[_maintenance_pb2.BeginGroupRepackResponse]]:
         """As BeginRepack, for one exact group, and for a credential that may enrol. See AddMemberResponse.repack_due."""
+
+    @_abc_1.abstractmethod
+    def BeginPacking(
+        self,
+        request: _maintenance_pb2.BeginPackingRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_maintenance_pb2.BeginPackingResponse], _abc.AsyncIterator[_maintenance_pb2.BeginPackingResponse]]:
+        """As BeginRepack, for templates that were enrolled singly, and for a credential that may enrol. The server picks one
+        of the credential's collections that has enough of them, and rewrites at most one block's worth. If there is none,
+        the stream is empty.
+        """
 
     @_abc_1.abstractmethod
     def CheckTemplates(

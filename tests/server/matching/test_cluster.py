@@ -64,7 +64,7 @@ def test_a_search_that_loses_a_worker_is_whole_or_fails(dask, tmp_path, rng):
         staff.enroll_many(Embeddings(faces, range(96)))
         whole = staff.identify(centre, limit=100)
         assert (sorted(whole.subjects), whole.subjects[0]) == (sorted(expected), expected[0])
-        blocks = {key: workers for key, workers in dask.who_has().items() if key.startswith("_Parts")}
+        blocks = {key: workers for key, workers in dask.who_has().items() if key.startswith("ndarray")}
         held = dask.run(lambda dask_worker: pickle.dumps(dict(dask_worker.data)))
         assert len(blocks) == 3
         assert not any(bytes.fromhex(staff.pseudonym("0")) in content for content in held.values())

@@ -11,7 +11,7 @@ from veilmatch.shared.encryption import opening
 from veilmatch.shared.encryption.encrypting import encrypt
 from veilmatch.shared.encryption.formats import Suite
 from veilmatch.shared.encryption.lanes import Layout
-from veilmatch.shared.encryption.matching import Multiplier
+from veilmatch.shared.encryption.matching import Multiplier, arrange
 from veilmatch.shared.encryption.stock import Stock
 from veilmatch.shared.ranking import Ranking
 from veilmatch.shared.schemes.quantised import quantise
@@ -19,12 +19,9 @@ from veilmatch.shared.vectors import unit
 
 
 def search(public, layout, probe_pieces, block, lanes):
-    multiplier = Multiplier(public)
-    probe = multiplier.load([encrypt(public, slots) for slots in probe_pieces], often=True)
-    return [
-        *multiplier.checks(layout, probe),
-        multiplier.scores(layout, probe, multiplier.load(block, often=True), lanes),
-    ]
+    multiplier, probe = Multiplier(public), [encrypt(public, slots) for slots in probe_pieces]
+    scores = multiplier.scores(layout, arrange(public, probe), [(arrange(public, block), lanes)])
+    return [*multiplier.checks(layout, probe), *scores]
 
 
 def encrypted_pieces(public, layout, codes):

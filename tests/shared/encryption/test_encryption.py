@@ -204,9 +204,7 @@ def test_a_probe_with_another_honest_vector_in_one_lane_is_refused(suite, pieces
     slots = layout.spread_pieces(code) if pieces else [layout.spread(code)]
 
     def check():
-        opening.open_products(
-            secret, layout, multiplier.checks(layout, multiplier.load(encrypt(public, s) for s in slots))
-        )
+        opening.open_products(secret, layout, multiplier.checks(layout, [encrypt(public, s) for s in slots]))
 
     check()
     (layout.piece if pieces else layout).cut(slots[-1])[5] *= -1

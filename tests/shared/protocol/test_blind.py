@@ -17,7 +17,7 @@ from veilmatch.shared.encryption import locks, opening
 from veilmatch.shared.encryption.checks import sums_of
 from veilmatch.shared.encryption.formats import PLAIN_MODULUS, Reading, Suite
 from veilmatch.shared.encryption.lanes import Layout
-from veilmatch.shared.keys import SYSTEM_DRAWS
+from veilmatch.shared.keys import SYSTEM_DRAWS, frame
 from veilmatch.shared.protocol import blind, results, verification
 from veilmatch.shared.schemes.quantised import quantise
 from veilmatch.shared.vectors import unit
@@ -105,7 +105,9 @@ def test_the_key_holder_gets_no_lock_and_nothing_that_depends_on_the_score(world
         outcome, received = overheard(world, reference, CODES[member])
         header, products = results.read(world.keyholder, received[0].result, "Compare")
         everything = b"".join(each.SerializeToString() for each in received)
-        everything += world.keyholder.link_key.unseal(header.sealed_openings, header.result_id)
+        everything += world.keyholder.link_key.unseal(
+            header.sealed_openings, frame(header.result_id, *received[0].result.products)
+        )
         halves = {outcome.locks[at : at + 16] for at in range(0, len(outcome.locks), 16)}
         assert not halves & {everything[at : at + 16] for at in range(6_000)}
         assert not halves & {everything[-at - 16 : -at] for at in range(1, 6_000)}

@@ -1,6 +1,7 @@
 """Every exchange among all three parties, with no gRPC and no database."""
 
 import dataclasses
+import hashlib
 import time
 
 import numpy as np
@@ -14,8 +15,9 @@ from veilmatch.shared.encryption import opening, seal
 from veilmatch.shared.encryption.encrypting import encrypt
 from veilmatch.shared.encryption.formats import FRESH, PLAIN_MODULUS, Reading, Suite
 from veilmatch.shared.encryption.lanes import SCALE, Layout, centred
-from veilmatch.shared.encryption.matching import Multiplier
-from veilmatch.shared.protocol import decisions, inspection, repacking, rotation, search, verification
+from veilmatch.shared.encryption.matching import Multiplier, arrange
+from veilmatch.shared.keys import frame
+from veilmatch.shared.protocol import decisions, inspection, repacking, results, rotation, search, verification
 from veilmatch.shared.protocol.protection import Encrypted, Hashed
 from veilmatch.shared.schemes.quantised import quantise
 from veilmatch.shared.vectors import unit
@@ -123,14 +125,32 @@ def test_a_relying_party_takes_only_a_recent_match(world):
         decisions.require_match(common_pb2.Signed(body=yes.body, signature=no.signature), public, claim, 60)
 
 
+def test_a_key_holder_opens_what_a_server_of_the_first_release_signs_unless_it_is_altered(world):
+    header = results.new_header(common_pb2.Claim(), "door", LAYOUT, 0.5)
+    products = Multiplier(world.keys[0]).checks(LAYOUT, [encrypt(world.keys[0], LAYOUT.spread(CODES[0]))])
+    today, link = results.sign(world.server, header, products), world.server.link_key
+    sealed_over = frame(header.result_id, *today.products)
+    openings = keyholder_pb2.Openings.FromString(link.unseal(header.sealed_openings, sealed_over))
+    for each, body in zip(openings.openings, today.products, strict=True):
+        each.digest = hashlib.sha256(body).digest()
+    header.sealed_openings = link.seal(openings.SerializeToString(), header.result_id)
+    released = keyholder_pb2.MaskedResult(header=world.server.signer.sign(header), products=today.products)
+    for result in (today, released):
+        read = results.read(world.keyholder, result, "Decide")[1]
+        assert [each.coefficients for each, _ in read] == [each.coefficients for each in products]
+        result.products[-1] = bytes(8) + result.products[-1][8:]
+        assert refusal(results.read, world.keyholder, result, "Decide") == "RESULT_INVALID"
+
+
 def encrypted_search(world, code, cheat=list):
     protection, multiplier = Encrypted(LAYOUT, world.keys), Multiplier(world.keys[0])
     request = search.ask(protection, code, STAFF, bytes(16), limit=2)
     search.admit(world.server, request, "door")
-    probe = multiplier.load(search.read_probes(request, protection)[world.keys[0], True])
-    block = multiplier.load(encrypt(world.keys[0], slots) for slots in LAYOUT.pieces(CODES))
+    probe = search.read_probes(request, protection)[world.keys[0], True]
+    block = arrange(world.keys[0], [encrypt(world.keys[0], slots) for slots in LAYOUT.pieces(CODES)])
     names = [b"%d" % each for each in range(90)]
-    parts = [(multiplier.checks(LAYOUT, probe), ()), ([multiplier.scores(LAYOUT, probe, block, np.arange(90))], names)]
+    scores = multiplier.scores(LAYOUT, arrange(world.keys[0], probe), [(block, np.arange(90))])
+    parts = [(multiplier.checks(LAYOUT, probe), ()), (scores, [results.roster(names)])]
     outcomes = search.answer_encrypted(world.server, request, "door", 0.1, LAYOUT, parts)
     return search.conclude(world.client, request, protection, iter(cheat(list(outcomes))))[0]
 
@@ -178,9 +198,9 @@ def test_the_noise_budget_of_a_repacked_block_has_a_margin_at_the_worst_inputs(s
     layout, (public, secret) = Layout(8192, signs=False), opening.generate_keys(suite)
     codes, multiplier = np.tile(extremes(8192, rng), (layout.block_size // 4, 1)), Multiplier(public)
     parts = repacked(World((public, secret), keys(suite)), layout, codes, [[0]] * len(codes), with_pieces=True)
-    probe = multiplier.load([encrypt(public, slots) for slots in layout.spread_pieces(codes[0])], often=True)
-    scores = multiplier.scores(layout, probe, multiplier.load(parts[len(codes) :], often=True), np.arange(len(codes)))
-    products = [*multiplier.checks(layout, probe), scores]
+    probe = [encrypt(public, slots) for slots in layout.spread_pieces(codes[0])]
+    block = arrange(public, parts[len(codes) :]), np.arange(len(codes))
+    products = [*multiplier.checks(layout, probe), *multiplier.scores(layout, arrange(public, probe), [block])]
     assert opening.open_products(secret, layout, products).tolist() == (codes @ codes[0]).tolist()
     for product in products:
         assert (
@@ -214,7 +234,7 @@ def test_a_malformed_template_matches_nobody_spoils_no_other_and_is_no_strike(re
 def test_an_inspection_tells_the_faults_apart(world):
     codes = np.array([CODES[0], np.rint(1.04 * CODES[1]), CODES[2] // 2, 0 * CODES[3], 10**6 * CODES[4]], int)
     multiplier, owners = Multiplier(world.keys[0]), [maintenance_pb2.Owner(pseudonym=b"%d" % n) for n in range(5)]
-    checks = multiplier.checks(LAYOUT, multiplier.load([encrypt(world.keys[0], LAYOUT.place(codes))]), np.arange(5))
+    checks = multiplier.checks(LAYOUT, [encrypt(world.keys[0], LAYOUT.place(codes))], np.arange(5))
     response = inspection.answer(world.server, "staff", "door", LAYOUT, checks, owners)
     found = {int(owner.pseudonym): fault for owner, fault in inspection.conclude(world.client, response)}
     assert found == {1: "too long", 2: "malformed", 3: "malformed", 4: "malformed"}

@@ -7,7 +7,7 @@ import numpy as np
 
 from veilmatch.evaluation.auditing import plugins
 from veilmatch.shared.arrays import Floats, Integers
-from veilmatch.shared.encryption import matching, opening
+from veilmatch.shared.encryption import opening
 from veilmatch.shared.encryption.encrypting import encrypt
 from veilmatch.shared.encryption.formats import PLAIN_MODULUS, SLOTS
 from veilmatch.shared.encryption.lanes import Layout
@@ -28,11 +28,13 @@ class ForgeryTask:
 
 def forge(task: ForgeryTask) -> Integers:
     """For each kind, how many forgeries got past the checks, and how many were then accepted."""
+    from veilmatch.shared.encryption.matching import Multiplier  # It loads Numba, which takes a second.
+
     scheme = plugins.load_scheme(task.scheme, task.victims.shape[1])
     assert scheme.suite is not None
     layout, rng = scheme.layout, np.random.default_rng(list(task.secret.secret))
     (public, secret), (other, _) = opening.generate_keys(scheme.suite), opening.generate_keys(scheme.suite)
-    counts, multiplier = np.zeros((len(KINDS), 2), np.int64), matching.Multiplier(public)
+    counts, multiplier = np.zeros((len(KINDS), 2), np.int64), Multiplier(public)
     for victim, forger in zip(
         *(scheme.encode(rows, task.secret) for rows in (task.victims, task.forgers)), strict=True
     ):

@@ -19,9 +19,9 @@ from veilmatch.evaluation.measures.assessment import Assessment
 from veilmatch.evaluation.measures.rates import Rate
 from veilmatch.evaluation.parallel import in_order
 from veilmatch.shared.arrays import Codes, Floats
-from veilmatch.shared.encryption import matching, opening
+from veilmatch.shared.encryption import opening
 from veilmatch.shared.encryption.encrypting import encrypt
-from veilmatch.shared.encryption.formats import Suite
+from veilmatch.shared.encryption.formats import Row, Suite
 from veilmatch.shared.encryption.lanes import Layout, length_checks
 from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.groups.design import AGGREGATES, EXACT, Design, check_method
@@ -165,14 +165,16 @@ def _look(task: _Task) -> _Seen:
         forged = method.scores(stored, len(members), (if_one > if_zero).astype(np.int8)[None])[0, 0] >= threshold
         return _Seen(_server_view(block, probes, 2), [], recovery, bool(forged))
 
+    from veilmatch.shared.encryption.matching import Multiplier  # It loads Numba, which takes a second.
+
     (public, secret), layout = opening.generate_keys(Suite.BGV), Layout(probes.shape[1], signs=False)
-    multiplier, codes = matching.Multiplier(public), stored.reshape(-1, layout.width)
-    rows: list[matching.Row] = [(encrypt(public, layout.spread(codes[0])), None)]
+    multiplier, codes = Multiplier(public), stored.reshape(-1, layout.width)
+    rows: list[Row] = [(encrypt(public, layout.spread(codes[0])), None)]
     if design.method == EXACT:
         lanes = layout.lanes_by_row(range(len(codes))).values()
         rows = [(encrypt(public, slots), some) for slots, some in zip(layout.rows(codes), lanes, strict=True)]
     # The thief has the server's keys. He signs a result with the checks of his own probe, and a stolen row's square.
-    own = multiplier.load([encrypt(public, layout.spread(impostors[0]))])
+    own = [encrypt(public, layout.spread(impostors[0]))]
     stolen = [*multiplier.checks(layout, own), *multiplier.row_scores(layout, rows[0][0], rows[:1])]
     forged = opening.open_products(secret, layout, stolen).max() / layout.squared_length >= threshold
     if not task.encrypt_queries:

@@ -114,7 +114,7 @@ def _steal(deployment: Deployment, collection: Collection, people: People, count
         record = CollectionRecord.parse(database.collection(collection.name), database.keyring)
         pseudonyms = [bytes.fromhex(collection.pseudonym(name)) for name in people.names[:count]]
         if not isinstance(gallery := gallery_of(database, record), EncryptedGallery):
-            return [database.templates(record.id, pseudonym)[0] for pseudonym in pseudonyms]
+            return [ProtectedCode(symbols=database.hashed(record.id).of(pseudonym)[0]) for pseudonym in pseudonyms]
         rows = (gallery.reference(pseudonym).rows[gallery.protection.keys[0]] for pseudonym in pseudonyms)
         return [ProtectedCode(ciphertext=wire.ciphertext_message(each[0][0])) for each in rows]
 

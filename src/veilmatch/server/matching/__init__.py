@@ -1,1 +1,1 @@
-"""Where encrypted probes are multiplied with templates: in worker processes, or on a Dask cluster."""
+"""Where probes are compared with templates: on this machine, or on a Dask cluster."""

@@ -1,96 +1,91 @@
-"""A worker process that keeps what it has loaded, and prepares masks while it has nothing to do.
-
-SEAL never releases the GIL, so threads would use one core.
-"""
+"""Processes that run SEAL's slow calls, since SEAL never releases the GIL. They keep no template and no mask."""
 
 import logging
 import multiprocessing
 import signal
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 from multiprocessing.connection import Connection
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from queue import SimpleQueue
+from typing import TypeVar, cast
 
-from veilmatch.server.matching.arithmetic import Arithmetic
+from veilmatch.shared.encryption import seal
+from veilmatch.shared.encryption.formats import Suite
 from veilmatch.shared.errors import UnavailableError
 
-P = ParamSpec("P")
 R = TypeVar("R")
-_PAUSE_SECONDS = 0.05
-"""A worker waits this long before it makes masks, so that the other parties have the cores to finish a query."""
 _HUNG_SECONDS = 15
-"""The longest task takes well under a second, and a worker starts in a few."""
+"""The longest call takes about a second, and a worker starts in a few."""
 _log = logging.getLogger(__name__)
-_DIED = "a worker process died during the comparison; try again"
 
 
-class Worker:
-    """Does its work in the order given. It ends with its parent, however that ends."""
+class _Worker:
+    """It ends with its parent, however that ends."""
 
     def __init__(self) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs,), daemon=True)
-        self._process.start()
+        self.process = context.Process(target=_serve, args=(theirs,), daemon=True)
+        self.process.start()
         theirs.close()
-        self._courier = ThreadPoolExecutor(1)
-        self._waiting: set[Future[Any]] = set()
-        self._busy_since: float | None = None
-        self.dead = False
 
-    @property
-    def backlog(self) -> int:
-        return len(self._waiting)
-
-    def submit(self, work: Callable[Concatenate[Arithmetic, P], R], *args: P.args, **kwargs: P.kwargs) -> Future[R]:
-        try:
-            future: Future[R] = self._courier.submit(self._call, (work, args, kwargs))
-        except RuntimeError:  # It was closed, because another worker died.
-            raise UnavailableError(_DIED) from None
-        self._waiting.add(future)
-        future.add_done_callback(self._waiting.discard)
-        return future
-
-    def kill_if_hung(self) -> None:
-        """Its tasks then fail, as they do when it dies, and clients try again."""
-        if (since := self._busy_since) and time.monotonic() - since > _HUNG_SECONDS:
-            _log.error("a worker has not answered for %d seconds; killing it", _HUNG_SECONDS)
-            self._process.kill()
+    def call(self, task: object) -> tuple[object, Exception | None]:
+        self._pipe.send(task)
+        return cast(tuple[object, Exception | None], self._pipe.recv())
 
     def close(self) -> None:
-        self._process.kill()
-        self._courier.shutdown()
-        self._process.join()
+        self.process.kill()
+        self.process.join()
         self._pipe.close()
 
-    def _call(self, task: object) -> Any:
-        self._busy_since = time.monotonic()
+
+class Workers:
+    def __init__(self, count: int) -> None:
+        self._idle: SimpleQueue[_Worker] = SimpleQueue()
+        self._busy_since: dict[_Worker, float] = {}
+        for _ in range(count):
+            self._idle.put(_Worker())
+
+    def run(self, work: Callable[..., R], *arguments: object) -> R:
+        """Waits for a worker, and for its answer. One that dies is replaced, and only this call fails."""
+        worker = self._idle.get()
+        self._busy_since[worker] = time.monotonic()
         try:
-            self._pipe.send(task)
-            answer, failure = self._pipe.recv()
+            answer, failure = worker.call((work, arguments))
         except (EOFError, OSError):
-            self.dead = True
-            raise UnavailableError(_DIED) from None
+            _log.error("a worker died; starting a new one")
+            worker.close()
+            self._idle.put(_Worker())
+            raise UnavailableError("a worker process died during the comparison; try again") from None
         finally:
-            self._busy_since = None
+            del self._busy_since[worker]
+        self._idle.put(worker)
         if failure:
             raise failure
-        return answer
+        return cast(R, answer)
+
+    def kill_hung(self) -> None:
+        for worker, since in self._busy_since.copy().items():
+            if time.monotonic() - since > _HUNG_SECONDS:
+                _log.error("a worker has not answered for %d seconds; killing it", _HUNG_SECONDS)
+                worker.process.kill()
+
+    def close(self) -> None:
+        for worker in self._busy_since.copy():
+            worker.process.kill()
+        while not self._idle.empty():
+            self._idle.get().close()
 
 
 def _serve(pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    arithmetic = Arithmetic()
+    seal.engine(Suite.BGV)
     outcome: tuple[object, Exception | None]
     try:
         while True:
-            pipe.poll(_PAUSE_SECONDS)
-            while not pipe.poll() and arithmetic.prepare_one():
-                pass
-            work, args, kwargs = pipe.recv()
+            work, arguments = pipe.recv()
             try:
-                outcome = work(arithmetic, *args, **kwargs), None
+                outcome = work(*arguments), None
             except Exception as failure:
                 outcome = None, failure
             pipe.send(outcome)

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from veilmatch.server import records
-from veilmatch.server.galleries import gallery_of
-from veilmatch.server.matching.scanning import Scanner
+from veilmatch.server.galleries import Searcher, gallery_of
 from veilmatch.server.records import CollectionRecord, GroupRecord
 from veilmatch.server.storage.store import Store
 from veilmatch.service.authorisation import its_collection, its_pseudonym, rpc
@@ -20,10 +19,10 @@ DESCRIPTOR = pb.DESCRIPTOR.services_by_name["QueryService"]
 
 
 class QueryService:
-    def __init__(self, server: Server, store: Store, scanner: Scanner, recipient: Recipient) -> None:
+    def __init__(self, server: Server, store: Store, searcher: Searcher, recipient: Recipient) -> None:
         self._server = server
         self._store = store
-        self._scanner = scanner
+        self._searcher = searcher
         self._recipient = recipient
 
     @rpc(QUERY, VERIFY, target=its_pseudonym)
@@ -68,7 +67,7 @@ class QueryService:
             if collection.keyed:
                 raise InvalidInputError(limits.NOT_SEARCHABLE)
             for outcome in gallery_of(transaction, collection).search(
-                self._server, self._scanner, request, caller.name
+                self._server, self._searcher, request, caller.name
             ):
                 outcome.revision = collection.revision
                 yield pb.IdentifyResponse(outcome=outcome)

@@ -1,5 +1,6 @@
 """MaintenanceService's calls that repack and scrub. A repacking that has begun is remembered in memory only."""
 
+import secrets
 import threading
 import time
 from collections import defaultdict
@@ -8,8 +9,8 @@ from collections.abc import Iterator
 from veilmatch.server import repack_plans
 from veilmatch.server.records import CollectionRecord
 from veilmatch.server.storage.store import Store
-from veilmatch.service.authorisation import Target, its_pseudonym, rpc
-from veilmatch.shared.access import ADMINISTER, ENROLL, Credential
+from veilmatch.service.authorisation import Target, its_pseudonym, no_collection, rpc
+from veilmatch.shared.access import ADMINISTER, ENROLL, Credential, covers
 from veilmatch.shared.encryption.formats import Suite
 from veilmatch.shared.errors import Reason, UnavailableError
 from veilmatch.shared.protocol import repacking
@@ -54,6 +55,16 @@ class Repacking:
             if request.pseudonym in transaction.groups_to_repack(collection.id, newest.key_id):
                 step = repack_plans.group_step(transaction, collection, request.pseudonym, newest, left=0)
                 yield from (pb.BeginGroupRepackResponse(parcel=each) for each in self._begin(step, caller))
+
+    @rpc(ENROLL, ADMINISTER, target=no_collection, audited=False)
+    def begin_packing(self, request: pb.BeginPackingRequest, caller: Credential) -> Iterator[pb.BeginPackingResponse]:
+        """The collection is drawn at random, so that one which cannot be packed does not hold up the others."""
+        with self._store.read() as transaction:
+            due = transaction.collections_with_singles(repack_plans.WORTH_PACKING)
+            if names := [name for name in due if covers(caller, name)]:
+                collection = CollectionRecord.parse(transaction.collection(secrets.choice(names)), transaction.keyring)
+                for parcel in self._begin(repack_plans.newcomers_step(transaction, collection), caller):
+                    yield pb.BeginPackingResponse(parcel=parcel, collection=collection.name)
 
     def _begin(self, step: repack_plans.Step, caller: Credential) -> Iterator[Signed]:
         pending, parcels = repacking.begin(self._server, caller.name, step.order, step.key, step.sources)

@@ -2,9 +2,11 @@
 
 import hashlib
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import chain
 from typing import Any, TypeVar, cast
 
 import sqlalchemy as sa
@@ -13,20 +15,19 @@ from google.protobuf.message import Message
 from veilmatch.server.storage.blocks import Blocks
 from veilmatch.server.storage.erasures import Erasures
 from veilmatch.server.storage.groups import StoredGroup
+from veilmatch.server.storage.hashed import HashedTemplates
 from veilmatch.server.storage.keyring import Keyring
 from veilmatch.server.storage.rows import Rows, rows_after, rows_of
-from veilmatch.server.storage.tables import blocks, collections, groups, members, requests, subjects, templates
+from veilmatch.server.storage.tables import blocks, collections, groups, members, requests, shards, subjects
 from veilmatch.service.database import Database
 from veilmatch.shared import limits
 from veilmatch.shared.access import Credential
 from veilmatch.shared.errors import AlreadyExistsError, InvalidInputError, NotFoundError, Reason
 from veilmatch.shared.keys import Key, frame
-from veilmatch.v1.common_pb2 import ProtectedCode
 from veilmatch.v1.enrollment_pb2 import Collection, Subject
 
 M = TypeVar("M", bound=Message)
 _RETRY_SECONDS = 24 * 3600
-_TEMPLATES_AT_ONCE = 512
 # Building a statement takes longer than running it, so those of a verification are built once.
 _COLLECTION = sa.select(collections.c.sealed).where(collections.c.name == sa.bindparam("name"))
 _SUBJECT = sa.select(subjects.c.key_id, subjects.c.template_count).where(
@@ -45,6 +46,23 @@ class Transaction(Rows):
 
     def blocks(self, collection_id: bytes) -> Blocks:
         return Blocks(self._connection, self._key, collection_id)
+
+    def hashed(self, collection_id: bytes) -> HashedTemplates:
+        return HashedTemplates(self._connection, self._key, collection_id)
+
+    def gallery_states(self) -> dict[tuple[bytes, str], set[object]]:
+        """For each collection's id and name, something that changes whenever a packed block or a shard does."""
+        states: dict[bytes, set[object]] = defaultdict(set)
+        packed = sa.select(blocks.c.collection_id, blocks.c.id, blocks.c.live).where(blocks.c.packed)
+        for row in chain(self._execute(packed).all(), self._execute(sa.select(shards)).all()):
+            states[row.collection_id].add(tuple(row))
+        named = self._execute(sa.select(collections.c.id, collections.c.name))
+        return {(row.id, row.name): states[row.id] for row in named}
+
+    def collections_with_singles(self, at_least: int) -> list[str]:
+        """The names of those that have this many encrypted templates which are not packed."""
+        query = sa.select(collections.c.name).where(collections.c.id == blocks.c.collection_id, ~blocks.c.packed)
+        return list(self._execute(query.group_by(collections.c.name).having(sa.func.count() >= at_least)).scalars())
 
     def has_blocks_under(self, key_id: bytes) -> bool:
         return self._execute(sa.select(blocks.c.id).where(blocks.c.encryption_key_id == key_id)).first() is not None
@@ -130,35 +148,9 @@ class Transaction(Rows):
     def set_template_count(self, collection_id: bytes, pseudonym: bytes, count: int) -> None:
         self._execute(subjects.update().where(rows_of(subjects, collection_id, pseudonym)).values(template_count=count))
 
-    def add_templates(self, collection_id: bytes, codes: Iterable[tuple[bytes, int, ProtectedCode]]) -> None:
-        """Stores hashed templates, each given as (subject, position, code). Encrypted ones go into `blocks`."""
-        rows = [
-            {"pseudonym": whose, "position": at, "sealed": self._seal(code, collection_id, whose, at)}
-            for whose, at, code in codes
-        ]
-        self._execute(templates.insert().values(collection_id=collection_id), rows)
-
-    def templates(self, collection_id: bytes, pseudonym: bytes) -> list[ProtectedCode]:
-        return [
-            code for _, codes in self.all_templates(collection_id, templates.c.pseudonym == pseudonym) for code in codes
-        ]
-
-    def all_templates(
-        self, collection_id: bytes, *where: sa.ColumnElement[bool]
-    ) -> Iterator[tuple[list[bytes], list[ProtectedCode]]]:
-        """Yields hashed templates a few hundred at a time, with the pseudonym of each."""
-        query = sa.select(templates.c.pseudonym, templates.c.position, templates.c.sealed)
-        found = self._execute(query.where(templates.c.collection_id == collection_id, *where))
-        for rows in found.partitions(_TEMPLATES_AT_ONCE):
-            codes = [self._unseal(ProtectedCode, sealed, collection_id, whose, at) for whose, at, sealed in rows]
-            yield [row.pseudonym for row in rows], codes
-
-    def template_count(self, collection_id: bytes) -> int:
-        query = sa.select(sa.func.sum(subjects.c.template_count)).where(subjects.c.collection_id == collection_id)
-        return int(self._execute(query).scalar() or 0)
-
     def delete_subject(self, collection_id: bytes, pseudonym: bytes) -> None:
         self.subject(collection_id, pseudonym)
+        self.hashed(collection_id).delete(pseudonym)
         encrypted = self.blocks(collection_id)
         for block_id, roster, places in encrypted.holding(pseudonym):
             encrypted.vacate(block_id, roster, places)

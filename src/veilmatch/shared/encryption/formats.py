@@ -14,8 +14,8 @@ import numpy as np
 from pydantic import BaseModel, Field, model_validator
 
 from veilmatch.shared import limits
-from veilmatch.shared.arrays import Integers
-from veilmatch.shared.errors import InvalidInputError
+from veilmatch.shared.arrays import Integers, Words
+from veilmatch.shared.errors import InvalidInputError, Reason, RefusedError
 from veilmatch.shared.folders import MODEL_CONFIG
 from veilmatch.shared.keys import DOMAIN, frame
 
@@ -42,13 +42,16 @@ class Shape:
     def words(self) -> int:
         return self.polynomials * self.primes * SLOTS
 
+    def view(self, coefficients: bytes) -> Words:
+        return np.frombuffer(coefficients, "<u8").reshape(self.polynomials, self.primes, SLOTS)
+
     def check(self, coefficients: bytes, what: str) -> None:
         if len(coefficients) != 8 * self.words:
             fault = "truncated" if len(coefficients) < 8 * self.words else "oversized"
             raise InvalidInputError(
                 f"{what} is {fault}: it has {len(coefficients):,} bytes where {8 * self.words:,} are expected"
             )
-        largest = np.frombuffer(coefficients, "<u8").reshape(self.polynomials, self.primes, SLOTS).max(axis=2)
+        largest = self.view(coefficients).max(axis=2)
         if (largest >= np.array(PRIMES[: self.primes], np.uint64)).any():
             raise InvalidInputError(f"{what} is malformed: a coefficient is not below its modulus")
         if not largest[-1].all():
@@ -60,6 +63,13 @@ RESULT = Shape(polynomials=3, primes=1)
 MASKED_CODE = Shape(polynomials=2, primes=1)
 PUBLIC_KEY = Shape(polynomials=2, primes=3)
 SECRET_KEY = Shape(polynomials=1, primes=3)
+
+
+def add(left: Words, right: Words) -> Words:
+    """In either suite, the sum of two ciphertexts under one key. Below a prime, subtracting it wraps and is larger."""
+    total = left + right
+    np.minimum(total, total - np.array(PRIMES[: total.shape[-2]], np.uint64)[:, None], out=total)
+    return total
 
 
 @dataclass(frozen=True)
@@ -75,12 +85,12 @@ class Ciphertext:
         limits.check_id("the ciphertext's key id", self.key_id)
 
     def __add__(self, other: "Ciphertext") -> "Ciphertext":
-        """An encryption of the sum, if both are under one key. In either suite that is the sum of the coefficients."""
-        left, right = (
-            np.frombuffer(each.coefficients, "<u8").reshape(-1, FRESH.primes, SLOTS) for each in (self, other)
-        )
-        total = (left + right) % np.array(PRIMES[: FRESH.primes], np.uint64)[:, None]
-        return Ciphertext(self.suite, self.key_id, total.astype("<u8").tobytes())
+        total = add(FRESH.view(self.coefficients), FRESH.view(other.coefficients))
+        return Ciphertext(self.suite, self.key_id, total.tobytes())
+
+
+Row = tuple[Ciphertext, Integers | None]
+"""A stored ciphertext with the lanes to reveal, or None if all hold one template."""
 
 
 class Reading(IntEnum):
@@ -103,12 +113,9 @@ class Product:
     lanes: Integers = field(repr=False)
     mask_sums: Integers = field(repr=False)
     coefficients: bytes = field(repr=False)
-    digest: bytes = b""
-    """SHA-256 of the coefficients. It is computed here unless it is known already."""
 
     def __post_init__(self) -> None:
         self.shape.check(self.coefficients, "the result")
-        object.__setattr__(self, "digest", self.digest or hashlib.sha256(self.coefficients).digest())
 
     @property
     def shape(self) -> Shape:
@@ -133,3 +140,14 @@ class PublicKey(BaseModel):
     def key_id(self) -> bytes:
         digest = hashlib.sha256(frame(DOMAIN, "encryption key", self.suite, self.coefficients)).digest()
         return digest[: limits.ID_BYTES]
+
+
+def check_key(ciphertext: Ciphertext, key: PublicKey) -> Ciphertext:
+    """SEAL itself would accept a ciphertext of another key without an error."""
+    if (ciphertext.suite, ciphertext.key_id) != (key.suite, key.key_id):
+        raise RefusedError(
+            f"the ciphertext has the key id {ciphertext.key_id.hex()} ({ciphertext.suite}), but "
+            f"{key.key_id.hex()} ({key.suite}) is in use here; use a profile of this deployment",
+            Reason.KEY_MISMATCH,
+        )
+    return ciphertext

@@ -19,6 +19,7 @@ from tenseal import sealapi
 from veilmatch.shared.arrays import Integers
 from veilmatch.shared.encryption.formats import (
     FRESH,
+    MASKED_CODE,
     PLAIN_MODULUS,
     PRIMES,
     PUBLIC_KEY,
@@ -52,7 +53,7 @@ class Engine:
         self._context = sealapi.SEALContext(parameters, True, sealapi.SEC_LEVEL_TYPE.TC128)
         self._encoder = sealapi.BatchEncoder(self._context)
         self._suite = suite
-        self._levels = {
+        self.levels = {
             3: self._context.key_parms_id(),
             2: self._context.first_parms_id(),
             1: self._context.last_parms_id(),
@@ -70,17 +71,13 @@ class Engine:
         return sealapi.Encryptor(self._context, key)
 
     def decryptor(self, coefficients: bytes) -> Native:
-        metadata = struct.pack("<4QQd", *self._levels[SECRET_KEY.primes], SECRET_KEY.words, 1.0)
+        metadata = struct.pack("<4QQd", *self.levels[SECRET_KEY.primes], SECRET_KEY.words, 1.0)
         return sealapi.Decryptor(self._context, self._load(sealapi.SecretKey(), metadata, coefficients))
 
     def encode(self, slots: Integers) -> Native:
         plain = sealapi.Plaintext()
         self._encoder.encode((slots % PLAIN_MODULUS).tolist(), plain)
         return plain
-
-    def constant(self, value: int) -> Native:
-        """The plaintext that has this value in every slot."""
-        return sealapi.Plaintext(f"{value:X}")
 
     def decrypt(self, decryptor: Native, ciphertext: Native) -> Integers:
         """The slots, each from 0 to the plain modulus."""
@@ -106,7 +103,7 @@ class Engine:
         # Dropping a prime multiplies BGV's plaintext by that prime's inverse, which SEAL undoes on decrypting.
         correction = pow(PRIMES[1], -1, PLAIN_MODULUS) if bgv and shape.primes == 1 else 1
         ntt_form = bgv or shape == PUBLIC_KEY
-        level = self._levels[shape.primes]
+        level = self.levels[shape.primes]
         return struct.pack("<4Q?QQQdQ", *level, ntt_form, shape.polynomials, SLOTS, shape.primes, 1.0, correction)
 
     def _load(self, native: Native, metadata: bytes, coefficients: bytes) -> Native:
@@ -134,6 +131,13 @@ def zero(key: PublicKey) -> Native:
     native = sealapi.Ciphertext()
     encryptor(key).encrypt_zero(native)
     return native
+
+
+def last_zero(key: PublicKey) -> bytes:
+    """The coefficients of a fresh encryption of zero that has one prime left, as a result has."""
+    native, own = sealapi.Ciphertext(), engine(key.suite)
+    encryptor(key).encrypt_zero(own.levels[MASKED_CODE.primes], native)
+    return own.dump(native, MASKED_CODE)
 
 
 def _header(size: int) -> bytes:

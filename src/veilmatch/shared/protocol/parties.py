@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from veilmatch.shared.arrays import Integers
-from veilmatch.shared.encryption.formats import Ciphertext, Product, PublicKey, Shape
+from veilmatch.shared.encryption.formats import Ciphertext, Product, PublicKey, Row, Shape
 from veilmatch.shared.encryption.lanes import Layout
-from veilmatch.shared.encryption.matching import Row
 from veilmatch.shared.keys import Key
 from veilmatch.shared.signing import Signer
 from veilmatch.v1 import common_pb2, keyholder_pb2
@@ -57,7 +56,7 @@ class Service:
 class Server(Service):
     attempts: Allowance
     match: Callable[[PublicKey, Layout, Ciphertext, Sequence[Row]], list[Product]]
-    """Runs `Multiplier.match`, perhaps in other processes."""
+    """Runs `Multiplier.match`, with masks that were made ahead."""
     require_blind: bool = False
 
 

@@ -6,9 +6,8 @@ from functools import partial
 
 from veilmatch.shared import limits, packing, wire
 from veilmatch.shared.arrays import Integers
-from veilmatch.shared.encryption import matching
 from veilmatch.shared.encryption.encrypting import encrypt, encrypt_all
-from veilmatch.shared.encryption.formats import Ciphertext, PublicKey, Suite
+from veilmatch.shared.encryption.formats import Ciphertext, PublicKey, Suite, check_key
 from veilmatch.shared.encryption.lanes import Layout
 from veilmatch.shared.errors import InvalidInputError, Reason, RefusedError
 from veilmatch.shared.protocol.parties import Client
@@ -117,7 +116,7 @@ class Encrypted:
         return self.read_ciphertext(code.ciphertext)
 
     def read_ciphertext(self, message: common_pb2.Ciphertext, key: PublicKey | None = None) -> Ciphertext:
-        return matching.check_key(wire.parse_ciphertext(message), key or self.keys[0])
+        return check_key(wire.parse_ciphertext(message), key or self.keys[0])
 
     def check_probe_count(self, count: int) -> None:
         if count != len(self.keys):

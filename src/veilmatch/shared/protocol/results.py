@@ -3,7 +3,7 @@
 The key holder decrypts a result only if all of these hold:
 
 - Binding. The server signed it, for the credential that is calling, and it has not expired. The signature covers the
-  claim, the threshold, and the digest, lanes and mask sums of each product.
+  claim, the threshold, and the sealed lanes and mask sums. That seal, under the link key, authenticates the products.
 - Replay. It was never opened before, restarts included.
 - Blame. The credential is not suspended. A failed check of the probe is a strike, and `strike_limit` of them suspend.
   Nothing else is a strike, since the caller is not to blame for what others have enrolled.
@@ -15,9 +15,11 @@ import hashlib
 import os
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from itertools import chain
 
 import numpy as np
+from cryptography.exceptions import InvalidTag
 
 from veilmatch.shared import limits
 from veilmatch.shared.arrays import Floats
@@ -25,6 +27,7 @@ from veilmatch.shared.encryption.checks import FORGED, Opener
 from veilmatch.shared.encryption.formats import Product, Reading
 from veilmatch.shared.encryption.lanes import Layout
 from veilmatch.shared.errors import Reason, RefusedError
+from veilmatch.shared.keys import frame
 from veilmatch.shared.protocol.parties import KeyHolder, Service
 from veilmatch.shared.signing import open_signed
 from veilmatch.v1 import common_pb2
@@ -52,23 +55,26 @@ def new_header(claim: common_pb2.Claim, credential: str, layout: Layout, thresho
     )
 
 
+def roster(pseudonyms: Iterable[bytes]) -> bytes:
+    """Whose the scores of a product are, in a form that can be kept from one search to the next."""
+    return pb.Opening(pseudonyms=pseudonyms).SerializeToString()
+
+
 def sign(
-    server: Service, header: pb.ResultHeader, products: Sequence[Product], pseudonyms: Sequence[bytes] = ()
+    server: Service, header: pb.ResultHeader, products: Sequence[Product], rosters: Sequence[bytes] = ()
 ) -> pb.MaskedResult:
-    """In a search, `pseudonyms` says whose the scores of the one product are."""
-    openings = pb.Openings()
-    for product in products:
+    """In a search, each product of scores has a `roster`."""
+    openings, bodies = pb.Openings(), [each.coefficients for each in products]
+    for index, product in enumerate(products):
         openings.openings.add(
-            digest=product.digest,
             key_id=product.key_id,
             reading=pb.Reading.ValueType(product.reading),
             lane_width=product.lane_width,
             lanes=product.lanes.astype("<u2").tobytes(),
             mask_sums=product.mask_sums.astype("<i8").tobytes(),
-            pseudonyms=pseudonyms,
-        )
-    header.sealed_openings = server.link_key.seal(openings.SerializeToString(), header.result_id)
-    return pb.MaskedResult(header=server.signer.sign(header), products=[each.coefficients for each in products])
+        ).MergeFromString(rosters[index] if rosters else b"")
+    header.sealed_openings = server.link_key.seal(openings.SerializeToString(), frame(header.result_id, *bodies))
+    return pb.MaskedResult(header=server.signer.sign(header), products=bodies)
 
 
 def read_header(result: pb.MaskedResult, server_keys: Iterable[bytes]) -> pb.ResultHeader:
@@ -85,10 +91,9 @@ def read(keyholder: Service, part: pb.MaskedResult, call: str) -> tuple[pb.Resul
     header = read_header(part, keyholder.peer_keys)
     if call != (right := _CALLS.get(header.claim.purpose, "Compare" if header.pass_digest else "Decide")):
         raise RefusedError(f"this kind of result goes to {right}", Reason.RESULT_INVALID)
-    openings = pb.Openings.FromString(keyholder.link_key.unseal(header.sealed_openings, header.result_id)).openings
-    if [hashlib.sha256(each).digest() for each in part.products] != [each.digest for each in openings]:
-        raise RefusedError("the result was altered after the server signed it", Reason.RESULT_INVALID)
-    return header, [(_product(each, body), each.pseudonyms) for each, body in zip(openings, part.products, strict=True)]
+    bodies = list(part.products)
+    openings = _unsealed(keyholder, header, bodies)
+    return header, [(_product(each, body), each.pseudonyms) for each, body in zip(openings, bodies, strict=True)]
 
 
 def open_parts(
@@ -146,8 +151,19 @@ def _blame(keyholder: KeyHolder, result_id: bytes, credential: str, *, forged: b
         )
 
 
+def _unsealed(keyholder: Service, header: pb.ResultHeader, bodies: Sequence[bytes]) -> Sequence[pb.Opening]:
+    def under(associated: bytes) -> Sequence[pb.Opening]:
+        return pb.Openings.FromString(keyholder.link_key.unseal(header.sealed_openings, associated)).openings
+
+    with suppress(InvalidTag):
+        return under(frame(header.result_id, *bodies))
+    with suppress(InvalidTag):  # The key holder is upgraded first, and a server of release 0.1 seals digests instead.
+        openings = under(header.result_id)
+        if [each.digest for each in openings] == [hashlib.sha256(each).digest() for each in bodies]:
+            return openings
+    raise RefusedError("the result was altered after the server signed it", Reason.RESULT_INVALID)
+
+
 def _product(opening: pb.Opening, coefficients: bytes) -> Product:
     lanes, sums = np.frombuffer(opening.lanes, "<u2").astype(np.int64), np.frombuffer(opening.mask_sums, "<i8")
-    return Product(
-        Reading(opening.reading), opening.key_id, opening.lane_width, lanes, sums, coefficients, opening.digest
-    )
+    return Product(Reading(opening.reading), opening.key_id, opening.lane_width, lanes, sums, coefficients)

@@ -28,7 +28,7 @@ from veilmatch.v1.common_pb2 import PURPOSE_IDENTIFY, Claim, CollectionRef, Deci
 from veilmatch.v1.keyholder_pb2 import MaskedResult, RankRequest, RankResponse
 
 Part = tuple[Sequence[Product], Sequence[bytes]]
-"""The checks of a probe, or one block's product with the pseudonym of each score."""
+"""The checks of a probe, or the products of a few blocks, each with its `results.roster`."""
 
 
 def ask(protection: Protection, code: Integers, where: CollectionRef, nonce: bytes, limit: int) -> pb.IdentifyRequest:
@@ -81,8 +81,8 @@ def answer_encrypted(
     """Step 3, for an encrypted probe."""
     header = results.new_header(_claim(request), credential, layout, threshold)
     header.limit, header.more = request.limit, True
-    for products, pseudonyms in parts:
-        yield pb.Outcome(result=results.sign(server, header, products, pseudonyms))
+    for products, rosters in parts:
+        yield pb.Outcome(result=results.sign(server, header, products, rosters))
         header.part += 1
     header.more = False
     yield pb.Outcome(result=results.sign(server, header, []))

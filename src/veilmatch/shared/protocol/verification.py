@@ -20,8 +20,7 @@ import numpy as np
 from veilmatch.shared import limits
 from veilmatch.shared.arrays import Integers
 from veilmatch.shared.encryption.checks import scores_of
-from veilmatch.shared.encryption.formats import PublicKey
-from veilmatch.shared.encryption.matching import Row
+from veilmatch.shared.encryption.formats import PublicKey, Row
 from veilmatch.shared.errors import Reason, RefusedError
 from veilmatch.shared.protocol import blind, decisions, results
 from veilmatch.shared.protocol.parties import Client, KeyHolder, Server
