@@ -11,7 +11,7 @@
 #
 # The gateway gets a profile of its own, and then answers at http://127.0.0.1:7463:
 #
-#   veilmatch --profile client access issue gateway --right verify --out gateway
+#   veilmatch --profile client access issue gateway --right enroll --out gateway
 #   docker compose --profile gateway up --detach
 
 x-veilmatch: &veilmatch

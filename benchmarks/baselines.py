@@ -9,8 +9,8 @@ import tenseal
 from tenseal import sealapi
 
 from veilmatch.shared.arrays import Floats
-from veilmatch.shared.encryption import opening, seal
-from veilmatch.shared.encryption.formats import Suite
+from veilmatch.shared.encryption import seal
+from veilmatch.shared.encryption.formats import FRESH
 from veilmatch.shared.encryption.lanes import Layout
 
 T = TypeVar("T")
@@ -94,22 +94,18 @@ class CiphertextForEachDimension:
         return encrypted
 
 
-class BareArithmetic:
-    """The multiplications and additions of veilmatch's own search, and nothing else."""
+class PlainRead:
+    """Reads as many bytes as a gallery's blocks have, once, and does next to nothing with them. No search is faster."""
 
-    BLOCKS = 16
-
-    def __init__(self, dimension: int) -> None:
-        self._layout, key = Layout(dimension, signs=False), opening.generate_keys(Suite.BGV)[0]
-        self._probe, *self._blocks = (
-            [seal.zero(key) for _ in range(self._layout.piece_count)] for _ in range(self.BLOCKS + 1)
-        )
+    def __init__(self, layout: Layout, templates: int) -> None:
+        self._templates = templates
+        self._blocks = np.ones((-(-templates // layout.block_size), layout.piece_count * FRESH.words), np.uint64)
 
     def search(self) -> float:
         """For each template."""
-        evaluator = seal.engine(Suite.BGV).evaluator
-        seconds, _ = timed(lambda: [_sum_of_products(evaluator, self._probe, block) for block in self._blocks])
-        return seconds / (self.BLOCKS * self._layout.block_size)
+        seconds, total = timed(self._blocks.sum)
+        assert total == self._blocks.size
+        return seconds / self._templates
 
 
 def _sum_of_products(evaluator: seal.Native, left: list[seal.Native], right: list[seal.Native]) -> seal.Native:

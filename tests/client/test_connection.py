@@ -3,6 +3,7 @@
 import socket
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from datetime import timedelta
@@ -84,6 +85,26 @@ def test_what_may_be_done_only_once_is_repeated_only_if_it_was_not_begun(mock, k
         mock.failures = ["UNAVAILABLE"]
         with pytest.raises(UnavailableError):
             KINDS[kind](link, once=True)
+
+
+def test_a_long_stream_is_not_kept_and_is_never_sent_again_in_part():
+    class Request:
+        pass
+
+    made = weakref.WeakSet()
+
+    def requests():
+        for _ in range(500):
+            made.add(request := Request())
+            yield request
+
+    def carry():
+        with connection._carrying(requests()) as carried:
+            assert (sum(1 for _ in carried()), len(made) < 50) == (500, True)
+            list(carried())
+
+    with pytest.raises(UnavailableError, match="part of the way"):
+        carry()
 
 
 def pump(source, sink):

@@ -16,7 +16,7 @@ import numpy as np
 from tests.deployments import Running, run_cli
 from tests.photos import finger
 from veilmatch import Client, Embeddings
-from veilmatch.deployment import backups, certificates, passphrases
+from veilmatch.deployment import backups, certificates, passphrases, renewal
 from veilmatch.evaluation.population import synthesise
 from veilmatch.inputs.embeddings import select
 from veilmatch.shared import schemes
@@ -76,6 +76,13 @@ def fill(client, folder):
     veins = client.create_collection("veins", scheme="biohash", extractor="wld", dimension=dimension, threshold=0.9)
     veins.enroll_many(folder / "veins.npz")
 
+    hashed = client.create_collection("changed", scheme="biohash", dimension=3, threshold=0.99, shared_key=True)
+    hashed.enroll_many(Embeddings(np.eye(3), ["ann", "bob", "forgotten"]))
+    backups.back_up(folder / "server", folder / "earlier.db", with_files=False)
+    hashed.update(threshold=0.8)
+    hashed.revoke("forgotten")
+    (folder / "api-key").write_text(client.issue_api_key("phone", rights=["verify"]))
+
     client.issue_credential("door", folder / "door", rights=["query"], collections=["biohash"])
     client.issue_credential("lost", folder / "lost", rights=["query"])
     client.revoke_credential("lost")
@@ -91,6 +98,10 @@ def main():
         with Running(folder, reveal_scores=True) as running, Client.from_profile(running.profile) as client:
             (folder / "queries.json").write_text(json.dumps(fill(client, folder)))
             backups.back_up(folder / "server", folder / "backup.db")
+            backups.back_up(folder / "keyholder", folder / "keyholder-backup.db")
+        announcement = renewal.renew(folder / "keyholder", None, certificate=True, signing_key=True, hosts=[])
+        for each in ("server", "client", "door"):
+            renewal.trust(folder / each, announcement, None)
         passphrases.set_passphrase(folder / "server", None, PASSPHRASE)
         target = Path(__file__).with_name(f"deployment-{version('veilmatch')}.tar.xz")
         with tarfile.open(target, "x:xz", preset=9) as archive:  # Its window is wide enough to see the copies.

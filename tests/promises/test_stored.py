@@ -2,6 +2,7 @@
 
 import json
 import tarfile
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from tests.devices import Device, sealed_for
 from tests.promises.freeze import NONCE, PASSPHRASE
 from veilmatch import Client, NotFoundError, RefusedError, RelyingParty
 from veilmatch.client.profile import ClientSettings
-from veilmatch.deployment import backups
+from veilmatch.deployment import backups, renewal
 from veilmatch.gateway.serving import run_gateway
 
 
@@ -60,6 +61,11 @@ def admin(thawed):
 
 def test_the_first_release_is_among_them():
     assert "deployment-0.1.0.tar.xz" in [path.name for path in ARCHIVES]
+
+
+def test_this_release_is_among_them_with_its_protos():
+    for name in ("deployment-{}.tar.xz", "protos-{}.binpb"):
+        assert Path(__file__).with_name(name.format(version("veilmatch"))).exists()
 
 
 def test_it_serves_api_keys_and_sealed_samples_with_no_set_up(thawed, admin):
@@ -111,3 +117,21 @@ def test_its_backup_restores_and_its_key_can_be_rotated(thawed, admin):
     admin.rotate_keys()
     assert admin.destroy_old_keys()
     thawed.answers_as_before(admin)
+
+
+@pytest.mark.parametrize("archive", ARCHIVES[1:], ids=lambda path: path.name)
+def test_api_keys_lists_of_members_revocations_backups_and_a_renewal_under_way_are_kept(archive, tmp_path):
+    with tarfile.open(archive) as opened:
+        opened.extractall(tmp_path, filter="data")
+    (tmp_path / "keyholder/keyholder.db").unlink()
+    backups.restore(tmp_path / "keyholder", tmp_path / "keyholder-backup.db", None)
+    renewal.switch(tmp_path / "keyholder", None)
+    with Thawed(tmp_path) as thawed, Client.from_profile(thawed.profile) as admin:
+        query = next(each for each in thawed.queries if (each["collection"], each["name"]) == ("he", "Zoë"))
+        with run_gateway(admin, "127.0.0.1:0") as url:
+            phone = Device(url, (tmp_path / "api-key").read_text(), "he")
+            assert phone("verify", subject="Zoë", sample={"embedding": query["probe"]})["accepted"]
+        assert len(admin.collection("he").group("dense clear types").members()) == 6
+        assert admin.collection("changed").threshold == 0.8
+        assert backups.restore(tmp_path / "server", tmp_path / "earlier.db", PASSPHRASE).kept_out == 1
+        assert admin.collection("changed").subjects() == {"ann": 1, "bob": 1}

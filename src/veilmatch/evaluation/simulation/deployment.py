@@ -69,13 +69,14 @@ def _services(folder: Path, *, evaluation: bool) -> Iterator[Invitation]:
 
 
 class ServiceProcess:
-    """`veilmatch serve`, `keyholder` or `gateway`. It ends when its standard input closes, so it outlives no parent."""
+    """`veilmatch serve`, `keyholder`, `gateway` or `pack`. It ends with its standard input, so outlives no parent."""
 
     def __init__(self, command: str, folder: Path, *options: str, **variables: str) -> None:
         # A real deployment's settings, such as its database, must not reach this one.
         environment = {name: value for name, value in os.environ.items() if not name.startswith("VEILMATCH_")}
         self.log = folder.with_suffix(".log")
-        arguments = [command, *["--profile"] * (command == "gateway"), str(folder), *options, "--until-input-ends"]
+        as_client = ["--profile"] * (command in ("gateway", "pack"))
+        arguments = [command, *as_client, str(folder), *options, "--until-input-ends"]
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "veilmatch", *arguments],
