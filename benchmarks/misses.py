@@ -11,7 +11,7 @@ import sys
 import numpy as np
 
 from veilmatch import Embeddings
-from veilmatch.client.calibration import calibrate
+from veilmatch.client.fitting.calibration import calibrate
 from veilmatch.shared.keys import Key
 from veilmatch.shared.ranking import threshold_at
 from veilmatch.shared.schemes.quantised import Quantised

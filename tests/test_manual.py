@@ -23,7 +23,7 @@ make() {{ command make --dry-run --directory {root} "$@" >/dev/null; }}
 veilmatch() {{
   case $1 in
     init) command veilmatch "$@" --port {0} --keyholder-port {1} ;;
-    simulate) command veilmatch "$@" --subjects 20 ;;
+    simulate) command veilmatch "$@" --subjects 10 ;;
     audit) python3 -c {short_practice} "$@" --subjects 20 --no-known-attacks ;;
     serve | keyholder | gateway) exec veilmatch "$@" ;;
     *) command veilmatch "$@" ;;

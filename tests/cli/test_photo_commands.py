@@ -31,14 +31,18 @@ from veilmatch.shared.vectors import unit
 DOOR = Path(__file__).parents[2] / "examples/door.py"
 
 
-@pytest.fixture(scope="module")
-def orl(real_data, dlib_models, tmp_path_factory):
-    out = tmp_path_factory.mktemp("orl") / "orl.npz"
-    done = run_cli(
-        "embed", real_data / "orl", "--out", out, "--extractor", "dlib", "--model-dir", dlib_models, "--json"
-    )
+@pytest.fixture(scope="module", params=[2, pytest.param(10, marks=pytest.mark.thorough)], ids="{} each".format)
+def orl(request, real_data, dlib_models, tmp_path_factory):
+    """The embeddings of so many photos of each of the 40 people, what `embed` said, and how many photos it had."""
+    folder = tmp_path_factory.mktemp("orl")
+    chosen = [photo for photo in real_data.glob("orl/*/*.png") if int(photo.stem) <= request.param]
+    for photo in chosen:
+        (folder / "photos" / photo.parent.name).mkdir(parents=True, exist_ok=True)
+        shutil.copy(photo, folder / "photos" / photo.parent.name)
+    options = "--out", folder / "orl.npz", "--extractor", "dlib", "--model-dir", dlib_models, "--json"
+    done = run_cli("embed", folder / "photos", *options)
     assert done.returncode == 0, done.stderr
-    return out, json.loads(done.stdout)
+    return folder / "orl.npz", json.loads(done.stdout), 40 * request.param
 
 
 @pytest.fixture
@@ -70,7 +74,7 @@ def fingers(tmp_path):
 
 
 def test_orl_from_photos_to_encrypted_decisions(orl, client, name):
-    assert orl[1]["embeddings"] + len(orl[1]["failures"]) == 400
+    assert orl[1]["embeddings"] + len(orl[1]["failures"]) == orl[2]
     assert orl[1]["failure_to_acquire_rate"] <= 0.02
     people = Embeddings.read(orl[0]).by_subject()
     staff, names = client.create_collection(name, scheme="he", extractor="dlib"), list(people)

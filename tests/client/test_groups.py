@@ -8,7 +8,7 @@ import pytest
 
 from tests.deployments import Raw
 from veilmatch import AlreadyExistsError, Embeddings, InvalidInputError, NotFoundError
-from veilmatch.client.cohort import fit_cohort
+from veilmatch.client.fitting.cohort import fit_cohort
 from veilmatch.evaluation.groups.experiment import Cast, try_groups
 from veilmatch.evaluation.population import synthesise
 from veilmatch.inputs.embeddings import select

@@ -12,7 +12,7 @@ from veilmatch import (
     RelyingParty,
     UnavailableError,
 )
-from veilmatch.client import calibration
+from veilmatch.client.fitting import calibration
 from veilmatch.evaluation.population import synthesise
 from veilmatch.inputs.embeddings import select
 from veilmatch.shared.ranking import threshold_at

@@ -171,8 +171,11 @@ def test_what_is_revoked_or_replaced_during_a_repacking_stays_so(staff):
     first, second = (carrier.repack(carrier.begin()) for _ in range(2))
     staff.revoke("ann")
     staff.enroll("di", FACES[9], replace=True)
-    carrier.finish(first)
-    carrier.finish(second)
+    with pytest.raises(UnavailableError, match="a template left"):
+        carrier.finish(first)
+    staff.compact()
+    with pytest.raises(UnavailableError, match="a template left"):
+        carrier.finish(second)
     assert [staff.identify(FACES[n]).subjects for n in (0, 1, 3, 9)] == [[], ["bob"], [], ["di"]]
     with pytest.raises(NotFoundError):
         staff.verify("ann", FACES[0])

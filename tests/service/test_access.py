@@ -40,8 +40,9 @@ NEEDS = {
         ("enroll",),
     ),
     **dict.fromkeys(("FindSubjects", "ListGroups", "UpdateGroup", "Repack", "FinishRepack"), ("enroll", "administer")),
+    "BeginPacking": ("enroll", "administer"),
 }
-ABOUT_NO_COLLECTION = ("ListCollections", "GetKeys", "GetPublicKey", "GetSettings")
+ABOUT_NO_COLLECTION = ("ListCollections", "GetKeys", "GetPublicKey", "GetSettings", "BeginPacking")
 
 
 @pytest.fixture(scope="module")

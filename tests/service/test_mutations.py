@@ -15,6 +15,7 @@ from tests.deployments import FACES
 from tests.devices import sealed_for
 from tests.service.test_access import RPCS
 from veilmatch import Client, Embeddings, InvalidDecisionError, RelyingParty, VeilmatchError
+from veilmatch.client import maintenance
 from veilmatch.client.profile import Profile
 from veilmatch.keyholder.folder import KeyHolderKeys, KeyHolderSettings
 from veilmatch.keyholder.tables import KEYHOLDER
@@ -111,6 +112,7 @@ def recorded(own, tmp_path_factory):
             group.add("d", FACES[3]), group.remove("a"), group.members(), staff.delete_group("g")
             keyed = admin.create_collection("keyed", scheme="biohash", dimension=8, threshold=0.9)
             keyed.enroll("a", FACES[0]), admin.delete_collection("keyed")
+            maintenance.pack_newcomers(admin._session)
             admin.rotate_keys(), admin.destroy_old_keys(), admin.collection("he").enroll("e", FACES[4])
             admin.issue_credential("x", tmp_path_factory.mktemp("x") / "x", rights=["query"])
             admin.revoke_credential("x"), admin.credentials()

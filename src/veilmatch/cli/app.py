@@ -1,5 +1,7 @@
 """The `veilmatch` command, and how errors become exit statuses."""
 
+import atexit
+import gc
 import io
 import json
 import os
@@ -49,6 +51,7 @@ def _before_any_command(
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Our own errors say what its log lines would.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # So that temporary folders are removed.
+    atexit.register(gc.freeze)  # A last search for garbage would take a tenth of a short command's time.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     warnings.showwarning = lambda message, *_, **__: output.notice(f"Warning: {message}")

@@ -1,10 +1,12 @@
 """`init`, `serve`, `keyholder`, `gateway`, `pack`, `ping`, `backup` and `restore`."""
 
+import gc
 import os
 import signal
 import sys
 import threading
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -72,7 +74,8 @@ def init(
 @commands.command(epilog=options.example("serve deploy/server"))
 def serve(folder: options.RoleFolder, until_input_ends: _UntilInputEnds = False) -> None:
     """Run the server, which stores and compares protected templates."""
-    from veilmatch.server.serving import run_server
+    with _loading():
+        from veilmatch.server.serving import run_server
 
     _run("The server is listening on {}", run_server(folder, options.passphrase_of(folder)), until_input_ends)
 
@@ -80,7 +83,8 @@ def serve(folder: options.RoleFolder, until_input_ends: _UntilInputEnds = False)
 @commands.command(epilog=options.example("keyholder deploy/keyholder"))
 def keyholder(folder: options.RoleFolder, until_input_ends: _UntilInputEnds = False) -> None:
     """Run the key holder, which decrypts results and decides."""
-    from veilmatch.keyholder.serving import run_keyholder
+    with _loading():
+        from veilmatch.keyholder.serving import run_keyholder
 
     _run("The key holder is listening on {}", run_keyholder(folder, options.passphrase_of(folder)), until_input_ends)
 
@@ -231,6 +235,17 @@ def restore(
         "left_out": done.kept_out,
     }
     return Answer(fields, *lines)
+
+
+@contextmanager
+def _loading() -> Iterator[None]:
+    """Modules last as long as the process, so searching them for garbage would only delay its start and its answers."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _run(ready: str, service: AbstractContextManager[object], until_input_ends: bool) -> None:

@@ -10,8 +10,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Self
 
-from veilmatch.client import access, calibration, maintenance, stored_preprocessing
+from veilmatch.client import access, maintenance, stored_preprocessing
 from veilmatch.client.collection import Collection
+from veilmatch.client.fitting import calibration
 from veilmatch.client.profile import Profile
 from veilmatch.client.session import KeyIds, OnProgress, Session, new_id, unwatched
 from veilmatch.inputs.embeddings import Data, Embeddings, as_embeddings

@@ -5,11 +5,12 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, cast
 
-from veilmatch.client import calibration, maintenance, people, stored_preprocessing
-from veilmatch.client.aggregation import create_group
+from veilmatch.client import maintenance, people, stored_preprocessing
 from veilmatch.client.bulk import BulkEnrollment
 from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.decisions import Decision, Identification, decision_of, identification_of
+from veilmatch.client.fitting import calibration
+from veilmatch.client.fitting.aggregation import create_group
 from veilmatch.client.group import Group
 from veilmatch.client.protector import Protector
 from veilmatch.client.sealed import Sealed, Sealing

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from veilmatch.client import maintenance, stored_preprocessing
-from veilmatch.client.cohort import cohort_under, member_vectors, thresholds_by_size
 from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.decisions import Decision, decision_of
+from veilmatch.client.fitting.cohort import cohort_under, member_vectors, thresholds_by_size
 from veilmatch.client.sealed import Sealed, Sealing
 from veilmatch.client.session import new_id, nonce_or_new, retrying
 from veilmatch.inputs.embeddings import Data

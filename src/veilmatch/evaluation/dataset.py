@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from veilmatch.client.calibration import smallest_fmr
+from veilmatch.client.fitting.calibration import smallest_fmr
 from veilmatch.evaluation.discarding import Discarding, discarding
 from veilmatch.evaluation.population import synthesise
 from veilmatch.inputs.embeddings import Embeddings, rows_by_subject, select

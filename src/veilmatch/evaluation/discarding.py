@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from veilmatch.client.calibration import thresholds_for
+from veilmatch.client.fitting.calibration import thresholds_for
 from veilmatch.inputs.embeddings import Embeddings, rows_by_subject
 from veilmatch.shared.arrays import Booleans, Integers
 from veilmatch.shared.vectors import unit

@@ -3,8 +3,8 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager
-from typing import TypeVar
+from contextlib import AbstractContextManager, closing, contextmanager
+from typing import TypeVar, cast
 
 from threadpoolctl import threadpool_limits
 
@@ -20,12 +20,12 @@ _AHEAD = 16
 @contextmanager
 def all_cores(scheduler: str | None = None) -> Iterator[Executor]:
     if scheduler:
-        with _on_cluster(scheduler) as executor, threadpool_limits(1):
+        with _on_cluster(scheduler) as executor, one_thread():
             yield executor
         return
     pool = start_workers(default_workers(), _one_thread)
     try:
-        with threadpool_limits(1):
+        with one_thread():
             yield pool
     except BrokenExecutor:
         raise ServiceError("a worker process died, perhaps for lack of memory; try fewer subjects") from None
@@ -38,7 +38,7 @@ def this_process() -> Iterator[Executor]:
     """One piece at a time, since users' code may keep its state in globals, as NumPy's seed is."""
     pool = ThreadPoolExecutor(1)
     try:
-        with threadpool_limits(1):
+        with one_thread():
             yield pool
     finally:
         pool.shutdown(cancel_futures=True)
@@ -72,6 +72,11 @@ def in_order(pool: Executor, work: Callable[[T], R], tasks: Iterable[T]) -> Iter
 
 
 def _one_thread() -> None:
+    one_thread()
+
+
+def one_thread() -> AbstractContextManager[object]:
+    """Limits the threads of BLAS, from now until the end of a `with` block, if there is one."""
     import scipy.linalg  # noqa: F401  (A library has to be loaded before its threads can be limited.)
 
-    threadpool_limits(1)
+    return cast(AbstractContextManager[object], threadpool_limits(1))

@@ -12,6 +12,7 @@ from functools import cache
 from typing import Self
 
 import numpy as np
+import scipy
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -65,10 +66,8 @@ SYSTEM_DRAWS = Draws(os.urandom)
 
 @cache
 def _normal_quantiles() -> Floats:
-    from scipy.special import ndtri
-
     # Rounded to 32 bits, so that the last digit of one build of SciPy or another cannot matter.
-    return np.asarray(ndtri((np.arange(2**16) + 0.5) / 2**16), np.float32).astype(np.float64)
+    return np.asarray(scipy.special.ndtri((np.arange(2**16) + 0.5) / 2**16), np.float32).astype(np.float64)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ Gaussians (Stewart, 1980). Drawing those directly gives the same distribution in
 """
 
 import numpy as np
-from scipy.linalg.lapack import dormqr
+import scipy
 
 from veilmatch.shared.arrays import Floats
 from veilmatch.shared.keys import Draws
@@ -77,4 +77,4 @@ class _Panel:
         tail = rows[:, -len(self._vectors) :]
         # Given little workspace LAPACK reflects one vector at a time, which is the faster way for a few rows.
         workspace = len(rows) if len(rows) < 8 else 64 * len(rows) + 65 * 64
-        tail[:] = dormqr("L", transposed, self._vectors, self._scales, tail.T, workspace)[0].T
+        tail[:] = scipy.linalg.lapack.dormqr("L", transposed, self._vectors, self._scales, tail.T, workspace)[0].T

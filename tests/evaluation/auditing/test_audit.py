@@ -23,6 +23,7 @@ from veilmatch.shared.vectors import unit
 
 EXAMPLE = Path(__file__).parents[3] / "examples/audit_your_own.py"
 KEY = Key(bytes(32))
+SOME = ["he", "biohash", "biohash+he", "iom-grp", "bloom-xor"]
 
 
 def links(scheme):
@@ -33,22 +34,24 @@ def by_name(data, **plan):
     return {each.name: each for each in audit(data, Plan(**plan, known_attacks=False)).schemes}
 
 
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
+@pytest.fixture(scope="module", params=[SOME, pytest.param([], marks=pytest.mark.thorough)], ids=["some", "all"])
+def run(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("audit")
     people = synthesise(130, seed=2, samples=3, dimension=48, correlation=0.9)
     np.savez(folder / "people.npz", embeddings=people.vectors, subjects=people.subjects)
     options = ["--subjects", 48, "--forgeries", 1, "--no-known-attacks", "--json", "--out", folder]
+    options += [f"--scheme={name}" for name in request.param]
+    options += [f"--method={name}" for name in ("dense", "sparse", "two-sided", "exact") if request.param]
     command = [sys.executable, "-c", WITH_SHORT_PRACTICE, "audit", *map(str, [folder / "people.npz", *options])]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout), folder
+    return json.loads(done.stdout), folder, request.param or schemes.available()
 
 
 def test_every_scheme_is_linkable_with_its_keys_and_only_the_weak_ones_without(run):
     worst = {each["scheme"]: each["worst"] for each in run[0]["schemes"]}
-    assert set(worst) == {"unprotected", *schemes.available()}
-    assert all(worst[name]["keys"]["verdict"] == "linkable" for name in schemes.available())
+    assert set(worst) == {"unprotected", *run[2]}
+    assert all(worst[name]["keys"]["verdict"] == "linkable" for name in run[2])
     assert all(worst[name]["templates"]["verdict"] == "linkable" for name in ("unprotected", "bloom-xor"))
     assert all(worst[name]["templates"]["verdict"] == "no link found" for name in ("biohash", "iom-grp"))
     assert worst["he"]["templates"]["linkability"]["lower"] < 0.15
@@ -160,6 +163,7 @@ def test_pairs_grow_linearly_with_the_templates(rng):
     assert pairs(4000) == pytest.approx(10 * pairs(400), rel=0.05)
 
 
+@pytest.mark.thorough
 def test_the_example_is_caught_with_no_hint_and_shared_keys_link(short_practice):
     data = Dataset("synthetic", True, *split(synthesise(700, seed=1, dimension=32), 450, 10, 0))
     found = links(

@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import norm
 
 from tests.deployments import run_cli
-from veilmatch.client.cohort import Cohort, fit_cohort
+from veilmatch.client.fitting.cohort import Cohort, fit_cohort
 from veilmatch.evaluation.dataset import Dataset, split
 from veilmatch.evaluation.groups import privacy
 from veilmatch.evaluation.groups.evaluate import Protocol, evaluate

@@ -35,6 +35,7 @@ def dask():
         yield client
 
 
+@pytest.mark.thorough
 def test_an_evaluation_gives_the_same_numbers_as_on_this_machine(dask, short_practice):
     def numbers(scheduler):
         groups = evaluate(DATA, Protocol(["dense", "exact"], [4], runs=2, seed=3, scheduler=scheduler))

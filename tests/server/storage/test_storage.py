@@ -64,7 +64,7 @@ def test_deleting_a_collection_leaves_none_of_its_rows(raw, client, deployment):
 def test_a_newer_format_is_refused_and_left_alone(tmp_path):
     SERVER.create(tmp_path / "server.db").close()
     with closing(sqlite3.connect(tmp_path / "server.db")) as database, database:
-        assert database.execute("SELECT * FROM server_format").fetchall() == [("server_4",)]
+        assert database.execute("SELECT * FROM server_format").fetchall() == [("server_5",)]
         database.execute("UPDATE server_format SET version_num = 'server_99'")
     with pytest.raises(InvalidInputError, match=r"server_99.*upgrade"):
         SERVER.open(tmp_path / "server.db")

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from veilmatch.client import calibration
+from veilmatch.client.fitting import calibration
 from veilmatch.evaluation.auditing import calls, keyed, linking, plugins
 from veilmatch.evaluation.auditing.adversaries import Inversion, Knows
 from veilmatch.evaluation.auditing.linking import Who

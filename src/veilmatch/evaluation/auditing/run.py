@@ -6,8 +6,8 @@ from itertools import chain
 
 import numpy as np
 
-from veilmatch.client import calibration
-from veilmatch.client.cohort import fit_cohort, people_needed
+from veilmatch.client.fitting import calibration
+from veilmatch.client.fitting.cohort import fit_cohort, people_needed
 from veilmatch.evaluation.auditing import blocks, demands, forgery, linking, plugins, verdicts
 from veilmatch.evaluation.auditing.adversaries import Inversion
 from veilmatch.evaluation.auditing.attacks import catalogue, practice

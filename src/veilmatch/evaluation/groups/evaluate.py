@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from veilmatch.client.cohort import people_needed
+from veilmatch.client.fitting.cohort import people_needed
 from veilmatch.evaluation.dataset import Dataset
 from veilmatch.evaluation.groups.baselines import BASELINES
 from veilmatch.evaluation.groups.experiment import Cast, Contender, Result, draw_cast, run_experiment

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from veilmatch.client.calibration import thresholds_for
-from veilmatch.client.cohort import Cohort, fit_cohort
+from veilmatch.client.fitting.calibration import thresholds_for
+from veilmatch.client.fitting.cohort import Cohort, fit_cohort
 from veilmatch.evaluation.dataset import Dataset
 from veilmatch.evaluation.groups.baselines import BASELINES, Baseline
 from veilmatch.evaluation.measures.rates import Rate

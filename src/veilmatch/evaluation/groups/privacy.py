@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from veilmatch.client.calibration import thresholds_for
-from veilmatch.client.cohort import Cohort, people_needed
+from veilmatch.client.fitting.calibration import thresholds_for
+from veilmatch.client.fitting.cohort import Cohort, people_needed
 from veilmatch.evaluation.auditing import blocks, linking, verdicts
 from veilmatch.evaluation.auditing.blocks import Block
 from veilmatch.evaluation.bare_schemes import Opaque

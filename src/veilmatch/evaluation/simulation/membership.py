@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from veilmatch.client.calibration import balanced
 from veilmatch.client.client import Client
 from veilmatch.client.collection import Collection
+from veilmatch.client.fitting.calibration import balanced
 from veilmatch.client.group import Group
 from veilmatch.evaluation.dataset import Dataset
 from veilmatch.evaluation.simulation.trials import drive, verify_all

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from veilmatch.client.calibration import DEFAULT_FPIR
-from veilmatch.client.cohort import people_needed
+from veilmatch.client.fitting.calibration import DEFAULT_FPIR
+from veilmatch.client.fitting.cohort import people_needed
 from veilmatch.evaluation.bare_schemes import Unprotected
 from veilmatch.evaluation.dataset import Dataset
+from veilmatch.evaluation.parallel import one_thread
 from veilmatch.evaluation.simulation import identification, membership, trials, verification
 from veilmatch.evaluation.simulation.deployment import Deployment, throwaway_deployment
 from veilmatch.shared import limits, schemes
@@ -46,7 +46,7 @@ def simulate(
     with (
         throwaway_deployment(Key(rng.bytes(32))) as here,
         throwaway_deployment(Key(rng.bytes(32))) as there,
-        threadpool_limits(1),  # The services need the other cores, and idle BLAS threads spin.
+        one_thread(),  # The services need the other cores, and idle BLAS threads spin.
     ):
         runs = [verification.run_unprotected(data, claimed, rows, fmr)]
         runs += [

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from veilmatch.client.calibration import calibrate
 from veilmatch.client.collection import Collection
+from veilmatch.client.fitting.calibration import calibrate
 from veilmatch.evaluation.bare_schemes import Unprotected
 from veilmatch.evaluation.ciphertexts import coefficient_vectors
 from veilmatch.evaluation.dataset import Dataset, People

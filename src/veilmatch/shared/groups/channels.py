@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr
+import scipy
 
 from veilmatch.shared.arrays import Floats, Integers
 from veilmatch.shared.errors import InvalidInputError
@@ -28,7 +28,7 @@ def induced_channel(enrolled: float, query: float, correlation: float, *, two_si
         raise InvalidInputError(f"the correlation is a cosine from 0 to 1, not {correlation}")
     if not max(abs(enrolled), abs(query)) <= 6 or math.isnan(enrolled + query):
         raise InvalidInputError("a threshold is a number of standard deviations from -6 to 6")
-    p, q, both = ndtr(-enrolled), ndtr(-query), _both_above(enrolled, query, correlation)
+    p, q, both = scipy.special.ndtr(-enrolled), scipy.special.ndtr(-query), _both_above(enrolled, query, correlation)
     if two_sided:
         p, q, both = 2 * p, 2 * q, 2 * (both + _both_above(enrolled, query, -correlation))
     return Channel(float(p), float(np.clip((q - both) / (1 - p), 0, 1)), float(np.clip(1 - both / p, 0, 1)))
@@ -39,7 +39,7 @@ def _both_above(h: float, k: float, correlation: float) -> float:
     half = math.asin(correlation) / 2
     angles = half * (_NODES + 1)
     density = np.exp(-(h * h + k * k - 2 * h * k * np.sin(angles)) / (2 * np.cos(angles) ** 2))
-    return float(ndtr(-h) * ndtr(-k) + half * (_WEIGHTS @ density) / (2 * math.pi))
+    return float(scipy.special.ndtr(-h) * scipy.special.ndtr(-k) + half * (_WEIGHTS @ density) / (2 * math.pi))
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,10 @@ class Cut:
     def chances(self, projections: Floats, correlation: float) -> Floats:
         """The chance that the enrolled bit is 1, given a probe's projection, if the probe is that person's."""
         spread = math.sqrt(1 - correlation**2)
-        above = ndtr((correlation * projections - self.level) / spread)
-        return np.asarray(above + ndtr((-correlation * projections - self.level) / spread) if self.two_sided else above)
+        above = scipy.special.ndtr((correlation * projections - self.level) / spread)
+        return np.asarray(
+            above + scipy.special.ndtr((-correlation * projections - self.level) / spread) if self.two_sided else above
+        )
 
 
 CUTS = {"dense": Cut(0), "sparse": Cut(1.5), "two-sided": Cut(1.5, two_sided=True)}

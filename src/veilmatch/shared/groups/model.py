@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import combinations
 
 import numpy as np
-from scipy.special import gammaln, xlogy
+import scipy
 
 from veilmatch.shared import limits
 from veilmatch.shared.arrays import Floats, Integers
@@ -45,7 +45,9 @@ class Model:
     def joint(self) -> Floats:
         """P(type, one member's symbol). No type is given exactly zero, so that it can be conditioned on."""
         prior = np.array([1 - self.channel.p * (self.alphabet - 1), *[self.channel.p] * (self.alphabet - 1)])
-        log_chance = gammaln(self.size + 1) + (xlogy(self.types, prior) - gammaln(self.types + 1)).sum(axis=1)
+        log_chance = scipy.special.gammaln(self.size + 1) + (
+            scipy.special.xlogy(self.types, prior) - scipy.special.gammaln(self.types + 1)
+        ).sum(axis=1)
         chance = np.exp(np.maximum(log_chance, -600))
         return np.asarray((chance / chance.sum())[:, None] * self.types / self.size)
 
@@ -65,4 +67,4 @@ class Model:
 def equivocation(joint: Floats) -> Floats:
     """Each row's share of H(column | row), in nats."""
     total = joint.sum(axis=-1)
-    return np.asarray(xlogy(total, total) - xlogy(joint, joint).sum(axis=-1))
+    return np.asarray(scipy.special.xlogy(total, total) - scipy.special.xlogy(joint, joint).sum(axis=-1))

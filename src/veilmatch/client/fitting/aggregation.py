@@ -5,9 +5,9 @@ import warnings
 import numpy as np
 
 from veilmatch.client import stored_preprocessing
-from veilmatch.client.calibration import thresholds_for
-from veilmatch.client.cohort import fit_cohort, member_vectors, thresholds_by_size
 from veilmatch.client.collection_keys import CollectionKeys
+from veilmatch.client.fitting.calibration import thresholds_for
+from veilmatch.client.fitting.cohort import fit_cohort, member_vectors, thresholds_by_size
 from veilmatch.client.session import new_id
 from veilmatch.inputs.embeddings import Embeddings, select
 from veilmatch.shared import limits

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from veilmatch import Embeddings, InvalidInputError
-from veilmatch.client.calibration import calibrate, smallest_fmr, thresholds_for
+from veilmatch.client.fitting.calibration import calibrate, smallest_fmr, thresholds_for
 from veilmatch.evaluation.population import synthesise
 from veilmatch.inputs.embeddings import select
 from veilmatch.shared import schemes

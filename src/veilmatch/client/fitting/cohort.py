@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from veilmatch.client.calibration import EXPECTED_ERRORS, balanced, rounded_up, thresholds_for
+from veilmatch.client.fitting.calibration import EXPECTED_ERRORS, balanced, rounded_up, thresholds_for
 from veilmatch.inputs.embeddings import Embeddings
 from veilmatch.shared import limits
 from veilmatch.shared.arrays import Floats, Integers

@@ -1,0 +1,1 @@
+"""What is fitted on a cohort of other people, in the client: centring, thresholds and aggregates."""
