@@ -3,11 +3,9 @@
 python benchmarks/hashed.py COMMIT [SCHEME]
 """
 
-import io
 import os
 import subprocess
 import sys
-import tarfile
 import tempfile
 from pathlib import Path
 
@@ -36,8 +34,8 @@ def seconds(source: Path, scheme: str) -> float:
 def main(commit: str, scheme: str = "biohash") -> None:
     root = Path(__file__).resolve().parents[1]
     archive = subprocess.check_output(["git", "archive", commit, "src"], cwd=root)
-    with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as earlier:
-        earlier.extractall(folder, filter="data")
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
         then, now = (seconds(each / "src", scheme) for each in (Path(folder), root))
     print(f"{scheme}: {1000 * now:.1f} ms, against {1000 * then:,.0f} ms at {commit}: {then / now:.0f} times as fast")
 

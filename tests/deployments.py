@@ -29,6 +29,12 @@ from veilmatch.evaluation.groups import privacy
 practice._ROUNDS, privacy._PRODUCTS_FOR_EACH_KIND = 32, 900
 main()
 """
+WITH_FEW_GROUPS = """
+from veilmatch.cli.app import main
+from veilmatch.evaluation.simulation import membership
+membership.SIZES, membership._MOST_GROUPS, membership._TIMED_CALLS = (4, 16), 2, 2
+main()
+"""
 
 
 def free_ports():
@@ -49,8 +55,8 @@ def until(condition):
     return False
 
 
-def run_cli(*arguments, **options):
-    command = [sys.executable, "-m", "veilmatch", *map(str, arguments)]
+def run_cli(*arguments, program=None, **options):
+    command = [sys.executable, *(["-c", program] if program else ["-m", "veilmatch"]), *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, check=False, **options)
 
 

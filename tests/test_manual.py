@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from tests.deployments import WITH_SHORT_PRACTICE, free_ports
+from tests.deployments import WITH_FEW_GROUPS, WITH_SHORT_PRACTICE, free_ports
 
 ROOT = Path(__file__).parents[1]
 # The commands as typed, but on free ports and on few people. `make` only looks its target up.
@@ -23,7 +23,7 @@ make() {{ command make --dry-run --directory {root} "$@" >/dev/null; }}
 veilmatch() {{
   case $1 in
     init) command veilmatch "$@" --port {0} --keyholder-port {1} ;;
-    simulate) command veilmatch "$@" --subjects 10 ;;
+    simulate) python3 -c {few_groups} "$@" --subjects 20 ;;
     audit) python3 -c {short_practice} "$@" --subjects 20 --no-known-attacks ;;
     serve | keyholder | gateway) exec veilmatch "$@" ;;
     *) command veilmatch "$@" ;;
@@ -42,9 +42,8 @@ def as_script(page):
 
 
 def follow(page, folder, **variables):
-    prelude = PRELUDE.format(
-        *free_ports(), root=shlex.quote(str(ROOT)), short_practice=shlex.quote(WITH_SHORT_PRACTICE)
-    )
+    words = {"root": str(ROOT), "short_practice": WITH_SHORT_PRACTICE, "few_groups": WITH_FEW_GROUPS}
+    prelude = PRELUDE.format(*free_ports(), **{name: shlex.quote(each) for name, each in words.items()})
     script = prelude + "\n".join(as_script(page)) + "\nwait"
     environment = os.environ | variables | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     with (folder / "transcript").open("w+") as transcript:
@@ -73,6 +72,7 @@ def test_the_readme(tmp_path):
     assert "Simulated deployment" in (tmp_path / "report/report.html").read_text()
 
 
+@pytest.mark.thorough
 def test_the_walkthrough(tmp_path, real_data, dlib_models):
     """With dlib's model for SFace, which no test may fetch."""
     for person in range(1, 26):

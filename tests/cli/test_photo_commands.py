@@ -208,14 +208,14 @@ def test_the_door(orl, deployment, client, dlib_models, real_data, name, monkeyp
     data = Embeddings.read(orl[0])
     members = select(data, np.flatnonzero(np.isin(data.subjects, ["s0001", "s0002", "s0003"]))[::2])
     staff = client.create_collection(name, calibrate=orl[0], fmr=0.01)
-    others = select(data, data.subjects != "s0040")
+    others = select(data, data.subjects != "s0018")
     group = staff.create_group("night", members, cohort=others, false_positive_rate=0.12)
     Image.new("RGB", (90, 90)).save(tmp_path / "dark.png")
     monkeypatch.setenv("VEILMATCH_MODEL_DIR", str(dlib_models))
     example = runpy.run_path(str(DOOR))
     for photo, pseudonym, status, said in (
         (real_data / "orl/s0002/02.png", group.pseudonym, 0, "Come in"),
-        (real_data / "orl/s0040/02.png", group.pseudonym, 1, "Members only"),
+        (real_data / "orl/s0018/02.png", group.pseudonym, 1, "Members only"),
         (tmp_path / "dark.png", group.pseudonym, 2, "no face"),
         (real_data / "orl/s0002/02.png", "00", 3, "another subject or group"),
     ):

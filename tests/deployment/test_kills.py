@@ -14,7 +14,7 @@ KILLS = int(os.environ.get("VEILMATCH_TEST_KILLS", 7))
 FACES = np.random.default_rng(0).normal(size=(100_000, 8))
 
 
-@pytest.fixture(scope="module", params=["sqlite", "postgres"] if KILLS > 7 else ["sqlite"])
+@pytest.fixture(scope="module", params=["sqlite", "postgres"])
 def database(request):
     return request.getfixturevalue("new_postgres")() if request.param == "postgres" else ""
 
@@ -104,6 +104,7 @@ class Workload:
         return all(self.staff.verify(name, FACES[face]).score > 0.99 for name, faces in model.items() for face in faces)
 
 
+@pytest.mark.thorough
 def test_no_acknowledged_write_is_lost_and_none_is_half_done(own, admin, rng):
     work = Workload(admin, rng, own.folder)
     work.bulk()

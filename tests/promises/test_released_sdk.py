@@ -1,10 +1,8 @@
 """Each release's SDK, taken from its commit, against today's services."""
 
-import io
 import os
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -48,8 +46,7 @@ def test_a_released_sdk_works_against_these_services(commit, tmp_path):
     archive = subprocess.run(["git", "archive", commit, "src"], cwd=Path(__file__).parents[2], capture_output=True)
     if archive.returncode:
         pytest.skip(f"this copy's git history does not have the commit {commit}")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as released:
-        released.extractall(tmp_path, filter="data")
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=tmp_path, check=True)
     with Running(tmp_path / "deployment") as running:
         command = [sys.executable, "-P", "-c", PROGRAM, running.profile, tmp_path / "src"]
         done = subprocess.run(

@@ -1,7 +1,7 @@
 """What each release stored must open, whole, and give the answers that it gave."""
 
 import json
-import tarfile
+import shutil
 from importlib.metadata import version
 from pathlib import Path
 
@@ -47,8 +47,7 @@ ARCHIVES = sorted(Path(__file__).parent.glob("deployment-*.tar.xz"))
 @pytest.fixture(scope="module", params=ARCHIVES, ids=lambda path: path.name)
 def thawed(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("thawed")
-    with tarfile.open(request.param) as archive:
-        archive.extractall(folder, filter="data")
+    shutil.unpack_archive(request.param, folder)
     with Thawed(folder) as running:
         yield running
 
@@ -121,8 +120,7 @@ def test_its_backup_restores_and_its_key_can_be_rotated(thawed, admin):
 
 @pytest.mark.parametrize("archive", ARCHIVES[1:], ids=lambda path: path.name)
 def test_api_keys_lists_of_members_revocations_backups_and_a_renewal_under_way_are_kept(archive, tmp_path):
-    with tarfile.open(archive) as opened:
-        opened.extractall(tmp_path, filter="data")
+    shutil.unpack_archive(archive, tmp_path)
     (tmp_path / "keyholder/keyholder.db").unlink()
     backups.restore(tmp_path / "keyholder", tmp_path / "keyholder-backup.db", None)
     renewal.switch(tmp_path / "keyholder", None)

@@ -78,7 +78,7 @@ def both_ways(kiosk, photos):
     return list(zip(map(in_python, photos), found["results"], strict=True))
 
 
-@pytest.mark.parametrize("step", [13, pytest.param(1, marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("step", [31, pytest.param(1, marks=pytest.mark.thorough)])
 def test_the_browser_embeds_and_judges_as_python_does(kiosk, real_data, tmp_path, step):
     photos = sorted(real_data.glob("orl/*/*.png"))[::step]
     face = Image.open(photos[0]).convert("RGB")

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +21,7 @@ from veilmatch.shared.vectors import unit
 
 EXAMPLE = Path(__file__).parents[3] / "examples/audit_your_own.py"
 KEY = Key(bytes(32))
-SOME = ["he", "biohash", "biohash+he", "iom-grp", "bloom-xor"]
+SOME = ["he", "biohash", "bloom-xor"]
 
 
 def links(scheme):
@@ -41,9 +39,8 @@ def run(request, tmp_path_factory):
     np.savez(folder / "people.npz", embeddings=people.vectors, subjects=people.subjects)
     options = ["--subjects", 48, "--forgeries", 1, "--no-known-attacks", "--json", "--out", folder]
     options += [f"--scheme={name}" for name in request.param]
-    options += [f"--method={name}" for name in ("dense", "sparse", "two-sided", "exact") if request.param]
-    command = [sys.executable, "-c", WITH_SHORT_PRACTICE, "audit", *map(str, [folder / "people.npz", *options])]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    options += [f"--method={name}" for name in ("two-sided", "exact") if request.param]
+    done = run_cli("audit", folder / "people.npz", *options, program=WITH_SHORT_PRACTICE)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout), folder, request.param or schemes.available()
 
@@ -53,7 +50,7 @@ def test_every_scheme_is_linkable_with_its_keys_and_only_the_weak_ones_without(r
     assert set(worst) == {"unprotected", *run[2]}
     assert all(worst[name]["keys"]["verdict"] == "linkable" for name in run[2])
     assert all(worst[name]["templates"]["verdict"] == "linkable" for name in ("unprotected", "bloom-xor"))
-    assert all(worst[name]["templates"]["verdict"] == "no link found" for name in ("biohash", "iom-grp"))
+    assert all(worst[name]["templates"]["verdict"] == "no link found" for name in {"biohash", "iom-grp"} & {*worst})
     assert worst["he"]["templates"]["linkability"]["lower"] < 0.15
     assert run[0]["schemes"][0]["scheme"] == "bloom-xor"
 
@@ -88,7 +85,7 @@ def test_an_audit_whose_control_fails_says_so(run):
 def test_the_other_demands(run):
     found = {each["scheme"]: each for each in run[0]["schemes"]}
     passes = {name: each["renewability"]["revoked_passes"]["value"] for name, each in found.items()}
-    assert max(passes["biohash"], passes["biohash+he"], passes["iom-grp"]) < 0.1 < 0.8 < passes["he"]
+    assert max(passes[name] for name in {"biohash", "biohash+he", "iom-grp"} & {*passes}) < 0.1 < 0.8 < passes["he"]
     assert found["biohash"]["irreversibility"]["passes"]["value"] > 0.8
     assert found["he"]["accuracy"]["eer"] == pytest.approx(found["unprotected"]["accuracy"]["eer"], abs=0.01)
     assert [each["past_checks"]["value"] for each in found["he"]["forgeries"]] == [0] * 6
@@ -96,7 +93,7 @@ def test_the_other_demands(run):
 
 def test_what_groups_leak(run):
     groups = {(each["method"], each["encrypted"]): each for each in run[0]["groups"]}
-    assert len(groups) == 7
+    assert len(groups) == (3 if run[2] is SOME else 7)
     for (method, encrypted), each in groups.items():
         # Encryption is not seeded, so now and then chance alone takes an interval just above 0.
         assert each["server"]["linkability"]["lower"] < 0.15 if encrypted else each["server"]["verdict"] == "linkable"

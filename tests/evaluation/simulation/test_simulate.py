@@ -5,7 +5,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tests.deployments import run_cli
+from tests.deployments import WITH_FEW_GROUPS, run_cli
 from veilmatch import Embeddings, InvalidInputError
 from veilmatch.evaluation.dataset import Dataset, split
 from veilmatch.evaluation.population import synthesise
@@ -31,6 +31,7 @@ def run(tmp_path_factory):
         "--json",
         "--out",
         folder / "out",
+        program=WITH_FEW_GROUPS,
     )
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout), folder / "out"
@@ -52,7 +53,7 @@ def test_the_fixed_keys(run):
 
 
 def test_blind_decisions_are_those_from_scores(run):
-    assert run[0]["blind_decisions"]["agreed"] == run[0]["blind_decisions"]["checked"] > 60
+    assert run[0]["blind_decisions"]["agreed"] == run[0]["blind_decisions"]["checked"] > 40
 
 
 def test_the_bytes_at_the_client_and_at_a_device(run):

@@ -49,6 +49,7 @@ def test_after_compaction_nothing_of_a_revoked_subject_is_in_the_servers_files(o
     assert (group.members(), group.verify(FACES[3]).score > 0.99) == (list("bcd"), True)
 
 
+@pytest.mark.thorough
 def test_a_rotation_that_is_cut_off_after_any_call_loses_nothing_and_is_finished_by_the_next(
     own, admin, staff, monkeypatch
 ):
