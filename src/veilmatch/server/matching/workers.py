@@ -10,7 +10,7 @@ from queue import SimpleQueue
 from typing import TypeVar, cast
 
 from veilmatch.shared.encryption import seal
-from veilmatch.shared.encryption.formats import Suite
+from veilmatch.shared.encryption.formats import MASKED_CODE, Suite
 from veilmatch.shared.errors import UnavailableError
 
 R = TypeVar("R")
@@ -79,7 +79,7 @@ class Workers:
 
 def _serve(pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    seal.engine(Suite.BGV)
+    seal.engine(Suite.BGV, MASKED_CODE.primes)
     outcome: tuple[object, Exception | None]
     try:
         while True:

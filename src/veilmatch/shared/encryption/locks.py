@@ -57,14 +57,10 @@ def blocks_of(starts: Integers, length: int) -> tuple[Integers, Integers, Intege
     first = starts % PLAIN_MODULUS
     low = np.concatenate([first, np.zeros_like(first)])
     high = np.concatenate([np.minimum(first + length, PLAIN_MODULUS), first + length - PLAIN_MODULUS])
-    comparison, found = np.tile(np.arange(len(starts)), 2), []
-    for level in range(LEVELS):
-        for taken, block in ((low & 1, low), (high & 1, high - 1)):
-            at = np.flatnonzero(taken & (low < high))
-            found.append(np.stack([comparison[at], np.full(len(at), level), block[at]]))
-        low, high = (low + 1) >> 1, high >> 1
-    comparisons, levels, blocks = np.hstack(found)
-    return comparisons, levels, blocks
+    # At each level, a range's whole blocks run from `low` to `high`. One at either end is taken if its twin is not.
+    low, high = -(-low >> np.arange(LEVELS)[:, None]), high >> np.arange(LEVELS)[:, None]
+    end, level, part = np.nonzero(np.array([low, high]) & 1 & (low < high))
+    return part % max(len(starts), 1), level, np.array([low, high - 1])[end, level, part]
 
 
 def _tags_and_pads(key: Key, comparison: Integers, level: Integers, block: Integers) -> np.typing.NDArray[np.uint8]:

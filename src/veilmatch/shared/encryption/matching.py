@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -29,7 +29,9 @@ from veilmatch.shared.keys import SYSTEM_DRAWS
 
 Block = tuple[Words, Integers | None]
 """A stored code as `arrange` gives it, with the lanes to reveal, or None if all hold one template."""
-_MOST_ZEROS = 64
+T = TypeVar("T")
+_MOST_MASKS, _MOST_SHIFTS, _MOST_STOCKS = 64, 4, 16
+_ONE_LANE = Layout(SLOTS, signs=False)
 _CHECKS_OF_A_PACKED_TEMPLATE = 8
 """It lies in one lane, so each check of its length takes a product."""
 
@@ -44,15 +46,16 @@ class Multiplier:
 
     def __init__(self, key: PublicKey, run: Callable[..., Any] = operator.call) -> None:
         self._key = key
-        self._zeros: Stock[bytes] = Stock(partial(run, seal.last_zero, key), _MOST_ZEROS)
+        self._zero: Callable[[], bytes] = partial(run, seal.last_zero, key)
+        self._stocks: dict[object, Stock[Any]] = {}
         arithmetic, call = (fused, operator.call) if key.suite is Suite.BGV else (bfv, run)
         self._products: Callable[[Words, Sequence[Words]], list[Words]] = partial(call, arithmetic.products)
         self._drop_prime: Callable[[Words], Words] = partial(call, arithmetic.drop_prime)
         self._plaintext: Callable[[Integers, int], Words] = partial(call, arithmetic.plaintext)
 
     def prepare_one(self) -> bool:
-        """Makes one mask's encryption of zero. Returns False, and makes none, if enough are ready."""
-        return self._zeros.add_one()
+        """Makes one mask or secret shift, which no query has a part in. Returns False if enough are ready."""
+        return any(each.add_one() for each in self._stocks.values())
 
     def match(self, layout: Layout, probe: Ciphertext, rows: Sequence[Row]) -> list[Product]:
         """Returns all that the key holder needs for a verification: the probe's checks, and then the scores."""
@@ -76,29 +79,23 @@ class Multiplier:
 
         The code fills every lane, as a probe does, unless `lanes` names those that hold stored templates.
         """
-        pieces, ones = _pieces(self._key, code), np.ones(layout.width, np.int64)
-        lane, in_use = (layout, [layout.spread(ones)]) if len(code) == 1 else (layout.piece, layout.spread_pieces(ones))
+        pieces, lane = _pieces(self._key, code), layout if len(code) == 1 else layout.piece
         found, repeats = [], _CHECKS_OF_A_PACKED_TEMPLATE
         if lanes is None:
             lanes, repeats = np.arange(lane.lanes), length_checks(lane.lanes)
             found = [self._equal_lanes(lane, pieces)] if lane.lanes > 1 else []
         if not layout.signs:
-            return found + [self._lengths(lane, pieces, in_use, lanes) for _ in range(repeats)]
+            return found + [self._lengths(layout, lane, pieces, lanes) for _ in range(repeats)]
         # The plain modulus is prime, so a slot whose square is 1 holds ±1. The squares say nothing else.
         slots = lane.cut(np.arange(SLOTS))[lanes].ravel()
         return found + [
             self._masked(self._product(piece[None], piece[None]), Reading.SQUARES, 1, slots[used[slots] == 1])
-            for piece, used in zip(pieces, in_use, strict=True)
+            for piece, used in zip(pieces, _in_use(layout, len(pieces)), strict=True)
         ]
 
-    def _lengths(self, lane: Layout, pieces: Words, in_use: Sequence[Integers], lanes: Integers) -> Product:
+    def _lengths(self, layout: Layout, lane: Layout, pieces: Words, lanes: Integers) -> Product:
         shifted = pieces.copy()
-        for piece, used in zip(shifted, in_use, strict=True):
-            # Huge entries can be chosen whose squares wrap to the right length. A secret r shifts that by r·probe.
-            # Where an honest probe holds 0, r is uniform, so that anything else there is caught.
-            secret = SYSTEM_DRAWS.integers(3, SLOTS) - 1
-            secret[used == 0] = SYSTEM_DRAWS.integers(PLAIN_MODULUS, int((used == 0).sum()))
-            piece[0] = add(piece[0], self._plaintext(secret, FRESH.primes))
+        shifted[:, 0] = add(pieces[:, 0], self._take(_MOST_SHIFTS, self._shift, layout, len(pieces)))
         return self._masked(self._product(pieces, shifted), Reading.LENGTHS, lane.width, lanes)
 
     def _equal_lanes(self, lane: Layout, pieces: Words) -> Product:
@@ -107,25 +104,57 @@ class Multiplier:
         Pieces are first added up with secret, uniform weights. If the lanes of any piece differ, then so do those of
         the sum, except with a chance of one in the plain modulus.
         """
-        mask, lanes = SYSTEM_DRAWS.integers(PLAIN_MODULUS, SLOTS), np.arange(lane.lanes)
-        lane.cut(mask)[1:] = lane.cut(mask)[0]
+        (_, mask), lanes = self._take(_MOST_MASKS, self._mask, lane), np.arange(lane.lanes)
         weights = 1 + SYSTEM_DRAWS.integers(PLAIN_MODULUS - 1, len(pieces) - 1)
         total = self._drop_prime(fused.weighted_sum(pieces, [1, *weights.tolist()]))
-        return Product(Reading.LANES, self._key.key_id, lane.width, lanes, lanes[:0], self._hidden(total, mask))
+        return Product(Reading.LANES, self._key.key_id, lane.width, lanes, lanes[:0], _hidden(total, mask))
 
     def _product(self, left: Words, right: Words) -> Words:
         return self._products(_interleaved(left), [_interleaved(right)])[0]
 
     def _masked(self, product: Words, reading: Reading, width: int, lanes: Integers) -> Product:
-        mask = SYSTEM_DRAWS.integers(PLAIN_MODULUS, SLOTS)
-        sums = Layout(width, signs=False).sums(mask)[lanes]
-        return Product(reading, self._key.key_id, width, lanes, sums, self._hidden(product, mask))
+        slots, mask = self._take(_MOST_MASKS, self._mask, _ONE_LANE)
+        sums = Layout(width, signs=False).sums(slots)[lanes]
+        return Product(reading, self._key.key_id, width, lanes, sums, _hidden(product, mask))
 
-    def _hidden(self, ciphertext: Words, mask: Integers) -> bytes:
-        """The mask is a fresh encryption. Otherwise the client, who knows its probe, could divide the template out."""
-        fresh = add(ciphertext[:2], MASKED_CODE.view(self._zeros.take()))
-        fresh[0] = add(fresh[0], self._plaintext(mask, MASKED_CODE.primes))
-        return b"".join([fresh.data, ciphertext[2:].data])
+    def _mask(self, lane: Layout) -> tuple[Integers, Words]:
+        """Uniform slots that are the same in every lane, and a fresh encryption of them.
+
+        If it were not fresh, the client, who knows its probe, could divide the template out of a result.
+        """
+        slots = SYSTEM_DRAWS.integers(PLAIN_MODULUS, SLOTS)
+        lane.cut(slots)[1:] = lane.cut(slots)[0]
+        fresh = MASKED_CODE.view(self._zero()).copy()
+        fresh[0] = add(fresh[0], self._plaintext(slots, MASKED_CODE.primes))
+        return slots, fresh
+
+    def _shift(self, layout: Layout, pieces: int) -> Words:
+        """Huge entries can be chosen whose squares wrap to the right length. A secret r shifts that by r·probe.
+
+        Where an honest probe holds 0, r is uniform, so that anything else there is caught.
+        """
+        unused = np.array(_in_use(layout, pieces)) == 0
+        secret = SYSTEM_DRAWS.integers(3, unused.size).reshape(unused.shape) - 1
+        secret[unused] = SYSTEM_DRAWS.integers(PLAIN_MODULUS, int(unused.sum()))
+        return np.array([self._plaintext(each, FRESH.primes) for each in secret])
+
+    def _take(self, most: int, make: Callable[..., T], *arguments: object) -> T:
+        """One that was made ahead, if there is one. Only the latest kinds are kept in stock."""
+        stock: Stock[T] | None = self._stocks.get(kind := (make, *arguments))
+        if stock is None:
+            stock = Stock(partial(make, *arguments), most)
+            self._stocks = dict([(kind, stock), *self._stocks.items()][:_MOST_STOCKS])
+        return stock.take()
+
+
+def _hidden(ciphertext: Words, mask: Words) -> bytes:
+    return b"".join([add(ciphertext[:2], mask).data, ciphertext[2:].data])
+
+
+def _in_use(layout: Layout, pieces: int) -> list[Integers]:
+    """For each ciphertext of a code, 1 in the slots that hold a symbol."""
+    ones = np.ones(layout.width, np.int64)
+    return [layout.spread(ones)] if pieces == 1 else layout.spread_pieces(ones)
 
 
 def _pieces(key: PublicKey, code: Sequence[Ciphertext]) -> Words:

@@ -39,20 +39,21 @@ _HEADER = struct.Struct("<HBBBBHQ")
 
 
 class Engine:
-    """One suite's context, with SEAL's evaluator."""
+    """One suite's context over the first so many primes, with SEAL's evaluator."""
 
-    def __init__(self, suite: Suite) -> None:
+    def __init__(self, suite: Suite, primes: int = len(PRIMES)) -> None:
         if not Path("/dev/fd").is_dir():
             raise InvalidInputError(
                 "encryption needs /dev/fd, which this system lacks; on Windows, run veilmatch in WSL or in a container"
             )
         parameters = sealapi.EncryptionParameters(sealapi.SCHEME_TYPE(_SCHEME_NUMBERS[suite]))
         parameters.set_poly_modulus_degree(SLOTS)
-        parameters.set_coeff_modulus([sealapi.Modulus(prime) for prime in PRIMES])
+        parameters.set_coeff_modulus([sealapi.Modulus(prime) for prime in PRIMES[:primes]])
         parameters.set_plain_modulus(sealapi.Modulus(PLAIN_MODULUS))
         self._context = sealapi.SEALContext(parameters, True, sealapi.SEC_LEVEL_TYPE.TC128)
         self._encoder = sealapi.BatchEncoder(self._context)
         self._suite = suite
+        self._key_shape = Shape(PUBLIC_KEY.polynomials, primes)
         self.levels = {
             3: self._context.key_parms_id(),
             2: self._context.first_parms_id(),
@@ -67,7 +68,9 @@ class Engine:
         return self.dump(public, PUBLIC_KEY), self.dump(generator.secret_key(), SECRET_KEY)
 
     def encryptor(self, coefficients: bytes) -> Native:
-        key = self._load(sealapi.PublicKey(), self._metadata(PUBLIC_KEY), coefficients)
+        """A public key is also one modulo fewer of its primes."""
+        own = PUBLIC_KEY.view(coefficients)[:, : self._key_shape.primes].tobytes()
+        key = self._load(sealapi.PublicKey(), self._metadata(self._key_shape, is_key=True), own)
         return sealapi.Encryptor(self._context, key)
 
     def decryptor(self, coefficients: bytes) -> Native:
@@ -98,18 +101,18 @@ class Engine:
             saved = zstandard.ZstdDecompressor().decompressobj().decompress(file.read())
         return saved[-8 * shape.words :]
 
-    def _metadata(self, shape: Shape) -> bytes:
+    def _metadata(self, shape: Shape, *, is_key: bool = False) -> bytes:
         bgv = self._suite is Suite.BGV
         # Dropping a prime multiplies BGV's plaintext by that prime's inverse, which SEAL undoes on decrypting.
-        correction = pow(PRIMES[1], -1, PLAIN_MODULUS) if bgv and shape.primes == 1 else 1
-        ntt_form = bgv or shape == PUBLIC_KEY
+        correction = pow(PRIMES[1], -1, PLAIN_MODULUS) if bgv and shape.primes == 1 and not is_key else 1
+        ntt_form = bgv or is_key
         level = self.levels[shape.primes]
         return struct.pack("<4Q?QQQdQ", *level, ntt_form, shape.polynomials, SLOTS, shape.primes, 1.0, correction)
 
     def _load(self, native: Native, metadata: bytes, coefficients: bytes) -> Native:
-        array = _header(8 + len(coefficients)) + struct.pack("<Q", len(coefficients) // 8)
+        words = _header(8 + len(coefficients)) + struct.pack("<Q", len(coefficients) // 8)
         with _anonymous_file() as (file, path):
-            file.write(_header(len(metadata) + len(array) + len(coefficients)) + metadata + array)
+            file.write(_header(len(metadata) + len(words) + len(coefficients)) + metadata + words)
             file.write(coefficients)
             file.seek(0)
             native.load(self._context, path)
@@ -117,13 +120,13 @@ class Engine:
 
 
 @cache
-def engine(suite: Suite) -> Engine:
-    return Engine(suite)
+def engine(suite: Suite, primes: int = len(PRIMES)) -> Engine:
+    return Engine(suite, primes)
 
 
 @lru_cache(maxsize=16)
-def encryptor(key: PublicKey) -> Native:
-    return engine(key.suite).encryptor(key.coefficients)
+def encryptor(key: PublicKey, primes: int = len(PRIMES)) -> Native:
+    return engine(key.suite, primes).encryptor(key.coefficients)
 
 
 def zero(key: PublicKey) -> Native:
@@ -134,10 +137,14 @@ def zero(key: PublicKey) -> Native:
 
 
 def last_zero(key: PublicKey) -> bytes:
-    """The coefficients of a fresh encryption of zero that has one prime left, as a result has."""
-    native, own = sealapi.Ciphertext(), engine(key.suite)
-    encryptor(key).encrypt_zero(own.levels[MASKED_CODE.primes], native)
-    return own.dump(native, MASKED_CODE)
+    """The coefficients of a fresh encryption of zero that has one prime left, as a result has.
+
+    SEAL makes it modulo that prime alone, in half the time that it takes to drop another. Its noise is then four bits
+    higher, which hides no less, and is below the rounding noise of a product.
+    """
+    native = sealapi.Ciphertext()
+    encryptor(key, MASKED_CODE.primes).encrypt_zero(native)
+    return engine(key.suite, MASKED_CODE.primes).dump(native, MASKED_CODE)
 
 
 def _header(size: int) -> bytes:
