@@ -33,8 +33,10 @@ class Matcher:
         threading.Thread(target=self._prepare_masks, daemon=True).start()
 
     def match(self, key: PublicKey, layout: Layout, probe: Ciphertext, rows: Sequence[Row]) -> list[Product]:
-        """It runs in the caller's thread, so a verification does not queue behind the blocks of a search."""
-        return self._run(Multiplier.match, key, layout, probe, rows)
+        """A free thread makes the scores beside the checks. With none free, this one does: it queues behind nothing."""
+        scores = self.submit(*(work := (Multiplier.row_scores, key, layout, probe, rows)))
+        checks = self.check(key, layout, [probe], None)
+        return [*checks, *(self._run(*work) if scores.cancel() else scores.result())]
 
     def check(
         self, key: PublicKey, layout: Layout, code: Sequence[Ciphertext], lanes: Integers | None
