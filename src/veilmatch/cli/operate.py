@@ -252,6 +252,7 @@ def _run(ready: str, service: AbstractContextManager[object], until_input_ends: 
     from veilmatch.service.logs import log_to_standard_error
 
     log_to_standard_error()
+    bytes(8 << 20)  # Once glibc has freed this much, it reuses the memory of a ciphertext and does not map it anew.
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())

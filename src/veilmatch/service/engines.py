@@ -1,14 +1,18 @@
 """All that differs between SQLite and PostgreSQL."""
 
+import os
+import time
+import weakref
 import zlib
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from sqlite3 import Connection as SqliteConnection
 
+import filelock
 import sqlalchemy as sa
-from filelock import FileLock
 
 from veilmatch.shared.errors import InvalidInputError
 
@@ -50,8 +54,22 @@ def sqlite(path: Path, *, durable: bool) -> Backend:
 
     engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)), max_overflow=-1, **_POOL)
     sa.event.listen(engine, "connect", configure)
-    lock = FileLock(f"{path}.lock", WAIT_SECONDS, mode=0o600)
-    return Backend(engine, str(path), "BEGIN", "BEGIN IMMEDIATE", lambda: lock)
+    weakref.finalize(engine, os.close, lock := os.open(f"{path}.lock", os.O_RDWR | os.O_CREAT, 0o600))
+    return Backend(engine, str(path), "BEGIN", "BEGIN IMMEDIATE", partial(_locked, lock))
+
+
+@contextmanager
+def _locked(descriptor: int) -> Iterator[None]:
+    """The file stays open, since a `FileLock` takes longer to open and close it than a small write takes."""
+    deadline = time.monotonic() + WAIT_SECONDS
+    while not filelock.lock_descriptor(descriptor, blocking=False):
+        if time.monotonic() > deadline:
+            raise filelock.Timeout("the database's lock")
+        time.sleep(0.01)
+    try:
+        yield
+    finally:
+        filelock.unlock_descriptor(descriptor)
 
 
 def postgres(address: str, role: str) -> Backend:

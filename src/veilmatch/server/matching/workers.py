@@ -28,9 +28,12 @@ class _Worker:
         self.process = context.Process(target=_serve, args=(theirs,), daemon=True)
         self.process.start()
         theirs.close()
+        self._last_work: object = None
 
-    def call(self, task: object) -> tuple[object, Exception | None]:
-        self._pipe.send(task)
+    def call(self, work: Callable[..., object], arguments: tuple[object, ...]) -> tuple[object, Exception | None]:
+        """The same work as last time is not sent again: that of a mask has a public key, which is thrice its size."""
+        self._pipe.send((None if work is self._last_work else work, arguments))
+        self._last_work = work
         return cast(tuple[object, Exception | None], self._pipe.recv())
 
     def close(self) -> None:
@@ -51,7 +54,7 @@ class Workers:
         worker = self._idle.get()
         self._busy_since[worker] = time.monotonic()
         try:
-            answer, failure = worker.call((work, arguments))
+            answer, failure = worker.call(work, arguments)
         except (EOFError, OSError):
             _log.error("a worker died; starting a new one")
             worker.close()
@@ -81,9 +84,11 @@ def _serve(pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     seal.engine(Suite.BGV, MASKED_CODE.primes)
     outcome: tuple[object, Exception | None]
+    work: Callable[..., object] = object
     try:
         while True:
-            work, arguments = pipe.recv()
+            other, arguments = pipe.recv()
+            work = other or work
             try:
                 outcome = work(*arguments), None
             except Exception as failure:

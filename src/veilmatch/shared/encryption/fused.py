@@ -23,6 +23,7 @@ AT_ONCE = 4
 _TILE = 256
 """Slots of the probe that stay in the processor's cache while those blocks go by."""
 _WORD, _ZERO, _ONE = numba.uint64, np.uint64(0), np.uint64(1)
+_FACTOR = numba.types.UniTuple(_WORD, 2)
 
 
 def _compiled(*arguments: Any) -> Callable[[Any], Any]:
@@ -74,18 +75,24 @@ def _times(value: Any, factor: Any, quotient: Any, prime: Any) -> Any:
     return value * factor - _multiply_add(value, quotient, _ZERO, _ZERO)[1] * prime
 
 
+@numba.njit(inline="always")  # type: ignore[untyped-decorator]
+def _scaled(value: Any, factor: Any, prime: Any) -> Any:
+    """The same, below the prime, for a factor that has its quotient beside it."""
+    return _below(_times(value, factor[0], factor[1], prime), prime)
+
+
 @_compiled(_array(4), numba.types.UniTuple(_array(4), AT_ONCE), _array(1), _array(4, written=True))
 def _accumulate(probe: Any, blocks: Any, primes: Any, out: Any) -> None:
     """Karatsuba's three products are summed unreduced. Each is below 2^122, so 64 of them fit into 128 bits."""
+    width = np.uint64(2 * probe.shape[2])
     for at, prime in enumerate(primes):
         for start in range(0, probe.shape[1], _TILE):
             for number in range(len(out)):
-                block = blocks[number]
+                ours, theirs = probe[at].ravel(), blocks[number][at].ravel()
                 for slot in range(np.uint64(start), np.uint64(start + _TILE)):
-                    ours, theirs = probe[at, slot], block[at, slot]
                     first = last = both = (_ZERO, _ZERO)
-                    for piece in range(np.uint64(len(ours))):
-                        a, b, c, d = ours[piece, 0], ours[piece, 1], theirs[piece, 0], theirs[piece, 1]
+                    for word in range(slot * width, slot * width + width, _ONE + _ONE):
+                        a, b, c, d = ours[word], ours[word + _ONE], theirs[word], theirs[word + _ONE]
                         first = _multiply_add(a, c, first[0], first[1])
                         last = _multiply_add(b, d, last[0], last[1])
                         both = _multiply_add(a + b, c + d, both[0], both[1])
@@ -122,13 +129,29 @@ def _inverse(values: Any, roots: Any, prime: Any) -> None:
                 values[at + gap] = _times(left + twice - right, root, quotient, prime)
         groups, gap = groups >> _ONE, gap << _ONE
     for at in range(len(values)):
-        values[at] = _below(_times(values[at], roots[0, 0], roots[0, 1], prime), prime)
+        values[at] = _scaled(values[at], roots[0], prime)
 
 
-@_compiled(_array(1), _WORD, _WORD, _WORD, _array(1, written=True))
-def _add_multiple(values: Any, factor: Any, quotient: Any, prime: Any, total: Any) -> None:
+@_compiled(_array(1), _FACTOR, _WORD, _array(1, written=True))
+def _add_multiple(values: Any, factor: Any, prime: Any, total: Any) -> None:
     for at in range(len(values)):
-        total[at] = _below(total[at] + _below(_times(values[at], factor, quotient, prime), prime), prime)
+        total[at] = _below(total[at] + _scaled(values[at], factor, prime), prime)
+
+
+@_compiled(_array(3), _array(2), _array(2), _array(1), numba.types.UniTuple(_FACTOR, 3), _array(3, written=True))
+def _drop(ciphertext: Any, dropped_roots: Any, kept_roots: Any, moduli: Any, factors: Any, out: Any) -> None:
+    kept, dropped, plain = moduli
+    to_quotient, minus_inverse, inverse = factors
+    for number in range(len(out)):
+        target = out[number, 0]
+        for at in range(len(target)):
+            target[at] = ciphertext[number, 1, at]
+        _inverse(target, dropped_roots, dropped)
+        for at in range(len(target)):
+            quotient = _scaled(target[at], to_quotient, plain)
+            target[at] = _below(_scaled(target[at], minus_inverse, kept) + kept - quotient, kept)
+        _forward(target, kept_roots, kept)
+        _add_multiple(ciphertext[number, 0], inverse, kept, target)
 
 
 class _Field(NamedTuple):
@@ -148,9 +171,12 @@ class _Field(NamedTuple):
 
     def times(self, values: Words, factor: int, *, plus: Words | None = None) -> Words:
         """The values may have any 64 bits. `plus` is written to."""
-        total, factor = np.zeros(SLOTS, np.uint64) if plus is None else plus, factor % self.prime
-        _add_multiple(values, factor, (factor << 64) // self.prime, self.prime, total)
+        total = np.zeros(SLOTS, np.uint64) if plus is None else plus
+        _add_multiple(values, self.factor(factor), self.prime, total)
         return total
+
+    def factor(self, value: int) -> tuple[np.uint64, np.uint64]:
+        return np.uint64(value % self.prime), np.uint64((value % self.prime << 64) // self.prime)
 
 
 def _powers(base: int, modulus: int, count: int) -> list[int]:
@@ -172,12 +198,14 @@ def _field(prime: int) -> _Field:
 
 
 _KEPT, _DROPPED, _PLAIN = _field(PRIMES[0]), _field(PRIMES[1]), _field(PLAIN_MODULUS)
-_MODULI = np.array(PRIMES[:2], np.uint64)
+_MODULI = np.array([*PRIMES[:2], PLAIN_MODULUS], np.uint64)
 _ROW = np.array(_powers(3, 2 * SLOTS, SLOTS // 2))
 _SLOT_AT = np.argsort(_REVERSED[np.concatenate([_ROW, 2 * SLOTS - _ROW]) // 2])
 """The slot that SEAL's batch encoder puts at each place of the plain modulus's NTT."""
 _CORRECTION = pow(_DROPPED.prime, -1, PLAIN_MODULUS)
 """Dropping a prime multiplies the plaintext by this, which SEAL undoes on decrypting."""
+_INVERSE = pow(_DROPPED.prime, -1, _KEPT.prime)
+_DROPPING = _PLAIN.factor(-_CORRECTION), _KEPT.factor(-_INVERSE), _KEPT.factor(_INVERSE)
 
 
 def inner_products(probe: Words, blocks: Sequence[Words]) -> Words:
@@ -189,7 +217,7 @@ def inner_products(probe: Words, blocks: Sequence[Words]) -> Words:
     assert all(each.shape == probe.shape == (2, SLOTS, probe.shape[2], 2) for each in blocks)
     out = np.empty((len(blocks), 3, 2, SLOTS), np.uint64)
     probe, *padded = (_as_compiled(each) for each in (probe, *blocks, *[probe] * (AT_ONCE - len(blocks))))
-    _accumulate(probe, tuple(padded), _MODULI, out)
+    _accumulate(probe, tuple(padded), _MODULI[:2], out)
     return out
 
 
@@ -218,12 +246,9 @@ def weighted_sum(ciphertexts: Words, weights: Sequence[int]) -> Words:
 
 def drop_prime(ciphertext: Words) -> Words:
     """SEAL's `mod_switch_to_next`: takes away the least multiple of the plain modulus that lets the prime divide."""
-    inverse, out = pow(_DROPPED.prime, -1, _KEPT.prime), np.empty((len(ciphertext), 1, SLOTS), np.uint64)
-    for (kept, dropped), (target,) in zip(ciphertext, out, strict=True):
-        remainder = _DROPPED.inverse(dropped.copy())
-        quotient = _PLAIN.times(remainder, -_CORRECTION)
-        target[:] = _KEPT.times(quotient, -1, plus=_KEPT.times(remainder, -inverse))
-        _KEPT.times(kept, inverse, plus=_KEPT.forward(target))
+    assert ciphertext.shape[1:] == (2, SLOTS)
+    out = np.empty((len(ciphertext), 1, SLOTS), np.uint64)
+    _drop(_as_compiled(ciphertext), _DROPPED.inverse_roots, _KEPT.roots, _MODULI, _DROPPING, out)
     return out
 
 

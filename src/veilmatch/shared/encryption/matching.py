@@ -25,7 +25,7 @@ from veilmatch.shared.encryption.formats import (
 )
 from veilmatch.shared.encryption.lanes import Layout, length_checks
 from veilmatch.shared.encryption.stock import Stock
-from veilmatch.shared.keys import SYSTEM_DRAWS
+from veilmatch.shared.keys import SYSTEM_DRAWS, Key
 
 Block = tuple[Words, Integers | None]
 """A stored code as `arrange` gives it, with the lanes to reveal, or None if all hold one template."""
@@ -46,7 +46,7 @@ class Multiplier:
 
     def __init__(self, key: PublicKey, run: Callable[..., Any] = operator.call) -> None:
         self._key = key
-        self._zero: Callable[[], bytes] = partial(run, seal.last_zero, key)
+        self._zero: Callable[[], bytes] = partial(run, partial(seal.last_zero, key))
         self._stocks: dict[object, Stock[Any]] = {}
         arithmetic, call = (fused, operator.call) if key.suite is Suite.BGV else (bfv, run)
         self._products: Callable[[Words, Sequence[Words]], list[Words]] = partial(call, arithmetic.products)
@@ -122,7 +122,7 @@ class Multiplier:
 
         If it were not fresh, the client, who knows its probe, could divide the template out of a result.
         """
-        slots = SYSTEM_DRAWS.integers(PLAIN_MODULUS, SLOTS)
+        slots = Key.generate().draws().integers(PLAIN_MODULUS, SLOTS)
         lane.cut(slots)[1:] = lane.cut(slots)[0]
         fresh = MASKED_CODE.view(self._zero()).copy()
         fresh[0] = add(fresh[0], self._plaintext(slots, MASKED_CODE.primes))
@@ -133,9 +133,9 @@ class Multiplier:
 
         Where an honest probe holds 0, r is uniform, so that anything else there is caught.
         """
-        unused = np.array(_in_use(layout, pieces)) == 0
-        secret = SYSTEM_DRAWS.integers(3, unused.size).reshape(unused.shape) - 1
-        secret[unused] = SYSTEM_DRAWS.integers(PLAIN_MODULUS, int(unused.sum()))
+        unused, draws = np.array(_in_use(layout, pieces)) == 0, Key.generate().draws()
+        secret = draws.integers(3, unused.size).reshape(unused.shape) - 1
+        secret[unused] = draws.integers(PLAIN_MODULUS, int(unused.sum()))
         return np.array([self._plaintext(each, FRESH.primes) for each in secret])
 
     def _take(self, most: int, make: Callable[..., T], *arguments: object) -> T:
