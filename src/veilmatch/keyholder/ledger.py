@@ -21,15 +21,17 @@ _log = logging.getLogger(__name__)
 class Ledger:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._swept_at = 0
 
     def spend(self, result_id: bytes, expires_at: int) -> bool:
         with self._database.write() as connection:
-            connection.execute(_FORGET, {"before": int(time.time()) - _CLOCK_STEP_SECONDS})
+            if abs((now := int(time.time())) - self._swept_at) > 60:
+                connection.execute(_FORGET, {"before": now - _CLOCK_STEP_SECONDS})
+                self._swept_at = now
             return bool(connection.execute(_OPEN, {"id": result_id, "expires_at": expires_at}).rowcount)
 
     def strikes(self, credential: str) -> int:
-        with self._database.read() as connection:
-            return connection.execute(_STRIKES, {"name": credential}).scalar_one()
+        return int(self._database.lookup(_STRIKES, name=credential)[0][0])
 
     def add_strike(self, result_id: bytes, credential: str, limit: int) -> bool:
         with self._database.write() as connection:

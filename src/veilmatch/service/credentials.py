@@ -34,8 +34,7 @@ class Credentials:
         self._forget = forget
 
     def authenticate(self, digest: bytes) -> Credential:
-        with self._database.read() as connection:
-            found = _parsed(connection.execute(_BY_TOKEN, {"digest": digest}))
+        found = _parsed(self._database.lookup(_BY_TOKEN, digest=digest))
         if not found or found[0].revoked:
             fault = f"credential '{found[0].name}' was revoked" if found else "the credential is missing or unknown"
             raise RefusedError(f"{fault}; ask this deployment's administrator for a profile", Reason.UNAUTHENTICATED)
@@ -45,13 +44,11 @@ class Credentials:
         query = sa.select(credentials.c.token_digest).where(
             credentials.c.token_digest.in_(digests), ~credentials.c.revoked
         )
-        with self._database.read() as connection:
-            return set(connection.execute(query).scalars())
+        return {row.token_digest for row in self._database.lookup(query)}
 
     def issue(self, credential: Credential, digest: bytes) -> None:
         named = credentials.c.name == credential.name
-        with self._database.read() as connection:
-            reissued = any(each.revoked for each in _parsed(connection.execute(_ALL.where(named))))
+        reissued = any(each.revoked for each in self._database.lookup(_ALL.where(named)))
         for forget in self._forget if reissued else ():
             forget(credential.name)
         with self._database.write() as connection:
@@ -80,8 +77,7 @@ class Credentials:
 
     @rpc(ADMINISTER, target=every_collection)
     def list_credentials(self, request: pb.ListCredentialsRequest, caller: Credential) -> pb.ListCredentialsResponse:
-        with self._database.read() as connection:
-            found = sorted(_parsed(connection.execute(_ALL)), key=lambda each: each.name)
+        found = sorted(_parsed(self._database.lookup(_ALL)), key=lambda each: each.name)
         return pb.ListCredentialsResponse(credentials=[access.credential_message(each) for each in found])
 
     @rpc(ADMINISTER, target=lambda request: Target(Scope.EVERY_COLLECTION, credential=request.name))

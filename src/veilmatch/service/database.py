@@ -4,10 +4,11 @@ import logging
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import filelock
 import sqlalchemy as sa
@@ -44,6 +45,11 @@ class Database:
         """Everything that is read inside comes from one consistent snapshot."""
         with _outages(), _transaction(self._backend, self._backend.begin_read) as connection:
             yield connection
+
+    def lookup(self, query: sa.Executable, **parameters: object) -> Sequence[sa.Row[Any]]:
+        """One query is a snapshot by itself, which saves the statement that begins one."""
+        with _outages(), self._backend.engine.connect() as connection:
+            return connection.execute(query, parameters).all()
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:

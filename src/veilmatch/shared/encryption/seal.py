@@ -6,8 +6,10 @@ The binding saves and loads by path only, never releases the GIL, and cannot pic
 import os
 import struct
 import tempfile
+import threading
+from array import array
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import IO, Any
@@ -70,12 +72,13 @@ class Engine:
     def encryptor(self, coefficients: bytes) -> Native:
         """A public key is also one modulo fewer of its primes."""
         own = PUBLIC_KEY.view(coefficients)[:, : self._key_shape.primes].tobytes()
-        key = self._load(sealapi.PublicKey(), self._metadata(self._key_shape, is_key=True), own)
+        key = self._load(sealapi.PublicKey(), self._metadata(self._key_shape, is_key=True), own, _anonymous_file())
         return sealapi.Encryptor(self._context, key)
 
     def decryptor(self, coefficients: bytes) -> Native:
         metadata = struct.pack("<4QQd", *self.levels[SECRET_KEY.primes], SECRET_KEY.words, 1.0)
-        return sealapi.Decryptor(self._context, self._load(sealapi.SecretKey(), metadata, coefficients))
+        key = self._load(sealapi.SecretKey(), metadata, coefficients, _anonymous_file())
+        return sealapi.Decryptor(self._context, key)
 
     def encode(self, slots: Integers) -> Native:
         plain = sealapi.Plaintext()
@@ -86,17 +89,17 @@ class Engine:
         """The slots, each from 0 to the plain modulus."""
         plain = sealapi.Plaintext()
         decryptor.decrypt(ciphertext, plain)
-        return np.fromiter(self._encoder.decode_uint64(plain), np.int64, SLOTS)
+        return np.array(array("L", self._encoder.decode_uint64(plain)), np.int64)
 
     def empty(self) -> Native:
         return sealapi.Ciphertext()
 
     def load(self, coefficients: bytes, shape: Shape = FRESH) -> Native:
-        return self._load(sealapi.Ciphertext(), self._metadata(shape), coefficients)
+        return self._load(sealapi.Ciphertext(), self._metadata(shape), coefficients, _reused_file())
 
     def dump(self, native: Native, shape: Shape = FRESH) -> bytes:
-        with _anonymous_file() as (file, path):
-            native.save(path)
+        with _anonymous_file() as file:
+            native.save(_path(file))
             file.seek(_HEADER.size)
             saved = zstandard.ZstdDecompressor().decompressobj().decompress(file.read())
         return saved[-8 * shape.words :]
@@ -109,13 +112,17 @@ class Engine:
         level = self.levels[shape.primes]
         return struct.pack("<4Q?QQQdQ", *level, ntt_form, shape.polynomials, SLOTS, shape.primes, 1.0, correction)
 
-    def _load(self, native: Native, metadata: bytes, coefficients: bytes) -> Native:
+    def _load(
+        self, native: Native, metadata: bytes, coefficients: bytes, through: AbstractContextManager[IO[bytes]]
+    ) -> Native:
         words = _header(8 + len(coefficients)) + struct.pack("<Q", len(coefficients) // 8)
-        with _anonymous_file() as (file, path):
+        with through as file:
+            file.seek(0)
             file.write(_header(len(metadata) + len(words) + len(coefficients)) + metadata + words)
             file.write(coefficients)
+            file.flush()
             file.seek(0)
-            native.load(self._context, path)
+            native.load(self._context, _path(file))
         return native
 
 
@@ -152,9 +159,23 @@ def _header(size: int) -> bytes:
     return _HEADER.pack(0xA15E, _HEADER.size, 4, 3, 0, 0, _HEADER.size + size)
 
 
-@contextmanager
-def _anonymous_file() -> Iterator[tuple[IO[bytes], str]]:
+def _anonymous_file() -> IO[bytes]:
     """A file with a path but no name in any folder. On Linux it never leaves memory."""
-    in_memory = hasattr(os, "memfd_create")
-    with os.fdopen(os.memfd_create("seal"), "w+b") if in_memory else tempfile.TemporaryFile() as file:
-        yield file, f"/dev/fd/{file.fileno()}"
+    return os.fdopen(os.memfd_create("seal"), "w+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
+
+
+def _path(file: IO[bytes]) -> str:
+    return f"/dev/fd/{file.fileno()}"
+
+
+@contextmanager
+def _reused_file() -> Iterator[IO[bytes]]:
+    """For ciphertexts, which load in half the time if their file has its pages already. No key is left in it."""
+    lock, file = _file_of(os.getpid())
+    with lock:
+        yield file
+
+
+@cache
+def _file_of(process: int) -> tuple[AbstractContextManager[object], IO[bytes]]:
+    return threading.Lock(), _anonymous_file()
