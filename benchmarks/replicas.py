@@ -70,6 +70,26 @@ def median_milliseconds(door: Profile) -> float:
     return 1000 * statistics.median(end - start for start, end, _ in done)
 
 
+def fair_shares(door: Profile, flooding: Profile, idling: Profile) -> None:
+    alone = median_milliseconds(door)
+    others = multiprocessing.get_context("spawn").Process(target=misbehave, args=(flooding, idling, SECONDS + 8))
+    others.start()
+    time.sleep(6)
+    crowded = median_milliseconds(door)
+    others.join()
+    print(f"  The door's median: {alone:.0f} ms alone, and {crowded:.0f} ms beside those: {crowded / alone:.2f} times")
+
+
+def on_first_replicas(profile: Profile) -> Profile:
+    server, keyholder = (
+        dataclasses.replace(each, address=each.address.split(",")[0])
+        for each in (profile.services.server, profile.services.keyholder)
+    )
+    return dataclasses.replace(
+        profile, services=dataclasses.replace(profile.services, server=server, keyholder=keyholder)
+    )
+
+
 def main(server_database: str, keyholder_database: str) -> None:
     with ExitStack() as stack, threadpool_limits(1):
         folder, anywhere = Path(stack.enter_context(tempfile.TemporaryDirectory())), ("127.0.0.1", 0)
@@ -92,13 +112,10 @@ def main(server_database: str, keyholder_database: str) -> None:
                 admin.issue_credential(name, folder / name, rights=["query"], collections=["staff"])
         door, flooding, idling = (Profile.load(folder / name) for name in names)
 
-        alone = median_milliseconds(door)
-        others = multiprocessing.get_context("spawn").Process(target=misbehave, args=(flooding, idling, SECONDS + 8))
-        others.start()
-        time.sleep(6)
-        crowded = median_milliseconds(door)
-        others.join()
-        print(f"A door's median: {alone:.0f} ms alone, and {crowded:.0f} ms beside those: {crowded / alone:.2f} times")
+        print("All three on the first replica of each service, which has to share itself among them:")
+        fair_shares(*map(on_first_replicas, (door, flooding, idling)))
+        print("The flood on all replicas, so that those which do not see the door take this machine's cores from it:")
+        fair_shares(door, flooding, idling)
 
         killed_at = time.monotonic() + SECONDS / 3
         for replicas in running.values():

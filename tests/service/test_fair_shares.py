@@ -149,6 +149,18 @@ def test_a_flooding_credential_takes_turns_only_while_another_is_at_work(monkeyp
     assert len(working) == 7
 
 
+@pytest.mark.parametrize(("calls", "door_at_work", "rests"), [(8, True, True), (7, True, False), (8, False, False)])
+def test_a_flood_rests_after_a_call_only_beside_a_modest_credential(monkeypatch, calls, door_at_work, rests):
+    shares, slept = admission.Admission(32, 8, 30), []
+    monkeypatch.setattr(admission, "time", SimpleNamespace(monotonic=time.monotonic, sleep=slept.append))
+    with ExitStack() as stack:
+        for whose in [b"door"] * door_at_work + [b"flood"] * calls:
+            shares.admit(call := stack.enter_context(shares.entering(None, stream=False)), whose, administration=False)
+            with shares.turn(call):
+                pass
+    assert len(slept) == rests
+
+
 def test_a_call_that_outstays_its_time_is_cancelled(monkeypatch):
     shares, cancelled, now = admission.Admission(1, 1, 30), [], time.monotonic()
     call, stream = (SimpleNamespace(cancel=lambda kind=kind: cancelled.append(kind)) for kind in ("call", "stream"))

@@ -3,7 +3,8 @@
 - A credential gets another place only while it has fewer than are still free, so one alone takes at most half.
   As many of its calls again may wait for one of those places.
 - Some further places are kept for an administrator of all collections, who can so always revoke the culprit.
-- While several credentials are at work, each one's calls take turns on its share of the cores.
+- While several credentials are at work, each one's calls take turns on its share of the cores. One that floods
+  rests after each call for as long as that took, since its calls also load the workers and the database.
 - A call is cancelled when it has waited too long for its client, has run too long, or its credential is revoked.
 """
 
@@ -25,6 +26,7 @@ _FOR_ADMINISTRATION = 4
 _AUTHENTICATING = 16
 """This many more calls may be inside, since it must be known whose a call is before it can be given a place."""
 _AT_WORK_SECONDS = 2
+_FLOOD, _LONGEST_REST_SECONDS = 8, 0.2
 _LONGEST_TURN_SECONDS = 5
 """A call that has waited this long goes ahead, so that one slow call does not hold up all of its credential's."""
 
@@ -113,7 +115,10 @@ class Admission:
             self._changed.wait_for(lambda: self._may_work(whose), _LONGEST_TURN_SECONDS)
             self._working[whose] += 1
         try:
+            start = time.monotonic()
             yield
+            if not call.stream and self._floods(call.token_digest):
+                time.sleep(min(time.monotonic() - start, _LONGEST_REST_SECONDS))
         finally:
             with self._changed:
                 self._working -= Counter([whose])
@@ -136,6 +141,12 @@ class Admission:
         for call in running:
             if call.token_digest not in valid:
                 call.deadline = min(call.deadline, time.monotonic() + 0.5)
+
+    def _floods(self, token_digest: bytes) -> bool:
+        """Whether it has many calls under way, while another credential is at work with few."""
+        with self._changed:
+            placed = Counter(each.token_digest for each in self._inside if each.placed)
+            return placed[token_digest] >= _FLOOD and any(placed[each] < _FLOOD for each in self._last_turn)
 
     def _may_work(self, whose: tuple[bytes, bool]) -> bool:
         at_work = len(self._last_turn)
