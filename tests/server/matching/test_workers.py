@@ -21,3 +21,9 @@ def test_a_hung_worker_is_killed_and_replaced(monkeypatch):
         with pytest.raises(ValueError, match="invalid literal"):
             pool.run(int, "a failure is the caller's")
         assert pool.run(os.getpid) == second
+
+
+def test_a_worker_repeats_its_last_work_only_when_it_is_asked_for_the_same():
+    with closing(workers.Workers(1)) as pool:
+        answers = [pool.run(work, number) for work, number in ((abs, -1), (abs, -2), (str, -3), (abs, -4))]
+    assert answers == [1, 2, "-3", 4]

@@ -77,6 +77,25 @@ def test_the_key_holder_sees_uniform_slots_that_differ_each_time(rng):
     assert not (seen[1] == seen[2]).any()
 
 
+def test_masks_and_shifts_that_were_made_ahead_are_used_once_each(rng):
+    (public, secret), layout = keys(Suite.BGV), Layout(100, signs=False)
+    code, multiplier, seen = extremes(100, rng)[3], Multiplier(public), []
+    probe = encrypt(public, layout.spread(code))
+    for ready in (False, True, True):
+        assert multiplier.prepare_one() == ready
+        while multiplier.prepare_one():
+            pass
+        seen += (result := multiplier.match(layout, probe, [(probe, None)]))
+        assert opening.open_products(secret, layout, result).tolist() == [code @ code]
+    shifted_lengths = {
+        tuple((layout.sums(secret.decrypt(each.coefficients, each.shape)) - each.mask_sums) % PLAIN_MODULUS)
+        for each in seen
+        if each.reading is Reading.LENGTHS
+    }
+    assert len(shifted_lengths) == 3
+    assert len({each.shape.view(each.coefficients)[1].tobytes() for each in seen}) == len(seen)
+
+
 def forgeries(layout, honest, rng):
     wrapped = honest.copy()
     wrapped[:] = 0

@@ -56,7 +56,7 @@ class Service:
 class Server(Service):
     attempts: Allowance
     match: Callable[[PublicKey, Layout, Ciphertext, Sequence[Row]], list[Product]]
-    """Runs `Multiplier.match`, with masks that were made ahead."""
+    """Gives what `Multiplier.match` gives. It may use several threads, and masks that were made ahead."""
     require_blind: bool = False
 
 
