@@ -23,12 +23,18 @@ from veilmatch.shared.invitation import Endpoint
 CODES = {"OVERLOADED": grpc.StatusCode.RESOURCE_EXHAUSTED, "UNAVAILABLE": grpc.StatusCode.UNAVAILABLE}
 KINDS = {
     "call": lambda link, **how: link.call(link.channel.unary_unary("/mock/one"), b"ab", **how),
-    "send": lambda link, **how: link.send(link.channel.stream_unary("/mock/one"), iter([b"a", b"b"]), **how),
+    "send": lambda link, **how: link.send(
+        link.channel.stream_unary("/mock/one", bytes), map(Part, [b"a", b"b"]), **how
+    ),
     "receive": lambda link: b"".join(link.receive(link.channel.unary_stream("/mock/one"), b"ab")),
     "exchange": lambda link, once=False: b"".join(
-        link.exchange(link.channel.stream_stream("/mock/one"), iter([b"a", b"b"]), once=once)
+        link.exchange(link.channel.stream_stream("/mock/one", bytes), map(Part, [b"a", b"b"]), once=once)
     ),
 }
+
+
+class Part(bytes):
+    ByteSize = bytes.__len__
 
 
 class Mock:
@@ -89,7 +95,7 @@ def test_what_may_be_done_only_once_is_repeated_only_if_it_was_not_begun(mock, k
 
 def test_a_long_stream_is_not_kept_and_is_never_sent_again_in_part():
     class Request:
-        pass
+        ByteSize = staticmethod(lambda: 2**20)
 
     made = weakref.WeakSet()
 
@@ -98,13 +104,11 @@ def test_a_long_stream_is_not_kept_and_is_never_sent_again_in_part():
             made.add(request := Request())
             yield request
 
-    def carry():
-        with connection._carrying(requests()) as carried:
-            assert (sum(1 for _ in carried()), len(made) < 50) == (500, True)
-            list(carried())
-
-    with pytest.raises(UnavailableError, match="part of the way"):
-        carry()
+    with connection._carrying(requests()) as carried:
+        assert (sum(1 for _ in carried()), 5 < len(made) < 20) == (500, True)
+    assert len(made) == 0
+    with pytest.raises(UnavailableError, match="part of the way"), connection._carrying(requests()) as carried:
+        [*carried(), *carried()]
 
 
 def pump(source, sink):

@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 _PAUSES = wait_exponential(multiplier=0.1, max=1, exp_base=2.5) + wait_random(0, 0.04)
 _SENDING_SECONDS = 0.003
-_REQUESTS_KEPT = 32
+_BYTES_KEPT = 12 * 2**20
 _LONG = 20
 """Streams, and calls that rewrite a database, may take this many times the timeout."""
 
@@ -202,14 +202,16 @@ def _carrying(requests: Iterable[Request]) -> Iterator[Callable[[], Iterator[Req
     source, lock = iter(requests), threading.Lock()
     seen: list[Request | None] = []
     failures: list[VeilmatchError] = []
+    room = _BYTES_KEPT
 
     def at(index: int) -> Request | None:
+        nonlocal room
         if index < len(seen):
             if seen[index] is None:
                 raise UnavailableError("a connection was lost part of the way through; try again")
             return seen[index]
         if (request := next(source, None)) is not None:
-            seen.append(request if index < _REQUESTS_KEPT else None)
+            seen.append(request if room > 0 and (room := room - request.ByteSize()) > 0 else None)
         return request
 
     def carried() -> Iterator[Request]:
@@ -226,5 +228,7 @@ def _carrying(requests: Iterable[Request]) -> Iterator[Callable[[], Iterator[Req
     try:
         yield carried
     finally:
-        if failures:
-            raise failures[0] from None
+        # gRPC's objects would hold the requests in a cycle until the collector next runs.
+        failed, seen[:] = failures[:1], [None] * len(seen)
+        if failed:
+            raise failed[0] from None
