@@ -135,7 +135,10 @@ def test_the_command_with_distances_and_several_columns(tmp_path, rng):
     assert found["eer_threshold"] == pytest.approx(3, abs=0.15)
     assert [column["distance"] for column in found["columns"]] == [True, False]
     assert "looks like a distance" in found["notes"][0]
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["report.html", "report.json", "scores.csv"]
+    out = tmp_path / "out"
+    charts = set(out.glob("chart-*.svg"))
+    assert len(charts) == (out / "report.html").read_text().count("<img") > 0
+    assert {path.name for path in set(out.iterdir()) - charts} == {"report.html", "report.json", "scores.csv"}
     insisted = figures(read_scores(tmp_path / "s.csv", ["gap"]), distance=False)
     assert (insisted["eer"] > 0.8, "looks like a distance" in insisted["notes"][0]) == (True, True)
 
