@@ -81,7 +81,9 @@ def det(
     def draw(axes: Axes) -> None:
         for index, (label, curve) in enumerate(curves.items()):
             points = ndtri(np.clip([curve.fmr, curve.fnmr], 1e-9, 1 - 1e-9))
-            axes.plot(*points, label=label, linestyle=DASHES[index % len(DASHES)])
+            # A rate of 0 has no place on these axes, so the legend says why such a curve is missing.
+            remark = "" if (curve.fmr + curve.fnmr).all() else " (no overlap)"
+            axes.plot(*points, label=label + remark, linestyle=DASHES[index % len(DASHES)])
         for axis, set_limits, rates in (
             (axes.xaxis, axes.set_xlim, np.concatenate([curve.fmr for curve in curves.values()])),
             (axes.yaxis, axes.set_ylim, np.concatenate([curve.fnmr for curve in curves.values()])),
@@ -89,7 +91,8 @@ def det(
             ticks = np.array([1e-5, 1e-4, 0.001, 0.01, 0.05, 0.2, 0.5, 0.8])
             axis.set_ticks(ndtri(ticks), [f"{100 * tick:g}" for tick in ticks])
             worst = max(np.maximum(curve.fmr, curve.fnmr).min() for curve in curves.values())
-            set_limits(ndtri(np.clip(rates[rates > 0].min(initial=1), 1e-5, 0.01)), ndtri(0.5 if worst < 0.3 else 0.9))
+            lowest = np.clip(rates[rates > 0].min(initial=1) / 2, 1e-5, 0.01)
+            set_limits(ndtri(lowest), ndtri(0.5 if worst < 0.3 else 0.9))
 
     return chart(title, f"{names[0]} (%)", f"{names[1]} (%)", draw, 4)
 
