@@ -1,6 +1,7 @@
 """Backing up a role, and restoring it. A backup is one SQLite file, whichever database it came from.
 
 Beside the database's tables it has one of the folder's files. Its keys are as they were there, locked or not.
+A backup has the format of its database, and neither making nor restoring one changes the format of a live database.
 """
 
 import shutil
@@ -27,6 +28,8 @@ from veilmatch.shared.folders import KEYS, role_of, write_new
 from veilmatch.shared.keys import Key
 
 _BYTES_AT_ONCE = 2**24
+_KEPT = ("credentials", "spent_shares")
+"""The tables in which a live server's database keeps its own rows."""
 _SCHEMAS = {"server": SERVER, "keyholder": KEYHOLDER}
 HasKey = Callable[[bytes], bool | None]
 """Says whether the key holder still has the key of an id, or None if it cannot be asked."""
@@ -52,12 +55,13 @@ def back_up(folder: Path, file: Path, *, with_files: bool = True) -> None:
     if (role := role_of(folder)) == "client" and not with_files:
         raise InvalidInputError("a client's folder has no database, so its backup must have the keys")
     with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
-        staged = Path(scratch, file.name)
+        staged, first_format = Path(scratch, file.name), False
         if schema := _SCHEMAS.get(role):
             with closing(schema.open(schema.file(folder), _url(folder, role))) as live, live.read() as source:
                 _snapshot(schema, source, staged)
+                first_format = schema.format_of(source) == schema.formats[0]
         if with_files:
-            saved_files.save(folder, role, staged)
+            saved_files.save(folder, role, staged, first_format=first_format)
         staged.rename(file)
 
 
@@ -80,8 +84,8 @@ def restore(
             copy, kept_out = _restore_server(folder, file, scratch, sealing_key, has_key, bring_back)
         elif role == "keyholder":
             _check_own(scratch, files, passphrase, file)
-            with _reading(KEYHOLDER, file, scratch) as source, _writing(KEYHOLDER, folder, scratch) as target:
-                kept_out = None if _fill_if_empty(source, target) else 0
+            with _staged(KEYHOLDER, file, scratch) as source, _writing(KEYHOLDER, folder, scratch) as target:
+                kept_out = None if _fill_if_empty(KEYHOLDER, source, target) else 0
     folder.mkdir(mode=0o700, exist_ok=True)
     for name, content in missing.items():
         write_new(folder / name, content)
@@ -91,31 +95,43 @@ def restore(
 def _restore_server(
     folder: Path, file: Path, scratch: Path, sealing_key: Key, has_key: HasKey, bring_back: bool
 ) -> tuple[Path | None, int | None]:
-    with _reading(SERVER, file, scratch) as source:
-        backup = Transaction(source, sealing_key)
-        key_is_held = restoring.check_keys(backup, has_key, file)
+    with _staged(SERVER, file, scratch) as source:
+        with _upgraded(source, sealing_key) as backup:
+            key_is_held = restoring.check_keys(backup, has_key, file)
         with _writing(SERVER, folder, scratch) as target:
-            if _fill_if_empty(source, target):
+            if _fill_if_empty(SERVER, source, target):
                 if not key_is_held:
                     warnings.warn("the key holder was not asked whether it still has this backup's key", stacklevel=3)
                 return None, None
-            live, recorded = Transaction(target, sealing_key), saved_files.has_table(file, "erasures")
-            if not key_is_held:
-                restoring.check_not_retired(backup, live, file)
-            erased = {} if bring_back else restoring.erased_since(backup, live, recorded=recorded)
-            _snapshot(SERVER, target, scratch / "copy")
-            copy = (scratch / "copy").rename(folder / f"before-restore-{_now()}.db")
-            tables = [each for each in _tables(source) if each.name not in ("credentials", "spent_shares")]
-            for table in reversed(tables):
-                target.execute(table.delete())
-            _copy(source, target, tables)
-            return copy, restoring.erase_again(Transaction(target, sealing_key), erased)
+            _check_not_newer(SERVER.format_of(source), SERVER.format_of(target), file)
+            _snapshot(SERVER, target, copy := scratch / "copy")
+            SERVER.upgrade(source)
+            backup, recorded = Transaction(source, sealing_key), saved_files.has_table(file, "erasures")
+            with closing(SERVER.open(copy)) as copied, copied.write() as rows, _upgraded(rows, sealing_key) as live:
+                if not key_is_held:
+                    restoring.check_not_retired(backup, live, file)
+                erased = {} if bring_back else restoring.erased_since(backup, live, recorded=recorded)
+            kept_out = restoring.erase_again(backup, erased)
+            copy = copy.rename(folder / f"before-restore-{_now()}.db")
+            _replace_rows(SERVER, source, target, _KEPT)
+            return copy, kept_out
 
 
-def _fill_if_empty(source: sa.Connection, target: sa.Connection) -> bool:
-    if empty := not target.exec_driver_sql("SELECT 1 FROM credentials").first():
-        _copy(source, target, _tables(source))
-    return empty
+def _check_not_newer(saved: str, live: str, file: Path) -> None:
+    if SERVER.formats.index(saved) > SERVER.formats.index(live):
+        raise InvalidInputError(
+            f"{file} has the format '{saved}', which is newer than the database's '{live}'; start the service once "
+            "first with `veilmatch serve`, which upgrades the database. Nothing was changed"
+        )
+
+
+def _fill_if_empty(schema: Schema, source: sa.Connection, target: sa.Connection) -> bool:
+    """An empty database gets the backup's format, even if it has the tables of another."""
+    if schema.format_of(target) and target.exec_driver_sql("SELECT 1 FROM credentials").first():
+        return False
+    schema.recreate(target, schema.format_of(source))
+    _replace_rows(schema, source, target)
+    return True
 
 
 def _url(folder: Path, role: str) -> str:
@@ -135,15 +151,23 @@ def _check_own(completed: Path, files: Mapping[str, bytes], passphrase: str | No
 
 
 @contextmanager
-def _reading(schema: Schema, file: Path, scratch: Path) -> Iterator[sa.Connection]:
-    """A copy is read, since opening a backup of an older format changes it."""
+def _staged(schema: Schema, file: Path, scratch: Path) -> Iterator[sa.Connection]:
+    """Yields a copy of the backup, which can be changed."""
     staged = Path(shutil.copyfile(file, scratch / "backup"))
     try:
         backup = schema.open(staged)
     except InvalidInputError as error:
         raise InvalidInputError(str(error).replace(str(staged), str(file)).partition("; restore")[0]) from None
-    with closing(backup), backup.read() as source:
+    with closing(backup), backup.write() as source:
         yield source
+
+
+@contextmanager
+def _upgraded(copy: sa.Connection, sealing_key: Key) -> Iterator[Transaction]:
+    """The storage code reads only the newest format, so a scratch copy has that format until the block ends."""
+    with closing(copy.begin_nested()):
+        SERVER.upgrade(copy)
+        yield Transaction(copy, sealing_key)
 
 
 @contextmanager
@@ -156,30 +180,35 @@ def _writing(schema: Schema, folder: Path, completed: Path) -> Iterator[sa.Conne
             if each.exists():
                 kept = each.rename(folder / f"damaged-{_now()}-{each.name}")
                 warnings.warn(f"kept {each.name} as {kept}", stacklevel=3)
-    with closing(schema.open_or_create(path, url)) as live, live.write() as target:
+    with closing(schema.open(path, url, may_be_empty=True)) as live, live.write() as target:
+        if url:  # The transaction is idle during the work on the scratch copies, which grows with the database.
+            target.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '10min'")
         yield target
 
 
 def _snapshot(schema: Schema, source: sa.Connection, file: Path) -> None:
-    with closing(schema.create(file)) as backup, backup.write() as target:
-        _copy(source, target, _tables(target))
+    with closing(schema.create(file, revision=schema.format_of(source))) as backup, backup.write() as target:
+        _replace_rows(schema, source, target)
 
 
-def _tables(backup: sa.Connection) -> list[sa.Table]:
-    """Returns the database's own tables, in an order in which each comes after those that it refers to."""
-    metadata = sa.MetaData()
-    metadata.reflect(backup)
-    return [each for each in metadata.sorted_tables if not each.name.endswith(("_format", saved_files.TABLE))]
-
-
-def _copy(source: sa.Connection, target: sa.Connection, tables: Collection[sa.Table]) -> None:
+def _replace_rows(schema: Schema, source: sa.Connection, target: sa.Connection, kept: Collection[str] = ()) -> None:
+    """Empties the target's tables, except those `kept`, and copies the tables and columns that both formats have."""
+    offered = {table.name: table.columns for table in schema.tables(schema.format_of(source))}
+    tables = [table for table in schema.tables(schema.format_of(target)) if table.name not in kept]
+    for table in reversed(tables):
+        target.execute(table.delete())
     for table in tables:
-        rows, size = [], 0
-        for row in source.execute(table.select().execution_options(yield_per=64)).mappings():
-            rows.append(dict(row))
-            size += sum(len(value) if isinstance(value, bytes) else 100 for value in row.values())
-            if size > _BYTES_AT_ONCE:
-                target.execute(table.insert(), rows)
-                rows, size = [], 0
-        if rows:
+        if columns := [sa.column(each.name, each.type) for each in table.c if each.name in offered.get(table.name, ())]:
+            _copy(source, target, sa.table(table.name, *columns))
+
+
+def _copy(source: sa.Connection, target: sa.Connection, table: sa.TableClause) -> None:
+    rows, size = [], 0
+    for row in source.execute(table.select().execution_options(yield_per=64)).mappings():
+        rows.append(dict(row))
+        size += sum(len(value) if isinstance(value, bytes) else 100 for value in row.values())
+        if size > _BYTES_AT_ONCE:
             target.execute(table.insert(), rows)
+            rows, size = [], 0
+    if rows:
+        target.execute(table.insert(), rows)

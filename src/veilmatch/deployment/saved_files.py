@@ -14,6 +14,8 @@ from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.folders import KEYS, read_file, write_new
 
 TABLE = "folder_files"
+_HIDDEN_TABLE = f"{TABLE}_format"
+"""Release 0.1 fails to restore a backup with a table that it does not know, but skips views and names that end so."""
 _OF_A_SERVICE = (KEYS, tls.KEY, tls.CERTIFICATE, tls.NEXT_KEY, tls.NEXT_CERTIFICATE)
 _NAMES = {
     "server": ("server.toml", *_OF_A_SERVICE),
@@ -22,7 +24,7 @@ _NAMES = {
 }
 
 
-def save(folder: Path, role: str, backup: Path) -> None:
+def save(folder: Path, role: str, backup: Path, *, first_format: bool = False) -> None:
     """A certificate or key that the settings name elsewhere is saved as the folder's own, and the settings say so."""
     files = _present(folder, role)
     if role != "client":
@@ -34,8 +36,11 @@ def save(folder: Path, role: str, backup: Path) -> None:
     if not backup.exists():
         write_new(backup, b"")
     with closing(sqlite3.connect(backup)) as connection, connection:
-        connection.execute(f"CREATE TABLE {TABLE} (name TEXT PRIMARY KEY, content BLOB NOT NULL)")
-        connection.executemany(f"INSERT INTO {TABLE} VALUES (?, ?)", files.items())
+        table = _HIDDEN_TABLE if first_format else TABLE
+        connection.execute(f"CREATE TABLE {table} (name TEXT PRIMARY KEY, content BLOB NOT NULL)")
+        connection.executemany(f"INSERT INTO {table} VALUES (?, ?)", files.items())
+        if first_format:
+            connection.execute(f"CREATE VIEW {TABLE} AS SELECT name, content FROM {table}")
 
 
 def load(backup: Path) -> dict[str, bytes]:

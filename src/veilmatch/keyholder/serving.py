@@ -23,7 +23,7 @@ def run_keyholder(folder: Path, passphrase: str | None = None) -> Iterator[str]:
     """Serves until the block ends. Yields the address."""
     settings, keys = KeyHolderSettings.load(folder), KeyHolderKeys.load(folder, passphrase)
     with (
-        closing(KEYHOLDER.open(KEYHOLDER.file(folder), settings.database)) as database,
+        closing(KEYHOLDER.open_and_upgrade(KEYHOLDER.file(folder), settings.database)) as database,
         closing(ALLOWANCES.open_or_create(ALLOWANCES.file(folder), settings.database)) as allowances,
     ):
         store = KeyStore(folder, keys, passphrase, database, replicated=bool(settings.database))

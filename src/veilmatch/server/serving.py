@@ -32,7 +32,7 @@ def run_server(folder: Path, passphrase: str | None = None) -> Iterator[str]:
     """Serves until the block ends. Yields the address."""
     settings, keys = ServerSettings.load(folder), ServerKeys.load(folder, passphrase)
     with ExitStack() as stack:
-        database = stack.enter_context(closing(SERVER.open(SERVER.file(folder), settings.database)))
+        database = stack.enter_context(closing(SERVER.open_and_upgrade(SERVER.file(folder), settings.database)))
         allowances = stack.enter_context(closing(ALLOWANCES.open_or_create(ALLOWANCES.file(folder), settings.database)))
         matcher = stack.enter_context(closing(Matcher(settings.workers or default_workers())))
         scanner: Scanner = stack.enter_context(closing(ClusterScanner(at))) if (at := settings.scheduler) else matcher

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -99,9 +100,10 @@ class Database:
 
 @dataclass(frozen=True)
 class Schema:
-    """One set of tables, whose format version is its Alembic revision. Opening it brings that up to date.
+    """One set of tables, whose format version is its Alembic revision.
 
-    The tables are in PostgreSQL if a `url` is given, and otherwise in the SQLite file at `path`.
+    The tables are in PostgreSQL if a `url` is given, and otherwise in the SQLite file at `path`. An upgrade cannot be
+    undone and shuts out the earlier release, so only a service that is starting upgrades a live database.
     """
 
     name: str
@@ -111,34 +113,78 @@ class Schema:
     def file(self, folder: Path) -> Path:
         return folder / f"{self.name}.db"
 
+    @cached_property
+    def formats(self) -> list[str]:
+        """The revisions that this release knows, oldest first."""
+        return [script.revision for script in ScriptDirectory.from_config(self._config()).walk_revisions()][::-1]
+
     def check_unused(self, url: str) -> None:
         """Raises what `create` would raise for this address, and leaves the database as it was."""
         if url:
-            self._connect(Path(), url, may_exist=False, rehearsal=True).close()
+            self._connect(Path(), url, "head", may_exist=False, rehearsal=True).close()
 
-    def create(self, path: Path, url: str = "") -> Database:
+    def create(self, path: Path, url: str = "", *, revision: str = "head") -> Database:
         if not url:
             write_new(path, b"")
-        return self._connect(path, url, may_exist=False)
+        return self._connect(path, url, revision, may_exist=False)
 
-    def open(self, path: Path, url: str = "") -> Database:
-        if not url and not path.is_file():
-            raise InvalidInputError(f"there is no {path}; use `veilmatch restore`, or `veilmatch init` in a new folder")
-        return self._connect(path, url, may_be_empty=False)
+    def open(self, path: Path, url: str = "", *, may_be_empty: bool = False) -> Database:
+        """Leaves the format as it is, so the tables may be those of an earlier release."""
+        return self._connect(path, url, None, may_be_empty=may_be_empty)
+
+    def open_and_upgrade(self, path: Path, url: str = "") -> Database:
+        return self._connect(path, url, "head", may_be_empty=False)
 
     def open_or_create(self, path: Path, url: str = "") -> Database:
-        with suppress(FileExistsError):
-            if not url:
-                write_new(path, b"")
-        return self._connect(path, url)
+        """Upgrades a database that exists, as `open_and_upgrade` does."""
+        return self._connect(path, url, "head")
+
+    def format_of(self, connection: sa.Connection) -> str:
+        """Returns the database's revision, or an empty string if it has none. One that is not known is refused."""
+        return self._known_format(connection, f"the {self.name}'s database")
+
+    def upgrade(self, connection: sa.Connection, revision: str = "head") -> None:
+        """Changes the format as part of the connection's transaction."""
+        command.upgrade(self._config(connection), revision)
+
+    def tables(self, revision: str) -> list[sa.Table]:
+        """Returns the tables of a format, in an order in which each comes after those that it refers to."""
+        metadata = sa.MetaData()
+        with sa.create_engine("sqlite://", poolclass=sa.NullPool).begin() as connection:
+            self.upgrade(connection, revision)
+            metadata.reflect(connection)
+        return [each for each in metadata.sorted_tables if each.name != self._version_table]
+
+    def recreate(self, connection: sa.Connection, revision: str) -> None:
+        """Drops any tables that the database has of this schema, with their rows, and makes those of `revision`."""
+        if found := self.format_of(connection):
+            for each in (*reversed(self.tables(found)), sa.Table(self._version_table, sa.MetaData())):
+                each.drop(connection)
+        self.upgrade(connection, revision)
 
     def _connect(
-        self, path: Path, url: str, *, may_exist: bool = True, may_be_empty: bool = True, rehearsal: bool = False
+        self,
+        path: Path,
+        url: str,
+        upgrade_to: str | None,
+        *,
+        may_exist: bool = True,
+        may_be_empty: bool = True,
+        rehearsal: bool = False,
     ) -> Database:
+        if not url and not path.is_file():
+            if not may_be_empty:
+                raise InvalidInputError(
+                    f"there is no {path}; use `veilmatch restore`, or `veilmatch init` in a new folder"
+                )
+            with suppress(FileExistsError):
+                write_new(path, b"")
         backend = engines.postgres(url, self.name) if url else engines.sqlite(path, durable=self.durable)
         try:
             with backend.lock(), _transaction(backend, backend.begin_write) as connection:
-                self._migrate(connection, backend.name, may_exist, may_be_empty)
+                self._check(connection, backend.name, may_exist, may_be_empty)
+                if upgrade_to:
+                    self.upgrade(connection, upgrade_to)
                 if rehearsal:
                     connection.rollback()
         except filelock.Timeout:
@@ -148,20 +194,29 @@ class Schema:
             raise kind(f"cannot open {backend.name}: {_cause(error)}") from None
         return Database(backend)
 
-    def _migrate(self, connection: sa.Connection, name: str, may_exist: bool, may_be_empty: bool) -> None:
-        options = {"version_table": f"{self.name}_format"}
-        config = Config(attributes={"connection": connection, **options})
-        config.set_main_option("path_separator", "newline")
-        config.set_main_option("script_location", str(_ENVIRONMENT).replace("%", "%%"))
-        config.set_main_option("version_locations", str(self.migrations).replace("%", "%%"))
-        found = MigrationContext.configure(connection, opts=options).get_current_revision()
+    def _check(self, connection: sa.Connection, name: str, may_exist: bool, may_be_empty: bool) -> None:
+        found = self._known_format(connection, name)
         if found and not may_exist:
             raise InvalidInputError(f"{name} holds a deployment already; for a replica, copy that one's folder")
         if not found and (not may_be_empty or (self.durable and sa.inspect(connection).has_table("credentials"))):
             raise InvalidInputError(f"{name} is empty, or is not a veilmatch {self.name}'s; restore it from a backup")
-        if found not in {None, *(script.revision for script in ScriptDirectory.from_config(config).walk_revisions())}:
+
+    def _known_format(self, connection: sa.Connection, name: str) -> str:
+        context = MigrationContext.configure(connection, opts={"version_table": self._version_table})
+        if (found := context.get_current_revision()) and found not in self.formats:
             raise InvalidInputError(f"{name} has the format '{found}', which this veilmatch does not know; upgrade it")
-        command.upgrade(config, "head")
+        return found or ""
+
+    @property
+    def _version_table(self) -> str:
+        return f"{self.name}_format"
+
+    def _config(self, connection: sa.Connection | None = None) -> Config:
+        config = Config(attributes={"connection": connection, "version_table": self._version_table})
+        config.set_main_option("path_separator", "newline")
+        config.set_main_option("script_location", str(_ENVIRONMENT).replace("%", "%%"))
+        config.set_main_option("version_locations", str(self.migrations).replace("%", "%%"))
+        return config
 
 
 @contextmanager
