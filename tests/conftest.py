@@ -68,14 +68,27 @@ def cohort():
 
 @pytest.fixture(scope="session")
 def deployment(tmp_path_factory):
-    """Shared by many tests: it reveals scores and never suspends."""
-    with Running(tmp_path_factory.mktemp("deployment"), reveal_scores=True, forged_probe_limit=10**6) as running:
+    """Shared by many tests: it decides as by default, but never limits or suspends."""
+    with Running(tmp_path_factory.mktemp("deployment"), unlimited=True, forged_probe_limit=10**6) as running:
         yield running
 
 
 @pytest.fixture(scope="session")
 def client(deployment):
     with Client.from_profile(deployment.profile) as connected:
+        yield connected
+
+
+@pytest.fixture(scope="session")
+def revealing(tmp_path_factory):
+    """A deployment that reveals scores. It is only for tests of that, since users do not run it."""
+    with Running(tmp_path_factory.mktemp("revealing"), reveal_scores=True) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def revealing_client(revealing):
+    with Client.from_profile(revealing.profile) as connected:
         yield connected
 
 
@@ -92,7 +105,7 @@ def database():
 @pytest.fixture(scope="module")
 def own(tmp_path_factory, database):
     """A deployment for one module, which may restart it and rotate its keys. It can keep one block."""
-    running = Running(tmp_path_factory.mktemp("own"), reveal_scores=True, database=database)
+    running = Running(tmp_path_factory.mktemp("own"), unlimited=True, database=database)
     edit(running.folder / "server/server.toml", "workers = 1", "workers = 2")
     edit(running.folder / "server/server.toml", "search_memory = 4608", "search_memory = 10")
     with running:

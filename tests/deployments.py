@@ -66,16 +66,23 @@ def administer_postgres(statement):
 
 
 class Running:
-    def __init__(self, folder, *, reveal_scores=False, forged_probe_limit=3, database="", keyholder_database=""):
+    """A server and a key holder, with the default settings unless asked otherwise.
+
+    With `unlimited`, no number of attempts or failures reaches a limit. With `reveal_scores`, it is a deployment for
+    evaluation, which is unlimited too.
+    """
+
+    def __init__(
+        self, folder, *, unlimited=False, reveal_scores=False, forged_probe_limit=3, database="", keyholder_database=""
+    ):
         self.folder, self.profile, self.services = folder, folder / "client", {}
         addresses = [("127.0.0.1", port) for port in free_ports()]
-        create_profile(
-            self.profile,
-            provision(
-                folder, *addresses, evaluation=reveal_scores, database=database, keyholder_database=keyholder_database
-            ),
-        )
+        databases = {"database": database, "keyholder_database": keyholder_database}
+        create_profile(self.profile, provision(folder, *addresses, evaluation=unlimited or reveal_scores, **databases))
         self.database = database
+        if unlimited and not reveal_scores:
+            for role in ("server", "keyholder"):
+                edit(folder / role / f"{role}.toml", "reveal_scores = true", "reveal_scores = false")
         edit(folder / "keyholder/keyholder.toml", "limit = 3", f"limit = {forged_probe_limit}")
         edit(folder / "server/server.toml", "workers = 0", "workers = 1")
 

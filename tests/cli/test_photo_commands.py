@@ -18,6 +18,7 @@ import veilmatch
 from benchmarks.spoiling import blurred, turned
 from tests.deployments import run_cli
 from tests.photos import finger
+from tests.thresholds import subject_score
 from veilmatch import Client, Embeddings, Extractor, InvalidDecisionError, InvalidInputError, UnusablePhotoError
 from veilmatch.cli import photos
 from veilmatch.cli.app import main
@@ -80,13 +81,15 @@ def test_orl_from_photos_to_encrypted_decisions(orl, client, name):
     staff, names = client.create_collection(name, scheme="he", extractor="dlib"), list(people)
     for subject, rows in people.items():
         staff.enroll(subject, rows[0])
-    mated, non_mated = [], []
+    mated, non_mated, genuine, impostor = [], [], [], []
     for at, (subject, rows) in enumerate(people.items()):
         for turn, row in enumerate(rows[1::2]):
-            mated.append(staff.verify(subject, row))
-            non_mated.append(staff.verify(names[(at + 8 * turn + 1) % 40], row))
-    genuine, impostor = (np.array([each.score for each in decisions]) for decisions in (mated, non_mated))
-    eer = measures.eer(genuine, impostor).value
+            other = names[(at + 8 * turn + 1) % 40]
+            for claimed, decisions, scores in ((subject, mated, genuine), (other, non_mated, impostor)):
+                decisions.append(staff.verify(claimed, row))
+                scores.append(subject_score(staff, claimed, people[claimed][0], row))
+    assert list(map(bool, mated + non_mated)) == [score >= staff.threshold for score in genuine + impostor]
+    eer = measures.eer(np.array(genuine), np.array(impostor)).value
     print(
         f"EER {eer:.4f}; accepted {np.mean(list(map(bool, mated))):.4f} and {np.mean(list(map(bool, non_mated))):.4f}"
     )

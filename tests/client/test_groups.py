@@ -2,11 +2,13 @@ import os
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pytest
 
 from tests.deployments import Raw
+from tests.thresholds import decisions_around, group_score
 from veilmatch import AlreadyExistsError, Embeddings, InvalidInputError, NotFoundError
 from veilmatch.client.fitting.cohort import fit_cohort
 from veilmatch.evaluation.groups.experiment import Cast, try_groups
@@ -65,12 +67,24 @@ def test_the_server_reaches_the_decisions_that_group_evaluate_computes(staff, de
     key = staff._keys.key.derive("group", group._pseudonym, group._state.message.key_id)
     enrolled, returning, impostors = map(cohort.preprocessing.apply, (FIRST[:9], SECOND[:9], FIRST[9:20]))
     cast = Cast(cohort, np.arange(9), enrolled, returning, np.arange(11), impostors)
-    (margins,) = try_groups(method_for(design, dimension or 64, cohort.correlation, key), cast, [9], 0.3, rng)
+    method = method_for(design, dimension or 64, cohort.correlation, key)
+    (margins,) = try_groups(method, cast, [9], 0.3, rng)
     computed = np.concatenate([margins.members, margins.impostors.reshape(11, -1)[:, 0]])
-    served = [group.verify(sample) for sample in (*SECOND[:9], *FIRST[9:20])]
-    assert [decision.accepted for decision in served] == (computed >= 0).tolist()
-    assert np.corrcoef([decision.score for decision in served], computed)[0, 1] > 1 - 1e-9
+    probes = np.vstack([SECOND[:9], FIRST[9:20]])
+    assert [group.verify(probe).accepted for probe in probes] == (computed >= 0).tolist()
+    (scores,) = method.scores(method.represent(enrolled[None]), 9, method.probes(np.vstack([returning, impostors])))
+    assert np.corrcoef(scores, computed)[0, 1] > 1 - 1e-9
+    for score, probe in zip(scores, probes, strict=True):
+        assert decisions_around(score, group, partial(group.verify, probe)) == [True, False]
     assert computed[:9].mean() > computed[9:].mean() + 1
+
+
+@pytest.mark.parametrize(("method", "encrypted"), [("exact", True), ("two-sided", True), ("dense", False)])
+def test_a_groups_revealed_score_is_that_in_the_clear(revealing_client, name, method, encrypted):
+    staff = revealing_client.create_collection(name, dimension=64, threshold=0.5)
+    group = staff.create_group("g", members(9), cohort=COHORT, method=method, encrypted=encrypted)
+    for probe in SECOND[[0, 9]]:
+        assert group.verify(probe).score == pytest.approx(group_score(group, FIRST[:9], probe), abs=1e-9)
 
 
 def test_an_exact_group_follows_a_dictionary_through_adds_and_removals(client, name, rng):
@@ -78,6 +92,7 @@ def test_an_exact_group_follows_a_dictionary_through_adds_and_removals(client, n
     faces = rng.normal(size=(12, 2048))
     staff = client.create_collection(name, dimension=2048, threshold=0.5)
     group = staff.create_group("g", Embeddings(faces[:5], range(5)), cohort=rng.normal(size=(200, 2048)))
+    group.update(threshold=0.95)
     present, thresholds = set(range(5)), {}
     for person in [5, 0, 1, 2, 3, 4, 5, 7, 0, 8, 9, 7, 10, 0, 11]:
         if person in present:
@@ -87,8 +102,8 @@ def test_an_exact_group_follows_a_dictionary_through_adds_and_removals(client, n
         present ^= {person}
         thresholds[group.size] = group.threshold
         assert (set(group.members()), group.size) == (set(map(str, present)), len(present))
-        assert ((group.verify(faces[person]).score or 0) > 0.9) == (person in present)
-    assert {person for person, face in enumerate(faces) if group.verify(face).score > 0.9} == present
+        assert group.verify(faces[person]).accepted == (person in present)
+    assert {person for person, face in enumerate(faces) if group.verify(face)} == present
     assert thresholds[1] == thresholds[0] < thresholds[2] < thresholds[6]
     with pytest.raises(AlreadyExistsError, match="has a member '11' already"):
         group.add("11", faces[0])
@@ -99,7 +114,8 @@ def test_an_exact_group_follows_a_dictionary_through_adds_and_removals(client, n
 def test_a_removed_members_lane_is_not_revealed_to_the_key_holder(staff, deployment):
     group = staff.create_group("g", members(3), cohort=COHORT)
     group.remove(NAMES[0])
-    assert group.verify(FIRST[0]).score < 0.6
+    group.update(threshold=0.6)
+    assert not group.verify(FIRST[0])
     raw, state = Raw(staff), group._state
     probe = raw.encrypted(state.protection.layout.spread(state.method.probes(state.preprocessing.apply(FIRST[:1]))[0]))
     probe.key_id = state.message.key_id
@@ -121,7 +137,8 @@ def test_devices_can_add_members_at_the_same_time(staff):
         list(threads.map(lambda n: staff.group("g").add(NAMES[n], FIRST[n]), range(1, 7)))
     group = staff.group("g")
     assert group.members() == NAMES[:7]
-    assert all(group.verify(face).score > 0.99 for face in FIRST[:7])
+    group.update(threshold=0.99)
+    assert all(group.verify(face) for face in FIRST[:7])
 
 
 def test_an_aggregate_changes_only_by_being_made_again_under_a_new_key(staff):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tests.deployments import FACES, run_cli
+from tests.thresholds import decisions_around, group_score, subject_score
 from veilmatch import Client, Embeddings, InvalidInputError, NotFoundError
 from veilmatch.evaluation.population import synthesise
 
@@ -20,7 +21,7 @@ def test_a_running_client_follows_a_new_threshold(own, admin, scheme):
     near = FACES[0] + 0.3 * FACES[1]
     with Client.from_profile(own.profile) as other:
         door = other.collection("staff")
-        score, at_first = door.verify("ann", near).score, door.search_threshold(1_000)
+        score, at_first = subject_score(door, "ann", FACES[0], near), door.search_threshold(1_000)
         for threshold, admitted in ((score, True), (score + 1e-6, False)):
             staff.update(threshold=threshold)
             assert (bool(door.identify(near)), door.threshold, bool(door.verify("ann", near))) == (
@@ -40,16 +41,13 @@ def test_a_new_calibration_keeps_the_centring_and_meets_its_rate(own, admin, tmp
     first, other = (synthesise(300, seed=seed, samples=2, dimension=32) for seed in (0, 1))
     staff = admin.create_collection("staff", calibrate=first, fmr=0.001)
     staff.enroll("ann", first.vectors[0])
-    pseudonym, score = staff.pseudonym("ann"), staff.verify("ann", first.vectors[1]).score
+    pseudonym, score = staff.pseudonym("ann"), subject_score(staff, "ann", *first.vectors[:2])
     np.savez(tmp_path / "other.npz", embeddings=other.vectors, subjects=other.subjects)
     options = ["--calibrate", tmp_path / "other.npz", "--fmr", 0.02, "--profile", own.profile, "--json"]
     said = json.loads(run_cli("collection", "update", "staff", *options).stdout)
     staff = admin.collection("staff")
-    assert (staff.pseudonym("ann"), staff.verify("ann", first.vectors[1]).score, staff.threshold) == (
-        pseudonym,
-        score,
-        said["threshold"],
-    )
+    assert (staff.pseudonym("ann"), staff.threshold) == (pseudonym, said["threshold"])
+    assert decisions_around(score, staff, lambda: staff.verify("ann", first.vectors[1])) == [True, False]
     centred = staff._protector.preprocessing.apply(other.vectors[::2])
     assert (centred @ centred.T >= staff.threshold)[np.triu_indices(300, 1)].mean() == pytest.approx(0.02, rel=0.2)
 
@@ -58,7 +56,7 @@ def test_a_groups_threshold_can_be_changed(staff):
     people = Embeddings(FACES[:3], list("abc"))
     for method, encrypted in (("dense", False), ("two-sided", True), ("exact", True)):
         group = staff.create_group(method, people, cohort=COHORT, method=method, encrypted=encrypted)
-        door, score = staff.group(method), group.verify(FACES[5]).score
+        door, score = staff.group(method), group_score(group, FACES[:3], FACES[5])
         for step in (-1e-3, 1e-3):
             group.update(threshold=score + step)
             assert (bool(door.verify(FACES[5])), door.threshold) == (step < 0, pytest.approx(score + step))

@@ -1,5 +1,6 @@
 import base64
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -35,7 +36,8 @@ def test_a_subjects_whole_life(client, name, scheme, cohort, rng):
     assert staff.verify("ann", near(with_glasses, rng)).accepted is True
     assert sum(staff.verify("ann", stranger).accepted for stranger in rng.normal(size=(5, 64))) <= 1
     assert staff.enroll("ann", with_glasses, replace=True) == 1
-    assert staff.verify("ann", face).score < staff.verify("ann", with_glasses).score == pytest.approx(1, abs=0.01)
+    staff.update(threshold=0.99)
+    assert [staff.verify("ann", sample).accepted for sample in (face, with_glasses)] == [False, True]
     staff.revoke("ann")
     for attempt in (lambda: staff.verify("ann", face), lambda: staff.revoke("ann")):
         with pytest.raises(NotFoundError, match="has no subject 'ann'"):
@@ -44,7 +46,9 @@ def test_a_subjects_whole_life(client, name, scheme, cohort, rng):
 
 @pytest.mark.filterwarnings("ignore:at a threshold")
 @pytest.mark.parametrize("scheme", ["he", "he-bfv"])
-def test_the_served_score_is_numpys_and_the_threshold_is_inclusive(client, name, scheme, rng):
+@pytest.mark.parametrize("reveals", [False, True], ids=["default", "revealing"])
+def test_the_score_is_numpys_and_the_threshold_is_inclusive(request, name, scheme, reveals, rng):
+    client = request.getfixturevalue("revealing_client" if reveals else "client")
     faces = rng.normal(size=(2, 100))
     template, probe = quantise(unit(faces))
     expected = int(template @ probe) / 250**2
@@ -52,7 +56,8 @@ def test_the_served_score_is_numpys_and_the_threshold_is_inclusive(client, name,
         staff = client.create_collection(name + suffix, scheme=scheme, dimension=100, threshold=threshold)
         staff.enroll("ann", faces[0])
         decision = staff.verify("ann", faces[1])
-        assert (decision.score, decision.accepted, bool(decision)) == (expected, accepted, accepted)
+        assert (decision.accepted, bool(decision)) == (accepted, accepted)
+        assert decision.score == (expected if reveals else None)
 
 
 def test_a_subject_can_have_sixteen_templates_and_no_more(staff, rng):
@@ -150,6 +155,24 @@ def test_a_relying_party_accepts_only_the_answer_to_its_own_question(client, dep
     monkeypatch.setattr(time, "time", lambda: later)
     with pytest.raises(InvalidDecisionError, match="seconds old"):
         door.require_match(yes.token, **asked)
+
+
+def test_a_relying_party_allows_a_minute_of_clock_skew_and_no_decision_from_further_ahead(
+    deployment, staff, monkeypatch
+):
+    staff.enroll("ann", face := np.arange(64.0))
+    door = RelyingParty.from_file(deployment.profile / "decision-keys.json")
+    asked = {"collection": staff.name, "nonce": NONCE}
+    for decision, require in (
+        (staff.verify("ann", face, nonce=NONCE), partial(door.require_match, pseudonym=staff.pseudonym("ann"))),
+        (staff.identify(face, nonce=NONCE), door.require_identity),
+    ):
+        issued = decision.issued_at.timestamp()
+        monkeypatch.setattr(time, "time", lambda now=issued - 60: now)
+        assert require(decision.token, **asked)
+        monkeypatch.setattr(time, "time", lambda now=issued - 61: now)
+        with pytest.raises(InvalidDecisionError, match="by this clock"):
+            require(decision.token, **asked)
 
 
 def test_secrets_do_not_print(client, staff, deployment):

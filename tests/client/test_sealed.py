@@ -1,8 +1,11 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
 from tests.deployments import FACES, Running
 from tests.devices import sealed_for
+from tests.thresholds import decisions_around, group_score, search_threshold_of, subject_score
 from veilmatch import Client, Embeddings, InvalidInputError, NotFoundError, RefusedError, RelyingParty, Sealed
 from veilmatch.deployment import backups
 from veilmatch.evaluation.simulation.deployment import ServiceProcess
@@ -14,23 +17,32 @@ pytestmark = pytest.mark.filterwarnings("ignore:.* members are so few")
 
 @pytest.mark.filterwarnings("ignore:.* pairs of different subjects", "ignore:.* look like several people")
 @pytest.mark.parametrize("scheme", ["he", "he-bfv"])
-def test_a_sealed_sample_gets_the_scores_of_the_same_embedding_sent_plainly(client, deployment, name, cohort, scheme):
+def test_a_sealed_sample_is_decided_by_the_score_of_its_embedding(client, deployment, name, cohort, scheme):
     staff, faces = client.create_collection(name, scheme=scheme, calibrate=cohort), cohort.vectors
     staff.enroll_many(Embeddings(faces[:6], list("abcdef")))
-    staff.enroll("plain", faces[7], faces[8])
     challenge = staff.challenge("enroll", "sealed")
     assert staff.enroll("sealed", *(sealed_for(deployment, challenge, face) for face in faces[7:9])) == 2
     group = staff.create_group("g", Embeddings(faces[:3], list("abc")), cohort=cohort, dimension=24)
-    for face in faces[[0, 8]]:
-        plain = staff.verify("plain", face)
-        sealed = staff.verify("sealed", sealed_for(deployment, staff.challenge("verify", "sealed"), face))
-        assert (sealed.accepted, sealed.score) == (plain.accepted, plain.score)
-        assert group.verify(sealed_for(deployment, group.challenge(), face)).score == group.verify(face).score
-    plain, sealed = (
-        staff.identify(faces[1]),
-        staff.identify(sealed_for(deployment, staff.challenge("identify"), faces[1])),
-    )
-    assert (sealed.subjects, sealed.scores, "b" in sealed.subjects) == (plain.subjects, plain.scores, True)
+
+    def verify(face):
+        return staff.verify("sealed", sealed_for(deployment, staff.challenge("verify", "sealed"), face))
+
+    def verify_member(face):
+        return group.verify(sealed_for(deployment, group.challenge(), face))
+
+    def identify(face):
+        return staff.identify(sealed_for(deployment, staff.challenge("identify"), face)).subjects
+
+    # A sample can score above 1 against itself, where no threshold can be set, so each probe is a little off.
+    probes = faces[:9] + 0.3 * faces[100:109]
+    for probe in probes[[0, 7, 8]]:
+        score = subject_score(staff, "sealed", faces[7:9], probe)
+        assert decisions_around(score, staff, partial(verify, probe)) == [True, False]
+        score = group_score(group, faces[:3], probe)
+        assert decisions_around(score, group, partial(verify_member, probe)) == [True, False]
+    assert identify(probes[1]) == staff.identify(probes[1]).subjects
+    score = subject_score(staff, "b", faces[1], probes[1])
+    assert decisions_around(score, staff, lambda: "b" in identify(probes[1]), search_threshold_of) == [True, False]
 
 
 def test_the_decision_carries_the_nonce_of_the_challenge(own, staff):

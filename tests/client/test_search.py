@@ -3,6 +3,7 @@ import os
 import numpy as np
 import pytest
 
+from tests.thresholds import decisions_around, search_threshold_of, subject_score
 from veilmatch import (
     Embeddings,
     InvalidDecisionError,
@@ -37,11 +38,30 @@ def test_a_search_finds_the_enrolled_however_they_came_and_no_stranger(client, n
     assert staff.enroll_many(ENROLLED) == dict.fromkeys(sorted(NAMES[:30]), 2)
     staff.enroll("twin", PROBES[0])
     found = staff.identify(PROBES[0])
-    assert (found.subjects, found.scores[0]) == (["twin", NAMES[0]], pytest.approx(1, abs=0.01))
-    assert found.scores[1] == staff.verify(NAMES[0], PROBES[0]).score
+    assert (found.subjects, found.scores) == (["twin", NAMES[0]], None)
+    with search_threshold_of(staff, 0.99):
+        assert staff.identify(PROBES[0]).subjects == ["twin"]
+    score = subject_score(staff, NAMES[0], ENROLLED.vectors[:2], PROBES[0])
+    assert decisions_around(score, staff, lambda: staff.verify(NAMES[0], PROBES[0])) == [True, False]
+    searched = decisions_around(
+        score, staff, lambda: NAMES[0] in staff.identify(PROBES[0]).subjects, search_threshold_of
+    )
+    assert searched == [True, False]
     assert not staff.identify(-PROBES[35])
     staff.revoke("twin")
     assert staff.identify(PROBES[0], limit=1).subjects == [NAMES[0]]
+
+
+@pytest.mark.parametrize("scheme", ["he", "biohash"])
+def test_revealed_scores_are_those_in_the_clear_and_come_best_first(revealing_client, name, scheme):
+    staff = revealing_client.create_collection(name, scheme=scheme, dimension=64, threshold=0.5, shared_key=True)
+    enrolled = {"twin": PROBES[:1], "ann": ENROLLED.vectors[:2], "stranger": -PROBES[:1]}
+    for subject, samples in enrolled.items():
+        staff.enroll(subject, samples)
+    expected = [subject_score(staff, subject, samples, PROBES[0]) for subject, samples in enrolled.items()]
+    assert [staff.verify(subject, PROBES[0]).score for subject in enrolled] == expected
+    found = staff.identify(PROBES[0])
+    assert (found.subjects, found.scores) == (["twin", "ann"], expected[:2])
 
 
 @pytest.mark.parametrize("scheme", ["biohash", "biohash+he"])
@@ -80,7 +100,8 @@ def test_bulk_enrolment_in_worker_processes(client, name, rng):
         rng.normal(size=(260, 8)),
     )
     assert sum(staff.enroll_many(Embeddings(faces, np.arange(260) // 16), workers=2).values()) == 260
-    assert staff.verify("16", faces[-1]).score == 1
+    staff.update(threshold=1)
+    assert [staff.verify("16", face).accepted for face in faces[[-1, 0]]] == [True, False]
 
 
 def test_a_relying_party_checks_a_search(client, deployment, name):

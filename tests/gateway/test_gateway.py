@@ -33,7 +33,6 @@ def plain(face):
 
 @pytest.fixture(scope="module")
 def operator(own):
-    own.restart("keyholder", VEILMATCH_KEYHOLDER_REVEAL_SCORES="no")
     with Client.from_profile(own.profile) as client:
         staff = client.create_collection("staff", dimension=128, threshold=0.8)
         staff.enroll_many(Embeddings(FACES[:2], ["ann", "bob"]))
@@ -276,7 +275,7 @@ def test_health_metrics_and_a_service_that_is_down(own, url, door):
     own.kill("keyholder")
     for code, reason, detail in (door.refusal("verify", **ann), problem(door.http.get(f"{url}/health"))):
         assert (code, reason, "127.0.0.1" in detail) == (503, "UNAVAILABLE", False)
-    own.start("keyholder", VEILMATCH_KEYHOLDER_REVEAL_SCORES="no", VEILMATCH_KEYHOLDER_FAILURES_PER_SUBJECT="1")
+    own.start("keyholder", VEILMATCH_KEYHOLDER_FAILURES_PER_SUBJECT="1")
     assert until(lambda: door.http.get(f"{url}/health").is_success)
     assert until(lambda: door.post("verify", subject="bob", sample=ann["sample"]).status_code == 429)
     assert int(door.post("verify", subject="bob", sample=ann["sample"]).headers["Retry-After"]) > 60

@@ -3,12 +3,14 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pytest
 
 from tests.deployments import FACES, Carrier, Raw, edit
 from tests.server.storage.test_storage import enrolment
+from tests.thresholds import MARGIN, decisions_around, group_score, search_threshold_of, subject_score
 from veilmatch import (
     Client,
     Embeddings,
@@ -115,11 +117,16 @@ def test_search_follows_a_dictionary_through_every_kind_of_change(own, admin, rn
             change()
         probe = faces(1)
         products = {name: (quantise(unit(rows)) @ quantise(unit(probe))[0]).max() for name, rows in model.items()}
-        found = gallery.identify(probe, limit=100)
-        assert dict(zip(found.subjects, found.scores, strict=True)) == {k: v / SCALE**2 for k, v in products.items()}
-        assert found.scores == sorted(found.scores, reverse=True)
+        ranked = sorted(products, key=lambda name: (-products[name], gallery.pseudonym(name)))
+        assert gallery.identify(probe, limit=100).subjects == ranked
+        middle = products[ranked[len(ranked) // 2]]
+        for margin, least in ((-MARGIN, middle), (MARGIN, middle + 1)):
+            with search_threshold_of(gallery, middle / SCALE**2 + margin):
+                found = gallery.identify(probe, limit=100)
+            assert found.subjects == [name for name in ranked if products[name] >= least]
         for name in rng.choice(list(model), 3):
-            assert gallery.verify(name, probe).score == products[name] / SCALE**2
+            verify = partial(gallery.verify, name, probe)
+            assert decisions_around(products[name] / SCALE**2, gallery, verify) == [True, False]
         if changes[-1] in (compact, rotate):
             count = sum(map(len, model.values()))
             assert own.sql("SELECT sum(filled), min(CAST(packed AS INTEGER)), count(*) FROM blocks") == [
@@ -127,6 +134,7 @@ def test_search_follows_a_dictionary_through_every_kind_of_change(own, admin, rn
             ]
 
 
+@pytest.mark.filterwarnings("ignore:at a threshold")
 def test_every_kind_of_thing_is_queried_throughout_a_rotation_and_outlives_the_old_key(own, admin, staff, rng):
     others = [
         admin.create_collection(scheme[:3] + "x", scheme=scheme, dimension=8, threshold=0.9)
@@ -140,17 +148,31 @@ def test_every_kind_of_thing_is_queried_throughout_a_rotation_and_outlives_the_o
     emptied.remove("a")
     stolen, done = Raw(staff).code("ann", FACES[0]), threading.Event()
 
-    def scores():
-        verified = [each.verify("ann", FACES[0]).score for each in (staff, *others)]
-        return [*verified, *(group.verify(FACES[1]).score for group in groups), staff.identify(FACES[3]).scores]
+    near_ann, near_b = FACES[:2] + 0.3 * FACES[10:12]
+    queries = [
+        (each, partial(each.verify, "ann"), near_ann, subject_score(each, "ann", FACES[0], near_ann))
+        for each in (staff, *others)
+    ]
+    for group in groups:
+        # Under some keys, so short an aggregate gives a member's opposite the higher score.
+        score = partial(group_score, group, FACES[:3])
+        probe = max(near_b, -near_b, key=score)
+        queries.append((group, group.verify, probe, score(probe)))
+    for target, _, _, score in queries:
+        target.update(threshold=score - MARGIN)
+
+    def decisions():
+        verified = [(bool(verify(probe)), bool(verify(-probe))) for _, verify, probe, _ in queries]
+        return [*verified, staff.identify(FACES[3]).subjects]
 
     def keep_asking():
-        answers = [scores()]
+        answers = [decisions()]
         while not done.is_set():
-            answers.append(scores())
+            answers.append(decisions())
         return answers
 
-    before = scores()
+    before = decisions()
+    assert before == [(True, False)] * len(queries) + [["di"]]
     with ThreadPoolExecutor(1) as thread, Client.from_profile(own.profile) as another:
         asking = thread.submit(keep_asking)
         try:
@@ -161,7 +183,10 @@ def test_every_kind_of_thing_is_queried_throughout_a_rotation_and_outlives_the_o
     assert admin.destroy_old_keys()[-1] == generation - 1
     assert [each.number for each in KeyHolderKeys.load(own.folder / "keyholder").generations] == [generation]
     emptied.add("a", FACES[0])
-    assert (scores(), emptied.verify(FACES[0]).score > 0.99) == (before, True)
+    emptied.update(threshold=0.99)
+    assert (decisions(), bool(emptied.verify(FACES[0]))) == (before, True)
+    for target, verify, probe, score in queries:
+        assert decisions_around(score, target, partial(verify, probe)) == [True, False]
     with pytest.raises(RefusedError, match="key id"):
         Raw(staff).query("ann", stolen)
 
@@ -192,7 +217,8 @@ def test_a_group_that_changes_during_its_repacking_is_not_overwritten(staff, rng
     group.add("c", FACES[2])
     with pytest.raises(UnavailableError, match="group changed"):
         carrier.finish(repacked)
-    assert group.verify(FACES[2]).score > 0.99
+    group.update(threshold=0.99)
+    assert group.verify(FACES[2])
 
 
 def test_a_hashed_collection_is_searched_and_a_revoked_subject_leaves_it(admin):

@@ -9,9 +9,10 @@ from grpc_reflection.v1alpha import reflection_pb2
 
 from tests.deployments import FACES, run_cli
 from veilmatch import AlreadyExistsError, Client, Embeddings, InvalidInputError, NotFoundError, RefusedError, v1
+from veilmatch.client.access import ApiKey
 from veilmatch.client.profile import ClientKeys, Profile
 from veilmatch.service.dispatch import Handler
-from veilmatch.v1 import keyholder_pb2, maintenance_pb2
+from veilmatch.v1 import access_pb2, keyholder_pb2, maintenance_pb2
 
 FILES = [
     importlib.import_module(f"veilmatch.v1.{each.name}")
@@ -107,6 +108,18 @@ def test_every_rpc_is_denied_unless_a_credential_allows_it(services, role, metho
     expected = method.name not in ABOUT_NO_COLLECTION
     assert (status(endpoint, method, tokens["elsewhere"], body) == "NOT_ALLOWED") == expected
     assert status(endpoint, method, tokens["admin"], b"\xff\xff\xff") == "INVALID_ARGUMENT"
+
+
+@pytest.mark.parametrize("origin", ["provisioned", "issued", "api-key"])
+def test_each_service_has_a_token_of_its_own_and_refuses_the_others(own, admin, services, name, origin):
+    """A service sees every token that is sent to it, and must not be able to call the other with it."""
+    if origin == "api-key":
+        held = ApiKey.parse(admin.issue_api_key(name, rights=["administer"])).services(Profile.load(own.profile))
+    else:
+        held = services["admin" if origin == "provisioned" else "administer"]
+    method = access_pb2.DESCRIPTOR.services_by_name["AccessService"].methods_by_name["ListCredentials"]
+    for here, there in ((held.server, held.keyholder), (held.keyholder, held.server)):
+        assert [status(here, method, each.token, b"") for each in (here, there)] == ["OK", "UNAUTHENTICATED"]
 
 
 def test_reflection_is_off_unless_asked_for_and_then_needs_a_credential(own, services):

@@ -3,6 +3,7 @@ import time
 
 import numpy as np
 
+from tests.thresholds import decisions_around, group_score, subject_score
 from tests.web import vectors
 from veilmatch import Embeddings, Sealed
 from veilmatch.shared.encryption.lanes import centred
@@ -68,15 +69,16 @@ def test_both_languages_round_alike(node, rng, monkeypatch):
 
 def test_what_node_seals_gets_the_score_of_the_plain_embedding(node, client, deployment, name, cohort):
     staff, (first, second) = client.create_collection(name, calibrate=cohort), cohort.vectors[:2]
-    group = staff.create_group("g", Embeddings(cohort.vectors[:3], list("abc")), cohort=cohort)
+    group = staff.create_group("g", Embeddings(cohort.vectors[[0, 2, 3]], list("abc")), cohort=cohort)
     keys = json.loads((deployment.profile / "decision-keys.json").read_text())
-    asked = [
-        (first, staff.challenge("enroll", "ann")),
-        (second, staff.challenge("verify", "ann")),
-        (second, group.challenge()),
-    ]
-    template, probe, member = map(Sealed, sealed_by_node(node, *((row.tolist(), each, keys) for row, each in asked)))
-    staff.enroll("ann", template)
-    staff.enroll("plain", first)
-    assert staff.verify("ann", probe).score == staff.verify("plain", second).score
-    assert group.verify(member).score == group.verify(second).score
+
+    def seal(row, challenge):
+        return Sealed(*sealed_by_node(node, (row.tolist(), challenge, keys)))
+
+    def verify():
+        return staff.verify("ann", seal(second, staff.challenge("verify", "ann")))
+
+    staff.enroll("ann", seal(first, staff.challenge("enroll", "ann")))
+    assert decisions_around(subject_score(staff, "ann", first, second), staff, verify) == [True, False]
+    score = group_score(group, cohort.vectors[[0, 2, 3]], second)
+    assert decisions_around(score, group, lambda: group.verify(seal(second, group.challenge()))) == [True, False]

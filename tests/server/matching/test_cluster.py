@@ -5,7 +5,6 @@ import pickle
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 from distributed import Client as Dask
 from distributed import LocalCluster
@@ -56,15 +55,15 @@ def test_a_scheduler_that_is_not_there(monkeypatch):
 
 
 def test_a_search_that_loses_a_worker_is_whole_or_fails(dask, tmp_path, rng):
-    running, centre = Running(tmp_path, reveal_scores=True), rng.normal(size=8192)
+    running, centre = Running(tmp_path), rng.normal(size=8192)
     edit(tmp_path / "server/server.toml", 'scheduler = ""', f'scheduler = "{dask.scheduler.address}"')
     faces = centre + rng.normal(size=(96, 8192))
-    expected = [str(each) for each in np.argsort(-(quantise(unit(faces)) @ quantise(unit(centre[None]))[0]))]
+    products = quantise(unit(faces)) @ quantise(unit(centre[None]))[0]
     with running, Client.from_profile(running.profile) as client:
         staff = client.create_collection("staff", dimension=8192, threshold=0.1)
         staff.enroll_many(Embeddings(faces, range(96)))
-        whole = staff.identify(centre, limit=100)
-        assert (sorted(whole.subjects), whole.subjects[0]) == (sorted(expected), expected[0])
+        expected = sorted(map(str, range(96)), key=lambda name: (-products[int(name)], staff.pseudonym(name)))
+        assert staff.identify(centre, limit=100).subjects == expected
         blocks = {key: workers for key, workers in dask.who_has().items() if key.startswith("ndarray")}
         held = dask.run(lambda dask_worker: pickle.dumps(dict(dask_worker.data)))
         assert len(blocks) == 3
@@ -85,7 +84,7 @@ def test_a_search_that_loses_a_worker_is_whole_or_fails(dask, tmp_path, rng):
             if failure := searching.exception():
                 assert (type(failure), "lost a worker" in str(failure)) == (UnavailableError, True)
             else:
-                assert searching.result().scores == whole.scores
+                assert searching.result().subjects == expected
         assert "the cluster failed" in running.services["server"].log.read_text()
         dask.wait_for_workers(2)
-        assert staff.identify(centre, limit=100).scores == whole.scores
+        assert staff.identify(centre, limit=100).subjects == expected

@@ -16,12 +16,11 @@ from veilmatch import (
     RefusedError,
     RelyingParty,
 )
-from veilmatch.client import maintenance
 from veilmatch.shared.encryption.formats import FRESH, PLAIN_MODULUS, PRIMES, SLOTS
 from veilmatch.v1 import enrollment_pb2 as pb
 from veilmatch.v1.common_pb2 import ProtectedCode
 
-pytestmark = pytest.mark.filterwarnings("error:this decision is not blind", "ignore:.* members are so few")
+pytestmark = pytest.mark.filterwarnings("ignore:.* members are so few")
 COHORT = np.random.default_rng(1).normal(size=(400, 8))
 
 
@@ -128,22 +127,13 @@ def test_a_malformed_member_harms_no_other_before_or_after_packing_or_removal(st
     assert (admitted(), staff.check()) == ([True, True, True, False], [])
 
 
-def test_a_client_that_never_packs_can_go_on_adding_and_one_that_may_only_enrol_packs(
-    own, admin, staff, monkeypatch, tmp_path
-):
+def test_a_client_that_may_only_enrol_packs_the_members_that_it_adds(own, admin, staff, tmp_path):
     group = staff.create_group("g", Embeddings(FACES[:1], ["0"]), cohort=COHORT, false_positive_rate=0.01)
-    with monkeypatch.context() as patch:
-        patch.setattr(maintenance, "repack_group", lambda *arguments: None)
-        for number in range(1, 36):
-            group.add(str(number), FACES[number])
-    group.remove("5"), group.remove("33")
-    assert own.sql("SELECT count(*) FROM group_blocks") == [(32,)]
-    assert [bool(group.verify(FACES[n])) for n in (0, 1, 34, 35)] == [True] * 4
     admin.issue_credential("desk", tmp_path / "desk", rights=["enroll"], collections=["staff"])
     with Client.from_profile(tmp_path / "desk") as desk:
-        desk.collection("staff").group("g").add("36", FACES[36])
+        desk.collection("staff").group("g").add("1", FACES[1])
     assert own.sql("SELECT count(*) FROM group_blocks") == [(1,)]
-    assert [bool(group.verify(FACES[n])) for n in (0, 1, 35, 36)] == [True] * 4
+    assert [bool(group.verify(face)) for face in FACES[:2]] == [True, True]
 
 
 def test_a_door_that_may_verify_cannot_search_and_searches_are_limited(admin, staff, tmp_path):

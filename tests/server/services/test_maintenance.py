@@ -44,9 +44,11 @@ def test_after_compaction_nothing_of_a_revoked_subject_is_in_the_servers_files(o
     staff.compact()
     assert found() == 0
     assert [staff.identify(face).subjects for face in FACES[:4]] == [[], ["bob"], ["cy"], []]
-    assert [group.verify(face).score > 0.99 for face in FACES[:3]] == [False, True, True]
+    group.update(threshold=0.99)
+    assert [bool(group.verify(face)) for face in FACES[:3]] == [False, True, True]
     group.add("d", FACES[3])
-    assert (group.members(), group.verify(FACES[3]).score > 0.99) == (list("bcd"), True)
+    group.update(threshold=0.99)
+    assert (group.members(), bool(group.verify(FACES[3]))) == (list("bcd"), True)
 
 
 @pytest.mark.thorough
