@@ -68,8 +68,8 @@ def cohort():
 
 @pytest.fixture(scope="session")
 def deployment(tmp_path_factory):
-    """Shared by many tests: it decides as by default, but never limits or suspends."""
-    with Running(tmp_path_factory.mktemp("deployment"), unlimited=True, forged_probe_limit=10**6) as running:
+    """Shared by many tests: it decides as by default, but never limits attempts."""
+    with Running(tmp_path_factory.mktemp("deployment"), unlimited=True) as running:
         yield running
 
 

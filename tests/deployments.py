@@ -72,9 +72,7 @@ class Running:
     evaluation, which is unlimited too.
     """
 
-    def __init__(
-        self, folder, *, unlimited=False, reveal_scores=False, forged_probe_limit=3, database="", keyholder_database=""
-    ):
+    def __init__(self, folder, *, unlimited=False, reveal_scores=False, database="", keyholder_database=""):
         self.folder, self.profile, self.services = folder, folder / "client", {}
         addresses = [("127.0.0.1", port) for port in free_ports()]
         databases = {"database": database, "keyholder_database": keyholder_database}
@@ -83,7 +81,6 @@ class Running:
         if unlimited and not reveal_scores:
             for role in ("server", "keyholder"):
                 edit(folder / role / f"{role}.toml", "reveal_scores = true", "reveal_scores = false")
-        edit(folder / "keyholder/keyholder.toml", "limit = 3", f"limit = {forged_probe_limit}")
         edit(folder / "server/server.toml", "workers = 0", "workers = 1")
 
     def start(self, *roles, **variables):

@@ -81,14 +81,11 @@ def revoke(client: "Client", name: _Name) -> Answer:
 def reinstate(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The key holder's folder.")], credential: _Name
 ) -> Answer:
-    """Lift the suspension of a credential that sent forged probes."""
+    """Have the key holder forget a credential's failed attempts."""
     from veilmatch.keyholder import serving
 
-    forgotten = serving.reinstate(folder, credential)
-    return Answer(
-        {"credential": credential, "forged_probes": forgotten},
-        f"Reinstated '{credential}', which had sent {output.counted(forgotten, 'forged probe')}.",
-    )
+    serving.reinstate(folder, credential)
+    return Answer({"credential": credential}, f"Reinstated '{credential}': the key holder holds no failure against it.")
 
 
 def _describe(credential: "Credential") -> str:

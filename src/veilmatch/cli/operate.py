@@ -1,4 +1,4 @@
-"""`init`, `serve`, `keyholder`, `gateway`, `pack`, `ping`, `backup` and `restore`."""
+"""`init`, `serve`, `keyholder`, `gateway`, `pack`, `ping`, `upgrade`, `backup` and `restore`."""
 
 import gc
 import os
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from veilmatch.cli import options, output, photos
+from veilmatch.cli import options, output, photos, progress_bars
 from veilmatch.cli.answers import Answer, answering
 from veilmatch.shared.errors import InvalidInputError
 
@@ -137,15 +137,15 @@ def gateway(
 
 @commands.command(epilog=options.example("pack --profile deploy/client"))
 def pack(profile: options.Profile = None, until_input_ends: _UntilInputEnds = False) -> None:
-    """Keep searches fast by packing newcomers as they enrol.
+    """Pack newcomers as they enrol, and erase leavers.
 
     It runs until it is stopped, and needs the right `enroll` or `administer`. A gateway does the same by itself.
     """
-    from veilmatch.client.maintenance import pack_newcomers
+    from veilmatch.client.maintenance import packing_plans
     from veilmatch.client.packer import packing
 
     with options.connect(profile) as client:
-        pack_newcomers(client._session)  # So that a wrong address or a missing right ends the command.
+        packing_plans(client._session)  # So that a wrong address or a missing right ends the command.
         _run("Packing newcomers as they enrol. Stop it with Ctrl+C.", packing(client._session), until_input_ends)
 
 
@@ -161,6 +161,45 @@ def ping(
     """
     client.ping(wait=wait)
     return Answer({"ready": True}, "The server and the key holder are ready.")
+
+
+@commands.command(epilog=options.example("upgrade --profile deploy/client"))
+@answering
+def upgrade(client: "Client") -> Answer:
+    """Bring what an earlier release stored up to date.
+
+    Run it once both services run this release, and again after restoring an earlier release's backup. Nobody enrols
+    again. If it is interrupted, run it again.
+    """
+    from veilmatch.client.maintenance import has_old_keys
+    from veilmatch.client.upgrading import NEGATIVE_THRESHOLD
+
+    needed = has_old_keys(client._session)
+    with progress_bars.progress_bar("Upgrading") as progress:
+        findings = client.upgrade(progress=progress)
+    lines = ["Everything that is stored is up to date."]
+    if needed:
+        lines.append(
+            "Back up the key holder's folder and the server's. Once you need no backup from before today, run "
+            "`veilmatch keys destroy`: clients may have been able to read the old key."
+        )
+    for each in findings:
+        where = ", ".join(f"{key} {each[key]}" for key in ("collection", "group", "subject") if each[key])
+        if each["fault"] == NEGATIVE_THRESHOLD:
+            advice = (
+                f"refuses queries. Set another with `veilmatch {'group' if each['group'] else 'collection'} update`."
+            )
+            lines.append(f"{where}: its {each['fault']} {advice}")
+        else:
+            again = (
+                "Enrol them again with --replace."
+                if not each["group"]
+                else "Remove and add them again."
+                if each["subject"]
+                else "Make the group again."
+            )
+            lines.append(f"{where}: a template is {each['fault']}, so it is set aside and matches nobody. {again}")
+    return Answer({"upgraded": needed, "findings": findings}, *lines)
 
 
 @commands.command(epilog=options.example("backup deploy/server server-monday.db"))

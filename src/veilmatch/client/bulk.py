@@ -1,25 +1,24 @@
-"""Enrolling many subjects: packed here, one block at a time, each sent while the next is being encrypted."""
+"""Enrolling many subjects, in batches whose size the server chooses. A few are under way at once."""
 
 import random
 from collections.abc import Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
 
+from veilmatch.client import submitting
 from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.protector import Protector
 from veilmatch.client.session import OnProgress, new_id
 from veilmatch.shared.arrays import Floats
-from veilmatch.shared.errors import Reason, ServiceError
-from veilmatch.shared.protocol.protection import Map
-from veilmatch.shared.workers import start_workers
+from veilmatch.shared.protocol.protection import Hashed
+from veilmatch.shared.protocol.splitting import Shares
 from veilmatch.v1 import enrollment_pb2 as pb
 
 _People = dict[str, Floats]
-_WORTH_WORKERS = 4
-"""Fewer batches than this are done before worker processes would have started."""
+_MOST_AT_ONCE = 4
+"""By default, a service runs no more long calls of one credential."""
 
 
 class BulkEnrollment:
@@ -28,37 +27,25 @@ class BulkEnrollment:
         self._session = keys.session
         self._protector = protector
         self._replace = replace
-        self._map: Map = map
 
     def run(self, people: Mapping[str, Floats], workers: int, progress: OnProgress) -> None:
-        protection, done = self._protector.protection(), 0
-        progress(done, len(people))
-        batches = list(_batches(people, protection.usual_batch))
-        sending: Future[int] | None = None
-        with ExitStack() as stack:
-            if protection.slow and workers > 1 and len(batches) >= _WORTH_WORKERS:
-                self._map = stack.enter_context(start_workers(workers)).map
-            sender = stack.enter_context(ThreadPoolExecutor(1))
-            for batch in batches:
-                requests = self._requests(batch)
-                if sending:
-                    progress(done := done + sending.result(), len(people))
-                sending = sender.submit(self._send, batch, requests)
-            if sending:
-                progress(done + sending.result(), len(people))
-
-    def _send(self, batch: _People, requests: list[pb.EnrollManyRequest]) -> int:
-        send = partial(self._session.server.send, self._session.enrollment.EnrollMany)
+        """One more batch than `workers` is under way, since each spends some of its time waiting for the services."""
+        progress(done := 0, len(people))
+        request = pb.PlanBatchesRequest(collection=self._keys.reference, templates=sum(map(len, people.values())))
+        batches = list(
+            _batches(people, self._session.server.call(self._session.enrollment.PlanBatches, request).batch_size)
+        )
+        pool = ThreadPoolExecutor(min(max(workers, 1) + 1, _MOST_AT_ONCE))
         try:
-            send(requests)
-        except ServiceError as error:
-            if error.reason is not Reason.KEY_MISMATCH:
-                raise
-            self._session.with_current_keys(lambda: send(self._requests(batch)))  # A rotation has begun.
-        return len(batch)
+            for count in pool.map(
+                lambda batch: submitting.storing(self._session, partial(self._store, batch)), batches
+            ):
+                progress(done := done + count, len(people))
+        finally:
+            pool.shutdown(cancel_futures=True)
 
-    def _requests(self, batch: _People) -> list[pb.EnrollManyRequest]:
-        protector = self._protector
+    def _store(self, batch: _People) -> int:
+        protector, protection = self._protector, self._protector.protection()
         header = pb.Batch(request_id=new_id(), collection=self._keys.reference, replace=self._replace)
         for name, rows in batch.items():
             pseudonym = self._keys.pseudonyms.hide("subject", name)
@@ -68,8 +55,14 @@ class BulkEnrollment:
             codes = np.vstack([protector.codes(rows, each.pseudonym, each.key_id) for rows, each in owned])
         else:
             codes = protector.codes(np.vstack(list(batch.values())))
-        messages = protector.protection().write_batch(codes, not protector.keyed, self._map)
-        return [pb.EnrollManyRequest(batch=header), *(pb.EnrollManyRequest(codes=each) for each in messages)]
+        if isinstance(protection, Hashed):
+            rest = [pb.EnrollManyRequest(codes=map(protection.write, codes))]
+        else:
+            arrangement, rest = protection.layout.packed(len(codes), diagonals=not protector.keyed), []
+            shares = Shares.of(protection.layout.values(codes))
+            header.receipt.CopyFrom(submitting.submit(self._keys, b"", protection.keys[0], arrangement, shares))
+        self._session.server.send(self._session.enrollment.EnrollMany, [pb.EnrollManyRequest(batch=header), *rest])
+        return len(batch)
 
 
 def _batches(people: Mapping[str, Floats], size: int) -> Iterator[_People]:

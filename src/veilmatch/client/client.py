@@ -10,7 +10,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Self
 
-from veilmatch.client import access, maintenance, stored_preprocessing
+from veilmatch.client import access, maintenance, stored_preprocessing, upgrading
 from veilmatch.client.collection import Collection
 from veilmatch.client.fitting import calibration
 from veilmatch.client.profile import Profile
@@ -161,6 +161,14 @@ class Client:
         Queries go on meanwhile. If it is cut off, the next call finishes that rotation and begins no other.
         """
         return maintenance.rotate(self._session, self.collections, progress)
+
+    def upgrade(self, *, progress: OnProgress = unwatched) -> list[dict[str, str | None]]:
+        """Move what an earlier release stored to today's encryption. It can be cut off, and called again at any time.
+
+        It returns what needs your attention, each with its `collection`, `subject`, `group` and `fault`. A template
+        that is 'too long' or 'malformed' is set aside, and matches nobody. A 'threshold below 0' refuses queries.
+        """
+        return upgrading.upgrade(self._session, self.collections, progress)
 
     def destroy_old_keys(self) -> list[int]:
         """Have the key holder delete the generations that are no longer in use, and return their numbers.

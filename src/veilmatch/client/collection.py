@@ -1,17 +1,17 @@
 """A collection: enrol, verify, search and revoke its subjects, and reach its groups."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, cast
 
-from veilmatch.client import maintenance, people, stored_preprocessing
+from veilmatch.client import maintenance, people, stored_preprocessing, submitting
 from veilmatch.client.bulk import BulkEnrollment
 from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.decisions import Decision, Identification, decision_of, identification_of
 from veilmatch.client.fitting import calibration
 from veilmatch.client.fitting.aggregation import create_group
-from veilmatch.client.group import Group
+from veilmatch.client.group import Group, create_group_of_subjects
 from veilmatch.client.protector import Protector
 from veilmatch.client.sealed import Sealed, Sealing
 from veilmatch.client.session import OnProgress, Session, new_id, nonce_or_new, unwatched
@@ -22,12 +22,15 @@ from veilmatch.inputs.samples import Sample, SampleReader
 from veilmatch.shared import limits
 from veilmatch.shared.arrays import Floats, Integers
 from veilmatch.shared.errors import InvalidInputError, NotFoundError
-from veilmatch.shared.groups.design import Design
+from veilmatch.shared.groups.design import FOLLOWS_ITS_COLLECTION, Design
 from veilmatch.shared.protocol import sealed, search, verification
+from veilmatch.shared.protocol.protection import Encrypted
+from veilmatch.shared.protocol.splitting import Shares
 from veilmatch.shared.ranking import threshold_at
 from veilmatch.shared.schemes.quantised import Quantised
 from veilmatch.v1 import enrollment_pb2 as pb
 from veilmatch.v1 import query_pb2
+from veilmatch.v1.common_pb2 import ProtectedCode
 
 
 class Collection:
@@ -69,14 +72,16 @@ class Collection:
 
         With `replace`, the subject's earlier templates are deleted, and the new ones are made under a new key.
         """
-        if any(isinstance(each, Sealed) for each in samples):
-            with self._keys.naming("subject", subject) as pseudonym:
-                return self._sealing().enroll(pseudonym, samples, replace)
-        rows = self._samples.samples(cast(Sequence[Sample], samples))
-        if len(rows) > limits.TEMPLATES_PER_SUBJECT:
-            raise InvalidInputError(f"a subject can have {limits.TEMPLATES_PER_SUBJECT} templates, not {len(rows):,}")
         with self._keys.naming("subject", subject) as pseudonym:
-            return self._session.with_current_keys(lambda: self._enroll(pseudonym, rows, replace))
+            if any(isinstance(each, Sealed) for each in samples):
+                shares, _ = self._sealing().open(samples, "enroll", pseudonym)
+                return self._session.with_current_keys(partial(self._enroll, pseudonym, shares, replace))
+            rows = self._samples.samples(cast(Sequence[Sample], samples))
+            if len(rows) > limits.TEMPLATES_PER_SUBJECT:
+                raise InvalidInputError(
+                    f"a subject can have {limits.TEMPLATES_PER_SUBJECT} templates, not {len(rows):,}"
+                )
+            return submitting.storing(self._session, partial(self._enroll, pseudonym, rows, replace))
 
     def enroll_many(
         self, data: Data, *, replace: bool = False, workers: int = 1, progress: OnProgress = unwatched
@@ -85,7 +90,7 @@ class Collection:
 
         Whoever is enrolled already is skipped, unless `replace`. Subjects are stored whole, so after an
         interruption the same call takes up where it stopped. `progress` is told the subjects done, and of how many.
-        More than one of `workers` encrypts in that many processes, so guard your script with `__name__ == "__main__"`.
+        Up to three `workers` encrypt at once, each in a thread.
         """
         found = self._samples.people(data)
         if not found.labelled:
@@ -93,7 +98,8 @@ class Collection:
         self._samples.check_dimension(found.dimension, "each sample")
         self._samples.matching.warn_of_strangers_passing(found)
         everyone = found.by_subject()
-        known = set() if replace else self._enrolled(list(everyone))
+        names = {self._keys.pseudonyms.hide("subject", name): name for name in (() if replace else everyone)}
+        known = {names[each] for each in names.keys() & people.enrolled(self._keys, list(names))}
         new = {name: rows[: limits.TEMPLATES_PER_SUBJECT] for name, rows in everyone.items() if name not in known}
         BulkEnrollment(self._keys, self._protector, replace=replace).run(new, workers, progress)
         return {name: len(rows) for name, rows in new.items()}
@@ -103,22 +109,17 @@ class Collection:
 
         Pass the `nonce` of whoever will check the decision's token.
         """
-        if isinstance(sample, Sealed):
-            with self._keys.naming("subject", subject) as pseudonym:
-                return self._session.with_current_keys(partial(self._sealing().verify, pseudonym, sample, nonce))
-        rows, nonce = self._samples.probe(sample), nonce_or_new(nonce)
         with self._keys.naming("subject", subject) as pseudonym:
-            return self._session.with_current_keys(partial(self._verify, pseudonym, rows, nonce))
+            probe, nonce = self._probe(sample, "verify", pseudonym, nonce)
+            return self._session.with_current_keys(partial(self._verify, pseudonym, probe, nonce))
 
     def identify(self, sample: Sample | Sealed, *, limit: int = 5, nonce: bytes | None = None) -> Identification:
         """Who is this? The best `limit` subjects who reach a threshold that rises with the number of templates."""
         if not self.searchable:
             raise InvalidInputError(limits.NOT_SEARCHABLE)
         limits.check_range("the number of candidates", limit, limits.CANDIDATES)
-        if isinstance(sample, Sealed):
-            return self._session.with_current_keys(partial(self._sealing().identify, sample, limit, nonce))
-        code = self._protector.codes(self._samples.probe(sample))[0]
-        return self._session.with_current_keys(partial(self._identify, code, limit, nonce_or_new(nonce)))
+        probe, nonce = self._probe(sample, "identify", b"", nonce)
+        return self._session.with_current_keys(partial(self._identify, probe, limit, nonce))
 
     def search_threshold(self, templates: int) -> float:
         """The score that a search needs when the collection has this many templates."""
@@ -162,22 +163,27 @@ class Collection:
         self._follow()
 
     def revoke(self, subject: str, *, by_pseudonym: bool = False) -> None:
-        """The subject never matches again, and `compact` erases what is left of them. Groups still admit them."""
+        """The subject never matches again, and leaves every group of enrolled people.
+
+        Other groups still admit them. A packer, or `compact`, erases what is left of them.
+        """
         if by_pseudonym:
             return people.revoke(self._keys, people.parse_pseudonym(subject))
         with self._keys.naming("subject", subject) as pseudonym:
             return people.revoke(self._keys, pseudonym)
 
     def forget(self, subject: str, *, progress: OnProgress = unwatched) -> people.Records:
-        """Revoke a person, take them out of every exact group, and compact. Returns the `records` that were held.
+        """Revoke a person, take them out of every group that can change, and compact.
 
-        The `aggregates` among those still admit the person until they are made again.
+        It returns the `records` that were held. The `aggregates` among those still admit the person until they are
+        made again.
         """
         return people.forget(self._keys, subject, progress)
 
     def records(self, subject: str) -> people.Records:
-        """All that is held on a person: their `pseudonym`, the number of their `templates`, and the `exact_groups` and
-        `aggregates` that they are in. Of the `unlisted_aggregates` it is not known who is in them."""
+        """All that is held on a person: their `pseudonym`, the number of their `templates`, and the `enrolled_groups`,
+        `exact_groups` and `aggregates` that they are in. Of the `unlisted_aggregates` it is not known who is in them.
+        """
         return people.records(self._keys, subject)
 
     def whois(self, pseudonym: str) -> dict[str, str | None]:
@@ -193,19 +199,7 @@ class Collection:
 
         Each is given as its `subject` (or member), its `group` or None, and its `fault`: 'too long' or 'malformed'.
         """
-        found = {
-            (each.group, each.pseudonym, fault): None
-            for each, fault in maintenance.faulty_templates(self._session, self._keys.reference)
-        }
-        name = self._keys.pseudonyms.reveal
-        return [
-            {
-                "subject": (name("member", whose, group) if group else name("subject", whose)) or None,
-                "group": name("group", group) or None,
-                "fault": fault,
-            }
-            for group, whose, fault in found
-        ]
+        return people.named_faults(self._keys, maintenance.faulty_templates(self._session, self._keys.reference))
 
     def pseudonym(self, subject: str) -> str:
         """What stands for this subject in decisions. A relying party keeps it with the person's account."""
@@ -224,9 +218,10 @@ class Collection:
     def create_group(
         self,
         name: str,
-        members: Data,
+        members: Data | None = None,
         *,
-        cohort: Data,
+        subjects: Iterable[str] | None = None,
+        cohort: Data | None = None,
         method: str = "exact",
         false_positive_rate: float = 0.05,
         encrypted: bool = True,
@@ -235,28 +230,47 @@ class Collection:
         dimension: int | None = None,
         replace: bool = False,
     ) -> Group:
-        """Make a group of `members`, who need not be enrolled. docs/groups.md explains the choices.
+        """Make a group of enrolled `subjects`, or one that stores the templates of `members`. See docs/groups.md.
 
-        `cohort` is other people of the same population. It fixes the whitening, the reduction to `dimension` if
-        that is given, and the threshold that lets in `false_positive_rate` of such people.
+        A group of subjects has the threshold of a search among them, and takes none of the other choices.
+
+        A group of members needs a `cohort` of other people of the same population. That fixes the whitening, the
+        reduction to `dimension` if that is given, and the threshold that lets in `false_positive_rate` of such people.
         """
+        if subjects is not None:
+            choices = (
+                members is None,
+                cohort is None,
+                method,
+                false_positive_rate,
+                encrypted,
+                code_length,
+                surjection,
+                dimension,
+            )
+            if choices != (True, True, "exact", 0.05, True, None, "types", None):
+                raise InvalidInputError(
+                    f"give subjects alone, with no samples, cohort, method or rate: {FOLLOWS_ITS_COLLECTION}"
+                )
+            create_group_of_subjects(self._keys, name, subjects, replace)
+            return self.group(name)
+        if members is None or cohort is None:
+            raise InvalidInputError("give either subjects who are enrolled, or the members' samples and a cohort")
         design = Design(method, encrypted, code_length, surjection)
         inside, others = self._samples.people(members), self._samples.people(cohort)
         self._samples.check_dimension(inside.dimension, "a member's sample")
         self._samples.check_dimension(others.dimension, "the cohort")
-        self._session.with_current_keys(
-            partial(create_group, self._keys, name, inside, others, design, false_positive_rate, dimension, replace)
+        submitting.storing(
+            self._session,
+            partial(create_group, self._keys, name, inside, others, design, false_positive_rate, dimension, replace),
         )
         return self.group(name)
 
     def group(self, name: str) -> Group:
-        return Group(self._keys, self._samples, name)
+        return Group(self._keys, self._samples, self._protector, name)
 
     def groups(self) -> list[str]:
-        pages = self._session.pages(
-            self._session.enrollment.ListGroups, pb.ListGroupsRequest(collection=self._keys.reference)
-        )
-        return sorted(self._keys.pseudonyms.reveal("group", each) for page in pages for each in page.pseudonyms)
+        return sorted(name for name, _ in people.groups(self._keys))
 
     def delete_group(self, name: str) -> None:
         with self._keys.naming("group", name) as pseudonym:
@@ -271,7 +285,7 @@ class Collection:
         request = pb.GetCollectionRequest(name=self.name)
         self._take_thresholds(self._session.server.call(self._session.enrollment.GetCollection, request).collection)
 
-    def _noting(self, outcome: query_pb2.Outcome) -> query_pb2.Outcome:
+    def _follow_revision(self, outcome: query_pb2.Outcome) -> query_pb2.Outcome:
         """The server decides by its own thresholds. This only keeps the copy here from going stale."""
         if outcome.revision != self._revision:
             self._follow()
@@ -280,54 +294,59 @@ class Collection:
 
     def _sealing(self) -> Sealing:
         protector = self._protector
-        possible = isinstance(protector.scheme, Quantised)
         return Sealing(
-            self._keys,
-            protector.preprocessing,
-            protector.protection,
-            self._samples.origin,
-            possible,
-            noting=self._noting,
+            self._keys, protector.preprocessing, self._samples.origin, isinstance(protector.scheme, Quantised)
         )
 
-    def _enrolled(self, names: Sequence[str]) -> set[str]:
-        found = set()
-        for start in range(0, len(names), limits.PAGE_SIZE):
-            asked = {
-                self._keys.pseudonyms.hide("subject", name): name for name in names[start : start + limits.PAGE_SIZE]
-            }
-            request = pb.FindSubjectsRequest(collection=self._keys.reference, pseudonyms=asked)
-            answer = self._session.server.call(self._session.enrollment.FindSubjects, request)
-            found |= {asked[pseudonym] for pseudonym in asked.keys() & answer.pseudonyms}
-        return found
+    def _probe(
+        self, sample: Sample | Sealed, purpose: sealed.Purpose, pseudonym: bytes, nonce: bytes | None
+    ) -> tuple[Floats | Shares, bytes]:
+        if isinstance(sample, Sealed):
+            return self._sealing().open([sample], purpose, pseudonym, nonce)
+        return self._samples.probe(sample), nonce_or_new(nonce)
 
-    def _enroll(self, pseudonym: bytes, rows: Floats, replace: bool) -> int:
-        protector, key_id = self._protector, self._protector.new_key_id(pseudonym)
+    def _code(self, probe: Floats | Shares, pseudonym: bytes = b"", key_id: bytes = b"") -> Integers | Shares:
+        return probe if isinstance(probe, Shares) else self._protector.codes(probe, pseudonym, key_id)[0]
+
+    def _enroll(self, pseudonym: bytes, samples: Floats | Shares, replace: bool) -> int:
+        protection, key_id = self._protector.protection(), self._protector.new_key_id(pseudonym)
         if not replace:
             with suppress(NotFoundError):
                 key_id = self._key_id(pseudonym)
-        codes, protection = protector.codes(rows, pseudonym, key_id), protector.protection()
         request = pb.EnrollRequest(
-            request_id=new_id(),
-            collection=self._keys.reference,
-            pseudonym=pseudonym,
-            templates=[protection.write(code, key_id) for code in codes],
-            replace=replace,
+            request_id=new_id(), collection=self._keys.reference, pseudonym=pseudonym, replace=replace
         )
+        codes = samples if isinstance(samples, Shares) else self._protector.codes(samples, pseudonym, key_id)
+        if isinstance(protection, Encrypted):
+            shares = codes if isinstance(codes, Shares) else Shares.of(protection.layout.values(codes))
+            arrangement = protection.layout.singly(len(shares.pads))
+            request.receipt.CopyFrom(submitting.submit(self._keys, pseudonym, protection.keys[0], arrangement, shares))
+            request.templates.extend([ProtectedCode(key_id=key_id)] * arrangement.count)
+        else:
+            assert not isinstance(codes, Shares)
+            request.templates.extend(protection.write(code, key_id) for code in codes)
         return self._session.server.call(self._session.enrollment.Enroll, request).template_count
 
-    def _verify(self, pseudonym: bytes, rows: Floats, nonce: bytes) -> Decision:
+    def _verify(self, pseudonym: bytes, probe: Floats | Shares, nonce: bytes) -> Decision:
         session, protection, key_id = self._session, self._protector.protection(), self._key_id(pseudonym)
-        request = query_pb2.VerifySubjectRequest(collection=self._keys.reference, pseudonym=pseudonym, nonce=nonce)
-        verification.ask(session.party, request, protection, self._protector.codes(rows, pseudonym, key_id)[0], key_id)
-        outcome = self._noting(session.server.call(session.query.VerifySubject, request).outcome)
-        return decision_of(*verification.conclude(session.party, request, protection, outcome))
+        request = query_pb2.VerifySubjectRequest(
+            collection=self._keys.reference, pseudonym=pseudonym, probe=ProtectedCode(key_id=key_id), nonce=nonce
+        )
+        disclosure = verification.ask(request, protection, self._code(probe, pseudonym, key_id))
+        outcome = session.server.call(session.query.VerifySubject, request, once=isinstance(probe, Shares)).outcome
+        return decision_of(
+            *verification.carry(session.party, request, disclosure, iter([self._follow_revision(outcome)]))
+        )
 
-    def _identify(self, code: Integers, limit: int, nonce: bytes) -> Identification:
-        session, protection = self._session, self._protector.protection()
-        request = search.ask(protection, code, self._keys.reference, nonce, limit)
-        outcomes = (self._noting(each.outcome) for each in session.server.receive(session.query.Identify, request))
-        decision, signed = search.conclude(session.party, request, protection, outcomes)
+    def _identify(self, probe: Floats | Shares, limit: int, nonce: bytes) -> Identification:
+        session, request = (
+            self._session,
+            query_pb2.IdentifyRequest(collection=self._keys.reference, nonce=nonce, limit=limit),
+        )
+        disclosure = verification.ask(request, self._protector.protection(), self._code(probe))
+        responses = session.server.receive(session.query.Identify, request, once=isinstance(probe, Shares))
+        outcomes = (self._follow_revision(each.outcome) for each in responses)
+        decision, signed = search.carry(session.party, request, disclosure, outcomes)
         return identification_of(decision, signed, partial(self._keys.pseudonyms.reveal, "subject"))
 
     def _key_id(self, pseudonym: bytes) -> bytes:

@@ -4,7 +4,7 @@ import copy
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import chain, count, islice
 from typing import Self, TypeVar, cast
@@ -25,14 +25,9 @@ Response = TypeVar("Response", bound=Message)
 T = TypeVar("T")
 
 _PAUSES = wait_exponential(multiplier=0.1, max=1, exp_base=2.5) + wait_random(0, 0.04)
-_SENDING_SECONDS = 0.003
 _BYTES_KEPT = 12 * 2**20
 _LONG = 20
 """Streams, and calls that rewrite a database, may take this many times the timeout."""
-
-
-class TooOldError(ServiceError):
-    """The service does not have this call."""
 
 
 class Connection:
@@ -51,13 +46,9 @@ class Connection:
         *,
         long: bool = False,
         once: bool = False,
-        meanwhile: Callable[[], bool] | None = None,
     ) -> Response:
-        """`meanwhile` is called again and again during the wait, until it returns False."""
         with self._calling(long) as timeout:
-            if meanwhile is None:
-                return self._retrying(lambda: method(request, timeout, self._metadata), once)
-            return self._retrying(lambda: _wait(method.future(request, timeout, self._metadata), meanwhile), once)
+            return self._retrying(lambda: method(request, timeout, self._metadata), once)
 
     def send(
         self,
@@ -65,28 +56,31 @@ class Connection:
         requests: Iterable[Request],
         *,
         once: bool = False,
-        meanwhile: Callable[[], bool] = lambda: False,
     ) -> Response:
         with _carrying(requests) as carried, self._calling(long=True) as timeout:
-            return self._retrying(lambda: _wait(method.future(carried(), timeout, self._metadata), meanwhile), once)
+            return self._retrying(lambda: method.future(carried(), timeout, self._metadata).result(), once)
 
     def receive(
-        self, method: "grpc.UnaryStreamMultiCallable[Request, Response]", request: Request
+        self,
+        method: "grpc.UnaryStreamMultiCallable[Request, Response]",
+        request: Request,
+        *,
+        long: bool = True,
+        once: bool = False,
     ) -> Iterator[Response]:
-        """The call is tried again only as long as no response has come."""
-
-        def begin() -> tuple[list[Response], Iterator[Response]]:
-            responses = method(request, timeout, self._metadata)
-            return list(islice(responses, 1)), responses
-
-        with self._calling(long=True) as timeout:
-            yield from chain(*self._retrying(begin, once=False))
+        with self._calling(long) as timeout:
+            yield from self._responses(lambda: method(request, timeout, self._metadata), once)
 
     def exchange(
-        self, method: "grpc.StreamStreamMultiCallable[Request, Response]", requests: Iterable[Request], *, once: bool
-    ) -> list[Response]:
-        with _carrying(requests) as carried, self._calling(long=True) as timeout:
-            return self._retrying(lambda: list(method(carried(), timeout, self._metadata)), once)
+        self,
+        method: "grpc.StreamStreamMultiCallable[Request, Response]",
+        requests: Iterable[Request],
+        *,
+        long: bool = True,
+        once: bool = False,
+    ) -> Iterator[Response]:
+        with _carrying(requests) as carried, self._calling(long) as timeout:
+            yield from self._responses(lambda: method(carried(), timeout, self._metadata), once)
 
     def with_token(self, token: str) -> Self:
         """Returns a connection for another credential, over the same channel."""
@@ -107,6 +101,10 @@ class Connection:
             yield timeout
         except grpc.RpcError as failure:
             raise self._explain(failure, timeout) from None
+
+    def _responses(self, begin: Callable[[], Iterator[Response]], once: bool) -> Iterator[Response]:
+        """The call is tried again only as long as no response has come."""
+        return chain(*self._retrying(lambda: (list(islice(responses := begin(), 1)), responses), once))
 
     def _retrying(self, attempt: Callable[[], T], once: bool) -> T:
         """A call that was refused for load has done nothing, so it can be repeated. So can one that lost its
@@ -157,7 +155,9 @@ class Connection:
             case grpc.StatusCode.UNAVAILABLE:
                 return UnavailableError(f"cannot reach {self._name}; is it running?")
             case grpc.StatusCode.UNIMPLEMENTED:
-                return TooOldError(f"{self._name} does not know this call; upgrade it, or check the address")
+                return ServiceError(
+                    f"{self._name} does not know this call; check the address, and that it is of this release"
+                )
             case grpc.StatusCode.CANCELLED:
                 return UnavailableError(f"{self._name} broke off the call: it is stopping, or the call took too long")
             case grpc.StatusCode.DEADLINE_EXCEEDED:
@@ -179,14 +179,6 @@ def _unpack(failure: grpc.RpcError, into: Message) -> bool:
 def _reason(failure: grpc.RpcError) -> Reason | None:
     info = error_details_pb2.ErrorInfo()
     return Reason.__members__.get(info.reason) if _unpack(failure, info) else None
-
-
-def _wait(future: "grpc.Future[Response]", meanwhile: Callable[[], bool]) -> Response:
-    with suppress(grpc.FutureTimeoutError):  # `meanwhile` holds the GIL, so first let the request get away.
-        return future.result(_SENDING_SECONDS)
-    while not future.done() and meanwhile():
-        pass
-    return future.result()
 
 
 @contextmanager
@@ -217,7 +209,7 @@ def _carrying(requests: Iterable[Request]) -> Iterator[Callable[[], Iterator[Req
     def carried() -> Iterator[Request]:
         for index in count():
             try:
-                with lock:
+                with lock if index >= len(seen) else nullcontext():  # Its holder may wait for this attempt's answer.
                     request = at(index)
             except VeilmatchError as failure:
                 return failures.append(failure)

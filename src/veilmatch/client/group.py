@@ -1,30 +1,41 @@
 """A group: people who are verified as members, without saying which one they are."""
 
+import time
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from veilmatch.client import maintenance, stored_preprocessing
+from veilmatch.client import maintenance, people, stored_preprocessing, submitting
 from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.decisions import Decision, decision_of
 from veilmatch.client.fitting.cohort import cohort_under, member_vectors, thresholds_by_size
+from veilmatch.client.protector import Protector
 from veilmatch.client.sealed import Sealed, Sealing
 from veilmatch.client.session import new_id, nonce_or_new, retrying
 from veilmatch.inputs.embeddings import Data
 from veilmatch.inputs.samples import Sample, SampleReader
 from veilmatch.shared import limits
-from veilmatch.shared.arrays import Floats
+from veilmatch.shared.arrays import Floats, Integers
 from veilmatch.shared.errors import InvalidInputError, Reason, ServiceError
-from veilmatch.shared.groups.design import EXACT, UNCHANGEABLE, Design
+from veilmatch.shared.groups.design import ENROLLED, EXACT, FOLLOWS_ITS_COLLECTION, UNCHANGEABLE, Design
 from veilmatch.shared.groups.methods import Method, method_for
-from veilmatch.shared.protocol import verification
+from veilmatch.shared.protocol import sealed, verification
 from veilmatch.shared.protocol.protection import Encrypted, Protection, group_protection
+from veilmatch.shared.protocol.splitting import Shares
 from veilmatch.shared.ranking import threshold_at
+from veilmatch.shared.schemes.quantised import Quantised
 from veilmatch.shared.vectors import Preprocessing
 from veilmatch.v1 import common_pb2, query_pb2
 from veilmatch.v1 import enrollment_pb2 as pb
+from veilmatch.v1.maintenance_pb2 import Plan
+
+_FRESH_SECONDS = 1
+"""A challenge is made from a state this recent without reading the group again."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,17 +43,38 @@ class _State:
     """The group as it was last read. It is replaced whole, so threads can share a `Group`."""
 
     message: pb.Group
-    next_place: int
     preprocessing: Preprocessing
-    method: Method
-    protection: Protection
+    method: Method | None
+    """It is None for a group of enrolled people, whose probes are its collection's."""
+    read_at: float = field(default_factory=time.monotonic)
+
+
+def create_group_of_subjects(keys: CollectionKeys, name: str, subjects: Iterable[str], replace: bool) -> None:
+    members, size = (
+        people.check_enrolled(keys, [subjects] if isinstance(subjects, str) else subjects),
+        limits.SUBJECTS_A_REQUEST,
+    )
+    with keys.naming("group", name) as pseudonym:
+        group = pb.Group(pseudonym=pseudonym, key_id=keys.session.new_key_id(pseudonym), method=ENROLLED)
+        request = pb.CreateGroupRequest(
+            request_id=new_id(), collection=keys.reference, group=group, replace=replace, listed_members=members[:size]
+        )
+        keys.session.server.call(keys.session.enrollment.CreateGroup, request, long=True)
+        for start in range(size, len(members), size):
+            _add_subjects(keys, pseudonym, members[start : start + size])
+
+
+def _add_subjects(keys: CollectionKeys, group: bytes, subjects: Sequence[bytes]) -> None:
+    request = pb.AddSubjectsRequest(request_id=new_id(), collection=keys.reference, pseudonym=group, subjects=subjects)
+    keys.session.server.call(keys.session.enrollment.AddSubjects, request, long=len(subjects) > 1)
 
 
 class Group:
     """Get one from `Collection.group` or `Collection.create_group`."""
 
-    def __init__(self, keys: CollectionKeys, samples: SampleReader, name: str) -> None:
+    def __init__(self, keys: CollectionKeys, samples: SampleReader, protector: Protector, name: str) -> None:
         self._samples = samples
+        self._protector = protector
         self.name = name
         self._keys = keys
         self._session = keys.session
@@ -63,7 +95,7 @@ class Group:
 
     @property
     def encrypted(self) -> bool:
-        return bool(self._state.message.encryption_key_id)
+        return bool(self._state.message.encryption_key_id) or self.method == ENROLLED
 
     @property
     def size(self) -> int:
@@ -74,32 +106,58 @@ class Group:
         return threshold_at(self._state.message.thresholds, self.size)
 
     def challenge(self, *, nonce: bytes | None = None) -> dict[str, Any]:
-        """As `Collection.challenge`, for `verify` of an exact group."""
-        self._refresh()
+        """As `Collection.challenge`, for `verify` of a group of enrolled people, or of an exact group."""
+        if time.monotonic() - self._state.read_at > _FRESH_SECONDS:
+            self._refresh()
         return self._sealing().challenge("verify", self._pseudonym, nonce)
 
     def verify(self, sample: Sample | Sealed, *, nonce: bytes | None = None) -> Decision:
         """Is this a member? The answer never says which one."""
-        if isinstance(sample, Sealed):
+        if isinstance(sample, Sealed) and sealed.parse(sample.text).terms.key_id != self._state.message.key_id:
             self._refresh()  # The challenge may have come from another client, which knew a newer group.
-            with self._keys.naming("group", self.name):
-                return self._sealing().verify(self._pseudonym, sample, nonce)
-        rows, nonce = self._samples.probe(sample), nonce_or_new(nonce)
-        return retrying(lambda: self._verify(rows, nonce), Reason.KEY_MISMATCH, self._refresh)
+        probe = sample if isinstance(sample, Sealed) else self._samples.probe(sample)
+
+        def refresh() -> None:
+            self._session.forget_keys()
+            self._refresh()
+
+        attempt = partial(retrying, partial(self._verify, probe, nonce), Reason.UPGRADE_NEEDED, refresh)
+        return retrying(attempt, Reason.KEY_MISMATCH, refresh)
 
     def add(self, member: str, *samples: Sample) -> None:
-        """Add someone to an exact group. Several samples count as their mean."""
-        rows = self._samples.samples(samples)
-        if retrying(lambda: self._add(member, rows), Reason.CONFLICT, self._refresh).repack_due:
-            with suppress(ServiceError):  # The member is stored. Packing only speeds queries up, and can wait.
-                maintenance.repack_group(self._session, self._keys.reference, self._pseudonym)
-        self._refresh()
+        """Add a subject to a group of enrolled people, or someone with their samples to an exact group.
+
+        Several samples count as their mean.
+        """
+        if self.method == ENROLLED:
+            if samples:
+                raise InvalidInputError(
+                    "a group of enrolled people takes no sample; enrol the person, and give the name"
+                )
+            with self._keys.naming("group", self.name), self._keys.naming("member", member, self._pseudonym):
+                _add_subjects(self._keys, self._pseudonym, people.check_enrolled(self._keys, [member]))
+            self._refresh()
+            return
+        if self.method == EXACT and not samples:
+            raise InvalidInputError("an exact group stores its members' templates, so give one or more samples")
+        rows = self._samples.samples(samples) if self.method == EXACT else np.empty(0)
+
+        def repack() -> None:
+            with suppress(ServiceError):  # Packing speeds queries up, and can wait until there is no more room apart.
+                maintenance.carry_out(self._session, Plan(collection=self._keys.name, groups=[self._pseudonym]))
+            self._refresh()
+
+        attempt = partial(retrying, partial(self._add, member, rows), Reason.CONFLICT, repack)
+        (repack if retrying(attempt, Reason.KEY_MISMATCH, self._refresh).repack_due else self._refresh)()
 
     def remove(self, member: str) -> None:
-        """Remove someone from an exact group. They stop matching at once."""
+        """Remove someone from a group of enrolled people, or from an exact group. They stop matching at once."""
         with self._keys.naming("group", self.name), self._keys.naming("member", member, self._pseudonym) as hidden:
             request = pb.RemoveMemberRequest(
-                request_id=new_id(), collection=self._keys.reference, pseudonym=self._pseudonym, member=hidden
+                request_id=new_id(),
+                collection=self._keys.reference,
+                pseudonym=self._pseudonym,
+                member=self._keys.pseudonyms.hide("subject", member) if self.method == ENROLLED else hidden,
             )
             self._session.server.call(self._session.enrollment.RemoveMember, request)
         self._refresh()
@@ -114,9 +172,11 @@ class Group:
         """
         self._refresh()
         state = self._state
+        if self.method == ENROLLED:
+            raise InvalidInputError(FOLLOWS_ITS_COLLECTION)
         if threshold is not None and calibrate is None and false_positive_rate is None:
             if self.encrypted:
-                limits.check_threshold(threshold)
+                limits.check_encrypted_threshold(limits.check_threshold(threshold))
             thresholds = np.array(state.message.thresholds) - self.threshold + threshold
         elif threshold is None and calibrate is not None:
             if self.method != EXACT:
@@ -135,7 +195,7 @@ class Group:
             collection=self._keys.reference,
             pseudonym=self._pseudonym,
             key_id=state.message.key_id,
-            thresholds=thresholds,
+            thresholds=np.maximum(thresholds, 0) if self.encrypted else thresholds,
         )
         self._session.server.call(self._session.enrollment.UpdateGroup, request)
         self._refresh()
@@ -145,13 +205,15 @@ class Group:
         request = pb.ListMembersRequest(collection=self._keys.reference, pseudonym=self._pseudonym)
         with self._keys.naming("group", self.name):
             pages = list(self._session.pages(self._session.enrollment.ListMembers, request))
-        reveal = self._keys.pseudonyms.reveal
-        return sorted(reveal("member", each, self._pseudonym) for page in pages for each in page.members)
+        reveal, hidden = self._keys.pseudonyms.reveal, (each for page in pages for each in page.members)
+        if self.method == ENROLLED:
+            return sorted(reveal("subject", each) for each in hidden)
+        return sorted(reveal("member", each, self._pseudonym) for each in hidden)
 
-    def _sealing(self) -> Sealing:
-        state, origin = self._state, self._samples.origin
-        exact, key_id = state.message.method == EXACT, state.message.key_id
-        return Sealing(self._keys, state.preprocessing, lambda: state.protection, origin, exact, key_id)
+    def _sealing(self, state: _State | None = None) -> Sealing:
+        state = state or self._state
+        possible = state.message.method == EXACT if state.method else isinstance(self._protector.scheme, Quantised)
+        return Sealing(self._keys, state.preprocessing, self._samples.origin, possible, state.message.key_id)
 
     def _refresh(self) -> None:
         self._state = self._read()
@@ -159,41 +221,68 @@ class Group:
     def _read(self) -> _State:
         with self._keys.naming("group", self.name):
             request = pb.GetGroupRequest(collection=self._keys.reference, pseudonym=self._pseudonym)
-            response = self._session.server.call(self._session.enrollment.GetGroup, request)
-        group = response.group
+            group = self._session.server.call(self._session.enrollment.GetGroup, request).group
+        if group.method == ENROLLED:
+            return _State(group, self._protector.preprocessing, None)
         preprocessing, correlation = stored_preprocessing.unseal_preprocessing(group, self._keys.key)
-        key_id = group.encryption_key_id
-        design = Design(group.method, bool(key_id), None if group.method == EXACT else group.code_length)
+        design = Design(
+            group.method, bool(group.encryption_key_id), None if group.method == EXACT else group.code_length
+        )
         key = self._keys.key.derive("group", self._pseudonym, group.key_id)
-        method = method_for(design, preprocessing.output_dimension, correlation, key)
-        protection = group_protection(group, self._session.public_key, self._session.encrypt)
-        return _State(group, response.next_place, preprocessing, method, protection)
+        return _State(group, preprocessing, method_for(design, preprocessing.output_dimension, correlation, key))
 
-    def _verify(self, rows: Floats, nonce: bytes) -> Decision:
+    def _protection(self, state: _State) -> Protection:
+        if state.method:
+            return group_protection(state.message, self._session.public_key)
+        # The server's word on the method is not sealed, so it must not turn an encrypted query into a hashed one.
+        if not isinstance(protection := self._protector.protection(), Encrypted):
+            raise InvalidInputError("a group of enrolled people needs an encrypted collection")
+        return protection
+
+    def _verify(self, probe: Floats | Sealed, nonce: bytes | None) -> Decision:
         state, session = self._state, self._session
-        code = state.method.probes(state.preprocessing.apply(rows))[0]
-        request = query_pb2.VerifyMemberRequest(collection=self._keys.reference, pseudonym=self._pseudonym, nonce=nonce)
-        verification.ask(session.party, request, state.protection, code, state.message.key_id)
+        code: Integers | Shares
+        if isinstance(probe, Sealed):
+            code, nonce = self._sealing(state).open([probe], "verify", self._pseudonym, nonce)
+        else:
+            code = (
+                state.method.probes(state.preprocessing.apply(probe)) if state.method else self._protector.codes(probe)
+            )[0]
+        request = query_pb2.VerifyMemberRequest(
+            collection=self._keys.reference,
+            pseudonym=self._pseudonym,
+            probe=common_pb2.ProtectedCode(key_id=state.message.key_id),
+            nonce=nonce_or_new(nonce),
+        )
+        disclosure = verification.ask(request, self._protection(state), code)
+        responses = session.server.receive(
+            session.query.VerifyMember, request, long=False, once=isinstance(code, Shares)
+        )
         with self._keys.naming("group", self.name):
-            outcome = session.server.call(session.query.VerifyMember, request).outcome
-        if outcome.revision != state.message.revision:
+            first = next(responses, query_pb2.VerifyMemberResponse())
+        if first.outcome.revision != state.message.revision:
             self._refresh()
-        return decision_of(*verification.conclude(session.party, request, state.protection, outcome))
+        outcomes = (each.outcome for each in chain([first], responses))
+        return decision_of(*verification.carry(session.party, request, disclosure, outcomes))
 
     def _add(self, member: str, rows: Floats) -> pb.AddMemberResponse:
         state = self._state
-        if self.method != EXACT or not isinstance(state.protection, Encrypted):
+        if (
+            state.message.method != EXACT
+            or not state.method
+            or not isinstance(protection := self._protection(state), Encrypted)
+        ):
             raise InvalidInputError(UNCHANGEABLE)
-        code = state.method.probes(member_vectors([rows], state.preprocessing))
-        layout = state.protection.layout
-        block = state.protection.write_slots(layout.place(code, state.next_place % layout.lanes))
+        shares = Shares.of(state.method.probes(member_vectors([rows], state.preprocessing)))
         with self._keys.naming("member", member, self._pseudonym) as hidden:
             request = pb.AddMemberRequest(
                 request_id=new_id(),
                 collection=self._keys.reference,
                 pseudonym=self._pseudonym,
                 member=hidden,
-                place=state.next_place,
-                template=common_pb2.ProtectedCode(key_id=state.message.key_id, ciphertext=block),
+                key_id=state.message.key_id,
+                receipt=submitting.submit(
+                    self._keys, self._pseudonym, protection.keys[0], protection.layout.singly(), shares
+                ),
             )
             return self._session.server.call(self._session.enrollment.AddMember, request)

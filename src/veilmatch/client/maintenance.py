@@ -1,20 +1,23 @@
-"""Compaction, key rotation and checks of templates. This side only carries signed messages between the two services."""
+"""Compaction, key rotation, upgrades and checks of templates. This side carries messages between the two services."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 
-from veilmatch.client.session import OnProgress, Session, retrying
+from veilmatch.client import submitting
+from veilmatch.client.session import OnProgress, Session, retrying, unwatched
+from veilmatch.shared import wire
 from veilmatch.shared.errors import InvalidInputError, NotFoundError, Reason
-from veilmatch.shared.protocol import inspection, repacking
+from veilmatch.shared.protocol import approval, repacking
 from veilmatch.v1 import keyholder_pb2
 from veilmatch.v1 import maintenance_pb2 as pb
-from veilmatch.v1.common_pb2 import CollectionRef, Signed
+from veilmatch.v1.common_pb2 import CollectionRef
 
 
 def compact(session: Session, collection: str, progress: OnProgress) -> None:
-    _repack(session, collection, progress)
+    carry_out(session, _plan(session, collection), progress)
     if session.server.call(session.maintenance.Scrub, pb.ScrubRequest(collection=collection), long=True).skipped:
         warnings.warn(
             "the collection is compacted, but traces of what was erased may remain in the database's file until an "
@@ -24,26 +27,31 @@ def compact(session: Session, collection: str, progress: OnProgress) -> None:
 
 
 def rotate(session: Session, collections: Callable[[], Sequence[str]], progress: OnProgress) -> int:
-    """Takes up a rotation that was cut off, or else begins one. Returns the new generation."""
+    """Takes up a rotation or an upgrade that was cut off, or else begins one. Returns the new generation."""
     signed, in_use = session.keys_in_use()
-    generation = in_use.keys[0].generation
-    if in_use.keys[-1].generation == generation:
+    if in_use.keys[-1].generation == in_use.keys[0].generation or wire.parse_suite(in_use.keys[0].suite).old:
         created = session.keyholder.call(
             session.opening.CreateKeys, keyholder_pb2.CreateKeysRequest(keys_in_use=signed)
         )
         session.server.call(session.maintenance.InstallKeys, pb.InstallKeysRequest(generation=created.generation))
-        generation += 1
 
     def move_all() -> None:
-        finished = 0
+        plans, done = [], 0
         for name in collections():
             with suppress(NotFoundError):  # It was deleted meanwhile.
-                finished = _repack(session, name, progress, finished)
+                plans.append(_plan(session, name))
+        for at, plan in enumerate(plans, 1):
+            with suppress(NotFoundError):
+                done = carry_out(session, plan, progress, done, sum(each.steps for each in plans[at:]))
         session.server.call(session.maintenance.Scrub, pb.ScrubRequest(), long=True)
         session.server.call(session.maintenance.RetireKeys, pb.RetireKeysRequest())
 
     retrying(move_all, Reason.CONFLICT)
-    return generation
+    return session.keys_in_use()[1].keys[0].generation
+
+
+def has_old_keys(session: Session) -> bool:
+    return any(wire.parse_suite(key.suite).old for key in session.keys_in_use()[1].keys)
 
 
 def destroy_old_keys(session: Session) -> list[int]:
@@ -54,46 +62,50 @@ def destroy_old_keys(session: Session) -> list[int]:
     return list(session.keyholder.call(session.opening.DestroyKeys, request).generations)
 
 
-def _repack(session: Session, collection: str, progress: OnProgress, done: int = 0) -> int:
-    while (left := retrying(lambda: _repack_once(session, collection), Reason.CONFLICT)) is not None:
-        progress(done := done + 1, done + left)
-        if not left:
-            break
+def carry_out(session: Session, plan: pb.Plan, progress: OnProgress = unwatched, done: int = 0, later: int = 0) -> int:
+    """`done` and `later` are the steps of other plans, for `progress`. Returns the steps done in all."""
+    while plan.blocks or plan.groups:
+        plan = retrying(partial(_step, session, plan), Reason.CONFLICT)
+        progress(done := done + 1, done + plan.steps + later)
     return done
 
 
-def _repack_once(session: Session, collection: str) -> int | None:
-    """Returns an estimate of the steps left, or None if there was nothing to repack."""
-    padded = session.server.receive(session.maintenance.BeginRepack, pb.BeginRepackRequest(collection=collection))
+def packing_plans(session: Session, *, leavers: bool = False) -> Sequence[pb.Plan]:
+    """Returns what a packer should carry out, in all of the credential's collections."""
+    return session.server.call(session.maintenance.PlanPacking, pb.PlanPackingRequest(leavers=leavers)).plans
+
+
+def _plan(session: Session, collection: str) -> pb.Plan:
+    return session.server.call(session.maintenance.PlanCompaction, pb.PlanCompactionRequest(collection=collection)).plan
+
+
+def _step(session: Session, plan: pb.Plan) -> pb.Plan:
+    """Returns what is left of the plan."""
+    padded = session.server.receive(session.maintenance.BeginRepack, pb.BeginRepackRequest(plan=plan))
     if (first := next(padded, None)) is None:
-        return None
-    _carry(session, collection, (each.parcel for each in chain([first], padded)))
-    return first.left
+        return pb.Plan()
+    requests = repacking.carry(session.party, (each.parcel for each in chain([first], padded)))
+    checks = session.server.exchange(session.maintenance.FinishRepack, requests)
+    if receipt := submitting.approve(session, (each.result for each in checks)):
+        session.server.call(
+            session.maintenance.FinishUpgrade, pb.FinishUpgradeRequest(collection=plan.collection, receipt=receipt)
+        )
+    return first.remaining
 
 
-def repack_group(session: Session, collection: CollectionRef, pseudonym: bytes) -> None:
-    request = pb.BeginGroupRepackRequest(collection=collection, pseudonym=pseudonym)
-    if padded := [each.parcel for each in session.server.receive(session.maintenance.BeginGroupRepack, request)]:
-        _carry(session, collection.name, padded)
+def set_aside(session: Session, collection: CollectionRef) -> Sequence[pb.Owner]:
+    return session.server.call(
+        session.maintenance.ListSetAside, pb.ListSetAsideRequest(collection=collection), long=True
+    ).owners
 
 
-def pack_newcomers(session: Session) -> str | None:
-    """Packs up to one block's worth of single templates. Returns whose they were, or None if there are too few."""
-    padded = session.server.receive(session.maintenance.BeginPacking, pb.BeginPackingRequest())
-    if (first := next(padded, None)) is None:
-        return None
-    _carry(session, first.collection, (each.parcel for each in chain([first], padded)))
-    return first.collection
-
-
-def _carry(session: Session, collection: str, parcels: Iterable[Signed]) -> None:
-    session.server.send(session.maintenance.FinishRepack, repacking.carry(session.party, collection, parcels))
-
-
-def faulty_templates(session: Session, collection: CollectionRef) -> Iterator[tuple[pb.Owner, str]]:
-    request, token = pb.CheckTemplatesRequest(collection=collection), None
-    while token != request.page_token:
-        token = request.page_token
-        for response in session.server.receive(session.maintenance.CheckTemplates, request):
-            yield from inspection.conclude(session.party, response)
-            request.page_token = response.next_page_token
+def faulty_templates(session: Session, collection: CollectionRef) -> Iterator[pb.Owner]:
+    request = pb.CheckTemplatesRequest(collection=collection)
+    while first := next(page := session.server.receive(session.maintenance.CheckTemplates, request), None):
+        signed = approval.carry(session.party, (each.result for each in chain([first], page)))
+        faults = approval.read_receipt(signed, session.party.keyholder_keys).faults
+        for number, owner in sorted(first.owners.items()):
+            owner.fault = owner.fault or faults.get(number, owner.fault)
+            if owner.fault:
+                yield owner
+        request.page_token = first.next_page_token

@@ -1,15 +1,18 @@
-"""Packs newcomers in the background, so that searches stay fast without anyone compacting."""
+"""Packs newcomers and erases leavers in the background, so that nobody has to compact."""
 
 import logging
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from veilmatch.client.maintenance import pack_newcomers
+from veilmatch.client import maintenance
 from veilmatch.client.session import Session
 from veilmatch.shared.errors import Reason, VeilmatchError
 
 _IDLE_SECONDS, _AFTER_A_FAILURE_SECONDS = 2, 15
+_ERASING_SECONDS = 60
+"""Erasing one leaver rewrites a whole block, so those of this long are erased together."""
 _log = logging.getLogger(__name__)
 
 
@@ -25,17 +28,28 @@ def packing(session: Session) -> Iterator[None]:
 
 
 def _keep_packing(session: Session, stop: threading.Event) -> None:
-    pause = 0
+    pause, erase_at = 0, 0.0
     while not stop.wait(pause):
+        pause, leavers = _IDLE_SECONDS, time.monotonic() >= erase_at
         try:
-            pause = 0 if (name := pack_newcomers(session)) else _IDLE_SECONDS
-            if name:
-                _log.info("packed the newcomers of '%s'", name)
+            plans = maintenance.packing_plans(session, leavers=leavers)
         except VeilmatchError as error:
             if error.reason is Reason.NOT_ALLOWED:
                 _log.warning("newcomers will not be packed here, so searches slow down as people enrol: %s", error)
                 return
-            # On a conflict, another packer was quicker, or someone has been revoked meanwhile.
-            pause = _IDLE_SECONDS if error.reason is Reason.CONFLICT else _AFTER_A_FAILURE_SECONDS
-            if error.reason is not Reason.CONFLICT and not stop.is_set():
-                _log.warning("could not pack newcomers, and will try again: %s", error)
+            pause = _after_a_failure(error, stop)
+            continue
+        for plan in plans:
+            try:  # One collection that cannot be packed does not hold up the others.
+                maintenance.carry_out(session, plan)
+                _log.info("packed '%s'", plan.collection)
+            except VeilmatchError as error:
+                pause = _after_a_failure(error, stop)
+        if leavers:
+            erase_at = time.monotonic() + _ERASING_SECONDS
+
+
+def _after_a_failure(error: VeilmatchError, stop: threading.Event) -> int:
+    if not stop.is_set():
+        _log.warning("could not pack, and will try again: %s", error)
+    return _AFTER_A_FAILURE_SECONDS

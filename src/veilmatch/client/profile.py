@@ -13,7 +13,6 @@ from pydantic import Field
 
 from veilmatch.client.decisions import DecisionKeys
 from veilmatch.shared import limits
-from veilmatch.shared.encryption.formats import PublicKey
 from veilmatch.shared.errors import Reason, RefusedError
 from veilmatch.shared.folders import Addresses, KeysFile, SettingsFile, read_file, write_new
 from veilmatch.shared.invitation import Endpoint, Invitation
@@ -39,12 +38,12 @@ class ClientSettings(SettingsFile):
 
 class ClientKeys(KeysFile):
     role = "client"
+    dropped = ("encryption_keys",)
 
     secret: _Secret | None = Field(repr=False)
     collection_secrets: dict[str, _Secret] = Field(repr=False)
     server_token: _Token
     keyholder_token: _Token
-    encryption_keys: tuple[PublicKey, ...]
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,6 @@ class Profile:
             Endpoint(
                 settings.keyholder, keyholder, signers.keyholder, keys.keyholder_token, signers.other_keyholder_keys
             ),
-            keys.encryption_keys,
         )
         limited = {name: Key(secret) for name, secret in keys.collection_secrets.items()}
         return cls(services, Key(keys.secret) if keys.secret else None, settings.timeout, limited)
@@ -98,11 +96,11 @@ def write_profile(folder: Path, profile: Profile) -> None:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     ClientSettings(server=server.address, keyholder=keyholder.address, timeout=profile.timeout).save(folder)
     ClientKeys(
+        format=2,
         secret=profile.secret.secret if profile.secret else None,
         collection_secrets={name: key.secret for name, key in profile.collection_secrets.items()},
         server_token=server.token,
         keyholder_token=keyholder.token,
-        encryption_keys=profile.services.encryption_keys,
     ).save(folder)
     DecisionKeys(
         server=server.signing_key,

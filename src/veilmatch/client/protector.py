@@ -30,4 +30,4 @@ class Protector:
 
     def protection(self) -> Protection:
         """Returns how the codes travel, under the encryption keys that are now in use."""
-        return protection_of(self.scheme, self._keys.session.public_keys, self._keys.session.encrypt)
+        return protection_of(self.scheme, self._keys.session.public_keys)

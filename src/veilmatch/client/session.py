@@ -3,19 +3,17 @@
 import copy
 import os
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self, TypeVar, cast
 
 import grpc
 from google.protobuf.message import Message
 from tenacity import Retrying, retry_if_exception, stop_after_attempt
 
-from veilmatch.client.connection import Connection, TooOldError
+from veilmatch.client.connection import Connection
 from veilmatch.client.profile import Profile
 from veilmatch.shared import limits, wire
-from veilmatch.shared.arrays import Integers
-from veilmatch.shared.encryption.encrypting import Encryptor
-from veilmatch.shared.encryption.formats import Ciphertext, PublicKey, Suite
+from veilmatch.shared.encryption.formats import PublicKey, Suite
 from veilmatch.shared.errors import Reason, ServiceError
 from veilmatch.shared.invitation import Invitation
 from veilmatch.shared.protocol import parties, rotation
@@ -31,7 +29,7 @@ KeyIds = Callable[[bytes], bytes]
 """Draws the id of a new key. It is told the key's owner, so that an evaluation can make the ids repeatable."""
 OnProgress = Callable[[int, int], object]
 """A callback that is told how many steps are done, and how many there are."""
-_TRIES = {Reason.CONFLICT: 20, Reason.KEY_MISMATCH: 4}
+_TRIES = {Reason.CONFLICT: 20, Reason.KEY_MISMATCH: 4, Reason.UPGRADE_NEEDED: 2}
 
 
 def new_id() -> bytes:
@@ -63,24 +61,16 @@ class Session:
         self.query = QueryServiceStub(self.server.channel)
         self.maintenance = MaintenanceServiceStub(self.server.channel)
         self.opening = KeyHolderServiceStub(self.keyholder.channel)
-        self.party = self._party(lambda: self.blind)
-        self._encryptors = {key.key_id: Encryptor(key) for key in profile.services.encryption_keys}
+        self.party = self._party()
+        self._fetched: dict[bytes, PublicKey] = {}
         self._in_use: dict[Suite, list[PublicKey]] = {}
-
-    @cached_property
-    def blind(self) -> bool:
-        """Decisions are blind unless the key holder reveals scores, or is of a release that cannot make them so."""
-        try:
-            return not self.keyholder.call(self.opening.GetSettings, keyholder_pb2.GetSettingsRequest()).reveal_scores
-        except TooOldError:
-            return False
 
     def with_tokens(self, services: Invitation) -> Self:
         """Returns a session for another credential, which shares this one's channels and public keys."""
         other = copy.copy(self)
         other.server = self.server.with_token(services.server.token)
         other.keyholder = self.keyholder.with_token(services.keyholder.token)
-        other.party = other._party(self.party.blind)
+        other.party = other._party()
         return other
 
     def close(self) -> None:
@@ -88,8 +78,7 @@ class Session:
         self.keyholder.close()
 
     def ping(self) -> None:
-        request = keyholder_pb2.GetPublicKeyRequest(key_id=self.keys_in_use()[1].keys[0].key_id)
-        self.keyholder.call(self.opening.GetPublicKey, request)
+        self._fetch(self.keys_in_use()[1].keys[0].key_id)
 
     def pages(self, method: "grpc.UnaryUnaryMultiCallable[Any, M]", request: Any) -> Iterator[M]:
         """Yields each page that one of the server's List calls answers with."""
@@ -99,51 +88,48 @@ class Session:
             request.page_token = cast(Any, response).next_page_token
 
     def keys_in_use(self) -> tuple[common_pb2.Signed, maintenance_pb2.KeysInUse]:
-        signed = self.server.call(self.maintenance.GetKeys, maintenance_pb2.GetKeysRequest()).keys
+        signed = self.server.call(
+            self.maintenance.GetKeys, maintenance_pb2.GetKeysRequest(protocol=rotation.PROTOCOL)
+        ).keys
         return signed, rotation.read_keys(signed, self.party.server_keys)
 
     def public_keys(self, suite: Suite) -> list[PublicKey]:
         """Returns the keys that were in use when the server was last asked, newest first."""
-        if (found := self._in_use.get(suite)) is None:
+        if not (found := self._in_use.get(suite)):
             ids = [key.key_id for key in self.keys_in_use()[1].keys if wire.parse_suite(key.suite) == suite]
             found = self._in_use[suite] = list(map(self.public_key, ids))
         return found
 
     def public_key(self, key_id: bytes) -> PublicKey:
-        """It comes from the profile or the key holder, since a key that the server offered could be its own."""
-        if key_id not in self._encryptors:
-            answer = self.keyholder.call(self.opening.GetPublicKey, keyholder_pb2.GetPublicKeyRequest(key_id=key_id))
-            self._encryptors[key_id] = Encryptor(wire.parse_public_key(answer.key))
-        return self._encryptors[key_id].key
+        """It comes from the key holder, since a key that the server offered could be its own."""
+        if key_id not in self._fetched:
+            self._fetched[key_id] = self._fetch(key_id)
+        return self._fetched[key_id]
 
     def has_key(self, key_id: bytes) -> bool | None:
         """Asks the key holder. Returns None if it gives no answer."""
         try:
-            return bool(
-                self.keyholder.call(self.opening.GetPublicKey, keyholder_pb2.GetPublicKeyRequest(key_id=key_id))
-            )
+            return bool(self._fetch(key_id))
         except ServiceError as error:
             return False if error.reason is Reason.KEY_MISMATCH else None
 
-    def encrypt(self, key: PublicKey, slots: Integers) -> Ciphertext:
-        return self._encryptors[key.key_id].encrypt(slots)
+    def forget_keys(self) -> None:
+        self._in_use.clear()
 
     def with_current_keys(self, attempt: Callable[[], T]) -> T:
-        return retrying(attempt, Reason.KEY_MISMATCH, self._in_use.clear)
+        return retrying(attempt, Reason.KEY_MISMATCH, self.forget_keys)
 
-    def _party(self, blind: Callable[[], bool]) -> parties.Client:
+    def _fetch(self, key_id: bytes) -> PublicKey:
+        request = keyholder_pb2.GetPublicKeyRequest(key_id=key_id, protocol=rotation.PROTOCOL)
+        return wire.parse_public_key(self.keyholder.call(self.opening.GetPublicKey, request).key)
+
+    def _party(self) -> parties.Client:
         return parties.Client(
             self.profile.services.server.signing_keys,
             self.profile.services.keyholder.signing_keys,
-            partial(self.keyholder.call, self.opening.Decide, once=True, meanwhile=self._prepare_one),
-            partial(self.keyholder.call, self.opening.Compare, once=True, meanwhile=self._prepare_one),
-            partial(self.keyholder.call, self.opening.Conclude, once=True),
-            partial(self.keyholder.call, self.opening.Inspect, once=True),
-            partial(self.keyholder.send, self.opening.Rank, once=True, meanwhile=self._prepare_one),
-            partial(self.keyholder.exchange, self.opening.Repack, once=True),
-            blind,
+            partial(self.keyholder.exchange, self.opening.Compare, long=False, once=True),
+            partial(self.keyholder.exchange, self.opening.Rank, once=True),
+            partial(self.keyholder.send, self.opening.Approve, once=True),
+            partial(self.keyholder.send, self.opening.Repack, once=True),
+            self.public_key,
         )
-
-    def _prepare_one(self) -> bool:
-        """While a service works, this makes an encryption of zero for the next query."""
-        return any(each.prepare_one() for each in list(self._encryptors.values()))

@@ -55,6 +55,7 @@ def provision(
         keyholder_public_key=Signer(keyholder_secret).public_key,
     )
     keyholder_keys = KeyHolderKeys(
+        format=2,
         signing_key=keyholder_secret,
         link_key=link_key,
         server_public_key=Signer(server_secret).public_key,
@@ -74,13 +75,12 @@ def provision(
             for schema, url in urls.items()
         )
         with Store(store, Key(server_keys.sealing_key)).write() as transaction:
-            transaction.keyring.add(generation.number, generation.public_keys)
+            transaction.keyring.add(generation.number, generation.for_the_server())
         server_settings = _settings(ServerSettings, *server, database, evaluation)
         keyholder_settings = _settings(KeyHolderSettings, *keyholder, keyholder_database, evaluation)
         return Invitation(
             _write_service(directory / "server", server_settings, server_keys, store, *server),
             _write_service(directory / "keyholder", keyholder_settings, keyholder_keys, ledger, *keyholder),
-            generation.public_keys,
         )
 
 

@@ -113,10 +113,20 @@ class Verified(BaseModel):
     accepted: bool
     token: _Token
 
+    def padded(self) -> bytes:
+        """Returns its JSON, whose size does not show the outcome to someone on the network."""
+        return self.model_dump_json().encode() + b" " * self.accepted
+
 
 class Identified(BaseModel):
     subjects: list[str] = Field(description="Best first. Empty for a stranger.")
     token: _Token
+
+    def padded(self, limit: int) -> bytes:
+        """Returns its JSON, filled up with spaces to the size that `limit` of the longest names would give it."""
+        room = limit * (2 * limits.PSEUDONYM_BYTES[-1] + len('"",'))
+        body, empty = (each.model_dump_json().encode() for each in (self, self.model_copy(update={"subjects": []})))
+        return body.ljust(len(empty) + room)
 
 
 class Revoked(BaseModel):

@@ -3,7 +3,7 @@
 import logging
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Path, Request
+from fastapi import APIRouter, Depends, Path, Request, Response
 from fastapi.security import HTTPBearer
 
 from veilmatch.gateway import bodies
@@ -35,8 +35,8 @@ async def enroll(body: bodies.Enroll, caller: _Caller) -> bodies.Enrolled:
     return bodies.Enrolled(templates=templates, pseudonym=caller.collection.pseudonym(body.subject))
 
 
-@router.post("/verify")
-async def verify(body: bodies.Verify, caller: _Caller) -> bodies.Verified:
+@router.post("/verify", response_model=bodies.Verified)
+async def verify(body: bodies.Verify, caller: _Caller) -> Response:
     """Is this that subject, or a member of that group? It needs the right `verify` or `query`."""
     collection, nonce = caller.collection, body.nonce_bytes
     decision = await caller.turns.run(
@@ -47,22 +47,22 @@ async def verify(body: bodies.Verify, caller: _Caller) -> bodies.Verified:
         )
     )
     _record(caller, decision.accepted, body.model_dump(include={"subject", "group"}, exclude_none=True))
-    return bodies.Verified(accepted=decision.accepted, token=decision.token)
+    return _json(bodies.Verified(accepted=decision.accepted, token=decision.token).padded())
 
 
-@router.post("/identify")
-async def identify(body: bodies.Identify, caller: _Caller) -> bodies.Identified:
+@router.post("/identify", response_model=bodies.Identified)
+async def identify(body: bodies.Identify, caller: _Caller) -> Response:
     """Who is this? It needs the right `query`."""
     found = await caller.turns.run(
         lambda: caller.collection.identify(body.sample.for_sdk(), limit=body.limit, nonce=body.nonce_bytes)
     )
     _record(caller, bool(found), {"subjects": found.subjects})
-    return bodies.Identified(subjects=found.subjects, token=found.token)
+    return _json(bodies.Identified(subjects=found.subjects, token=found.token).padded(body.limit))
 
 
 @router.post("/revoke")
 async def revoke(body: bodies.Revoke, caller: _Caller) -> bodies.Revoked:
-    """The subject never matches again, though groups still admit them. It needs the right `enroll`."""
+    """The subject never matches again, except in groups that store templates. It needs the right `enroll`."""
     await caller.turns.run(lambda: caller.collection.revoke(body.subject))
     return bodies.Revoked(revoked=body.subject)
 
@@ -78,6 +78,10 @@ async def challenge(body: bodies.AskChallenge, caller: _Caller) -> dict[str, Any
             else collection.challenge(body.purpose, body.subject, nonce=nonce)
         )
     )
+
+
+def _json(body: bytes) -> Response:
+    return Response(body, media_type="application/json")
 
 
 def _record(caller: Caller, accepted: bool, whom: dict[str, Any]) -> None:

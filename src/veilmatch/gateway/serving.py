@@ -16,6 +16,7 @@ from veilmatch.gateway.app import create_app
 from veilmatch.gateway.routes import decision_log
 from veilmatch.service import logs, tls
 from veilmatch.service.settings import ServiceSettings
+from veilmatch.shared.encryption import ring  # noqa: F401  (Its loops are compiled before the first query.)
 from veilmatch.shared.errors import InvalidInputError, ServiceError
 
 _IDLE_SECONDS, _DRAIN_SECONDS = 75, 10
@@ -39,7 +40,7 @@ def run_gateway(
 ) -> Iterator[str]:
     """Serves until the block ends, then lets running requests finish. Yields the URL, with the port really bound.
 
-    Meanwhile it packs newcomers, with the client's own credential.
+    Meanwhile it packs newcomers and erases leavers, with the client's own credential.
     """
     host, _, port = listen.rpartition(":")
     if not (host and port.isdecimal() and int(port) < 2**16):

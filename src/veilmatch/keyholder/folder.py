@@ -2,23 +2,17 @@
 
 from typing import Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from veilmatch.service.settings import ServiceKeys, ServiceSettings
-from veilmatch.shared.encryption.formats import PublicKey, Suite
+from veilmatch.shared.encryption.formats import SUITES, PublicKey
 from veilmatch.shared.encryption.opening import SecretKey, generate_keys
 from veilmatch.shared.folders import MODEL_CONFIG, Bytes32
 
 
 class KeyHolderSettings(ServiceSettings):
     role = "keyholder"
-
-    forged_probe_limit: int = Field(
-        default=3,
-        ge=1,
-        description="Suspend a credential after this many forged probes. Whether a probe is refused depends on "
-        "the decryption key, so each refusal tells a forger a little about it.",
-    )
+    dropped = ("forged_probe_limit",)
 
 
 class Generation(BaseModel):
@@ -32,8 +26,17 @@ class Generation(BaseModel):
 
     @classmethod
     def generate(cls, number: int) -> Self:
-        public_keys, decryption_keys = zip(*map(generate_keys, Suite), strict=True)
+        public_keys, decryption_keys = zip(*map(generate_keys, SUITES), strict=True)
         return cls(number=number, public_keys=public_keys, decryption_keys=decryption_keys)
+
+    @property
+    def old(self) -> bool:
+        return self.public_keys[0].suite.old
+
+    def for_the_server(self) -> list[tuple[PublicKey, bytes]]:
+        """Returns each public key with its rotation keys, which are too large to keep here and are made anew."""
+        pairs = zip(self.public_keys, self.decryption_keys, strict=True)
+        return [(public, secret.rotation_keys()) for public, secret in pairs]
 
 
 class KeyHolderKeys(ServiceKeys):

@@ -3,11 +3,14 @@
 The keys live in `keys.json`, of which each replica has its own. So that all replicas get a new generation, it is also
 put into their database, sealed under the generation before it. A key that has been destroyed everywhere can then not
 be had back from the database, as it could if a lasting key had sealed it. An empty entry says that it was destroyed.
+
+A client may have read a key of the old suites. So the generation that follows one is sealed under a key that also takes
+the key holder's signing key.
 """
 
 import hashlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 
@@ -34,6 +37,7 @@ class KeyStore:
         self._passphrase = passphrase
         self._database = database
         self._replicated = replicated
+        self._signing_key = keys.signing_key
         self._held = {each.number: each for each in keys.generations}
 
     def public_key(self, key_id: bytes) -> PublicKey:
@@ -42,15 +46,17 @@ class KeyStore:
     def decrypt(self, key_id: bytes, coefficients: bytes, shape: Shape) -> Integers:
         return self._pair(key_id)[1].decrypt(coefficients, shape)
 
-    def create(self, number: int) -> tuple[PublicKey, ...]:
-        """Makes this generation unless it exists, and returns its public keys once it is on disk."""
+    def create(self, at_least: int) -> Generation:
+        """Returns the first generation of today's suites from this number on, once it is on disk. It may be new."""
         with self._changing() as (connection, held):
-            if number not in held:
+            usable = [number for number, each in held.items() if number >= at_least and not each.old]
+            if (number := min(usable, default=max(held) + 1)) not in held:
                 held[number] = Generation.generate(number)
             if self._replicated and number not in {known for known, _ in connection.execute(_STATES)}:
-                sealed = _sealing_key(held[number - 1]).seal(held[number].model_dump_json().encode(), frame(number))
+                key = self._sealing_key(held[number - 1], with_signing_key=held[number - 1].old)
+                sealed = key.seal(held[number].model_dump_json().encode(), frame(number))
                 connection.execute(generations.insert().values(number=number, sealed=sealed))
-        return held[number].public_keys
+        return held[number]
 
     def destroy_before(self, number: int) -> list[int]:
         with self._changing() as (connection, held):
@@ -85,13 +91,18 @@ class KeyStore:
         entries = connection.execute(sa.select(generations).order_by(generations.c.number)).all()
         for number, sealed in entries:
             if sealed and number not in held:
-                try:
-                    held[number] = Generation.model_validate_json(
-                        _sealing_key(held[number - 1]).unseal(sealed, frame(number))
-                    )
-                except (KeyError, InvalidTag):
-                    raise ServiceError("this replica has missed a key; copy keys.json from another replica") from None
+                held[number] = self._unsealed(held.get(number - 1), number, sealed)
         return {number: each for number, each in held.items() if (number, b"") not in entries}
+
+    def _unsealed(self, previous: Generation | None, number: int, sealed: bytes) -> Generation:
+        for key in [self._sealing_key(previous, with_signing_key=each) for each in (False, True)] if previous else ():
+            with suppress(InvalidTag):
+                return Generation.model_validate_json(key.unseal(sealed, frame(number)))
+        raise ServiceError("this replica has missed a key; copy keys.json from another replica")
+
+    def _sealing_key(self, previous: Generation, *, with_signing_key: bool) -> Key:
+        secrets = previous.decryption_keys[0].coefficients + self._signing_key * with_signing_key
+        return Key(hashlib.sha256(secrets).digest()).derive("next generation")
 
     def _pair(self, key_id: bytes) -> tuple[PublicKey, SecretKey]:
         if key_id not in (pairs := self._pairs()):
@@ -111,13 +122,11 @@ class KeyStore:
         try:
             # The file is read again, since an operator may have changed its other keys while the service ran.
             keys = KeyHolderKeys.load(self._folder, self._passphrase)
-            keys.model_copy(update={"generations": tuple(held.values())}).replace(self._folder, self._passphrase)
+            keys.model_copy(update={"format": 2, "generations": tuple(held.values())}).replace(
+                self._folder, self._passphrase
+            )
         except OSError as error:
             raise UnavailableError(f"the key holder cannot write its keys: {error.strerror}") from None
         except InvalidInputError:
             raise ServiceError("the key holder's keys.json or its passphrase has changed; restart it") from None
         self._held = held
-
-
-def _sealing_key(generation: Generation) -> Key:
-    return Key(hashlib.sha256(generation.decryption_keys[0].coefficients).digest()).derive("next generation")

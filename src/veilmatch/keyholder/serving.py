@@ -13,6 +13,8 @@ from veilmatch.service import transport
 from veilmatch.service.credentials import Credentials
 from veilmatch.service.rate_limits import RateLimiter
 from veilmatch.service.tables import ALLOWANCES
+from veilmatch.shared.encryption import ring  # noqa: F401  (Its loops are compiled before the first query.)
+from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.keys import Key
 from veilmatch.shared.protocol.parties import KeyHolder
 from veilmatch.shared.signing import Signer
@@ -30,17 +32,21 @@ def run_keyholder(folder: Path, passphrase: str | None = None) -> Iterator[str]:
         store.follow()
         failures = RateLimiter(allowances, "failed attempts", settings.failures)
         common = Signer(keys.signing_key), keys.peer_keys, Key(keys.link_key), failures, settings.reveal_scores
-        keyholder = KeyHolder(*common, store, ledger := Ledger(database), settings.forged_probe_limit)
+        keyholder = KeyHolder(*common, store, Ledger(database).spend)
         services = {service.DESCRIPTOR: [service.KeyHolderService(keyholder, store)]}
-        access = Credentials(database, forget=[ledger.reinstate, failures.forget])
+        access = Credentials(database, forget=[failures.forget])
         with transport.listening(
             folder, settings, passphrase, database, services, access, database_chores=[store.follow]
         ) as address:
             yield address
 
 
-def reinstate(folder: Path, credential: str) -> int:
-    """Lifts a suspension, whether or not the key holder is running. Returns the number of forged probes forgotten."""
+def reinstate(folder: Path, credential: str) -> None:
+    """Forgets a credential's failed attempts, whether or not the key holder is running."""
     settings = KeyHolderSettings.load(folder)
     with closing(KEYHOLDER.open(KEYHOLDER.file(folder), settings.database)) as database:
-        return Ledger(database).reinstate(credential)
+        known = [each.name for each in Credentials(database).all()]
+    if credential not in known:
+        raise InvalidInputError(f"there is no credential {credential!r}; choose from {', '.join(known[:20])}")
+    with closing(ALLOWANCES.open_or_create(ALLOWANCES.file(folder), settings.database)) as allowances:
+        RateLimiter(allowances, "failed attempts", settings.failures).forget(credential)

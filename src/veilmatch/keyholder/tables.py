@@ -6,5 +6,4 @@ from veilmatch.service.database import Schema, table
 
 KEYHOLDER = Schema("keyholder", Path(__file__).with_name("migrations"))
 opened_results = table("opened_results", "result_id expires_at")
-forgeries = table("forgeries", "result_id credential")
 generations = table("generations", "number sealed")

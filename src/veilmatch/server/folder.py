@@ -9,6 +9,7 @@ from veilmatch.shared.folders import Bytes32
 
 class ServerSettings(ServiceSettings):
     role = "server"
+    dropped = ("require_blind",)
 
     attempts_per_subject: int = Field(default=2_000, ge=1, description="Queries an hour, whatever their outcome.")
     attempts_per_group: int = Field(default=20_000, ge=1)
@@ -16,16 +17,11 @@ class ServerSettings(ServiceSettings):
     searches_per_credential: int = Field(
         default=3_600, ge=1, description="Searches an hour. Each tries every subject, and counts against none of them."
     )
-    require_blind: bool = Field(
-        default=False,
-        description="Refuse an encrypted verification whose scores the key holder would see. Set this once no client "
-        "of release 0.1 is left.",
-    )
     workers: int = Field(
         default=0,
         ge=0,
         le=256,
-        description="Threads, and as many processes, for encrypted arithmetic. 0 is one a core, up to 8.",
+        description="Threads for searching, and processes for he-bfv. 0 is one a core, up to 8.",
     )
     search_memory: int = Field(
         default=4_608,

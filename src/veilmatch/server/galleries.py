@@ -10,18 +10,22 @@ import numpy as np
 from veilmatch.server.matching import hashed
 from veilmatch.server.matching.memory import Memory
 from veilmatch.server.matching.scanning import Scan, Scanner
-from veilmatch.server.records import CollectionRecord
+from veilmatch.server.records import SET_ASIDE, CollectionRecord
 from veilmatch.server.storage.hashed import HashedTemplates
 from veilmatch.server.storage.store import Transaction
 from veilmatch.shared.arrays import Codes
-from veilmatch.shared.encryption.formats import PublicKey, Row
-from veilmatch.shared.protocol import search
+from veilmatch.shared.encryption.formats import Ciphertext, PublicKey, Row
+from veilmatch.shared.encryption.lanes import Arrangement
+from veilmatch.shared.errors import InvalidInputError, Reason, RefusedError
+from veilmatch.shared.protocol import search, verification
 from veilmatch.shared.protocol.parties import Server
 from veilmatch.shared.protocol.protection import Encrypted, Hashed
+from veilmatch.shared.protocol.splitting import Joined
 from veilmatch.shared.protocol.verification import EncryptedReference, HashedReference
 from veilmatch.shared.ranking import threshold_at
 from veilmatch.v1.common_pb2 import ProtectedCode
-from veilmatch.v1.query_pb2 import IdentifyRequest, Outcome
+from veilmatch.v1.query_pb2 import IdentifyRequest, Outcome, VerifyMemberRequest
+from veilmatch.v1.storage_pb2 import Roster
 
 Owners = Sequence[tuple[bytes, int]]
 """For each template, its subject and its position among that subject's templates."""
@@ -42,7 +46,7 @@ class HashedGallery:
     collection: CollectionRecord
     protection: Hashed
 
-    def add(self, owners: Owners, codes: Sequence[ProtectedCode], *, packed: bool) -> None:
+    def add(self, owners: Owners, codes: Sequence[ProtectedCode]) -> None:
         rows = [(*owner, ProtectedCode(symbols=code.symbols)) for owner, code in zip(owners, codes, strict=True)]
         self._stored.add(rows)
 
@@ -64,7 +68,7 @@ class HashedGallery:
     def loading(self, using: Searcher) -> Iterator[tuple[list[bytes], Codes]]:
         """Unloads what has changed, and then loads a shard at each step."""
         shards = self._stored.shards()
-        using.memory.keep_only(self.collection.id, {tuple(shards), *shards})
+        using.memory.keep_only(self.collection.id, {tuple(shards), *shards}.__contains__)
         return (using.memory.get(self.collection.id, each, partial(self._shard, each[0])) for each in shards)
 
     @property
@@ -83,38 +87,58 @@ class EncryptedGallery:
     collection: CollectionRecord
     protection: Encrypted
 
-    def add(self, owners: Owners, codes: Sequence[ProtectedCode], *, packed: bool) -> None:
-        """If `packed`, the codes are the ciphertexts of one block. Otherwise each is one template."""
-        blocks, parts = self.transaction.blocks(self.collection.id), list(map(self.protection.read, codes))
-        if packed:
-            blocks.add([pseudonym for pseudonym, _ in owners], parts, packed=True)
+    def add(self, owners: Owners, arrangement: Arrangement, ciphertexts: Sequence[Ciphertext]) -> None:
+        blocks, pseudonyms = self.transaction.blocks(self.collection.id), [pseudonym for pseudonym, _ in owners]
+        if arrangement.rotations:
+            blocks.add(Roster(packed=True, pseudonyms=pseudonyms, rotations=arrangement.rotations), ciphertexts)
         else:
-            for (pseudonym, _), part in zip(owners, parts, strict=True):
-                blocks.add([pseudonym], [part], packed=False)
+            for pseudonym, ciphertext in zip(pseudonyms, ciphertexts, strict=True):
+                blocks.add(Roster(pseudonyms=[pseudonym]), [ciphertext])
+
+    def block_size(self, newcomers: int = 0) -> int:
+        """Returns the size of new blocks. It grows with the gallery, since larger blocks take more rotations."""
+        stored = sum(each.live for each in self.transaction.blocks(self.collection.id).summaries())
+        return self.protection.layout.block_size(stored + newcomers, searchable=not self.collection.keyed)
+
+    def packed(self, count: int) -> Arrangement:
+        return self.protection.layout.packed(count, diagonals=not self.collection.keyed)
 
     def reference(self, pseudonym: bytes) -> EncryptedReference:
         rows: dict[PublicKey, list[Row]] = defaultdict(list)
         blocks = self.transaction.blocks(self.collection.id)
         for block_id, roster, places in blocks.holding(pseudonym):
             key = self.protection.key(roster.encryption_key_id)
-            for position, lanes in self.protection.layout.lanes_by_row(places).items():
-                rows[key].append((blocks.part(block_id, key, position), lanes if roster.packed else None))
+            for position, lanes in self.protection.layout.lanes_by_row(set(places) - set(roster.set_aside)).items():
+                rows[key].append((blocks.part(block_id, key, position), lanes))
+        if not rows:
+            raise InvalidInputError(f"the subject's template {SET_ASIDE}; enrol them again with `replace`")
         return EncryptedReference(self.protection, self.collection.threshold, rows)
 
-    def search(self, server: Server, using: Searcher, request: IdentifyRequest, credential: str) -> Iterator[Outcome]:
-        probes, scan = search.read_probes(request, self.protection), self._scan(using)
-        summaries = scan.summaries()
-        threshold = threshold_at(self.collection.search_thresholds, sum(each.live for each in summaries))
-        parts = scan.parts(summaries, probes)
-        return search.answer_encrypted(server, request, credential, threshold, scan.layout, parts)
+    def search(
+        self,
+        server: Server,
+        using: Searcher,
+        request: IdentifyRequest | VerifyMemberRequest,
+        credential: str,
+        probe: Joined,
+    ) -> Iterator[Outcome]:
+        """Compares the probe with everyone, or with the members of a group of enrolled people."""
+        if list(probe.ciphertexts) != self.protection.keys:
+            raise RefusedError("a rotation has just begun or ended; ask for the key ids", Reason.KEY_MISMATCH)
+        scan = self._scan(using)
+        selected = scan.everyone() if isinstance(request, IdentifyRequest) else scan.members(request.pseudonym)
+        threshold = threshold_at(self.collection.search_thresholds, sum(len(each.places) for each in selected))
+        if isinstance(request, IdentifyRequest):
+            return search.answer_encrypted(server, request, credential, probe, threshold, scan.scores(probe, selected))
+        return verification.answer(server, request, credential, probe, threshold, scan.scores(probe, selected))
 
     def loading(self, using: Searcher) -> Iterator[object]:
         """Unloads what is gone, and then loads a block at each step."""
-        scan, key = self._scan(using), self.protection.key
-        return (scan.ready(each, key(each.encryption_key_id)) for each in scan.summaries() if each.packed)
+        return self._scan(using).loading()
 
     def _scan(self, using: Searcher) -> Scan:
-        return Scan(using.scanner, using.memory, self.transaction.blocks(self.collection.id), self.protection.layout)
+        blocks, keyring = self.transaction.blocks(self.collection.id), self.transaction.keyring
+        return Scan(using.scanner, using.memory, blocks, self.protection, keyring.rotation_keys)
 
 
 def gallery_of(transaction: Transaction, collection: CollectionRecord) -> HashedGallery | EncryptedGallery:

@@ -8,7 +8,7 @@ from veilmatch.server.records import CollectionRecord
 from veilmatch.server.storage.store import Store, Transaction
 from veilmatch.shared.errors import VeilmatchError
 
-_ROOM_FOR_A_BLOCK = 10_000_000
+_ROOM_FOR_A_BLOCK = 35_000_000
 """Loading ahead stops short of a full memory, so that it pushes out nothing that is being searched."""
 _log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ class Preloader:
         with self._store.read() as transaction:
             states = transaction.gallery_states()
             for collection_id, _ in self._states.keys() - states.keys():
-                self._searcher.memory.keep_only(collection_id, ())
+                self._searcher.memory.keep_only(collection_id, lambda _: False)
             for (collection_id, name), state in states.items():
                 if state != self._states.get((collection_id, name)):
                     self._load(transaction, name)

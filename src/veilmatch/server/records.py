@@ -11,6 +11,7 @@ from veilmatch.server.storage.groups import StoredGroup
 from veilmatch.server.storage.keyring import Keyring
 from veilmatch.server.storage.store import Transaction
 from veilmatch.shared import limits, ranking, schemes, wire
+from veilmatch.shared.arrays import Integers
 from veilmatch.shared.encryption.formats import Row
 from veilmatch.shared.encryption.lanes import Layout
 from veilmatch.shared.errors import InvalidInputError, Reason, RefusedError
@@ -24,7 +25,7 @@ from veilmatch.v1 import common_pb2, enrollment_pb2
 SHARED_PSEUDONYM = (
     "a group and a subject cannot share a pseudonym, or the group's decisions would pass for the subject's"
 )
-_PSEUDONYM_BYTES = range(16, 16 + 256 + 1)
+SET_ASIDE = "was malformed when it was upgraded, and is set aside"
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,15 @@ class CollectionRecord:
             )
         return collection
 
+    def searched_encrypted(self) -> Encrypted:
+        """Returns the protection of a collection that can have groups of enrolled people."""
+        if self.keyed or not isinstance(self.protection, Encrypted):
+            raise InvalidInputError(
+                "a group of enrolled people needs a collection that is encrypted and can be searched, such as one of "
+                "the scheme 'he'; here, make the group from its members' samples"
+            )
+        return self.protection
+
     def check_key_id(self, key_id: bytes) -> bytes:
         if self.keyed:
             return limits.check_id("the code's key id", key_id)
@@ -81,8 +91,14 @@ def check_key_id(code: common_pb2.ProtectedCode, expected: bytes) -> None:
         )
 
 
+def check_new_thresholds(protection: Protection, thresholds: Sequence[float]) -> None:
+    """One that an earlier release has stored is refused only by queries, so that it can be read and changed."""
+    if isinstance(protection, Encrypted):
+        limits.check_encrypted_threshold(min(thresholds))
+
+
 def check_pseudonym(pseudonym: bytes) -> bytes:
-    limits.check_range("the pseudonym's length in bytes", len(pseudonym), _PSEUDONYM_BYTES)
+    limits.check_range("the pseudonym's length in bytes", len(pseudonym), limits.PSEUDONYM_BYTES)
     return pseudonym
 
 
@@ -92,12 +108,14 @@ def check_page_size(wanted: int) -> int:
 
 @dataclass(frozen=True)
 class GroupRecord:
+    """A group that has a representation of its own, which a group of enrolled people has not."""
+
     key_id: bytes
     exact: bool
     layout: Layout
     threshold: float
     protection: Protection
-    revision: int
+    set_aside: Sequence[int]
 
     @classmethod
     def parse(cls, message: enrollment_pb2.Group, keyring: Keyring) -> Self:
@@ -113,25 +131,35 @@ class GroupRecord:
             raise InvalidInputError("an aggregate needs one finite threshold, and an exact group needs 13")
         if exact and not message.encryption_key_id:
             raise RefusedError("an exact group needs the id of an encryption key", Reason.KEY_MISMATCH)
+        protection = group_protection(message, keyring.find)
         return cls(
             limits.check_id("the group's key id", message.key_id),
             exact,
-            Layout(length, signs=False),
+            protection.layout if isinstance(protection, Encrypted) else Layout(length, signs=False),
             ranking.threshold_at(message.thresholds, message.size),
-            group_protection(message, keyring.find),
-            message.revision,
+            protection,
+            list(message.set_aside),
         )
 
+    def places(self, stored: StoredGroup) -> dict[int, Integers]:
+        """Returns the places of its templates in order, by the position of the ciphertext that holds them."""
+        held = stored.places(self.layout.lanes) if self.exact else {0: [0]}
+        return {position: np.array(places) for position, places in held.items()}
+
     def rows(self, stored: StoredGroup) -> list[Row]:
-        """Returns the group's ciphertexts, which for an exact group are in the order of its members' places."""
-        blocks = {position: wire.parse_ciphertext(block) for position, block in stored.blocks().items()}
-        if not self.exact:
-            return [(blocks[0], None)]
-        places = stored.places(self.layout.lanes).items()
-        return [(blocks[position], np.array(held) % self.layout.lanes) for position, held in places]
+        """Returns its ciphertexts, each with the lanes of the templates that can match."""
+        blocks, usable = (
+            stored.blocks(),
+            {at: held[~np.isin(held, self.set_aside)] for at, held in self.places(stored).items()},
+        )
+        return [
+            (wire.parse_ciphertext(blocks[at]), held % self.layout.lanes) for at, held in usable.items() if len(held)
+        ]
 
     def reference(self, stored: StoredGroup) -> Reference:
-        if isinstance(self.protection, Encrypted):
-            return EncryptedReference(self.protection, self.threshold, {self.protection.keys[0]: self.rows(stored)})
-        aggregate = Aggregate.from_wire(stored.aggregate(), self.layout.width)
-        return HashedReference(self.protection, self.threshold, lambda probe: aggregate.score(probe[None])[0])
+        if not isinstance(self.protection, Encrypted):
+            aggregate = Aggregate.from_wire(stored.aggregate(), self.layout.width)
+            return HashedReference(self.protection, self.threshold, lambda probe: aggregate.score(probe[None])[0])
+        if self.set_aside and not self.exact:
+            raise InvalidInputError(f"the group's aggregate {SET_ASIDE}; make the group again")
+        return EncryptedReference(self.protection, self.threshold, {self.protection.keys[0]: self.rows(stored)})

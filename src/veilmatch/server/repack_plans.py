@@ -1,125 +1,217 @@
-"""What a collection's next repacking takes, and how its outcome is stored."""
+"""What is worth repacking in a collection, what the next step of a plan takes, and how its outcome is stored.
+
+A plan names the blocks and groups that were due when it was made. So it ends, however many people come and go.
+"""
 
 import math
-from bisect import bisect_right
-from collections.abc import Callable, Sequence
-from copy import copy
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
 
+import numpy as np
+
+from veilmatch.server.galleries import EncryptedGallery, gallery_of
 from veilmatch.server.records import CollectionRecord, GroupRecord
-from veilmatch.server.storage.blocks import Blocks, Summary
+from veilmatch.server.storage.blocks import Summary
+from veilmatch.server.storage.groups import StoredGroup
 from veilmatch.server.storage.store import Transaction
 from veilmatch.shared import wire
+from veilmatch.shared.arrays import Booleans
 from veilmatch.shared.encryption.formats import Ciphertext, PublicKey, Suite
+from veilmatch.shared.encryption.lanes import ROWS_A_BLOCK, Arrangement
 from veilmatch.shared.errors import Reason, UnavailableError
-from veilmatch.shared.protocol.protection import Encrypted
+from veilmatch.shared.protocol.protection import upgrade_needed
 from veilmatch.shared.protocol.repacking import Source
-from veilmatch.v1.maintenance_pb2 import RepackOrder
+from veilmatch.v1.common_pb2 import Fault
+from veilmatch.v1.maintenance_pb2 import Plan
+from veilmatch.v1.storage_pb2 import Roster
 
 _NEARLY_FULL = 0.9
 WORTH_PACKING = 8
 """Fewer single templates than this cost a search too little to rewrite a block for them."""
-Keep = Callable[[Transaction, Sequence[Ciphertext]], None]
-"""Stores the ciphertexts that a repacking has made, in place of the old ones."""
+Faults = Mapping[int, Fault.ValueType]
+Ciphertexts = Callable[[Booleans], Sequence[Ciphertext]]
+"""Returns the new ciphertexts. It is told which of their templates are still wanted, and erases the others."""
 
 
 @dataclass(frozen=True)
 class Step:
-    order: RepackOrder
     key: PublicKey
+    arrangement: Arrangement
     sources: list[Source]
-    keep: Keep
-    left: int
-    """An estimate of the steps that are needed after this one."""
+    store: Callable[[Transaction, Ciphertexts, Faults], None]
+    """Puts the new ciphertexts in place of the old ones, and sets the faulty templates aside."""
+    remaining: Plan
 
 
-def next_step(transaction: Transaction, collection: CollectionRecord) -> Step | None:
-    """Returns None if nothing needs repacking. Templates come before groups."""
-    protection, newest = collection.protection, transaction.keyring.of(Suite.BGV)[0]
-    groups = transaction.groups_to_repack(collection.id, newest.key_id)
-    if isinstance(protection, Encrypted) and (due := _worth_repacking(transaction.blocks(collection.id), protection)):
-        steps = math.ceil(sum(block.live for block in due) / protection.layout.block_size)
-        return _templates(transaction.blocks(collection.id), collection, protection, due, steps - 1 + len(groups))
-    return group_step(transaction, collection, groups[0], newest, len(groups) - 1) if groups else None
-
-
-def newcomers_step(transaction: Transaction, collection: CollectionRecord) -> Step:
-    """Packs single templates into one block, together with the smallest blocks that still fit into it whole."""
-    blocks, protection = transaction.blocks(collection.id), collection.protection
-    assert isinstance(protection, Encrypted)
-    ordered = sorted(blocks.summaries(), key=lambda block: (block.packed, block.live))
-    fitting = bisect_right(list(accumulate(block.live for block in ordered)), protection.layout.block_size)
-    return _templates(blocks, collection, protection, ordered[:fitting], left=0)
-
-
-def _worth_repacking(blocks: Blocks, protection: Encrypted) -> list[Summary]:
-    """Blocks that hold erased templates or are under the earlier key, single templates, and then blocks with room
-    to spare if merging them leaves fewer."""
-    size, newest = protection.layout.block_size, protection.keys[0].key_id
-    due, roomy = [], []
-    for block in blocks.summaries():
-        if not block.packed or block.live < block.filled or block.encryption_key_id != newest:
+def compaction(transaction: Transaction, collection: CollectionRecord) -> Plan:
+    """Blocks that hold leavers or are under an earlier key, single templates, and then blocks with room to spare if
+    merging them leaves fewer. Groups come last."""
+    newest = transaction.keyring.of(Suite.BGV)[:1]
+    groups = transaction.groups_to_repack(collection.id, newest[0].key_id if newest else b"")
+    if not isinstance(gallery := gallery_of(transaction, collection), EncryptedGallery):
+        return Plan(collection=collection.name, groups=groups, steps=len(groups))
+    size, key_id, due, roomy = gallery.block_size(), gallery.protection.keys[0].key_id, [], []
+    for block in transaction.blocks(collection.id).summaries():
+        if not block.packed or block.live < block.filled or block.encryption_key_id != key_id:
             due.append(block)
         elif block.live < _NEARLY_FULL * size:
             roomy.append(block)
     due.sort(key=lambda block: (block.live == block.filled, not block.packed))
-    apart, merged = (math.ceil(sum(block.live for block in each) / size) for each in (due, due + roomy))
-    return due + roomy if merged < apart + len(roomy) else due
+    if _steps(due + roomy, size) < _steps(due, size) + len(roomy):
+        due += roomy
+    steps = _steps(due, size) + len(groups)
+    return Plan(collection=collection.name, blocks=[each.id for each in due], groups=groups, steps=steps)
 
 
-def _templates(
-    blocks: Blocks, collection: CollectionRecord, protection: Encrypted, due: list[Summary], left: int
-) -> Step:
-    sources, taken, room = [], {}, protection.layout.block_size
-    for block in due:
-        roster = blocks.roster(block.id)
-        key = protection.key(roster.encryption_key_id)
-        taken[block.id] = [place for place, pseudonym in enumerate(roster.pseudonyms) if pseudonym][:room]
-        for position, lanes in protection.layout.lanes_by_row(taken[block.id]).items():
-            sources.append(Source(key, lanes.tolist(), partial(blocks.part, block.id, key, position)))
-        if not (room := room - len(taken[block.id])):
-            break
-    order = RepackOrder(
-        collection=collection.name, code_length=protection.layout.width, with_pieces=not collection.keyed
+def packing(transaction: Transaction, collection: CollectionRecord, *, leavers: bool) -> Plan:
+    """Single templates, with the blocks that are cheap to merge them into, and perhaps whatever holds a leaver.
+
+    What is under an old suite is left to the upgrade, which names the templates that it sets aside.
+    """
+    plan, current = (
+        Plan(collection=collection.name),
+        {key.key_id for _, key in transaction.keyring.in_use if not key.suite.old},
     )
-    return Step(order, protection.keys[0], sources, partial(_store_templates, collection.id, taken), left)
+    if leavers and current:
+        due = transaction.groups_to_repack(collection.id, transaction.keyring.of(Suite.BGV)[0].key_id)
+        plan.groups.extend(
+            each for each in due if transaction.group(collection.id, each).read().encryption_key_id in current
+        )
+    if isinstance(gallery := gallery_of(transaction, collection), EncryptedGallery):
+        blocks = [each for each in transaction.blocks(collection.id).summaries() if each.encryption_key_id in current]
+        chosen = _newcomers(blocks, gallery.block_size(), ROWS_A_BLOCK * gallery.protection.layout.lanes)
+        chosen += [each for each in blocks if leavers and each.live < each.filled and each not in chosen]
+        plan.blocks.extend(each.id for each in chosen)
+    return plan
 
 
-def _store_templates(
-    collection_id: bytes, taken: dict[bytes, list[int]], transaction: Transaction, parts: Sequence[Ciphertext]
+def next_step(transaction: Transaction, collection: CollectionRecord, plan: Plan) -> Step | None:
+    """Returns None if nothing of the plan is left to do."""
+    if isinstance(gallery := gallery_of(transaction, collection), EncryptedGallery):
+        present = {each.id: each for each in transaction.blocks(collection.id).summaries()}
+        if due := [present[each] for each in dict.fromkeys(plan.blocks) if each in present]:
+            return _blocks_step(gallery, due, plan.groups)
+    if not plan.groups:
+        return None
+    if not (newest := transaction.keyring.of(Suite.BGV)):
+        raise upgrade_needed()
+    still_due = set(transaction.groups_to_repack(collection.id, newest[0].key_id))
+    if not (groups := [each for each in plan.groups if each in still_due]):
+        return None
+    remaining = Plan(collection=collection.name, groups=groups[1:], steps=len(groups) - 1)
+    return _group_step(transaction, collection.id, groups[0], newest[0], remaining)
+
+
+def _steps(blocks: Sequence[Summary], size: int) -> int:
+    return math.ceil(sum(each.live for each in blocks) / size)
+
+
+def _newcomers(blocks: Sequence[Summary], size: int, small: int) -> list[Summary]:
+    """Past a `small` total, a block is merged only with at least half as many again. So none is rewritten often."""
+    chosen = [each for each in blocks if not each.packed]
+    if (count := len(chosen)) < WORTH_PACKING:
+        return []
+    for block in sorted((each for each in blocks if each.packed), key=lambda each: each.live):
+        if count + block.live > min(size, max(small, 3 * count)):
+            break
+        chosen.append(block)
+        count += block.live
+    return chosen
+
+
+def _blocks_step(gallery: EncryptedGallery, due: list[Summary], groups: Sequence[bytes]) -> Step:
+    blocks, layout, size = (
+        gallery.transaction.blocks(gallery.collection.id),
+        gallery.protection.layout,
+        gallery.block_size(),
+    )
+    sources, taken, room, left = [], {}, size, list(due)
+    while left and room:
+        block, roster = left[0], blocks.roster(left[0].id)
+        key = gallery.transaction.keyring.find(roster.encryption_key_id)
+        taken[block.id] = [place for place, pseudonym in enumerate(roster.pseudonyms) if pseudonym][:room]
+        for position, lanes in layout.under(key.suite).lanes_by_row(taken[block.id]).items():
+            sources.append(Source(key, lanes.tolist(), partial(blocks.part, block.id, key, position)))
+        room -= len(taken[block.id])
+        if len(taken[block.id]) == block.live:
+            del left[0]
+    steps = _steps(due, size) - 1 + len(groups)
+    remaining = Plan(collection=gallery.collection.name, blocks=[each.id for each in left], groups=groups, steps=steps)
+    arrangement = gallery.packed(size - room)
+    store = partial(_store_block, gallery.collection.id, taken, arrangement)
+    return Step(gallery.protection.keys[0], arrangement, sources, store, remaining)
+
+
+def _store_block(
+    collection_id: bytes,
+    taken: dict[bytes, list[int]],
+    arrangement: Arrangement,
+    transaction: Transaction,
+    ciphertexts: Ciphertexts,
+    faults: Faults,
 ) -> None:
-    """If a template was revoked meanwhile, its copy is not stored, since that could outlast the subject's erasure."""
-    blocks, pseudonyms = transaction.blocks(collection_id), []
+    """A template that was revoked meanwhile, or that another repacking has moved, costs this one only its own place."""
+    blocks, new = transaction.blocks(collection_id), Roster(packed=True, rotations=arrangement.rotations)
     for block_id, places in taken.items():
         roster = blocks.roster(block_id)
-        if not (roster.pseudonyms and all(moved := [roster.pseudonyms[place] for place in places])):
-            raise UnavailableError("a template left while it was being repacked; begin again", Reason.CONFLICT)
-        blocks.vacate(block_id, roster, places)
-        pseudonyms += moved
-    blocks.add(pseudonyms, parts, packed=True)
+        for place in places:
+            whose, at = roster.pseudonyms[place] if roster.pseudonyms else b"", len(new.pseudonyms)
+            new.pseudonyms.append(whose)
+            if whose and (fault := faults.get(at) or roster.set_aside.get(place)):
+                new.set_aside[at] = fault
+        if roster.pseudonyms:
+            blocks.vacate(block_id, roster, places)
+    if (staying := np.array([bool(each) for each in new.pseudonyms])).any():
+        blocks.add(new, ciphertexts(staying))
 
 
-def group_step(
-    transaction: Transaction, collection: CollectionRecord, pseudonym: bytes, newest: PublicKey, left: int
+def _group_step(
+    transaction: Transaction, collection_id: bytes, pseudonym: bytes, newest: PublicKey, remaining: Plan
 ) -> Step:
-    stored = transaction.group(collection.id, pseudonym)
-    group = GroupRecord.parse(stored.read(), transaction.keyring)
-    assert isinstance(group.protection, Encrypted)
-    key, every_lane = group.protection.keys[0], range(group.layout.lanes)
+    stored = transaction.group(collection_id, pseudonym)
+    group = GroupRecord.parse(message := stored.read(), transaction.keyring)
+    key, held, layout = (
+        transaction.keyring.find(message.encryption_key_id),
+        group.places(stored),
+        group.layout.under(newest.suite),
+    )
     sources = [
-        Source(key, every_lane if lanes is None else lanes.tolist(), partial(copy, row))
-        for row, lanes in group.rows(stored)
+        Source(key, (places % group.layout.lanes).tolist(), partial(_row, stored, at)) for at, places in held.items()
     ]
-    order = RepackOrder(collection=collection.name, code_length=group.layout.width)
-    return Step(order, newest, sources, partial(_store_group, collection.id, pseudonym, stored.version()), left)
+    taken = [place for places in held.values() for place in places.tolist()]
+    arrangement = layout.packed(len(taken), diagonals=False) if group.exact else layout.singly()
+    store = partial(_store_group, collection_id, pseudonym, stored.version(), taken, newest)
+    return Step(newest, arrangement, sources, store, remaining)
+
+
+def _row(stored: StoredGroup, position: int) -> Ciphertext:
+    return wire.parse_ciphertext(stored.block(position))
 
 
 def _store_group(
-    collection_id: bytes, pseudonym: bytes, version: bytes, transaction: Transaction, parts: Sequence[Ciphertext]
+    collection_id: bytes,
+    pseudonym: bytes,
+    version: bytes,
+    taken: list[int],
+    key: PublicKey,
+    transaction: Transaction,
+    ciphertexts: Ciphertexts,
+    faults: Faults,
 ) -> None:
+    """Within one version no place is used twice, so a place that still has a member has the one that was taken."""
     stored = transaction.group(collection_id, pseudonym)
     if not stored.exists() or stored.version() != version:
         raise UnavailableError("the group changed while it was being repacked; begin again", Reason.CONFLICT)
-    stored.repacked(parts[0].key_id, list(map(wire.ciphertext_message, parts)))
+    group, listed = stored.read(), None
+    if GroupRecord.parse(group, transaction.keyring).exact:
+        members = stored.members_by_place()
+        listed = [members.pop(place, b"") for place in taken]
+        if members and group.encryption_key_id != key.key_id:
+            raise UnavailableError("a member joined under the earlier key meanwhile; begin again", Reason.CONFLICT)
+    set_aside = {at: fault for at, place in enumerate(taken) if (fault := faults.get(at) or group.set_aside.get(place))}
+    group.encryption_key_id = key.key_id
+    group.ClearField("set_aside")
+    group.set_aside.update(set_aside)
+    rows = ciphertexts(np.array([True] if listed is None else [bool(each) for each in listed]))
+    stored.repacked(group, list(map(wire.ciphertext_message, rows)), listed)

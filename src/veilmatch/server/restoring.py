@@ -1,14 +1,15 @@
 """What restoring a server's backup has to check, and whom it must not bring back."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from veilmatch.server.records import GroupRecord
 from veilmatch.server.storage.erasures import Erasable
 from veilmatch.server.storage.store import Transaction
 from veilmatch.shared import limits
 from veilmatch.shared.errors import InvalidInputError, ServiceError
+from veilmatch.shared.groups.design import AGGREGATES
 
 
 def check_keys(backup: Transaction, has_key: Callable[[bytes], bool | None], file: Path) -> bool:
@@ -27,7 +28,11 @@ def check_keys(backup: Transaction, has_key: Callable[[bytes], bool | None], fil
 
 
 def check_not_retired(backup: Transaction, live: Transaction, file: Path) -> None:
-    if min(backup.keyring.generations) < min(live.keyring.generations):
+    """An upgrade does not count as a rotation here, since restoring is how one goes back to before it."""
+    (saved, saved_key), (oldest, oldest_key) = backup.keyring.in_use[-1], live.keyring.in_use[-1]
+    if saved_key.suite.old and not oldest_key.suite.old and saved == oldest - 1:
+        warnings.warn("the key holder was not asked whether it still has this backup's key", stacklevel=4)
+    elif saved < oldest:
         raise InvalidInputError(
             f"{file} is from before a rotation, and its key may have been destroyed; to have the running key holder "
             "asked, give a client's folder with --profile. Nothing was changed"
@@ -57,11 +62,11 @@ def erase_again(restored: Transaction, erased: dict[bytes, bytes]) -> int:
     ]:
         group = restored.group(collection_id, pseudonym)
         if kind == "subject":
-            restored.delete_subject(collection_id, pseudonym)
+            restored.revoke_subject(collection_id, pseudonym)
         elif kind == "group":
             group.delete()
-        elif group.exists() and (record := GroupRecord.parse(group.read(), restored.keyring)).exact:
-            group.remove_member(member, record.layout.lanes)
+        elif group.exists() and group.read().method not in AGGREGATES and group.place_of(member) is not None:
+            group.remove_member(member)
         else:
             continue
         count += 1

@@ -12,7 +12,7 @@ from veilmatch.server.matching.matcher import Matcher
 from veilmatch.server.matching.memory import Memory
 from veilmatch.server.matching.scanning import Scanner
 from veilmatch.server.preloading import Preloader
-from veilmatch.server.services import enrollment, groups, inspection, query, repacking, rotation, sealed
+from veilmatch.server.services import enrollment, groups, inspection, query, repacking, rotation, sealed, submission
 from veilmatch.server.storage.shares import spend_share
 from veilmatch.server.storage.store import Store
 from veilmatch.server.storage.tables import SERVER
@@ -22,7 +22,6 @@ from veilmatch.service.rate_limits import RateLimiter
 from veilmatch.service.tables import ALLOWANCES
 from veilmatch.shared.keys import Key
 from veilmatch.shared.protocol.parties import Server
-from veilmatch.shared.protocol.sealed import Recipient
 from veilmatch.shared.signing import Signer
 from veilmatch.shared.workers import default_workers
 
@@ -45,22 +44,23 @@ def run_server(folder: Path, passphrase: str | None = None) -> Iterator[str]:
             settings.reveal_scores,
         )
         attempts = RateLimiter(allowances, "attempts", settings.attempts)
-        server = Server(*common, attempts, matcher.match, settings.require_blind)
+        server = Server(*common, attempts, matcher.multiplier, Key(keys.sealing_key), partial(spend_share, database))
         store = Store(database, Key(keys.sealing_key))
         searcher = Searcher(scanner, Memory(settings.search_memory * 10**6))
         preloader = Preloader(store, searcher)
         preloader.follow()
-        recipient = Recipient(server, Key(keys.sealing_key), partial(spend_share, database))
+        submissions, repackings = submission.Submissions(server, store), repacking.Repacking(server, store)
         services: transport.Services = {
-            enrollment.DESCRIPTOR: [enrollment.EnrollmentService(store), groups.GroupEnrollment(store)],
-            query.DESCRIPTOR: [query.QueryService(server, store, searcher, recipient)],
-            sealed.DESCRIPTOR: [sealed.SealedService(recipient, store)],
-            rotation.DESCRIPTOR: [
-                rotation.Rotation(server, store),
-                repacking.Repacking(server, store),
-                inspection.Inspection(server, store, matcher),
+            enrollment.DESCRIPTOR: [
+                enrollment.EnrollmentService(store, submissions),
+                groups.GroupEnrollment(store, submissions),
+                submissions,
             ],
+            query.DESCRIPTOR: [query.QueryService(server, store, searcher)],
+            sealed.DESCRIPTOR: [sealed.SealedService(server)],
+            rotation.DESCRIPTOR: [rotation.Rotation(server, store), repackings, inspection.Inspection(server, store)],
         }
+        waiting = (submissions.waiting, repackings.begun, repackings.unapproved)
         access = Credentials(database, forget=[attempts.forget, failures.forget])
         yield stack.enter_context(
             transport.listening(
@@ -70,6 +70,6 @@ def run_server(folder: Path, passphrase: str | None = None) -> Iterator[str]:
                 database,
                 services,
                 access,
-                chores=[matcher.kill_hung_workers, preloader.follow],
+                chores=[matcher.kill_hung_workers, preloader.follow, *(each.forget_overdue for each in waiting)],
             )
         )

@@ -36,6 +36,7 @@ class Rule:
     rights: tuple[str, ...]
     target: Callable[[Any], Target]
     audited: bool
+    long: bool
 
     def check_rights(self, caller: Credential) -> None:
         if not set(self.rights) & set(caller.rights):
@@ -50,11 +51,14 @@ class Rule:
             return Target(Scope.EVERY_COLLECTION)
 
 
-def rpc(*rights: str, target: Callable[[Any], Target], audited: bool = True) -> Callable[[F], F]:
-    """Any one of `rights` will do. `target` reads the first request. Unless `audited`, only refusals are logged."""
+def rpc(*rights: str, target: Callable[[Any], Target], audited: bool = True, long: bool = False) -> Callable[[F], F]:
+    """Any one of `rights` will do. `target` reads the first request. Unless `audited`, only refusals are logged.
+
+    A `long` call gets more time, and takes one of the few places for such calls.
+    """
 
     def mark(method: F) -> F:
-        vars(method)["rule"] = Rule(rights, target, audited)
+        vars(method)["rule"] = Rule(rights, target, audited, long)
         return method
 
     return mark

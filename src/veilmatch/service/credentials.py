@@ -46,6 +46,9 @@ class Credentials:
         )
         return {row.token_digest for row in self._database.lookup(query)}
 
+    def all(self) -> list[Credential]:
+        return sorted(_parsed(self._database.lookup(_ALL)), key=lambda each: each.name)
+
     def issue(self, credential: Credential, digest: bytes) -> None:
         named = credentials.c.name == credential.name
         reissued = any(each.revoked for each in self._database.lookup(_ALL.where(named)))
@@ -77,8 +80,7 @@ class Credentials:
 
     @rpc(ADMINISTER, target=every_collection)
     def list_credentials(self, request: pb.ListCredentialsRequest, caller: Credential) -> pb.ListCredentialsResponse:
-        found = sorted(_parsed(self._database.lookup(_ALL)), key=lambda each: each.name)
-        return pb.ListCredentialsResponse(credentials=[access.credential_message(each) for each in found])
+        return pb.ListCredentialsResponse(credentials=[access.credential_message(each) for each in self.all()])
 
     @rpc(ADMINISTER, target=lambda request: Target(Scope.EVERY_COLLECTION, credential=request.name))
     def revoke_credential(self, request: pb.RevokeCredentialRequest, caller: Credential) -> pb.RevokeCredentialResponse:

@@ -89,10 +89,9 @@ class Handler:
     ) -> Iterator[tuple[Call, Callable[[], Any]]]:
         method, start = self._method, time.perf_counter()
         name, target, outcome = None, None, "CANCELLED"
-        long = method.client_streaming or method.server_streaming or method.name == "Scrub"
         try:
             self._watch.check_not_frozen()
-            with self._admission.entering(context, stream=long) as call:
+            with self._admission.entering(context, stream=self._rule.long) as call:
                 caller = self._credentials.authenticate(digest := token_digest(_token(context)))
                 name, administration = caller.name, self._rule.rights == (ADMINISTER,)
                 self._rule.check_rights(caller)

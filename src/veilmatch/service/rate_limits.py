@@ -69,8 +69,9 @@ class RateLimiter:
                 connection.execute(allowances.delete().where(allowances.c.whole_at < now))
                 self._swept_at = now
 
-    def refund(self, claim: common_pb2.Claim, credential: str) -> None:
-        rows = [{"key": key, "cost": _HOUR / rate} for key, (_, rate) in self._allowances(claim, credential).items()]
+    def refund(self, claim: common_pb2.Claim, credential: str, *, count: bool = True) -> None:
+        rates = self._allowances(claim, credential)
+        rows = [{"key": key, "cost": count * _HOUR / rate} for key, (_, rate) in rates.items()]
         with self._database.write() as connection:
             connection.execute(_REFUND, rows)
 
@@ -84,7 +85,7 @@ class RateLimiter:
         found = {
             self._key("credential", credential): (f"credential has had too many {self._what}", self._rates.credential)
         }
-        if claim.purpose != common_pb2.PURPOSE_IDENTIFY:
+        if claim.purpose in (common_pb2.PURPOSE_VERIFY_SUBJECT, common_pb2.PURPOSE_VERIFY_MEMBER):
             kind = "subject" if claim.purpose == common_pb2.PURPOSE_VERIFY_SUBJECT else "group"
             key = self._key(kind, claim.collection, claim.pseudonym)
             found[key] = f"{kind} has had too many {self._what}", getattr(self._rates, kind)

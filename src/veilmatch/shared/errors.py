@@ -13,7 +13,6 @@ class Reason(StrEnum):
     ALREADY_EXISTS = "ALREADY_EXISTS"
     KEY_MISMATCH = "KEY_MISMATCH"
     UNAUTHENTICATED = "UNAUTHENTICATED"
-    SUSPENDED = "SUSPENDED"
     RESULT_INVALID = "RESULT_INVALID"
     RESULT_EXPIRED = "RESULT_EXPIRED"
     RESULT_REPLAYED = "RESULT_REPLAYED"
@@ -26,6 +25,7 @@ class Reason(StrEnum):
     RATE_LIMITED = "RATE_LIMITED"
     OVERLOADED = "OVERLOADED"
     UNKNOWN_CREDENTIAL = "UNKNOWN_CREDENTIAL"
+    UPGRADE_NEEDED = "UPGRADE_NEEDED"
 
 
 class VeilmatchError(Exception):
@@ -107,7 +107,6 @@ ON_THE_WIRE: dict[Reason, tuple[str, type[VeilmatchError]]] = {
     Reason.ALREADY_EXISTS: ("ALREADY_EXISTS", AlreadyExistsError),
     Reason.KEY_MISMATCH: ("FAILED_PRECONDITION", RefusedError),
     Reason.UNAUTHENTICATED: ("UNAUTHENTICATED", RefusedError),
-    Reason.SUSPENDED: ("PERMISSION_DENIED", RefusedError),
     Reason.RESULT_INVALID: ("PERMISSION_DENIED", RefusedError),
     Reason.RESULT_EXPIRED: ("FAILED_PRECONDITION", RefusedError),
     Reason.RESULT_REPLAYED: ("FAILED_PRECONDITION", RefusedError),
@@ -117,6 +116,7 @@ ON_THE_WIRE: dict[Reason, tuple[str, type[VeilmatchError]]] = {
     Reason.RATE_LIMITED: ("RESOURCE_EXHAUSTED", RateLimitedError),
     Reason.OVERLOADED: ("RESOURCE_EXHAUSTED", UnavailableError),
     Reason.UNKNOWN_CREDENTIAL: ("NOT_FOUND", NotFoundError),
+    Reason.UPGRADE_NEEDED: ("FAILED_PRECONDITION", RefusedError),
     Reason.INTERNAL: ("INTERNAL", ServiceError),
 }
 """For each reason, the gRPC status that a service sends and the class that the SDK raises."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self, TypeVar, cast
 
 import tomlkit
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.locked_files import Locked
@@ -130,8 +130,17 @@ def read_file(path: Path, role: str, parse: Callable[[bytes], T]) -> T:
 class _Stored(BaseModel):
     model_config = MODEL_CONFIG
     role: ClassVar[str]
+    dropped: ClassVar[tuple[str, ...]] = ()
+    """Fields that an earlier release wrote, and that no longer mean anything."""
 
-    format: Literal[1] = Field(default=1, description="The version of this file's format. Leave it as it is.")
+    format: Literal[1, 2] = Field(default=1, description="The version of this file's format. Leave it as it is.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_dropped(cls, fields: object) -> object:
+        if isinstance(fields, dict):
+            return {name: value for name, value in fields.items() if name not in cls.dropped}
+        return fields
 
 
 class SettingsFile(_Stored):
@@ -195,8 +204,4 @@ class KeysFile(_Stored):
         return secret_content(self._content(), passphrase if is_locked(path.read_bytes()) else None)
 
     def _content(self) -> bytes:
-        """Optional fields that are not in use are left out, so that release 0.1 can still read the file."""
-        unused = {
-            name for name, field in type(self).model_fields.items() if not (field.is_required() or getattr(self, name))
-        }
-        return self.model_dump_json(indent=2, exclude=unused).encode() + b"\n"
+        return self.model_dump_json(indent=2).encode() + b"\n"

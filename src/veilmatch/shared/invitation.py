@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, field
 
-from veilmatch.shared.encryption.formats import PublicKey
-
 
 @dataclass(frozen=True)
 class Endpoint:
@@ -25,4 +23,3 @@ class Endpoint:
 class Invitation:
     server: Endpoint
     keyholder: Endpoint
-    encryption_keys: tuple[PublicKey, ...]

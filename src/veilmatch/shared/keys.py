@@ -37,17 +37,16 @@ class Draws:
     def __init__(self, read: Callable[[int], bytes]) -> None:
         self._read = read
 
-    def _words(self, count: int) -> np.typing.NDArray[np.uint64]:
+    def words(self, count: int) -> np.typing.NDArray[np.uint64]:
         return np.frombuffer(self._read(8 * count), "<u8")
 
     def integers(self, bound: int, count: int) -> Integers:
         """Exactly uniform below `bound`: 64-bit words past its last whole multiple are skipped."""
         largest = np.uint64(2**64 // bound * bound - 1)
-        words = np.empty(0, np.uint64)
-        while len(words) < count:
-            more = self._words(count - len(words))
-            words = np.concatenate([words, more[more <= largest]])
-        return (words % np.uint64(bound)).astype(np.int64)
+        words = self.words(count)
+        while words.max(initial=0) > largest:
+            words = np.concatenate([kept := words[words <= largest], self.words(count - len(kept))])
+        return (words - words // np.uint64(bound) * np.uint64(bound)).view(np.int64)  # NumPy's % is far slower.
 
     def normals(self, *shape: int) -> Floats:
         """Standard normal values, each one of 65,536 equally likely quantiles."""
@@ -55,9 +54,12 @@ class Draws:
         return np.reshape(_normal_quantiles()[indices], shape)
 
     def permutations(self, count: int, size: int) -> Integers:
-        """`count` rows, each the order that sorts `size` fresh words by their top 48 bits, ties by position."""
-        low = np.uint64(0xFFFF)
-        tagged = self._words(count * size).reshape(count, size) & ~low | np.arange(size, dtype=np.uint64)
+        """`count` rows, each the order that sorts `size` fresh words by their top bits, ties by position.
+
+        Those are 48 bits, or as many as the position leaves.
+        """
+        low = np.uint64(2 ** max((size - 1).bit_length(), 16) - 1)
+        tagged = self.words(count * size).reshape(count, size) & ~low | np.arange(size, dtype=np.uint64)
         return np.asarray(np.sort(tagged, axis=1) & low, np.int64)
 
 

@@ -23,15 +23,17 @@ CREDENTIALS = 10_000
 COLLECTIONS_PER_CREDENTIAL = range(20 + 1)
 ID_BYTES = 16
 NAME_BYTES = 255
+PSEUDONYM_BYTES = range(16, 16 + 256 + 1)
 DIMENSIONS = range(2, 32_768 + 1)
 CODE_LENGTHS = range(16, 8_192 + 1)
 TEMPLATES_PER_SUBJECT = 16
 GROUP_SIZES = range(2, 4_096 + 1)
-BLOCKS_PER_GROUP = 32
+SUBJECTS_A_REQUEST = 50_000
 NONCE_BYTES = range(16, 128 + 1)
 PAGE_SIZE = 1_000
-HASHED_BATCH = 8_192
+BATCH = 8_192
 CANDIDATES = range(1, 100 + 1)
+MATCHES_A_SEARCH = 256
 NOT_SEARCHABLE = (
     "this collection hashes each subject with a key of their own, so no one probe fits them all; to search, create "
     "a collection with the scheme 'he', or with a shared key"
@@ -77,6 +79,15 @@ def check_threshold(threshold: float) -> float:
     if not -1 <= threshold <= 1:
         raise InvalidInputError(f"the threshold is a similarity from -1 to 1, not {threshold}")
     return float(threshold)
+
+
+def check_encrypted_threshold(threshold: float) -> float:
+    if threshold < 0:
+        raise InvalidInputError(
+            f"an encrypted comparison needs a threshold of 0 or more, not {threshold:g}, which would let in most "
+            "strangers; set another with `veilmatch collection update` or `veilmatch group update`"
+        )
+    return threshold
 
 
 def check_rate(what: str, rate: float) -> float:

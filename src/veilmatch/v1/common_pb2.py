@@ -24,33 +24,35 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19veilmatch/v1/common.proto\x12\x0cveilmatch.v1\")\n\rCollectionRef\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\x0c\"V\n\nCiphertext\x12\"\n\x05suite\x18\x01 \x01(\x0e\x32\x13.veilmatch.v1.Suite\x12\x0e\n\x06key_id\x18\x02 \x01(\x0c\x12\x14\n\x0c\x63oefficients\x18\x03 \x01(\x0c\"j\n\rProtectedCode\x12\x0e\n\x06key_id\x18\x01 \x01(\x0c\x12\x11\n\x07symbols\x18\x02 \x01(\x0cH\x00\x12.\n\nciphertext\x18\x03 \x01(\x0b\x32\x18.veilmatch.v1.CiphertextH\x00\x42\x06\n\x04\x66orm\"e\n\x05\x43laim\x12&\n\x07purpose\x18\x01 \x01(\x0e\x32\x15.veilmatch.v1.Purpose\x12\x12\n\ncollection\x18\x02 \x01(\t\x12\x11\n\tpseudonym\x18\x03 \x01(\x0c\x12\r\n\x05nonce\x18\x04 \x01(\x0c\")\n\x06Signed\x12\x0c\n\x04\x62ody\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\"\x9e\x01\n\x08\x44\x65\x63ision\x12\"\n\x05\x63laim\x18\x01 \x01(\x0b\x32\x13.veilmatch.v1.Claim\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x02 \x01(\x08\x12\x11\n\tissued_at\x18\x03 \x01(\x03\x12\x12\n\x05score\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12+\n\ncandidates\x18\x05 \x03(\x0b\x32\x17.veilmatch.v1.CandidateB\x08\n\x06_score\"<\n\tCandidate\x12\x11\n\tpseudonym\x18\x01 \x01(\x0c\x12\x12\n\x05score\x18\x02 \x01(\x01H\x00\x88\x01\x01\x42\x08\n\x06_score\"E\n\tPublicKey\x12\"\n\x05suite\x18\x01 \x01(\x0e\x32\x13.veilmatch.v1.Suite\x12\x14\n\x0c\x63oefficients\x18\x02 \x01(\x0c*F\n\x05Suite\x12\x15\n\x11SUITE_UNSPECIFIED\x10\x00\x12\x12\n\x0eSUITE_BGV_8192\x10\x01\x12\x12\n\x0eSUITE_BFV_8192\x10\x02*\xa0\x01\n\x07Purpose\x12\x17\n\x13PURPOSE_UNSPECIFIED\x10\x00\x12\x1a\n\x16PURPOSE_VERIFY_SUBJECT\x10\x01\x12\x19\n\x15PURPOSE_VERIFY_MEMBER\x10\x02\x12\x14\n\x10PURPOSE_IDENTIFY\x10\x03\x12\x1b\n\x17PURPOSE_CHECK_TEMPLATES\x10\x04\x12\x12\n\x0ePURPOSE_ENROLL\x10\x05*\xa8\x05\n\x0b\x45rrorReason\x12\x1c\n\x18\x45RROR_REASON_UNSPECIFIED\x10\x00\x12\x1e\n\x1a\x45RROR_REASON_INVALID_INPUT\x10\x01\x12#\n\x1f\x45RROR_REASON_UNKNOWN_COLLECTION\x10\x02\x12 \n\x1c\x45RROR_REASON_UNKNOWN_SUBJECT\x10\x03\x12\x1e\n\x1a\x45RROR_REASON_UNKNOWN_GROUP\x10\x04\x12\x1f\n\x1b\x45RROR_REASON_ALREADY_EXISTS\x10\x05\x12\x1d\n\x19\x45RROR_REASON_KEY_MISMATCH\x10\x06\x12 \n\x1c\x45RROR_REASON_UNAUTHENTICATED\x10\x07\x12\x1a\n\x16\x45RROR_REASON_SUSPENDED\x10\x08\x12\x1f\n\x1b\x45RROR_REASON_RESULT_INVALID\x10\t\x12\x1f\n\x1b\x45RROR_REASON_RESULT_EXPIRED\x10\n\x12 \n\x1c\x45RROR_REASON_RESULT_REPLAYED\x10\x0b\x12\x1e\n\x1a\x45RROR_REASON_PROBE_REFUSED\x10\x0c\x12\x1c\n\x18\x45RROR_REASON_UNAVAILABLE\x10\r\x12\x19\n\x15\x45RROR_REASON_INTERNAL\x10\x0e\x12\x1f\n\x1b\x45RROR_REASON_UNKNOWN_MEMBER\x10\x0f\x12\x19\n\x15\x45RROR_REASON_CONFLICT\x10\x10\x12\x1c\n\x18\x45RROR_REASON_NOT_ALLOWED\x10\x11\x12\x1d\n\x19\x45RROR_REASON_RATE_LIMITED\x10\x12\x12\x1b\n\x17\x45RROR_REASON_OVERLOADED\x10\x13\x12#\n\x1f\x45RROR_REASON_UNKNOWN_CREDENTIAL\x10\x14\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19veilmatch/v1/common.proto\x12\x0cveilmatch.v1\")\n\rCollectionRef\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\x0c\"S\n\x0b\x41rrangement\x12\x13\n\x0b\x63ode_length\x18\x01 \x01(\r\x12\r\n\x05signs\x18\x02 \x01(\x08\x12\r\n\x05\x63ount\x18\x03 \x01(\r\x12\x11\n\trotations\x18\x04 \x01(\r\"@\n\rProtectedCode\x12\x0e\n\x06key_id\x18\x01 \x01(\x0c\x12\x11\n\x07symbols\x18\x02 \x01(\x0cH\x00\x42\x06\n\x04\x66ormJ\x04\x08\x03\x10\x04\"e\n\x05\x43laim\x12&\n\x07purpose\x18\x01 \x01(\x0e\x32\x15.veilmatch.v1.Purpose\x12\x12\n\ncollection\x18\x02 \x01(\t\x12\x11\n\tpseudonym\x18\x03 \x01(\x0c\x12\r\n\x05nonce\x18\x04 \x01(\x0c\")\n\x06Signed\x12\x0c\n\x04\x62ody\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\"\xc0\x01\n\x08\x44\x65\x63ision\x12\"\n\x05\x63laim\x18\x01 \x01(\x0b\x32\x13.veilmatch.v1.Claim\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x02 \x01(\x08\x12\x11\n\tissued_at\x18\x03 \x01(\x03\x12\x12\n\x05score\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12+\n\ncandidates\x18\x05 \x03(\x0b\x32\x17.veilmatch.v1.Candidate\x12\x0f\n\x07matches\x18\x06 \x01(\r\x12\x0f\n\x07padding\x18\x07 \x03(\x0c\x42\x08\n\x06_score\"<\n\tCandidate\x12\x11\n\tpseudonym\x18\x01 \x01(\x0c\x12\x12\n\x05score\x18\x02 \x01(\x01H\x00\x88\x01\x01\x42\x08\n\x06_score\"\\\n\tPublicKey\x12\"\n\x05suite\x18\x01 \x01(\x0e\x32\x13.veilmatch.v1.Suite\x12\x14\n\x0c\x63oefficients\x18\x02 \x01(\x0c\x12\x15\n\rrotation_keys\x18\x03 \x01(\x0c*t\n\x05Suite\x12\x15\n\x11SUITE_UNSPECIFIED\x10\x00\x12\x12\n\x0eSUITE_BGV_8192\x10\x01\x12\x12\n\x0eSUITE_BFV_8192\x10\x02\x12\x15\n\x11SUITE_BGV_8192_26\x10\x03\x12\x15\n\x11SUITE_BFV_8192_26\x10\x04*G\n\x05\x46\x61ult\x12\x15\n\x11\x46\x41ULT_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x46\x41ULT_TOO_LONG\x10\x01\x12\x13\n\x0f\x46\x41ULT_MALFORMED\x10\x02*\xa0\x01\n\x07Purpose\x12\x17\n\x13PURPOSE_UNSPECIFIED\x10\x00\x12\x1a\n\x16PURPOSE_VERIFY_SUBJECT\x10\x01\x12\x19\n\x15PURPOSE_VERIFY_MEMBER\x10\x02\x12\x14\n\x10PURPOSE_IDENTIFY\x10\x03\x12\x1b\n\x17PURPOSE_CHECK_TEMPLATES\x10\x04\x12\x12\n\x0ePURPOSE_ENROLL\x10\x05*\xb3\x05\n\x0b\x45rrorReason\x12\x1c\n\x18\x45RROR_REASON_UNSPECIFIED\x10\x00\x12\x1e\n\x1a\x45RROR_REASON_INVALID_INPUT\x10\x01\x12#\n\x1f\x45RROR_REASON_UNKNOWN_COLLECTION\x10\x02\x12 \n\x1c\x45RROR_REASON_UNKNOWN_SUBJECT\x10\x03\x12\x1e\n\x1a\x45RROR_REASON_UNKNOWN_GROUP\x10\x04\x12\x1f\n\x1b\x45RROR_REASON_ALREADY_EXISTS\x10\x05\x12\x1d\n\x19\x45RROR_REASON_KEY_MISMATCH\x10\x06\x12 \n\x1c\x45RROR_REASON_UNAUTHENTICATED\x10\x07\x12\x1f\n\x1b\x45RROR_REASON_RESULT_INVALID\x10\t\x12\x1f\n\x1b\x45RROR_REASON_RESULT_EXPIRED\x10\n\x12 \n\x1c\x45RROR_REASON_RESULT_REPLAYED\x10\x0b\x12\x1e\n\x1a\x45RROR_REASON_PROBE_REFUSED\x10\x0c\x12\x1c\n\x18\x45RROR_REASON_UNAVAILABLE\x10\r\x12\x19\n\x15\x45RROR_REASON_INTERNAL\x10\x0e\x12\x1f\n\x1b\x45RROR_REASON_UNKNOWN_MEMBER\x10\x0f\x12\x19\n\x15\x45RROR_REASON_CONFLICT\x10\x10\x12\x1c\n\x18\x45RROR_REASON_NOT_ALLOWED\x10\x11\x12\x1d\n\x19\x45RROR_REASON_RATE_LIMITED\x10\x12\x12\x1b\n\x17\x45RROR_REASON_OVERLOADED\x10\x13\x12#\n\x1f\x45RROR_REASON_UNKNOWN_CREDENTIAL\x10\x14\x12\x1f\n\x1b\x45RROR_REASON_UPGRADE_NEEDED\x10\x15\"\x04\x08\x08\x10\x08\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'veilmatch.v1.common_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_SUITE']._serialized_start=722
-  _globals['_SUITE']._serialized_end=792
-  _globals['_PURPOSE']._serialized_start=795
-  _globals['_PURPOSE']._serialized_end=955
-  _globals['_ERRORREASON']._serialized_start=958
-  _globals['_ERRORREASON']._serialized_end=1638
+  _globals['_SUITE']._serialized_start=734
+  _globals['_SUITE']._serialized_end=850
+  _globals['_FAULT']._serialized_start=852
+  _globals['_FAULT']._serialized_end=923
+  _globals['_PURPOSE']._serialized_start=926
+  _globals['_PURPOSE']._serialized_end=1086
+  _globals['_ERRORREASON']._serialized_start=1089
+  _globals['_ERRORREASON']._serialized_end=1780
   _globals['_COLLECTIONREF']._serialized_start=43
   _globals['_COLLECTIONREF']._serialized_end=84
-  _globals['_CIPHERTEXT']._serialized_start=86
-  _globals['_CIPHERTEXT']._serialized_end=172
-  _globals['_PROTECTEDCODE']._serialized_start=174
-  _globals['_PROTECTEDCODE']._serialized_end=280
-  _globals['_CLAIM']._serialized_start=282
-  _globals['_CLAIM']._serialized_end=383
-  _globals['_SIGNED']._serialized_start=385
-  _globals['_SIGNED']._serialized_end=426
-  _globals['_DECISION']._serialized_start=429
-  _globals['_DECISION']._serialized_end=587
-  _globals['_CANDIDATE']._serialized_start=589
-  _globals['_CANDIDATE']._serialized_end=649
-  _globals['_PUBLICKEY']._serialized_start=651
-  _globals['_PUBLICKEY']._serialized_end=720
+  _globals['_ARRANGEMENT']._serialized_start=86
+  _globals['_ARRANGEMENT']._serialized_end=169
+  _globals['_PROTECTEDCODE']._serialized_start=171
+  _globals['_PROTECTEDCODE']._serialized_end=235
+  _globals['_CLAIM']._serialized_start=237
+  _globals['_CLAIM']._serialized_end=338
+  _globals['_SIGNED']._serialized_start=340
+  _globals['_SIGNED']._serialized_end=381
+  _globals['_DECISION']._serialized_start=384
+  _globals['_DECISION']._serialized_end=576
+  _globals['_CANDIDATE']._serialized_start=578
+  _globals['_CANDIDATE']._serialized_end=638
+  _globals['_PUBLICKEY']._serialized_start=640
+  _globals['_PUBLICKEY']._serialized_end=732
 # @@protoc_insertion_point(module_scope)

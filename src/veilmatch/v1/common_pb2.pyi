@@ -30,7 +30,7 @@ key, with one item of associated data: "subject" or "group". For a member of an 
 
 Codes. Scale the embedding to length 1, apply the collection's or group's Preprocessing, and give the result
 to the scheme's encoder with the subject key or group key. docs/schemes.md and docs/groups.md define
-the encoders.
+the encoders. docs/protocol.md specifies encryption, and every exchange.
 """
 
 from collections import abc as _abc
@@ -58,27 +58,52 @@ class _SuiteEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Suite.ValueType
     SUITE_UNSPECIFIED: _Suite.ValueType  # 0
     """Not encrypted."""
     SUITE_BGV_8192: _Suite.ValueType  # 1
-    """BGV as in Microsoft SEAL 4. Polynomials are in NTT form: entry i is the value at g^(2 rev(i) + 1), where g
-    is the smallest primitive 2N-th root of unity modulo the prime and rev reverses 13 bits.
-    """
+    """The BGV of releases before 0.3. What is stored under it answers no query until it has been repacked."""
     SUITE_BFV_8192: _Suite.ValueType  # 2
-    """BFV as in Microsoft SEAL 4. A ciphertext's polynomials are plain coefficients, lowest power first."""
+    """The BFV of those releases, likewise."""
+    SUITE_BGV_8192_26: _Suite.ValueType  # 3
+    """BGV as in Microsoft SEAL 4, with a plain modulus of 26 bits."""
+    SUITE_BFV_8192_26: _Suite.ValueType  # 4
+    """BFV with the same parameters."""
 
 class Suite(_Suite, metaclass=_SuiteEnumTypeWrapper):
-    """A set of encryption parameters. Both have degree N = 8192, the batching plain modulus t = 1099511480321, and
-    the coefficient primes q0 = 1152921504606748673, q1 = 1152921504606830593 and q2 = 1073692673, of which q2
-    appears in keys only.
-    """
+    """A set of encryption parameters. docs/protocol.md gives their numbers."""
 
 SUITE_UNSPECIFIED: Suite.ValueType  # 0
 """Not encrypted."""
 SUITE_BGV_8192: Suite.ValueType  # 1
-"""BGV as in Microsoft SEAL 4. Polynomials are in NTT form: entry i is the value at g^(2 rev(i) + 1), where g
-is the smallest primitive 2N-th root of unity modulo the prime and rev reverses 13 bits.
-"""
+"""The BGV of releases before 0.3. What is stored under it answers no query until it has been repacked."""
 SUITE_BFV_8192: Suite.ValueType  # 2
-"""BFV as in Microsoft SEAL 4. A ciphertext's polynomials are plain coefficients, lowest power first."""
+"""The BFV of those releases, likewise."""
+SUITE_BGV_8192_26: Suite.ValueType  # 3
+"""BGV as in Microsoft SEAL 4, with a plain modulus of 26 bits."""
+SUITE_BFV_8192_26: Suite.ValueType  # 4
+"""BFV with the same parameters."""
 Global___Suite: _TypeAlias = Suite  # noqa: Y015
+
+class _Fault:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _FaultEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Fault.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    FAULT_UNSPECIFIED: _Fault.ValueType  # 0
+    """Nothing was found."""
+    FAULT_TOO_LONG: _Fault.ValueType  # 1
+    """It is a vector whose squared length is over 4% too large, so strangers would match it more easily."""
+    FAULT_MALFORMED: _Fault.ValueType  # 2
+    """It is not a code of its scheme."""
+
+class Fault(_Fault, metaclass=_FaultEnumTypeWrapper):
+    """What can be wrong with a template."""
+
+FAULT_UNSPECIFIED: Fault.ValueType  # 0
+"""Nothing was found."""
+FAULT_TOO_LONG: Fault.ValueType  # 1
+"""It is a vector whose squared length is over 4% too large, so strangers would match it more easily."""
+FAULT_MALFORMED: Fault.ValueType  # 2
+"""It is not a code of its scheme."""
+Global___Fault: _TypeAlias = Fault  # noqa: Y015
 
 class _Purpose:
     ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -95,9 +120,9 @@ class _PurposeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Purpose.Value
     PURPOSE_IDENTIFY: _Purpose.ValueType  # 3
     """Which of the collection's subjects is this?"""
     PURPOSE_CHECK_TEMPLATES: _Purpose.ValueType  # 4
-    """Are these templates well formed? No decision answers this."""
+    """Are these stored templates well formed? A receipt answers this, and no decision."""
     PURPOSE_ENROLL: _Purpose.ValueType  # 5
-    """May these sealed templates be stored? A receipt answers this, and no decision."""
+    """May these templates be stored? A receipt answers this, and no decision."""
 
 class Purpose(_Purpose, metaclass=_PurposeEnumTypeWrapper):
     """What a query asks."""
@@ -111,9 +136,9 @@ PURPOSE_VERIFY_MEMBER: Purpose.ValueType  # 2
 PURPOSE_IDENTIFY: Purpose.ValueType  # 3
 """Which of the collection's subjects is this?"""
 PURPOSE_CHECK_TEMPLATES: Purpose.ValueType  # 4
-"""Are these templates well formed? No decision answers this."""
+"""Are these stored templates well formed? A receipt answers this, and no decision."""
 PURPOSE_ENROLL: Purpose.ValueType  # 5
-"""May these sealed templates be stored? A receipt answers this, and no decision."""
+"""May these templates be stored? A receipt answers this, and no decision."""
 Global___Purpose: _TypeAlias = Purpose  # noqa: Y015
 
 class _ErrorReason:
@@ -138,16 +163,16 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """FAILED_PRECONDITION: something was made with a key other than the one in use."""
     ERROR_REASON_UNAUTHENTICATED: _ErrorReason.ValueType  # 7
     """UNAUTHENTICATED: the token is missing, unknown or revoked."""
-    ERROR_REASON_SUSPENDED: _ErrorReason.ValueType  # 8
-    """PERMISSION_DENIED: the key holder has suspended this credential for sending forged probes."""
     ERROR_REASON_RESULT_INVALID: _ErrorReason.ValueType  # 9
-    """PERMISSION_DENIED: the result or sealed sample was altered, or made for another credential, server or request."""
+    """PERMISSION_DENIED: the result or sealed sample was altered, or made for another credential, server or request, or
+    a ciphertext is not the encryption of the pad that was shown.
+    """
     ERROR_REASON_RESULT_EXPIRED: _ErrorReason.ValueType  # 10
     """FAILED_PRECONDITION: the result or sealed sample is too old. Query, or seal, again."""
     ERROR_REASON_RESULT_REPLAYED: _ErrorReason.ValueType  # 11
     """FAILED_PRECONDITION: the result or sealed sample was used before. Query, or seal, again."""
     ERROR_REASON_PROBE_REFUSED: _ErrorReason.ValueType  # 12
-    """PERMISSION_DENIED: the probe failed a check after decryption. Which one is never said."""
+    """PERMISSION_DENIED: a probe or a template does not have the right length. It counts as a failed attempt."""
     ERROR_REASON_UNAVAILABLE: _ErrorReason.ValueType  # 13
     """UNAVAILABLE: the service, its database or a worker cannot answer now."""
     ERROR_REASON_INTERNAL: _ErrorReason.ValueType  # 14
@@ -164,6 +189,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """RESOURCE_EXHAUSTED: too many calls at once. Nothing was done."""
     ERROR_REASON_UNKNOWN_CREDENTIAL: _ErrorReason.ValueType  # 20
     """NOT_FOUND: no credential has this name."""
+    ERROR_REASON_UPGRADE_NEEDED: _ErrorReason.ValueType  # 21
+    """FAILED_PRECONDITION: stored data await `veilmatch upgrade`, or the client is of an earlier release."""
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call failed. The status details hold a google.rpc.ErrorInfo with the domain "veilmatch", whose reason
@@ -187,16 +214,16 @@ ERROR_REASON_KEY_MISMATCH: ErrorReason.ValueType  # 6
 """FAILED_PRECONDITION: something was made with a key other than the one in use."""
 ERROR_REASON_UNAUTHENTICATED: ErrorReason.ValueType  # 7
 """UNAUTHENTICATED: the token is missing, unknown or revoked."""
-ERROR_REASON_SUSPENDED: ErrorReason.ValueType  # 8
-"""PERMISSION_DENIED: the key holder has suspended this credential for sending forged probes."""
 ERROR_REASON_RESULT_INVALID: ErrorReason.ValueType  # 9
-"""PERMISSION_DENIED: the result or sealed sample was altered, or made for another credential, server or request."""
+"""PERMISSION_DENIED: the result or sealed sample was altered, or made for another credential, server or request, or
+a ciphertext is not the encryption of the pad that was shown.
+"""
 ERROR_REASON_RESULT_EXPIRED: ErrorReason.ValueType  # 10
 """FAILED_PRECONDITION: the result or sealed sample is too old. Query, or seal, again."""
 ERROR_REASON_RESULT_REPLAYED: ErrorReason.ValueType  # 11
 """FAILED_PRECONDITION: the result or sealed sample was used before. Query, or seal, again."""
 ERROR_REASON_PROBE_REFUSED: ErrorReason.ValueType  # 12
-"""PERMISSION_DENIED: the probe failed a check after decryption. Which one is never said."""
+"""PERMISSION_DENIED: a probe or a template does not have the right length. It counts as a failed attempt."""
 ERROR_REASON_UNAVAILABLE: ErrorReason.ValueType  # 13
 """UNAVAILABLE: the service, its database or a worker cannot answer now."""
 ERROR_REASON_INTERNAL: ErrorReason.ValueType  # 14
@@ -213,6 +240,8 @@ ERROR_REASON_OVERLOADED: ErrorReason.ValueType  # 19
 """RESOURCE_EXHAUSTED: too many calls at once. Nothing was done."""
 ERROR_REASON_UNKNOWN_CREDENTIAL: ErrorReason.ValueType  # 20
 """NOT_FOUND: no credential has this name."""
+ERROR_REASON_UPGRADE_NEEDED: ErrorReason.ValueType  # 21
+"""FAILED_PRECONDITION: stored data await `veilmatch upgrade`, or the client is of an earlier release."""
 Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015
 
 @_typing.final
@@ -244,84 +273,67 @@ class CollectionRef(_message.Message):
 Global___CollectionRef: _TypeAlias = CollectionRef  # noqa: Y015
 
 @_typing.final
-class Ciphertext(_message.Message):
-    """An encrypted code.
-
-    The 8192 slots, in the order of SEAL's BatchEncoder, are cut into floor(8192 / w) lanes of w slots, where w
-    is the code's length. The slots after the last lane hold 0. A bit b is written as 2b - 1. Any other code is a
-    vector of integers whose squared length is within 1% of 250^2. In a probe or a single template, every lane holds
-    the same code. In a row, each lane holds a different code, or 0: place p is lane p mod l of row floor(p / l),
-    with l lanes in a row.
-
-    For a search a code is cut into pieces of v = ceil(w / 32) values, the last filled up with 0. That takes
-    ceil(w / v) ciphertexts, of which the j-th holds piece j of a code in each of its floor(8192 / v) lanes of v slots.
-    """
+class Arrangement(_message.Message):
+    """How some codes lie in the slots of their ciphertexts. docs/protocol.md defines rows and diagonals."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    SUITE_FIELD_NUMBER: _builtins.int
-    KEY_ID_FIELD_NUMBER: _builtins.int
-    COEFFICIENTS_FIELD_NUMBER: _builtins.int
-    suite: Global___Suite.ValueType
-    """The parameters that it was encrypted with."""
-    key_id: _builtins.bytes
-    """The first 16 bytes of SHA-256 over frame("veilmatch/v1", "encryption key", the suite's name in lower case
-    with a hyphen, as in "bgv-8192", the public key's coefficients).
-    """
-    coefficients: _builtins.bytes
-    """Little-endian 64-bit words, each below its prime, ordered by polynomial, then prime, then index. This is
-    SEAL's array in memory, without any of its headers. A template or probe has 2 polynomials over q0 and q1
-    (262,144 bytes). A result has 3 over q0 alone (196,608 bytes), with BGV's correction factor 1 / q1 mod t.
+    CODE_LENGTH_FIELD_NUMBER: _builtins.int
+    SIGNS_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    ROTATIONS_FIELD_NUMBER: _builtins.int
+    code_length: _builtins.int
+    """The number of values in a code."""
+    signs: _builtins.bool
+    """Whether those are all -1 or 1. Otherwise a code's squared length is within 1% of 250^2."""
+    count: _builtins.int
+    """The number of codes."""
+    rotations: _builtins.int
+    """With 0, each code fills all lanes of a ciphertext of its own. Otherwise the codes lie in rows, and if this is more
+    than 1, so many diagonals follow.
     """
     def __init__(
         self,
         *,
-        suite: Global___Suite.ValueType = ...,
-        key_id: _builtins.bytes = ...,
-        coefficients: _builtins.bytes = ...,
+        code_length: _builtins.int = ...,
+        signs: _builtins.bool = ...,
+        count: _builtins.int = ...,
+        rotations: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["coefficients", b"coefficients", "key_id", b"key_id", "suite", b"suite"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code_length", b"code_length", "count", b"count", "rotations", b"rotations", "signs", b"signs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Ciphertext: _TypeAlias = Ciphertext  # noqa: Y015
+Global___Arrangement: _TypeAlias = Arrangement  # noqa: Y015
 
 @_typing.final
 class ProtectedCode(_message.Message):
-    """A template or a probe as it leaves the client."""
+    """A hashed template or probe as it leaves the client. An encrypted one has the key id alone, and travels as a Split."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     KEY_ID_FIELD_NUMBER: _builtins.int
     SYMBOLS_FIELD_NUMBER: _builtins.int
-    CIPHERTEXT_FIELD_NUMBER: _builtins.int
     key_id: _builtins.bytes
     """16 bytes that name the subject key or group key that the code was made with. The client draws them at
     random when it enrols a new subject, renews one, or makes a group. Empty for `he` and `he-bfv`, whose
     encoder has no key, and in a collection with a shared key.
     """
     symbols: _builtins.bytes
-    """A hashed code: each symbol in ceil(log2(alphabet)) bits, most significant first, with zero bits to fill
-    the last byte.
-    """
-    @_builtins.property
-    def ciphertext(self) -> Global___Ciphertext:
-        """An encrypted code."""
-
+    """Each symbol in ceil(log2(alphabet)) bits, most significant first, with zero bits to fill the last byte."""
     def __init__(
         self,
         *,
         key_id: _builtins.bytes = ...,
         symbols: _builtins.bytes = ...,
-        ciphertext: Global___Ciphertext | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["ciphertext", b"ciphertext", "form", b"form", "symbols", b"symbols"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["form", b"form", "symbols", b"symbols"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ciphertext", b"ciphertext", "form", b"form", "key_id", b"key_id", "symbols", b"symbols"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["form", b"form", "key_id", b"key_id", "symbols", b"symbols"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_form: _TypeAlias = _typing.Literal["symbols", "ciphertext"]  # noqa: Y015
+    _WhichOneofReturnType_form: _TypeAlias = _typing.Literal["symbols"]  # noqa: Y015
     _WhichOneofArgType_form: _TypeAlias = _typing.Literal["form", b"form"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_form) -> _WhichOneofReturnType_form | None: ...
 
@@ -402,12 +414,18 @@ class Decision(_message.Message):
     ISSUED_AT_FIELD_NUMBER: _builtins.int
     SCORE_FIELD_NUMBER: _builtins.int
     CANDIDATES_FIELD_NUMBER: _builtins.int
+    MATCHES_FIELD_NUMBER: _builtins.int
+    PADDING_FIELD_NUMBER: _builtins.int
     accepted: _builtins.bool
     """Whether the score, the best one if the subject has several templates, reached the threshold."""
     issued_at: _builtins.int
     """Seconds since 1970, UTC."""
     score: _builtins.float
-    """Set only by a service configured with reveal_scores: a few hundred scores rebuild a template."""
+    """Set only where reveal_scores is, which for an encrypted probe means at both services:
+    a few hundred scores rebuild a template.
+    """
+    matches: _builtins.int
+    """For an encrypted search: how many templates reached the threshold."""
     @_builtins.property
     def claim(self) -> Global___Claim:
         """What was asked."""
@@ -415,6 +433,10 @@ class Decision(_message.Message):
     @_builtins.property
     def candidates(self) -> _containers.RepeatedCompositeFieldContainer[Global___Candidate]:
         """For a search: the subjects who reached the threshold, best first, each once."""
+
+    @_builtins.property
+    def padding(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """Zeros, so that the size of a decision depends on its claim and on IdentifyRequest.limit alone."""
 
     def __init__(
         self,
@@ -424,10 +446,12 @@ class Decision(_message.Message):
         issued_at: _builtins.int = ...,
         score: _builtins.float | None = ...,
         candidates: _abc.Iterable[Global___Candidate] | None = ...,
+        matches: _builtins.int = ...,
+        padding: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "claim", b"claim", "score", b"score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "accepted", b"accepted", "candidates", b"candidates", "claim", b"claim", "issued_at", b"issued_at", "score", b"score"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "accepted", b"accepted", "candidates", b"candidates", "claim", b"claim", "issued_at", b"issued_at", "matches", b"matches", "padding", b"padding", "score", b"score"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
     _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
@@ -471,19 +495,28 @@ class PublicKey(_message.Message):
 
     SUITE_FIELD_NUMBER: _builtins.int
     COEFFICIENTS_FIELD_NUMBER: _builtins.int
+    ROTATION_KEYS_FIELD_NUMBER: _builtins.int
     suite: Global___Suite.ValueType
     """Its parameters."""
     coefficients: _builtins.bytes
-    """As Ciphertext.coefficients: 2 polynomials over all three primes, in NTT form."""
+    """2 polynomials over all three primes, in NTT form, as little-endian 64-bit words that are ordered by polynomial, then
+    prime, then index. Its id is the first 16 bytes of SHA-256 over frame("veilmatch/v1", "encryption key", the suite's
+    name in lower case with hyphens, as in "bgv-8192-26", these bytes).
+    """
+    rotation_keys: _builtins.bytes
+    """For the server alone: SEAL's Galois keys for rotations by 1, 4, 16, 64, 256 and 1,024 slots. Each is two parts like
+    `coefficients`.
+    """
     def __init__(
         self,
         *,
         suite: Global___Suite.ValueType = ...,
         coefficients: _builtins.bytes = ...,
+        rotation_keys: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["coefficients", b"coefficients", "suite", b"suite"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["coefficients", b"coefficients", "rotation_keys", b"rotation_keys", "suite", b"suite"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -30,7 +30,7 @@ key, with one item of associated data: "subject" or "group". For a member of an 
 
 Codes. Scale the embedding to length 1, apply the collection's or group's Preprocessing, and give the result
 to the scheme's encoder with the subject key or group key. docs/schemes.md and docs/groups.md define
-the encoders.
+the encoders. docs/protocol.md specifies encryption, and every exchange.
 """
 
 from collections import abc as _abc

@@ -7,6 +7,10 @@ Writes. Each carries a request_id of 16 random bytes, and is on disk before it i
 same request sent again with the same credential changes nothing and gets the first answer. Another request
 under a used id is INVALID_INPUT.
 
+Encrypted templates take three steps. Submit them, take the answer to KeyHolderService.Approve, and put its receipt
+into the write. Meanwhile they are only in the memory of the replica that they were submitted to. If it has lost them,
+the write fails with CONFLICT: submit them again, with new pads.
+
 Lists. Ask with an empty page_token, then with each next_page_token until one is empty. page_size is at most
 1,000, and 0 means 100.
 """
@@ -16,6 +20,8 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from veilmatch.v1 import common_pb2 as _common_pb2
+from veilmatch.v1 import keyholder_pb2 as _keyholder_pb2
+from veilmatch.v1 import sealed_pb2 as _sealed_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -56,7 +62,7 @@ class Collection(_message.Message):
     code_length: _builtins.int
     """The number of symbols in a code."""
     threshold: _builtins.float
-    """A score at or above it is a match. On the scheme's own scale, from -1 to 1."""
+    """A score at or above it is a match. On the scheme's own scale, from -1 to 1, and from 0 if it is encrypted."""
     shared_key: _builtins.bool
     """Whether all subjects are hashed with one key. A scheme that has a key can be searched only if so."""
     sealed_preprocessing: _builtins.bytes
@@ -170,6 +176,26 @@ class Group(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class SetAsideEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        value: _common_pb2.Fault.ValueType
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _common_pb2.Fault.ValueType = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     PSEUDONYM_FIELD_NUMBER: _builtins.int
     KEY_ID_FIELD_NUMBER: _builtins.int
     METHOD_FIELD_NUMBER: _builtins.int
@@ -179,14 +205,17 @@ class Group(_message.Message):
     SEALED_PREPROCESSING_FIELD_NUMBER: _builtins.int
     ENCRYPTION_KEY_ID_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
+    SET_ASIDE_FIELD_NUMBER: _builtins.int
     pseudonym: _builtins.bytes
     """Stands for the group's name."""
     key_id: _builtins.bytes
     """16 random bytes from the client: the ProtectedCode.key_id of every probe."""
     method: _builtins.str
-    """"exact", or the aggregate "dense", "sparse" or "two-sided"."""
+    """"exact", the aggregate "dense", "sparse" or "two-sided", or "enrolled". A group of enrolled people is a list of
+    subjects. It has the code length, the preprocessing and the keys of its collection, and leaves those fields empty.
+    """
     size: _builtins.int
-    """The number of members, at most 4,096. An aggregate has at least 2."""
+    """The number of members, at most 4,096 unless they are enrolled people. An aggregate has at least 2."""
     code_length: _builtins.int
     """The number of values in a probe. At most 8,192."""
     sealed_preprocessing: _builtins.bytes
@@ -194,17 +223,22 @@ class Group(_message.Message):
     1 if it is encrypted and 0 if not).
     """
     encryption_key_id: _builtins.bytes
-    """The Ciphertext.key_id of the representation and of every probe. Empty for an aggregate in the clear.
+    """The id of the key of the representation and of every probe. Empty for an aggregate in the clear.
     A new group takes the newest BGV key of GetKeys, and a rotation changes it.
     """
     revision: _builtins.int
     """Counts the updates."""
     @_builtins.property
     def thresholds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """A score at or above the threshold is a match: in nats in the clear, and otherwise from -1 to 1. An aggregate
+        """A score at or above the threshold is a match: in nats in the clear, and otherwise from 0 to 1. An aggregate
         has one threshold. An exact group has 13, for 1, 2, 4, ..., 4,096 members, and the one in force is
-        interpolated linearly in the logarithm of its size.
+        interpolated linearly in the logarithm of its size. A group of enrolled people is made with none, and is read with
+        the collection's search threshold for as many templates as its members have.
         """
+
+    @_builtins.property
+    def set_aside(self) -> _containers.ScalarMap[_builtins.int, _common_pb2.Fault.ValueType]:
+        """As in Roster. An aggregate has the place 0. A client leaves it empty."""
 
     def __init__(
         self,
@@ -218,10 +252,11 @@ class Group(_message.Message):
         sealed_preprocessing: _builtins.bytes = ...,
         encryption_key_id: _builtins.bytes = ...,
         revision: _builtins.int = ...,
+        set_aside: _abc.Mapping[_builtins.int, _common_pb2.Fault.ValueType] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["code_length", b"code_length", "encryption_key_id", b"encryption_key_id", "key_id", b"key_id", "method", b"method", "pseudonym", b"pseudonym", "revision", b"revision", "sealed_preprocessing", b"sealed_preprocessing", "size", b"size", "thresholds", b"thresholds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code_length", b"code_length", "encryption_key_id", b"encryption_key_id", "key_id", b"key_id", "method", b"method", "pseudonym", b"pseudonym", "revision", b"revision", "sealed_preprocessing", b"sealed_preprocessing", "set_aside", b"set_aside", "size", b"size", "thresholds", b"thresholds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -258,34 +293,118 @@ class Aggregate(_message.Message):
 Global___Aggregate: _TypeAlias = Aggregate  # noqa: Y015
 
 @_typing.final
-class Members(_message.Message):
-    """The members of an exact group."""
+class SubmitRequest(_message.Message):
+    """One message of a stream that brings encrypted templates. All but the first have only more of Split.ciphertexts."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    PSEUDONYMS_FIELD_NUMBER: _builtins.int
-    BLOCKS_FIELD_NUMBER: _builtins.int
+    COLLECTION_FIELD_NUMBER: _builtins.int
+    PSEUDONYM_FIELD_NUMBER: _builtins.int
+    ARRANGEMENT_FIELD_NUMBER: _builtins.int
+    TEMPLATES_FIELD_NUMBER: _builtins.int
+    pseudonym: _builtins.bytes
+    """The subject or the group that they are for. Empty for a batch."""
     @_builtins.property
-    def pseudonyms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """Distinct. The first has place 0, and so on."""
+    def collection(self) -> _common_pb2.CollectionRef:
+        """Where they are to be stored."""
 
     @_builtins.property
-    def blocks(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Ciphertext]:
-        """Rows: as few as hold them all, and at most 32."""
+    def arrangement(self) -> _common_pb2.Arrangement:
+        """A batch, or a group's members, have as few rotations as hold them all. A collection that cannot be searched has 1."""
+
+    @_builtins.property
+    def templates(self) -> _sealed_pb2.Split:
+        """Under the newest key of GetKeys or, for a new member, under the group's."""
 
     def __init__(
         self,
         *,
-        pseudonyms: _abc.Iterable[_builtins.bytes] | None = ...,
-        blocks: _abc.Iterable[_common_pb2.Ciphertext] | None = ...,
+        collection: _common_pb2.CollectionRef | None = ...,
+        pseudonym: _builtins.bytes = ...,
+        arrangement: _common_pb2.Arrangement | None = ...,
+        templates: _sealed_pb2.Split | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["arrangement", b"arrangement", "collection", b"collection", "templates", b"templates"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocks", b"blocks", "pseudonyms", b"pseudonyms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arrangement", b"arrangement", "collection", b"collection", "pseudonym", b"pseudonym", "templates", b"templates"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Members: _TypeAlias = Members  # noqa: Y015
+Global___SubmitRequest: _TypeAlias = SubmitRequest  # noqa: Y015
+
+@_typing.final
+class SubmitResponse(_message.Message):
+    """One part of the templates' checks."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESULT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def result(self) -> _keyholder_pb2.MaskedResult:
+        """For KeyHolderService.Approve."""
+
+    def __init__(
+        self,
+        *,
+        result: _keyholder_pb2.MaskedResult | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SubmitResponse: _TypeAlias = SubmitResponse  # noqa: Y015
+
+@_typing.final
+class PlanBatchesRequest(_message.Message):
+    """Asks how to cut a bulk enrolment into batches."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COLLECTION_FIELD_NUMBER: _builtins.int
+    TEMPLATES_FIELD_NUMBER: _builtins.int
+    templates: _builtins.int
+    """How many templates are to come in all."""
+    @_builtins.property
+    def collection(self) -> _common_pb2.CollectionRef:
+        """Where."""
+
+    def __init__(
+        self,
+        *,
+        collection: _common_pb2.CollectionRef | None = ...,
+        templates: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "templates", b"templates"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlanBatchesRequest: _TypeAlias = PlanBatchesRequest  # noqa: Y015
+
+@_typing.final
+class PlanBatchesResponse(_message.Message):
+    """How to cut it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BATCH_SIZE_FIELD_NUMBER: _builtins.int
+    batch_size: _builtins.int
+    """The most templates in a batch. For an encrypted scheme, that fixes the shape of its blocks."""
+    def __init__(
+        self,
+        *,
+        batch_size: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_size", b"batch_size"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlanBatchesResponse: _TypeAlias = PlanBatchesResponse  # noqa: Y015
 
 @_typing.final
 class CreateCollectionRequest(_message.Message):
@@ -541,6 +660,7 @@ class EnrollRequest(_message.Message):
     PSEUDONYM_FIELD_NUMBER: _builtins.int
     TEMPLATES_FIELD_NUMBER: _builtins.int
     REPLACE_FIELD_NUMBER: _builtins.int
+    RECEIPT_FIELD_NUMBER: _builtins.int
     request_id: _builtins.bytes
     """See "Writes"."""
     pseudonym: _builtins.bytes
@@ -553,9 +673,11 @@ class EnrollRequest(_message.Message):
 
     @_builtins.property
     def templates(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.ProtectedCode]:
-        """At least one, all with the same key id. When adding to a subject, that must be the subject's. Encrypted ones
-        are under the newest key of GetKeys.
-        """
+        """At least one, all with the same key id. When adding to a subject, that must be the subject's."""
+
+    @_builtins.property
+    def receipt(self) -> _common_pb2.Signed:
+        """For an encrypted scheme: ApproveResponse.receipt."""
 
     def __init__(
         self,
@@ -565,10 +687,11 @@ class EnrollRequest(_message.Message):
         pseudonym: _builtins.bytes = ...,
         templates: _abc.Iterable[_common_pb2.ProtectedCode] | None = ...,
         replace: _builtins.bool = ...,
+        receipt: _common_pb2.Signed | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "receipt", b"receipt"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "pseudonym", b"pseudonym", "replace", b"replace", "request_id", b"request_id", "templates", b"templates"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "pseudonym", b"pseudonym", "receipt", b"receipt", "replace", b"replace", "request_id", b"request_id", "templates", b"templates"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -610,10 +733,7 @@ class EnrollManyRequest(_message.Message):
 
     @_builtins.property
     def codes(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.ProtectedCode]:
-        """Across the messages, in order. For a hashed scheme, the subjects' templates. For an encrypted one, the rows that
-        hold them at places 0, 1 and so on, and then, if the collection can be searched, their pieces. Their own key_id
-        is not read.
-        """
+        """For a hashed scheme: the subjects' templates, across the messages, in order. Their own key_id is not read."""
 
     def __init__(
         self,
@@ -639,6 +759,7 @@ class Batch(_message.Message):
     COLLECTION_FIELD_NUMBER: _builtins.int
     SUBJECTS_FIELD_NUMBER: _builtins.int
     REPLACE_FIELD_NUMBER: _builtins.int
+    RECEIPT_FIELD_NUMBER: _builtins.int
     request_id: _builtins.bytes
     """See "Writes"."""
     replace: _builtins.bool
@@ -649,7 +770,11 @@ class Batch(_message.Message):
 
     @_builtins.property
     def subjects(self) -> _containers.RepeatedCompositeFieldContainer[Global___Subject]:
-        """Distinct. They have at most as many templates as a piece has lanes or, for a hashed scheme, 8,192."""
+        """Distinct. Their templates are in this order. For a hashed scheme there are at most 8,192."""
+
+    @_builtins.property
+    def receipt(self) -> _common_pb2.Signed:
+        """For an encrypted scheme: ApproveResponse.receipt."""
 
     def __init__(
         self,
@@ -658,10 +783,11 @@ class Batch(_message.Message):
         collection: _common_pb2.CollectionRef | None = ...,
         subjects: _abc.Iterable[Global___Subject] | None = ...,
         replace: _builtins.bool = ...,
+        receipt: _common_pb2.Signed | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "receipt", b"receipt"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "replace", b"replace", "request_id", b"request_id", "subjects", b"subjects"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "receipt", b"receipt", "replace", b"replace", "request_id", b"request_id", "subjects", b"subjects"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -909,8 +1035,7 @@ class CreateGroupRequest(_message.Message):
     COLLECTION_FIELD_NUMBER: _builtins.int
     GROUP_FIELD_NUMBER: _builtins.int
     AGGREGATE_FIELD_NUMBER: _builtins.int
-    WEIGHTS_FIELD_NUMBER: _builtins.int
-    MEMBERS_FIELD_NUMBER: _builtins.int
+    RECEIPT_FIELD_NUMBER: _builtins.int
     REPLACE_FIELD_NUMBER: _builtins.int
     LISTED_MEMBERS_FIELD_NUMBER: _builtins.int
     request_id: _builtins.bytes
@@ -930,17 +1055,15 @@ class CreateGroupRequest(_message.Message):
         """For an aggregate in the clear."""
 
     @_builtins.property
-    def weights(self) -> _common_pb2.Ciphertext:
-        """For an encrypted aggregate: one weight for each position, as a vector of length 250."""
-
-    @_builtins.property
-    def members(self) -> Global___Members:
-        """For an exact group."""
+    def receipt(self) -> _common_pb2.Signed:
+        """ApproveResponse.receipt. An encrypted aggregate is one code, with a weight for each position. An exact group has
+        a code for each member.
+        """
 
     @_builtins.property
     def listed_members(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """For an aggregate: the pseudonym of each member, so that it can be found when one of them is to be forgotten.
-        Leave it empty if their names are not known.
+        """The pseudonym of each member, in the order of their codes. For a group of enrolled people, up to 50,000 subjects.
+        An aggregate has them so that it can be found when one is to be forgotten, and none if their names are not known.
         """
 
     def __init__(
@@ -950,16 +1073,15 @@ class CreateGroupRequest(_message.Message):
         collection: _common_pb2.CollectionRef | None = ...,
         group: Global___Group | None = ...,
         aggregate: Global___Aggregate | None = ...,
-        weights: _common_pb2.Ciphertext | None = ...,
-        members: Global___Members | None = ...,
+        receipt: _common_pb2.Signed | None = ...,
         replace: _builtins.bool = ...,
         listed_members: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["aggregate", b"aggregate", "collection", b"collection", "group", b"group", "members", b"members", "representation", b"representation", "weights", b"weights"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["aggregate", b"aggregate", "collection", b"collection", "group", b"group", "receipt", b"receipt", "representation", b"representation"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aggregate", b"aggregate", "collection", b"collection", "group", b"group", "listed_members", b"listed_members", "members", b"members", "replace", b"replace", "representation", b"representation", "request_id", b"request_id", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aggregate", b"aggregate", "collection", b"collection", "group", b"group", "listed_members", b"listed_members", "receipt", b"receipt", "replace", b"replace", "representation", b"representation", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_representation: _TypeAlias = _typing.Literal["aggregate", "weights", "members"]  # noqa: Y015
+    _WhichOneofReturnType_representation: _TypeAlias = _typing.Literal["aggregate", "receipt"]  # noqa: Y015
     _WhichOneofArgType_representation: _TypeAlias = _typing.Literal["representation", b"representation"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_representation) -> _WhichOneofReturnType_representation | None: ...
 
@@ -1017,9 +1139,6 @@ class GetGroupResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     GROUP_FIELD_NUMBER: _builtins.int
-    NEXT_PLACE_FIELD_NUMBER: _builtins.int
-    next_place: _builtins.int
-    """For an exact group: the place of the next member to be added."""
     @_builtins.property
     def group(self) -> Global___Group:
         """The group."""
@@ -1028,11 +1147,10 @@ class GetGroupResponse(_message.Message):
         self,
         *,
         group: Global___Group | None = ...,
-        next_place: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["group", b"group"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["group", b"group", "next_place", b"next_place"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["group", b"group"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1216,23 +1334,23 @@ class AddMemberRequest(_message.Message):
     COLLECTION_FIELD_NUMBER: _builtins.int
     PSEUDONYM_FIELD_NUMBER: _builtins.int
     MEMBER_FIELD_NUMBER: _builtins.int
-    PLACE_FIELD_NUMBER: _builtins.int
-    TEMPLATE_FIELD_NUMBER: _builtins.int
+    KEY_ID_FIELD_NUMBER: _builtins.int
+    RECEIPT_FIELD_NUMBER: _builtins.int
     request_id: _builtins.bytes
     """See "Writes"."""
     pseudonym: _builtins.bytes
     """The group."""
     member: _builtins.bytes
     """The new member's pseudonym."""
-    place: _builtins.int
-    """From GetGroup. If it was taken since, the call fails with CONFLICT."""
+    key_id: _builtins.bytes
+    """The Group.key_id that their template was made for. If the group was made again since, this is CONFLICT."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
         """Where."""
 
     @_builtins.property
-    def template(self) -> _common_pb2.ProtectedCode:
-        """With the group's key id. The member's template is in the lane of that place, and every other slot holds 0."""
+    def receipt(self) -> _common_pb2.Signed:
+        """ApproveResponse.receipt."""
 
     def __init__(
         self,
@@ -1241,12 +1359,12 @@ class AddMemberRequest(_message.Message):
         collection: _common_pb2.CollectionRef | None = ...,
         pseudonym: _builtins.bytes = ...,
         member: _builtins.bytes = ...,
-        place: _builtins.int = ...,
-        template: _common_pb2.ProtectedCode | None = ...,
+        key_id: _builtins.bytes = ...,
+        receipt: _common_pb2.Signed | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "template", b"template"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "receipt", b"receipt"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "member", b"member", "place", b"place", "pseudonym", b"pseudonym", "request_id", b"request_id", "template", b"template"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "key_id", b"key_id", "member", b"member", "pseudonym", b"pseudonym", "receipt", b"receipt", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1263,8 +1381,8 @@ class AddMemberResponse(_message.Message):
     size: _builtins.int
     """How many members the group now has."""
     repack_due: _builtins.bool
-    """A new member is kept in a ciphertext of their own, where a malformed template can harm nobody else, and each of
-    those slows the group's queries. If this is set, pack them with MaintenanceService.BeginGroupRepack.
+    """A new member is kept in a ciphertext of their own, and each of those slows the group's queries. If this is set, pack
+    them with MaintenanceService.BeginRepack. With 16 of them, the next AddMember fails with CONFLICT.
     """
     def __init__(
         self,
@@ -1279,6 +1397,61 @@ class AddMemberResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AddMemberResponse: _TypeAlias = AddMemberResponse  # noqa: Y015
+
+@_typing.final
+class AddSubjectsRequest(_message.Message):
+    """Asks to add subjects to a group of enrolled people."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    COLLECTION_FIELD_NUMBER: _builtins.int
+    PSEUDONYM_FIELD_NUMBER: _builtins.int
+    SUBJECTS_FIELD_NUMBER: _builtins.int
+    request_id: _builtins.bytes
+    """See "Writes"."""
+    pseudonym: _builtins.bytes
+    """The group."""
+    @_builtins.property
+    def collection(self) -> _common_pb2.CollectionRef:
+        """Where."""
+
+    @_builtins.property
+    def subjects(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """Up to 50,000 subjects who are enrolled, and not yet members."""
+
+    def __init__(
+        self,
+        *,
+        request_id: _builtins.bytes = ...,
+        collection: _common_pb2.CollectionRef | None = ...,
+        pseudonym: _builtins.bytes = ...,
+        subjects: _abc.Iterable[_builtins.bytes] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "pseudonym", b"pseudonym", "request_id", b"request_id", "subjects", b"subjects"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AddSubjectsRequest: _TypeAlias = AddSubjectsRequest  # noqa: Y015
+
+@_typing.final
+class AddSubjectsResponse(_message.Message):
+    """They are members."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AddSubjectsResponse: _TypeAlias = AddSubjectsResponse  # noqa: Y015
 
 @_typing.final
 class RemoveMemberRequest(_message.Message):
@@ -1347,10 +1520,13 @@ class FindMemberRequest(_message.Message):
     COLLECTION_FIELD_NUMBER: _builtins.int
     PSEUDONYM_FIELD_NUMBER: _builtins.int
     MEMBER_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
     pseudonym: _builtins.bytes
     """The group."""
     member: _builtins.bytes
     """The pseudonym that they would have in it."""
+    subject: _builtins.bytes
+    """Their pseudonym as a subject, by which a group of enrolled people knows them."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
         """Where."""
@@ -1361,10 +1537,11 @@ class FindMemberRequest(_message.Message):
         collection: _common_pb2.CollectionRef | None = ...,
         pseudonym: _builtins.bytes = ...,
         member: _builtins.bytes = ...,
+        subject: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "member", b"member", "pseudonym", b"pseudonym"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "member", b"member", "pseudonym", b"pseudonym", "subject", b"subject"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1377,20 +1554,20 @@ class FindMemberResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     IS_MEMBER_FIELD_NUMBER: _builtins.int
-    EXACT_FIELD_NUMBER: _builtins.int
+    METHOD_FIELD_NUMBER: _builtins.int
     is_member: _builtins.bool
     """Unset for an aggregate that has no list of its members."""
-    exact: _builtins.bool
-    """Whether the group is exact, so that a member can be removed."""
+    method: _builtins.str
+    """As in Group."""
     def __init__(
         self,
         *,
         is_member: _builtins.bool | None = ...,
-        exact: _builtins.bool = ...,
+        method: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_is_member", b"_is_member", "is_member", b"is_member"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_is_member", b"_is_member", "exact", b"exact", "is_member", b"is_member"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_is_member", b"_is_member", "is_member", b"is_member", "method", b"method"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__is_member: _TypeAlias = _typing.Literal["is_member"]  # noqa: Y015
     _WhichOneofArgType__is_member: _TypeAlias = _typing.Literal["_is_member", b"_is_member"]  # noqa: Y015

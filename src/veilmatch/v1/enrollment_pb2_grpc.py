@@ -60,6 +60,21 @@ class EnrollmentServiceStub:
                 request_serializer=veilmatch_dot_v1_dot_enrollment__pb2.DeleteCollectionRequest.SerializeToString,
                 response_deserializer=veilmatch_dot_v1_dot_enrollment__pb2.DeleteCollectionResponse.FromString,
                 _registered_method=True)
+        self.Submit = channel.stream_stream(
+                '/veilmatch.v1.EnrollmentService/Submit',
+                request_serializer=veilmatch_dot_v1_dot_enrollment__pb2.SubmitRequest.SerializeToString,
+                response_deserializer=veilmatch_dot_v1_dot_enrollment__pb2.SubmitResponse.FromString,
+                _registered_method=True)
+        self.SubmitMany = channel.stream_stream(
+                '/veilmatch.v1.EnrollmentService/SubmitMany',
+                request_serializer=veilmatch_dot_v1_dot_enrollment__pb2.SubmitRequest.SerializeToString,
+                response_deserializer=veilmatch_dot_v1_dot_enrollment__pb2.SubmitResponse.FromString,
+                _registered_method=True)
+        self.PlanBatches = channel.unary_unary(
+                '/veilmatch.v1.EnrollmentService/PlanBatches',
+                request_serializer=veilmatch_dot_v1_dot_enrollment__pb2.PlanBatchesRequest.SerializeToString,
+                response_deserializer=veilmatch_dot_v1_dot_enrollment__pb2.PlanBatchesResponse.FromString,
+                _registered_method=True)
         self.Enroll = channel.unary_unary(
                 '/veilmatch.v1.EnrollmentService/Enroll',
                 request_serializer=veilmatch_dot_v1_dot_enrollment__pb2.EnrollRequest.SerializeToString,
@@ -120,6 +135,11 @@ class EnrollmentServiceStub:
                 request_serializer=veilmatch_dot_v1_dot_enrollment__pb2.AddMemberRequest.SerializeToString,
                 response_deserializer=veilmatch_dot_v1_dot_enrollment__pb2.AddMemberResponse.FromString,
                 _registered_method=True)
+        self.AddSubjects = channel.unary_unary(
+                '/veilmatch.v1.EnrollmentService/AddSubjects',
+                request_serializer=veilmatch_dot_v1_dot_enrollment__pb2.AddSubjectsRequest.SerializeToString,
+                response_deserializer=veilmatch_dot_v1_dot_enrollment__pb2.AddSubjectsResponse.FromString,
+                _registered_method=True)
         self.RemoveMember = channel.unary_unary(
                 '/veilmatch.v1.EnrollmentService/RemoveMember',
                 request_serializer=veilmatch_dot_v1_dot_enrollment__pb2.RemoveMemberRequest.SerializeToString,
@@ -176,6 +196,28 @@ class EnrollmentServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Submit(self, request_iterator, context):
+        """Takes up to 16 encrypted templates, each in a ciphertext of its own, and answers with their checks. It spends any
+        sealed shares, and stores nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SubmitMany(self, request_iterator, context):
+        """The same for a batch, or for the members of a new exact group, which lie in rows and diagonals.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PlanBatches(self, request, context):
+        """Says how many templates to put into each batch.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Enroll(self, request, context):
         """Adds templates to a subject, who may be new. Either all are stored or none.
         """
@@ -212,7 +254,7 @@ class EnrollmentServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RevokeSubject(self, request, context):
-        """Deletes a subject with all their templates. Groups are not touched.
+        """Deletes a subject with all their templates. They leave every group of enrolled people, and no other.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -261,8 +303,16 @@ class EnrollmentServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def AddSubjects(self, request, context):
+        """Adds subjects to a group of enrolled people, all or none.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def RemoveMember(self, request, context):
-        """Removes a member from an exact group. Their lane is masked out of every later result.
+        """Removes a member from an exact group, or from one of enrolled people. Their lane is
+        masked out of every later result.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -309,6 +359,21 @@ def add_EnrollmentServiceServicer_to_server(servicer, server):
                     servicer.DeleteCollection,
                     request_deserializer=veilmatch_dot_v1_dot_enrollment__pb2.DeleteCollectionRequest.FromString,
                     response_serializer=veilmatch_dot_v1_dot_enrollment__pb2.DeleteCollectionResponse.SerializeToString,
+            ),
+            'Submit': grpc.stream_stream_rpc_method_handler(
+                    servicer.Submit,
+                    request_deserializer=veilmatch_dot_v1_dot_enrollment__pb2.SubmitRequest.FromString,
+                    response_serializer=veilmatch_dot_v1_dot_enrollment__pb2.SubmitResponse.SerializeToString,
+            ),
+            'SubmitMany': grpc.stream_stream_rpc_method_handler(
+                    servicer.SubmitMany,
+                    request_deserializer=veilmatch_dot_v1_dot_enrollment__pb2.SubmitRequest.FromString,
+                    response_serializer=veilmatch_dot_v1_dot_enrollment__pb2.SubmitResponse.SerializeToString,
+            ),
+            'PlanBatches': grpc.unary_unary_rpc_method_handler(
+                    servicer.PlanBatches,
+                    request_deserializer=veilmatch_dot_v1_dot_enrollment__pb2.PlanBatchesRequest.FromString,
+                    response_serializer=veilmatch_dot_v1_dot_enrollment__pb2.PlanBatchesResponse.SerializeToString,
             ),
             'Enroll': grpc.unary_unary_rpc_method_handler(
                     servicer.Enroll,
@@ -369,6 +434,11 @@ def add_EnrollmentServiceServicer_to_server(servicer, server):
                     servicer.AddMember,
                     request_deserializer=veilmatch_dot_v1_dot_enrollment__pb2.AddMemberRequest.FromString,
                     response_serializer=veilmatch_dot_v1_dot_enrollment__pb2.AddMemberResponse.SerializeToString,
+            ),
+            'AddSubjects': grpc.unary_unary_rpc_method_handler(
+                    servicer.AddSubjects,
+                    request_deserializer=veilmatch_dot_v1_dot_enrollment__pb2.AddSubjectsRequest.FromString,
+                    response_serializer=veilmatch_dot_v1_dot_enrollment__pb2.AddSubjectsResponse.SerializeToString,
             ),
             'RemoveMember': grpc.unary_unary_rpc_method_handler(
                     servicer.RemoveMember,
@@ -522,6 +592,87 @@ class EnrollmentService:
             '/veilmatch.v1.EnrollmentService/DeleteCollection',
             veilmatch_dot_v1_dot_enrollment__pb2.DeleteCollectionRequest.SerializeToString,
             veilmatch_dot_v1_dot_enrollment__pb2.DeleteCollectionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Submit(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/veilmatch.v1.EnrollmentService/Submit',
+            veilmatch_dot_v1_dot_enrollment__pb2.SubmitRequest.SerializeToString,
+            veilmatch_dot_v1_dot_enrollment__pb2.SubmitResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SubmitMany(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/veilmatch.v1.EnrollmentService/SubmitMany',
+            veilmatch_dot_v1_dot_enrollment__pb2.SubmitRequest.SerializeToString,
+            veilmatch_dot_v1_dot_enrollment__pb2.SubmitResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PlanBatches(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/veilmatch.v1.EnrollmentService/PlanBatches',
+            veilmatch_dot_v1_dot_enrollment__pb2.PlanBatchesRequest.SerializeToString,
+            veilmatch_dot_v1_dot_enrollment__pb2.PlanBatchesResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -846,6 +997,33 @@ class EnrollmentService:
             '/veilmatch.v1.EnrollmentService/AddMember',
             veilmatch_dot_v1_dot_enrollment__pb2.AddMemberRequest.SerializeToString,
             veilmatch_dot_v1_dot_enrollment__pb2.AddMemberResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AddSubjects(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/veilmatch.v1.EnrollmentService/AddSubjects',
+            veilmatch_dot_v1_dot_enrollment__pb2.AddSubjectsRequest.SerializeToString,
+            veilmatch_dot_v1_dot_enrollment__pb2.AddSubjectsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -7,6 +7,10 @@ Writes. Each carries a request_id of 16 random bytes, and is on disk before it i
 same request sent again with the same credential changes nothing and gets the first answer. Another request
 under a used id is INVALID_INPUT.
 
+Encrypted templates take three steps. Submit them, take the answer to KeyHolderService.Approve, and put its receipt
+into the write. Meanwhile they are only in the memory of the replica that they were submitted to. If it has lost them,
+the write fails with CONFLICT: submit them again, with new pads.
+
 Lists. Ask with an empty page_token, then with each next_page_token until one is empty. page_size is at most
 1,000, and 0 means 100.
 """
@@ -51,6 +55,14 @@ class EnrollmentServiceStub:
     """Changes a collection's thresholds. Its keys, pseudonyms and templates stay as they are."""
     DeleteCollection: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.DeleteCollectionRequest, _enrollment_pb2.DeleteCollectionResponse]
     """Deletes a collection with all its subjects and groups."""
+    Submit: _grpc.StreamStreamMultiCallable[_enrollment_pb2.SubmitRequest, _enrollment_pb2.SubmitResponse]
+    """Takes up to 16 encrypted templates, each in a ciphertext of its own, and answers with their checks. It spends any
+    sealed shares, and stores nothing.
+    """
+    SubmitMany: _grpc.StreamStreamMultiCallable[_enrollment_pb2.SubmitRequest, _enrollment_pb2.SubmitResponse]
+    """The same for a batch, or for the members of a new exact group, which lie in rows and diagonals."""
+    PlanBatches: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.PlanBatchesRequest, _enrollment_pb2.PlanBatchesResponse]
+    """Says how many templates to put into each batch."""
     Enroll: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.EnrollRequest, _enrollment_pb2.EnrollResponse]
     """Adds templates to a subject, who may be new. Either all are stored or none."""
     EnrollMany: _grpc.StreamUnaryMultiCallable[_enrollment_pb2.EnrollManyRequest, _enrollment_pb2.EnrollManyResponse]
@@ -62,7 +74,7 @@ class EnrollmentServiceStub:
     ListSubjects: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.ListSubjectsRequest, _enrollment_pb2.ListSubjectsResponse]
     """Lists a collection's subjects, in the order of their pseudonyms."""
     RevokeSubject: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.RevokeSubjectRequest, _enrollment_pb2.RevokeSubjectResponse]
-    """Deletes a subject with all their templates. Groups are not touched."""
+    """Deletes a subject with all their templates. They leave every group of enrolled people, and no other."""
     CreateGroup: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.CreateGroupRequest, _enrollment_pb2.CreateGroupResponse]
     """Stores a group whose representation the client has made. A group and a subject never share a pseudonym."""
     GetGroup: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.GetGroupRequest, _enrollment_pb2.GetGroupResponse]
@@ -77,8 +89,12 @@ class EnrollmentServiceStub:
     """Adds a member to an exact group. An aggregate cannot change: two versions of one give away the member by
     which they differ. Replace it under a new key id instead.
     """
+    AddSubjects: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.AddSubjectsRequest, _enrollment_pb2.AddSubjectsResponse]
+    """Adds subjects to a group of enrolled people, all or none."""
     RemoveMember: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.RemoveMemberRequest, _enrollment_pb2.RemoveMemberResponse]
-    """Removes a member from an exact group. Their lane is masked out of every later result."""
+    """Removes a member from an exact group, or from one of enrolled people. Their lane is
+    masked out of every later result.
+    """
     FindMember: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.FindMemberRequest, _enrollment_pb2.FindMemberResponse]
     """Says whether one person is in a group."""
     ListMembers: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.ListMembersRequest, _enrollment_pb2.ListMembersResponse]
@@ -99,6 +115,14 @@ class EnrollmentServiceAsyncStub(EnrollmentServiceStub):
     """Changes a collection's thresholds. Its keys, pseudonyms and templates stay as they are."""
     DeleteCollection: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.DeleteCollectionRequest, _enrollment_pb2.DeleteCollectionResponse]  # type: ignore[assignment]
     """Deletes a collection with all its subjects and groups."""
+    Submit: _aio.StreamStreamMultiCallable[_enrollment_pb2.SubmitRequest, _enrollment_pb2.SubmitResponse]  # type: ignore[assignment]
+    """Takes up to 16 encrypted templates, each in a ciphertext of its own, and answers with their checks. It spends any
+    sealed shares, and stores nothing.
+    """
+    SubmitMany: _aio.StreamStreamMultiCallable[_enrollment_pb2.SubmitRequest, _enrollment_pb2.SubmitResponse]  # type: ignore[assignment]
+    """The same for a batch, or for the members of a new exact group, which lie in rows and diagonals."""
+    PlanBatches: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.PlanBatchesRequest, _enrollment_pb2.PlanBatchesResponse]  # type: ignore[assignment]
+    """Says how many templates to put into each batch."""
     Enroll: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.EnrollRequest, _enrollment_pb2.EnrollResponse]  # type: ignore[assignment]
     """Adds templates to a subject, who may be new. Either all are stored or none."""
     EnrollMany: _aio.StreamUnaryMultiCallable[_enrollment_pb2.EnrollManyRequest, _enrollment_pb2.EnrollManyResponse]  # type: ignore[assignment]
@@ -110,7 +134,7 @@ class EnrollmentServiceAsyncStub(EnrollmentServiceStub):
     ListSubjects: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.ListSubjectsRequest, _enrollment_pb2.ListSubjectsResponse]  # type: ignore[assignment]
     """Lists a collection's subjects, in the order of their pseudonyms."""
     RevokeSubject: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.RevokeSubjectRequest, _enrollment_pb2.RevokeSubjectResponse]  # type: ignore[assignment]
-    """Deletes a subject with all their templates. Groups are not touched."""
+    """Deletes a subject with all their templates. They leave every group of enrolled people, and no other."""
     CreateGroup: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.CreateGroupRequest, _enrollment_pb2.CreateGroupResponse]  # type: ignore[assignment]
     """Stores a group whose representation the client has made. A group and a subject never share a pseudonym."""
     GetGroup: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.GetGroupRequest, _enrollment_pb2.GetGroupResponse]  # type: ignore[assignment]
@@ -125,8 +149,12 @@ class EnrollmentServiceAsyncStub(EnrollmentServiceStub):
     """Adds a member to an exact group. An aggregate cannot change: two versions of one give away the member by
     which they differ. Replace it under a new key id instead.
     """
+    AddSubjects: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.AddSubjectsRequest, _enrollment_pb2.AddSubjectsResponse]  # type: ignore[assignment]
+    """Adds subjects to a group of enrolled people, all or none."""
     RemoveMember: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.RemoveMemberRequest, _enrollment_pb2.RemoveMemberResponse]  # type: ignore[assignment]
-    """Removes a member from an exact group. Their lane is masked out of every later result."""
+    """Removes a member from an exact group, or from one of enrolled people. Their lane is
+    masked out of every later result.
+    """
     FindMember: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.FindMemberRequest, _enrollment_pb2.FindMemberResponse]  # type: ignore[assignment]
     """Says whether one person is in a group."""
     ListMembers: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.ListMembersRequest, _enrollment_pb2.ListMembersResponse]  # type: ignore[assignment]
@@ -176,6 +204,32 @@ class EnrollmentServiceServicer(metaclass=_abc_1.ABCMeta):
         """Deletes a collection with all its subjects and groups."""
 
     @_abc_1.abstractmethod
+    def Submit(
+        self,
+        request_iterator: _MaybeAsyncIterator[_enrollment_pb2.SubmitRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_enrollment_pb2.SubmitResponse], _abc.AsyncIterator[_enrollment_pb2.SubmitResponse]]:
+        """Takes up to 16 encrypted templates, each in a ciphertext of its own, and answers with their checks. It spends any
+        sealed shares, and stores nothing.
+        """
+
+    @_abc_1.abstractmethod
+    def SubmitMany(
+        self,
+        request_iterator: _MaybeAsyncIterator[_enrollment_pb2.SubmitRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_enrollment_pb2.SubmitResponse], _abc.AsyncIterator[_enrollment_pb2.SubmitResponse]]:
+        """The same for a batch, or for the members of a new exact group, which lie in rows and diagonals."""
+
+    @_abc_1.abstractmethod
+    def PlanBatches(
+        self,
+        request: _enrollment_pb2.PlanBatchesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_enrollment_pb2.PlanBatchesResponse, _abc.Awaitable[_enrollment_pb2.PlanBatchesResponse]]:
+        """Says how many templates to put into each batch."""
+
+    @_abc_1.abstractmethod
     def Enroll(
         self,
         request: _enrollment_pb2.EnrollRequest,
@@ -221,7 +275,7 @@ class EnrollmentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _enrollment_pb2.RevokeSubjectRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_enrollment_pb2.RevokeSubjectResponse, _abc.Awaitable[_enrollment_pb2.RevokeSubjectResponse]]:
-        """Deletes a subject with all their templates. Groups are not touched."""
+        """Deletes a subject with all their templates. They leave every group of enrolled people, and no other."""
 
     @_abc_1.abstractmethod
     def CreateGroup(
@@ -274,12 +328,22 @@ class EnrollmentServiceServicer(metaclass=_abc_1.ABCMeta):
         """
 
     @_abc_1.abstractmethod
+    def AddSubjects(
+        self,
+        request: _enrollment_pb2.AddSubjectsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_enrollment_pb2.AddSubjectsResponse, _abc.Awaitable[_enrollment_pb2.AddSubjectsResponse]]:
+        """Adds subjects to a group of enrolled people, all or none."""
+
+    @_abc_1.abstractmethod
     def RemoveMember(
         self,
         request: _enrollment_pb2.RemoveMemberRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_enrollment_pb2.RemoveMemberResponse, _abc.Awaitable[_enrollment_pb2.RemoveMemberResponse]]:
-        """Removes a member from an exact group. Their lane is masked out of every later result."""
+        """Removes a member from an exact group, or from one of enrolled people. Their lane is
+        masked out of every later result.
+        """
 
     @_abc_1.abstractmethod
     def FindMember(

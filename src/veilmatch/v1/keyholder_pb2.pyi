@@ -11,6 +11,7 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from veilmatch.v1 import common_pb2 as _common_pb2
+from veilmatch.v1 import sealed_pb2 as _sealed_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -31,19 +32,11 @@ class _ReadingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Reading.Value
     READING_UNSPECIFIED: _Reading.ValueType  # 0
     """Never valid."""
     READING_LENGTHS: _Reading.ValueType  # 1
-    """probe . (probe + r), where the server draws r from {-1, 0, 1} and keeps it secret. Each must be within 4% of
-    250^2.
-    """
+    """code . (code + r), where the server draws r from {-1, 0, 1} and keeps it secret. Each must be within 4% of 250^2."""
     READING_SQUARES: _Reading.ValueType  # 2
-    """The square of one slot of a probe of signs. Each must be 1."""
+    """The square of one slot of a code of signs. Each must be 1."""
     READING_SCORES: _Reading.ValueType  # 3
-    """The inner products with different templates."""
-    READING_COPIES: _Reading.ValueType  # 4
-    """The inner products with copies of one template. Unless they are equal, the template matches nobody."""
-    READING_LANES: _Reading.ValueType  # 5
-    """Not a product, and 2 polynomials long: the probe plus a uniform mask that is the same in every lane. For a probe
-    in pieces, a random combination of those. All lanes must be equal, slot by slot.
-    """
+    """The inner products with templates, each plus a uniform offset of its own."""
 
 class Reading(_Reading, metaclass=_ReadingEnumTypeWrapper):
     """What the sums of a product's revealed lanes are."""
@@ -51,48 +44,16 @@ class Reading(_Reading, metaclass=_ReadingEnumTypeWrapper):
 READING_UNSPECIFIED: Reading.ValueType  # 0
 """Never valid."""
 READING_LENGTHS: Reading.ValueType  # 1
-"""probe . (probe + r), where the server draws r from {-1, 0, 1} and keeps it secret. Each must be within 4% of
-250^2.
-"""
+"""code . (code + r), where the server draws r from {-1, 0, 1} and keeps it secret. Each must be within 4% of 250^2."""
 READING_SQUARES: Reading.ValueType  # 2
-"""The square of one slot of a probe of signs. Each must be 1."""
+"""The square of one slot of a code of signs. Each must be 1."""
 READING_SCORES: Reading.ValueType  # 3
-"""The inner products with different templates."""
-READING_COPIES: Reading.ValueType  # 4
-"""The inner products with copies of one template. Unless they are equal, the template matches nobody."""
-READING_LANES: Reading.ValueType  # 5
-"""Not a product, and 2 polynomials long: the probe plus a uniform mask that is the same in every lane. For a probe
-in pieces, a random combination of those. All lanes must be equal, slot by slot.
-"""
+"""The inner products with templates, each plus a uniform offset of its own."""
 Global___Reading: _TypeAlias = Reading  # noqa: Y015
-
-class _Fault:
-    ValueType = _typing.NewType("ValueType", _builtins.int)
-    V: _TypeAlias = ValueType  # noqa: Y015
-
-class _FaultEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Fault.ValueType], _builtins.type):
-    DESCRIPTOR: _descriptor.EnumDescriptor
-    FAULT_UNSPECIFIED: _Fault.ValueType  # 0
-    """Nothing was found."""
-    FAULT_TOO_LONG: _Fault.ValueType  # 1
-    """It is a vector whose squared length is over 4% too large, so strangers match it more easily."""
-    FAULT_MALFORMED: _Fault.ValueType  # 2
-    """It is not a code of its scheme."""
-
-class Fault(_Fault, metaclass=_FaultEnumTypeWrapper):
-    """What can be wrong with a template."""
-
-FAULT_UNSPECIFIED: Fault.ValueType  # 0
-"""Nothing was found."""
-FAULT_TOO_LONG: Fault.ValueType  # 1
-"""It is a vector whose squared length is over 4% too large, so strangers match it more easily."""
-FAULT_MALFORMED: Fault.ValueType  # 2
-"""It is not a code of its scheme."""
-Global___Fault: _TypeAlias = Fault  # noqa: Y015
 
 @_typing.final
 class ResultHeader(_message.Message):
-    """What the server signs about a result, or about one part of a search's."""
+    """What the server signs about a result."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -100,45 +61,36 @@ class ResultHeader(_message.Message):
     CLAIM_FIELD_NUMBER: _builtins.int
     CREDENTIAL_FIELD_NUMBER: _builtins.int
     EXPIRES_AT_FIELD_NUMBER: _builtins.int
-    CODE_LENGTH_FIELD_NUMBER: _builtins.int
-    SIGNS_FIELD_NUMBER: _builtins.int
-    THRESHOLD_FIELD_NUMBER: _builtins.int
-    SEALED_OPENINGS_FIELD_NUMBER: _builtins.int
-    PART_FIELD_NUMBER: _builtins.int
-    MORE_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
     PASS_DIGEST_FIELD_NUMBER: _builtins.int
-    TEMPLATES_FIELD_NUMBER: _builtins.int
+    ARRANGEMENT_FIELD_NUMBER: _builtins.int
+    KEY_IDS_FIELD_NUMBER: _builtins.int
+    CIPHERTEXTS_DIGEST_FIELD_NUMBER: _builtins.int
     result_id: _builtins.bytes
-    """16 random bytes, by which the key holder knows a result that it has opened."""
+    """16 random bytes, from which the two services derive this result's keys."""
     credential: _builtins.str
     """The only credential that may have it opened."""
     expires_at: _builtins.int
-    """Seconds since 1970, UTC: 60 after it was begun. A search must start to be opened by then."""
-    code_length: _builtins.int
-    """The number of values in a code."""
-    signs: _builtins.bool
-    """Whether those are all -1 or 1. A score is an inner product divided by code_length if so, and by 250^2 if not."""
-    threshold: _builtins.float
-    """A score at or above it is a match."""
-    sealed_openings: _builtins.bytes
-    """A 12-byte nonce, then Openings under AES-256-GCM with a key that only the two services hold. The associated data
-    is frame(result_id, each product), so the tag authenticates the products. A server of release 0.1 gives result_id
-    alone, and sets Opening.digest.
-    """
-    part: _builtins.int
-    """Counts from 0."""
-    more: _builtins.bool
-    """Whether another part follows."""
+    """Seconds since 1970, UTC: 60 after it was begun. Its first part must have come by then."""
     limit: _builtins.int
     """IdentifyRequest.limit."""
     pass_digest: _builtins.bytes
-    """Set in a blind result alone: SHA-256 of frame("veilmatch/v1", "pass", the 16 bytes of the pass)."""
-    templates: _builtins.int
-    """In a check of templates: how many there are."""
+    """For a verification: SHA-256 of frame("veilmatch/v1", "pass", result_id, the 16 bytes of the pass)."""
+    ciphertexts_digest: _builtins.bytes
+    """SHA-256 of frame("veilmatch/v1", "ciphertexts", the SHA-256 of each of Split.ciphertexts as it came). It is empty
+    only for PURPOSE_CHECK_TEMPLATES, where the client has sent no ciphertext.
+    """
     @_builtins.property
     def claim(self) -> _common_pb2.Claim:
         """Copied into the decision."""
+
+    @_builtins.property
+    def arrangement(self) -> _common_pb2.Arrangement:
+        """Of the probe, or of the templates that are checked."""
+
+    @_builtins.property
+    def key_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """As in Split."""
 
     def __init__(
         self,
@@ -147,19 +99,15 @@ class ResultHeader(_message.Message):
         claim: _common_pb2.Claim | None = ...,
         credential: _builtins.str = ...,
         expires_at: _builtins.int = ...,
-        code_length: _builtins.int = ...,
-        signs: _builtins.bool = ...,
-        threshold: _builtins.float = ...,
-        sealed_openings: _builtins.bytes = ...,
-        part: _builtins.int = ...,
-        more: _builtins.bool = ...,
         limit: _builtins.int = ...,
         pass_digest: _builtins.bytes = ...,
-        templates: _builtins.int = ...,
+        arrangement: _common_pb2.Arrangement | None = ...,
+        key_ids: _abc.Iterable[_builtins.bytes] | None = ...,
+        ciphertexts_digest: _builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["arrangement", b"arrangement", "claim", b"claim"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "code_length", b"code_length", "credential", b"credential", "expires_at", b"expires_at", "limit", b"limit", "more", b"more", "part", b"part", "pass_digest", b"pass_digest", "result_id", b"result_id", "sealed_openings", b"sealed_openings", "signs", b"signs", "templates", b"templates", "threshold", b"threshold"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arrangement", b"arrangement", "ciphertexts_digest", b"ciphertexts_digest", "claim", b"claim", "credential", b"credential", "expires_at", b"expires_at", "key_ids", b"key_ids", "limit", b"limit", "pass_digest", b"pass_digest", "result_id", b"result_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -168,50 +116,46 @@ Global___ResultHeader: _TypeAlias = ResultHeader  # noqa: Y015
 @_typing.final
 class Opening(_message.Message):
     """How to read one product. The server has added a uniform mask to every slot, and gives the mask's sum over some
-    lanes, so the key holder learns those lanes' sums and nothing else.
+    lanes, so the key holder learns those lanes' sums and nothing else. Numbers are little-endian, of 32 bits.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    DIGEST_FIELD_NUMBER: _builtins.int
     KEY_ID_FIELD_NUMBER: _builtins.int
     READING_FIELD_NUMBER: _builtins.int
     LANE_WIDTH_FIELD_NUMBER: _builtins.int
     LANES_FIELD_NUMBER: _builtins.int
     MASK_SUMS_FIELD_NUMBER: _builtins.int
-    PSEUDONYMS_FIELD_NUMBER: _builtins.int
-    digest: _builtins.bytes
-    """From a server of release 0.1 only: SHA-256 of the product."""
+    CODES_FIELD_NUMBER: _builtins.int
+    ROSTER_FIELD_NUMBER: _builtins.int
     key_id: _builtins.bytes
-    """Its Ciphertext.key_id."""
+    """The id of its key."""
     reading: Global___Reading.ValueType
     """What it holds."""
     lane_width: _builtins.int
     """The slots in a lane."""
     lanes: _builtins.bytes
-    """The revealed lanes, as little-endian 16-bit numbers."""
+    """The revealed lanes."""
     mask_sums: _builtins.bytes
-    """The mask's sum over each, modulo t, as little-endian signed 64-bit numbers. In a blind result, a uniform offset
-    has been subtracted from those of scores.
-    """
-    @_builtins.property
-    def pseudonyms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """In a search: whose each score is. Copies have one."""
-
+    """The mask's sum over each, modulo t. For scores, the offset has been subtracted."""
+    codes: _builtins.bytes
+    """For a check: the number of the code in each revealed lane."""
+    roster: _builtins.bytes
+    """In a search: a serialised Roster, whose pseudonyms are those of the revealed lanes."""
     def __init__(
         self,
         *,
-        digest: _builtins.bytes = ...,
         key_id: _builtins.bytes = ...,
         reading: Global___Reading.ValueType = ...,
         lane_width: _builtins.int = ...,
         lanes: _builtins.bytes = ...,
         mask_sums: _builtins.bytes = ...,
-        pseudonyms: _abc.Iterable[_builtins.bytes] | None = ...,
+        codes: _builtins.bytes = ...,
+        roster: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "key_id", b"key_id", "lane_width", b"lane_width", "lanes", b"lanes", "mask_sums", b"mask_sums", "pseudonyms", b"pseudonyms", "reading", b"reading"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["codes", b"codes", "key_id", b"key_id", "lane_width", b"lane_width", "lanes", b"lanes", "mask_sums", b"mask_sums", "reading", b"reading", "roster", b"roster"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -243,101 +187,79 @@ Global___Openings: _TypeAlias = Openings  # noqa: Y015
 
 @_typing.final
 class MaskedResult(_message.Message):
-    """Encrypted products under masks."""
+    """One part of a result."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     HEADER_FIELD_NUMBER: _builtins.int
     PRODUCTS_FIELD_NUMBER: _builtins.int
+    SEALED_OPENINGS_FIELD_NUMBER: _builtins.int
+    LAST_FIELD_NUMBER: _builtins.int
+    sealed_openings: _builtins.bytes
+    """A 12-byte nonce, then Openings under AES-256-GCM with derive(link key, "openings", result_id). The associated data
+    is frame(the part's number from 0, `last` as 0 or 1, each product).
+    """
+    last: _builtins.bool
+    """Whether no part follows."""
     @_builtins.property
     def header(self) -> _common_pb2.Signed:
-        """A ResultHeader that the server signed."""
+        """In the first part: a ResultHeader that the server signed."""
 
     @_builtins.property
     def products(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """The Ciphertext.coefficients of each."""
+        """Each is 3 polynomials over q0 (196,608 bytes). For BGV it has the correction factor 1 / q1 mod t."""
 
     def __init__(
         self,
         *,
         header: _common_pb2.Signed | None = ...,
         products: _abc.Iterable[_builtins.bytes] | None = ...,
+        sealed_openings: _builtins.bytes = ...,
+        last: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "products", b"products"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "last", b"last", "products", b"products", "sealed_openings", b"sealed_openings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___MaskedResult: _TypeAlias = MaskedResult  # noqa: Y015
 
 @_typing.final
-class DecideRequest(_message.Message):
-    """Asks for a decision."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    RESULT_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def result(self) -> Global___MaskedResult:
-        """As the server sent it."""
-
-    def __init__(
-        self,
-        *,
-        result: Global___MaskedResult | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___DecideRequest: _TypeAlias = DecideRequest  # noqa: Y015
-
-@_typing.final
-class DecideResponse(_message.Message):
-    """The decision."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    DECISION_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def decision(self) -> _common_pb2.Signed:
-        """A Decision that the key holder signed."""
-
-    def __init__(
-        self,
-        *,
-        decision: _common_pb2.Signed | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___DecideResponse: _TypeAlias = DecideResponse  # noqa: Y015
-
-@_typing.final
 class CompareRequest(_message.Message):
-    """Asks to open a blind result."""
+    """One part of a result or, after the last of the openers has come, what the client has found."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     RESULT_FIELD_NUMBER: _builtins.int
+    DISCLOSURE_FIELD_NUMBER: _builtins.int
+    PASSES_FIELD_NUMBER: _builtins.int
+    SEALED_OFFSETS_FIELD_NUMBER: _builtins.int
+    passes: _builtins.bytes
+    """For a verification, 16 bytes: the pass if its hash is ResultHeader.pass_digest, and otherwise zeros. For a search,
+    256 times a position of 4 little-endian bytes and its pass, filled up with bytes of 255.
+    """
+    sealed_offsets: _builtins.bytes
+    """With the passes: Outcome.sealed_offsets, but only if CompareResponse.reveals_scores is set too."""
     @_builtins.property
     def result(self) -> Global___MaskedResult:
         """As the server sent it."""
+
+    @_builtins.property
+    def disclosure(self) -> _sealed_pb2.Disclosure:
+        """With the first part: the probe's pad and seed."""
 
     def __init__(
         self,
         *,
         result: Global___MaskedResult | None = ...,
+        disclosure: _sealed_pb2.Disclosure | None = ...,
+        passes: _builtins.bytes = ...,
+        sealed_offsets: _builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["disclosure", b"disclosure", "result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["disclosure", b"disclosure", "passes", b"passes", "result", b"result", "sealed_offsets", b"sealed_offsets"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -345,111 +267,22 @@ Global___CompareRequest: _TypeAlias = CompareRequest  # noqa: Y015
 
 @_typing.final
 class CompareResponse(_message.Message):
-    """What the client holds against the locks."""
+    """Some of the openers or, at the end, the decision."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    PADS_FIELD_NUMBER: _builtins.int
-    TICKET_FIELD_NUMBER: _builtins.int
-    pads: _builtins.bytes
-    """17 entries for each comparison, sorted. An entry is a 16-byte tag, then its 16-byte pad. Never send them to the
-    server, which could then work out the scores.
-    """
-    @_builtins.property
-    def ticket(self) -> _common_pb2.Signed:
-        """A Ticket that the key holder signed."""
-
-    def __init__(
-        self,
-        *,
-        pads: _builtins.bytes = ...,
-        ticket: _common_pb2.Signed | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["ticket", b"ticket"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["pads", b"pads", "ticket", b"ticket"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___CompareResponse: _TypeAlias = CompareResponse  # noqa: Y015
-
-@_typing.final
-class Ticket(_message.Message):
-    """The key holder's note to itself that a blind result has passed its checks, and was counted as a failure."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    RESULT_ID_FIELD_NUMBER: _builtins.int
-    CLAIM_FIELD_NUMBER: _builtins.int
-    CREDENTIAL_FIELD_NUMBER: _builtins.int
-    EXPIRES_AT_FIELD_NUMBER: _builtins.int
-    PASS_DIGEST_FIELD_NUMBER: _builtins.int
-    result_id: _builtins.bytes
-    """As in ResultHeader."""
-    credential: _builtins.str
-    """As in ResultHeader."""
-    expires_at: _builtins.int
-    """As in ResultHeader."""
-    pass_digest: _builtins.bytes
-    """As in ResultHeader."""
-    @_builtins.property
-    def claim(self) -> _common_pb2.Claim:
-        """As in ResultHeader."""
-
-    def __init__(
-        self,
-        *,
-        result_id: _builtins.bytes = ...,
-        claim: _common_pb2.Claim | None = ...,
-        credential: _builtins.str = ...,
-        expires_at: _builtins.int = ...,
-        pass_digest: _builtins.bytes = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "credential", b"credential", "expires_at", b"expires_at", "pass_digest", b"pass_digest", "result_id", b"result_id"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Ticket: _TypeAlias = Ticket  # noqa: Y015
-
-@_typing.final
-class ConcludeRequest(_message.Message):
-    """Asks for the decision of a blind result."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    TICKET_FIELD_NUMBER: _builtins.int
-    FOUND_PASS_FIELD_NUMBER: _builtins.int
-    found_pass: _builtins.bytes
-    """The pass, if one was unlocked and its hash is ResultHeader.pass_digest. Otherwise send nothing: a key holder can
-    mark its pads, and would learn from a wrong pass which template had matched.
-    """
-    @_builtins.property
-    def ticket(self) -> _common_pb2.Signed:
-        """CompareResponse.ticket."""
-
-    def __init__(
-        self,
-        *,
-        ticket: _common_pb2.Signed | None = ...,
-        found_pass: _builtins.bytes = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["ticket", b"ticket"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["found_pass", b"found_pass", "ticket", b"ticket"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___ConcludeRequest: _TypeAlias = ConcludeRequest  # noqa: Y015
-
-@_typing.final
-class ConcludeResponse(_message.Message):
-    """The decision of a blind result."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
+    OPENERS_FIELD_NUMBER: _builtins.int
+    LAST_FIELD_NUMBER: _builtins.int
+    REVEALS_SCORES_FIELD_NUMBER: _builtins.int
     DECISION_FIELD_NUMBER: _builtins.int
+    openers: _builtins.bytes
+    """As many as the server's message of the same number has locks. Never send them to the server, which could then work
+    out the scores.
+    """
+    last: _builtins.bool
+    """Whether these are the last openers."""
+    reveals_scores: _builtins.bool
+    """Whether the key holder has reveal_scores set."""
     @_builtins.property
     def decision(self) -> _common_pb2.Signed:
         """A Decision that the key holder signed."""
@@ -457,122 +290,44 @@ class ConcludeResponse(_message.Message):
     def __init__(
         self,
         *,
+        openers: _builtins.bytes = ...,
+        last: _builtins.bool = ...,
+        reveals_scores: _builtins.bool = ...,
         decision: _common_pb2.Signed | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "last", b"last", "openers", b"openers", "reveals_scores", b"reveals_scores"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___ConcludeResponse: _TypeAlias = ConcludeResponse  # noqa: Y015
-
-@_typing.final
-class GetSettingsRequest(_message.Message):
-    """Asks for the key holder's settings."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    def __init__(
-        self,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___GetSettingsRequest: _TypeAlias = GetSettingsRequest  # noqa: Y015
-
-@_typing.final
-class GetSettingsResponse(_message.Message):
-    """The settings that a client needs to know."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    REVEAL_SCORES_FIELD_NUMBER: _builtins.int
-    reveal_scores: _builtins.bool
-    """If so, a client that wants the scores leaves `blind` unset in its queries."""
-    def __init__(
-        self,
-        *,
-        reveal_scores: _builtins.bool = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["reveal_scores", b"reveal_scores"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___GetSettingsResponse: _TypeAlias = GetSettingsResponse  # noqa: Y015
-
-@_typing.final
-class InspectRequest(_message.Message):
-    """Asks what is wrong with some templates."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    RESULT_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def result(self) -> Global___MaskedResult:
-        """CheckTemplatesResponse.result."""
-
-    def __init__(
-        self,
-        *,
-        result: Global___MaskedResult | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___InspectRequest: _TypeAlias = InspectRequest  # noqa: Y015
-
-@_typing.final
-class InspectResponse(_message.Message):
-    """What is wrong with them."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    FAULTS_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def faults(self) -> _containers.RepeatedScalarFieldContainer[Global___Fault.ValueType]:
-        """One for each of CheckTemplatesResponse.owners."""
-
-    def __init__(
-        self,
-        *,
-        faults: _abc.Iterable[Global___Fault.ValueType] | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["faults", b"faults"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___InspectResponse: _TypeAlias = InspectResponse  # noqa: Y015
+Global___CompareResponse: _TypeAlias = CompareResponse  # noqa: Y015
 
 @_typing.final
 class ApproveRequest(_message.Message):
-    """Asks whether sealed templates may be stored."""
+    """One part of a result that checks templates."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     RESULT_FIELD_NUMBER: _builtins.int
+    DISCLOSURE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def result(self) -> Global___MaskedResult:
-        """BeginEnrollResponse.result."""
+        """As the server sent it."""
+
+    @_builtins.property
+    def disclosure(self) -> _sealed_pb2.Disclosure:
+        """With the first part of an enrolment's: the templates' pads and seed."""
 
     def __init__(
         self,
         *,
         result: Global___MaskedResult | None = ...,
+        disclosure: _sealed_pb2.Disclosure | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["disclosure", b"disclosure", "result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["disclosure", b"disclosure", "result", b"result"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -580,7 +335,7 @@ Global___ApproveRequest: _TypeAlias = ApproveRequest  # noqa: Y015
 
 @_typing.final
 class ApproveResponse(_message.Message):
-    """They may. Otherwise the call fails with PROBE_REFUSED, which counts as a forged probe."""
+    """What was found. An enrolment with a faulty template gets PROBE_REFUSED instead."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -604,77 +359,51 @@ Global___ApproveResponse: _TypeAlias = ApproveResponse  # noqa: Y015
 
 @_typing.final
 class Receipt(_message.Message):
-    """The key holder's word to the server that the templates of a result are well formed."""
+    """The key holder's word that it has checked the templates of a result."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class FaultsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        value: _common_pb2.Fault.ValueType
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _common_pb2.Fault.ValueType = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     RESULT_ID_FIELD_NUMBER: _builtins.int
-    EXPIRES_AT_FIELD_NUMBER: _builtins.int
+    FAULTS_FIELD_NUMBER: _builtins.int
     result_id: _builtins.bytes
     """As in ResultHeader."""
-    expires_at: _builtins.int
-    """As in ResultHeader."""
+    @_builtins.property
+    def faults(self) -> _containers.ScalarMap[_builtins.int, _common_pb2.Fault.ValueType]:
+        """Those that failed, by their number."""
+
     def __init__(
         self,
         *,
         result_id: _builtins.bytes = ...,
-        expires_at: _builtins.int = ...,
+        faults: _abc.Mapping[_builtins.int, _common_pb2.Fault.ValueType] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["expires_at", b"expires_at", "result_id", b"result_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["faults", b"faults", "result_id", b"result_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Receipt: _TypeAlias = Receipt  # noqa: Y015
-
-@_typing.final
-class RankRequest(_message.Message):
-    """One part of a search's result."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    RESULT_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def result(self) -> Global___MaskedResult:
-        """As the server sent it."""
-
-    def __init__(
-        self,
-        *,
-        result: Global___MaskedResult | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___RankRequest: _TypeAlias = RankRequest  # noqa: Y015
-
-@_typing.final
-class RankResponse(_message.Message):
-    """The decision of a search."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    DECISION_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def decision(self) -> _common_pb2.Signed:
-        """A Decision that the key holder signed."""
-
-    def __init__(
-        self,
-        *,
-        decision: _common_pb2.Signed | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___RankResponse: _TypeAlias = RankResponse  # noqa: Y015
 
 @_typing.final
 class GetPublicKeyRequest(_message.Message):
@@ -683,16 +412,20 @@ class GetPublicKeyRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     KEY_ID_FIELD_NUMBER: _builtins.int
+    PROTOCOL_FIELD_NUMBER: _builtins.int
     key_id: _builtins.bytes
-    """Its Ciphertext.key_id."""
+    """Its id."""
+    protocol: _builtins.int
+    """As in GetKeysRequest."""
     def __init__(
         self,
         *,
         key_id: _builtins.bytes = ...,
+        protocol: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["key_id", b"key_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["key_id", b"key_id", "protocol", b"protocol"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -844,23 +577,29 @@ Global___RepackRequest: _TypeAlias = RepackRequest  # noqa: Y015
 
 @_typing.final
 class RepackResponse(_message.Message):
-    """One message for FinishRepack."""
+    """The padded templates in their new places, from which the client makes the ciphertexts for FinishRepack."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    PARCEL_FIELD_NUMBER: _builtins.int
+    REPACKED_FIELD_NUMBER: _builtins.int
+    DISCLOSURE_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def parcel(self) -> _common_pb2.Signed:
-        """A RepackItem that the key holder signed."""
+    def repacked(self) -> _common_pb2.Signed:
+        """A Repacked that the key holder signed."""
+
+    @_builtins.property
+    def disclosure(self) -> _sealed_pb2.Disclosure:
+        """Its `pads` are the padded templates."""
 
     def __init__(
         self,
         *,
-        parcel: _common_pb2.Signed | None = ...,
+        repacked: _common_pb2.Signed | None = ...,
+        disclosure: _sealed_pb2.Disclosure | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["parcel", b"parcel"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["disclosure", b"disclosure", "repacked", b"repacked"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["parcel", b"parcel"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["disclosure", b"disclosure", "repacked", b"repacked"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

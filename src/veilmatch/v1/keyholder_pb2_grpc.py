@@ -26,7 +26,8 @@ if _version_not_supported:
 
 
 class KeyHolderServiceStub:
-    """Holds the decryption keys. It has an endpoint of its own.
+    """Holds the decryption keys. It has an endpoint of its own. It opens a result once, so if an answer is lost, ask the
+    server again with a new pad.
     """
 
     def __init__(self, channel):
@@ -35,40 +36,20 @@ class KeyHolderServiceStub:
         Args:
             channel: A grpc.Channel.
         """
-        self.Decide = channel.unary_unary(
-                '/veilmatch.v1.KeyHolderService/Decide',
-                request_serializer=veilmatch_dot_v1_dot_keyholder__pb2.DecideRequest.SerializeToString,
-                response_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.DecideResponse.FromString,
-                _registered_method=True)
-        self.Compare = channel.unary_unary(
+        self.Compare = channel.stream_stream(
                 '/veilmatch.v1.KeyHolderService/Compare',
                 request_serializer=veilmatch_dot_v1_dot_keyholder__pb2.CompareRequest.SerializeToString,
                 response_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.CompareResponse.FromString,
                 _registered_method=True)
-        self.Conclude = channel.unary_unary(
-                '/veilmatch.v1.KeyHolderService/Conclude',
-                request_serializer=veilmatch_dot_v1_dot_keyholder__pb2.ConcludeRequest.SerializeToString,
-                response_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.ConcludeResponse.FromString,
+        self.Rank = channel.stream_stream(
+                '/veilmatch.v1.KeyHolderService/Rank',
+                request_serializer=veilmatch_dot_v1_dot_keyholder__pb2.CompareRequest.SerializeToString,
+                response_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.CompareResponse.FromString,
                 _registered_method=True)
-        self.GetSettings = channel.unary_unary(
-                '/veilmatch.v1.KeyHolderService/GetSettings',
-                request_serializer=veilmatch_dot_v1_dot_keyholder__pb2.GetSettingsRequest.SerializeToString,
-                response_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.GetSettingsResponse.FromString,
-                _registered_method=True)
-        self.Inspect = channel.unary_unary(
-                '/veilmatch.v1.KeyHolderService/Inspect',
-                request_serializer=veilmatch_dot_v1_dot_keyholder__pb2.InspectRequest.SerializeToString,
-                response_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.InspectResponse.FromString,
-                _registered_method=True)
-        self.Approve = channel.unary_unary(
+        self.Approve = channel.stream_unary(
                 '/veilmatch.v1.KeyHolderService/Approve',
                 request_serializer=veilmatch_dot_v1_dot_keyholder__pb2.ApproveRequest.SerializeToString,
                 response_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.ApproveResponse.FromString,
-                _registered_method=True)
-        self.Rank = channel.stream_unary(
-                '/veilmatch.v1.KeyHolderService/Rank',
-                request_serializer=veilmatch_dot_v1_dot_keyholder__pb2.RankRequest.SerializeToString,
-                response_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.RankResponse.FromString,
                 _registered_method=True)
         self.GetPublicKey = channel.unary_unary(
                 '/veilmatch.v1.KeyHolderService/GetPublicKey',
@@ -85,7 +66,7 @@ class KeyHolderServiceStub:
                 request_serializer=veilmatch_dot_v1_dot_keyholder__pb2.DestroyKeysRequest.SerializeToString,
                 response_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.DestroyKeysResponse.FromString,
                 _registered_method=True)
-        self.Repack = channel.stream_stream(
+        self.Repack = channel.stream_unary(
                 '/veilmatch.v1.KeyHolderService/Repack',
                 request_serializer=veilmatch_dot_v1_dot_keyholder__pb2.RepackRequest.SerializeToString,
                 response_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.RepackResponse.FromString,
@@ -93,61 +74,34 @@ class KeyHolderServiceStub:
 
 
 class KeyHolderServiceServicer:
-    """Holds the decryption keys. It has an endpoint of its own.
+    """Holds the decryption keys. It has an endpoint of its own. It opens a result once, so if an answer is lost, ask the
+    server again with a new pad.
     """
 
-    def Decide(self, request, context):
-        """Opens a fresh result that the server signed for the calling credential, once. Do not repeat this call: if
-        its answer is lost, query the server again.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def Compare(self, request, context):
-        """Opens a blind result once, counts the attempt as failed, and answers with what unlocks the pass if there is a match.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def Conclude(self, request, context):
-        """Signs the decision of a blind result, once. With the pass it accepts, and takes the failure back.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def GetSettings(self, request, context):
-        """Says whether this key holder puts scores into decisions, which it cannot do for a blind result.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def Inspect(self, request, context):
-        """Opens a result of MaintenanceService.CheckTemplates once, and says what is wrong with each template.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def Approve(self, request, context):
-        """Opens a result of SealedService.BeginEnroll once, and signs a receipt if every template is well formed.
+    def Compare(self, request_iterator, context):
+        """Takes the parts of a verification's result, counts the attempt as failed, and answers with the openers. It then takes
+        one more message, with the pass, and answers with the decision. A match takes the failure back.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Rank(self, request_iterator, context):
-        """As Decide, for a search, whose result comes in parts. All are needed, in order.
+        """The same for a search.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Approve(self, request_iterator, context):
+        """Takes the parts of a result that checks templates, and signs what it found.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetPublicKey(self, request, context):
-        """Returns a public key that is newer than the client's profile. Never take one from the server.
+        """Returns a public key. Never take one from the server.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -177,40 +131,20 @@ class KeyHolderServiceServicer:
 
 def add_KeyHolderServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
-            'Decide': grpc.unary_unary_rpc_method_handler(
-                    servicer.Decide,
-                    request_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.DecideRequest.FromString,
-                    response_serializer=veilmatch_dot_v1_dot_keyholder__pb2.DecideResponse.SerializeToString,
-            ),
-            'Compare': grpc.unary_unary_rpc_method_handler(
+            'Compare': grpc.stream_stream_rpc_method_handler(
                     servicer.Compare,
                     request_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.CompareRequest.FromString,
                     response_serializer=veilmatch_dot_v1_dot_keyholder__pb2.CompareResponse.SerializeToString,
             ),
-            'Conclude': grpc.unary_unary_rpc_method_handler(
-                    servicer.Conclude,
-                    request_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.ConcludeRequest.FromString,
-                    response_serializer=veilmatch_dot_v1_dot_keyholder__pb2.ConcludeResponse.SerializeToString,
+            'Rank': grpc.stream_stream_rpc_method_handler(
+                    servicer.Rank,
+                    request_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.CompareRequest.FromString,
+                    response_serializer=veilmatch_dot_v1_dot_keyholder__pb2.CompareResponse.SerializeToString,
             ),
-            'GetSettings': grpc.unary_unary_rpc_method_handler(
-                    servicer.GetSettings,
-                    request_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.GetSettingsRequest.FromString,
-                    response_serializer=veilmatch_dot_v1_dot_keyholder__pb2.GetSettingsResponse.SerializeToString,
-            ),
-            'Inspect': grpc.unary_unary_rpc_method_handler(
-                    servicer.Inspect,
-                    request_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.InspectRequest.FromString,
-                    response_serializer=veilmatch_dot_v1_dot_keyholder__pb2.InspectResponse.SerializeToString,
-            ),
-            'Approve': grpc.unary_unary_rpc_method_handler(
+            'Approve': grpc.stream_unary_rpc_method_handler(
                     servicer.Approve,
                     request_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.ApproveRequest.FromString,
                     response_serializer=veilmatch_dot_v1_dot_keyholder__pb2.ApproveResponse.SerializeToString,
-            ),
-            'Rank': grpc.stream_unary_rpc_method_handler(
-                    servicer.Rank,
-                    request_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.RankRequest.FromString,
-                    response_serializer=veilmatch_dot_v1_dot_keyholder__pb2.RankResponse.SerializeToString,
             ),
             'GetPublicKey': grpc.unary_unary_rpc_method_handler(
                     servicer.GetPublicKey,
@@ -227,7 +161,7 @@ def add_KeyHolderServiceServicer_to_server(servicer, server):
                     request_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.DestroyKeysRequest.FromString,
                     response_serializer=veilmatch_dot_v1_dot_keyholder__pb2.DestroyKeysResponse.SerializeToString,
             ),
-            'Repack': grpc.stream_stream_rpc_method_handler(
+            'Repack': grpc.stream_unary_rpc_method_handler(
                     servicer.Repack,
                     request_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.RepackRequest.FromString,
                     response_serializer=veilmatch_dot_v1_dot_keyholder__pb2.RepackResponse.SerializeToString,
@@ -241,11 +175,12 @@ def add_KeyHolderServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class KeyHolderService:
-    """Holds the decryption keys. It has an endpoint of its own.
+    """Holds the decryption keys. It has an endpoint of its own. It opens a result once, so if an answer is lost, ask the
+    server again with a new pad.
     """
 
     @staticmethod
-    def Decide(request,
+    def Compare(request_iterator,
             target,
             options=(),
             channel_credentials=None,
@@ -255,147 +190,12 @@ class KeyHolderService:
             wait_for_ready=None,
             timeout=None,
             metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/veilmatch.v1.KeyHolderService/Decide',
-            veilmatch_dot_v1_dot_keyholder__pb2.DecideRequest.SerializeToString,
-            veilmatch_dot_v1_dot_keyholder__pb2.DecideResponse.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def Compare(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
+        return grpc.experimental.stream_stream(
+            request_iterator,
             target,
             '/veilmatch.v1.KeyHolderService/Compare',
             veilmatch_dot_v1_dot_keyholder__pb2.CompareRequest.SerializeToString,
             veilmatch_dot_v1_dot_keyholder__pb2.CompareResponse.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def Conclude(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/veilmatch.v1.KeyHolderService/Conclude',
-            veilmatch_dot_v1_dot_keyholder__pb2.ConcludeRequest.SerializeToString,
-            veilmatch_dot_v1_dot_keyholder__pb2.ConcludeResponse.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def GetSettings(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/veilmatch.v1.KeyHolderService/GetSettings',
-            veilmatch_dot_v1_dot_keyholder__pb2.GetSettingsRequest.SerializeToString,
-            veilmatch_dot_v1_dot_keyholder__pb2.GetSettingsResponse.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def Inspect(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/veilmatch.v1.KeyHolderService/Inspect',
-            veilmatch_dot_v1_dot_keyholder__pb2.InspectRequest.SerializeToString,
-            veilmatch_dot_v1_dot_keyholder__pb2.InspectResponse.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def Approve(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/veilmatch.v1.KeyHolderService/Approve',
-            veilmatch_dot_v1_dot_keyholder__pb2.ApproveRequest.SerializeToString,
-            veilmatch_dot_v1_dot_keyholder__pb2.ApproveResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -417,12 +217,39 @@ class KeyHolderService:
             wait_for_ready=None,
             timeout=None,
             metadata=None):
-        return grpc.experimental.stream_unary(
+        return grpc.experimental.stream_stream(
             request_iterator,
             target,
             '/veilmatch.v1.KeyHolderService/Rank',
-            veilmatch_dot_v1_dot_keyholder__pb2.RankRequest.SerializeToString,
-            veilmatch_dot_v1_dot_keyholder__pb2.RankResponse.FromString,
+            veilmatch_dot_v1_dot_keyholder__pb2.CompareRequest.SerializeToString,
+            veilmatch_dot_v1_dot_keyholder__pb2.CompareResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Approve(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/veilmatch.v1.KeyHolderService/Approve',
+            veilmatch_dot_v1_dot_keyholder__pb2.ApproveRequest.SerializeToString,
+            veilmatch_dot_v1_dot_keyholder__pb2.ApproveResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -525,7 +352,7 @@ class KeyHolderService:
             wait_for_ready=None,
             timeout=None,
             metadata=None):
-        return grpc.experimental.stream_stream(
+        return grpc.experimental.stream_unary(
             request_iterator,
             target,
             '/veilmatch.v1.KeyHolderService/Repack',

@@ -29,127 +29,85 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class KeyHolderServiceStub:
-    """Holds the decryption keys. It has an endpoint of its own."""
+    """Holds the decryption keys. It has an endpoint of its own. It opens a result once, so if an answer is lost, ask the
+    server again with a new pad.
+    """
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> KeyHolderServiceAsyncStub: ...
-    Decide: _grpc.UnaryUnaryMultiCallable[_keyholder_pb2.DecideRequest, _keyholder_pb2.DecideResponse]
-    """Opens a fresh result that the server signed for the calling credential, once. Do not repeat this call: if
-    its answer is lost, query the server again.
+    Compare: _grpc.StreamStreamMultiCallable[_keyholder_pb2.CompareRequest, _keyholder_pb2.CompareResponse]
+    """Takes the parts of a verification's result, counts the attempt as failed, and answers with the openers. It then takes
+    one more message, with the pass, and answers with the decision. A match takes the failure back.
     """
-    Compare: _grpc.UnaryUnaryMultiCallable[_keyholder_pb2.CompareRequest, _keyholder_pb2.CompareResponse]
-    """Opens a blind result once, counts the attempt as failed, and answers with what unlocks the pass if there is a match."""
-    Conclude: _grpc.UnaryUnaryMultiCallable[_keyholder_pb2.ConcludeRequest, _keyholder_pb2.ConcludeResponse]
-    """Signs the decision of a blind result, once. With the pass it accepts, and takes the failure back."""
-    GetSettings: _grpc.UnaryUnaryMultiCallable[_keyholder_pb2.GetSettingsRequest, _keyholder_pb2.GetSettingsResponse]
-    """Says whether this key holder puts scores into decisions, which it cannot do for a blind result."""
-    Inspect: _grpc.UnaryUnaryMultiCallable[_keyholder_pb2.InspectRequest, _keyholder_pb2.InspectResponse]
-    """Opens a result of MaintenanceService.CheckTemplates once, and says what is wrong with each template."""
-    Approve: _grpc.UnaryUnaryMultiCallable[_keyholder_pb2.ApproveRequest, _keyholder_pb2.ApproveResponse]
-    """Opens a result of SealedService.BeginEnroll once, and signs a receipt if every template is well formed."""
-    Rank: _grpc.StreamUnaryMultiCallable[_keyholder_pb2.RankRequest, _keyholder_pb2.RankResponse]
-    """As Decide, for a search, whose result comes in parts. All are needed, in order."""
+    Rank: _grpc.StreamStreamMultiCallable[_keyholder_pb2.CompareRequest, _keyholder_pb2.CompareResponse]
+    """The same for a search."""
+    Approve: _grpc.StreamUnaryMultiCallable[_keyholder_pb2.ApproveRequest, _keyholder_pb2.ApproveResponse]
+    """Takes the parts of a result that checks templates, and signs what it found."""
     GetPublicKey: _grpc.UnaryUnaryMultiCallable[_keyholder_pb2.GetPublicKeyRequest, _keyholder_pb2.GetPublicKeyResponse]
-    """Returns a public key that is newer than the client's profile. Never take one from the server."""
+    """Returns a public key. Never take one from the server."""
     CreateKeys: _grpc.UnaryUnaryMultiCallable[_keyholder_pb2.CreateKeysRequest, _keyholder_pb2.CreateKeysResponse]
     """Returns the keys that follow the server's newest, and makes them if this is the first time."""
     DestroyKeys: _grpc.UnaryUnaryMultiCallable[_keyholder_pb2.DestroyKeysRequest, _keyholder_pb2.DestroyKeysResponse]
     """Deletes the keys that are older than any that the server uses. Backups under them become unreadable."""
-    Repack: _grpc.StreamStreamMultiCallable[_keyholder_pb2.RepackRequest, _keyholder_pb2.RepackResponse]
+    Repack: _grpc.StreamUnaryMultiCallable[_keyholder_pb2.RepackRequest, _keyholder_pb2.RepackResponse]
     """Decrypts padded templates, lays them out anew, and encrypts them. See maintenance.proto."""
 
 @_typing.type_check_only
 class KeyHolderServiceAsyncStub(KeyHolderServiceStub):
-    """Holds the decryption keys. It has an endpoint of its own."""
+    """Holds the decryption keys. It has an endpoint of its own. It opens a result once, so if an answer is lost, ask the
+    server again with a new pad.
+    """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
-    Decide: _aio.UnaryUnaryMultiCallable[_keyholder_pb2.DecideRequest, _keyholder_pb2.DecideResponse]  # type: ignore[assignment]
-    """Opens a fresh result that the server signed for the calling credential, once. Do not repeat this call: if
-    its answer is lost, query the server again.
+    Compare: _aio.StreamStreamMultiCallable[_keyholder_pb2.CompareRequest, _keyholder_pb2.CompareResponse]  # type: ignore[assignment]
+    """Takes the parts of a verification's result, counts the attempt as failed, and answers with the openers. It then takes
+    one more message, with the pass, and answers with the decision. A match takes the failure back.
     """
-    Compare: _aio.UnaryUnaryMultiCallable[_keyholder_pb2.CompareRequest, _keyholder_pb2.CompareResponse]  # type: ignore[assignment]
-    """Opens a blind result once, counts the attempt as failed, and answers with what unlocks the pass if there is a match."""
-    Conclude: _aio.UnaryUnaryMultiCallable[_keyholder_pb2.ConcludeRequest, _keyholder_pb2.ConcludeResponse]  # type: ignore[assignment]
-    """Signs the decision of a blind result, once. With the pass it accepts, and takes the failure back."""
-    GetSettings: _aio.UnaryUnaryMultiCallable[_keyholder_pb2.GetSettingsRequest, _keyholder_pb2.GetSettingsResponse]  # type: ignore[assignment]
-    """Says whether this key holder puts scores into decisions, which it cannot do for a blind result."""
-    Inspect: _aio.UnaryUnaryMultiCallable[_keyholder_pb2.InspectRequest, _keyholder_pb2.InspectResponse]  # type: ignore[assignment]
-    """Opens a result of MaintenanceService.CheckTemplates once, and says what is wrong with each template."""
-    Approve: _aio.UnaryUnaryMultiCallable[_keyholder_pb2.ApproveRequest, _keyholder_pb2.ApproveResponse]  # type: ignore[assignment]
-    """Opens a result of SealedService.BeginEnroll once, and signs a receipt if every template is well formed."""
-    Rank: _aio.StreamUnaryMultiCallable[_keyholder_pb2.RankRequest, _keyholder_pb2.RankResponse]  # type: ignore[assignment]
-    """As Decide, for a search, whose result comes in parts. All are needed, in order."""
+    Rank: _aio.StreamStreamMultiCallable[_keyholder_pb2.CompareRequest, _keyholder_pb2.CompareResponse]  # type: ignore[assignment]
+    """The same for a search."""
+    Approve: _aio.StreamUnaryMultiCallable[_keyholder_pb2.ApproveRequest, _keyholder_pb2.ApproveResponse]  # type: ignore[assignment]
+    """Takes the parts of a result that checks templates, and signs what it found."""
     GetPublicKey: _aio.UnaryUnaryMultiCallable[_keyholder_pb2.GetPublicKeyRequest, _keyholder_pb2.GetPublicKeyResponse]  # type: ignore[assignment]
-    """Returns a public key that is newer than the client's profile. Never take one from the server."""
+    """Returns a public key. Never take one from the server."""
     CreateKeys: _aio.UnaryUnaryMultiCallable[_keyholder_pb2.CreateKeysRequest, _keyholder_pb2.CreateKeysResponse]  # type: ignore[assignment]
     """Returns the keys that follow the server's newest, and makes them if this is the first time."""
     DestroyKeys: _aio.UnaryUnaryMultiCallable[_keyholder_pb2.DestroyKeysRequest, _keyholder_pb2.DestroyKeysResponse]  # type: ignore[assignment]
     """Deletes the keys that are older than any that the server uses. Backups under them become unreadable."""
-    Repack: _aio.StreamStreamMultiCallable[_keyholder_pb2.RepackRequest, _keyholder_pb2.RepackResponse]  # type: ignore[assignment]
+    Repack: _aio.StreamUnaryMultiCallable[_keyholder_pb2.RepackRequest, _keyholder_pb2.RepackResponse]  # type: ignore[assignment]
     """Decrypts padded templates, lays them out anew, and encrypts them. See maintenance.proto."""
 
 class KeyHolderServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Holds the decryption keys. It has an endpoint of its own."""
-
-    @_abc_1.abstractmethod
-    def Decide(
-        self,
-        request: _keyholder_pb2.DecideRequest,
-        context: _ServicerContext,
-    ) -> _typing.Union[_keyholder_pb2.DecideResponse, _abc.Awaitable[_keyholder_pb2.DecideResponse]]:
-        """Opens a fresh result that the server signed for the calling credential, once. Do not repeat this call: if
-        its answer is lost, query the server again.
-        """
+    """Holds the decryption keys. It has an endpoint of its own. It opens a result once, so if an answer is lost, ask the
+    server again with a new pad.
+    """
 
     @_abc_1.abstractmethod
     def Compare(
         self,
-        request: _keyholder_pb2.CompareRequest,
+        request_iterator: _MaybeAsyncIterator[_keyholder_pb2.CompareRequest],
         context: _ServicerContext,
-    ) -> _typing.Union[_keyholder_pb2.CompareResponse, _abc.Awaitable[_keyholder_pb2.CompareResponse]]:
-        """Opens a blind result once, counts the attempt as failed, and answers with what unlocks the pass if there is a match."""
-
-    @_abc_1.abstractmethod
-    def Conclude(
-        self,
-        request: _keyholder_pb2.ConcludeRequest,
-        context: _ServicerContext,
-    ) -> _typing.Union[_keyholder_pb2.ConcludeResponse, _abc.Awaitable[_keyholder_pb2.ConcludeResponse]]:
-        """Signs the decision of a blind result, once. With the pass it accepts, and takes the failure back."""
-
-    @_abc_1.abstractmethod
-    def GetSettings(
-        self,
-        request: _keyholder_pb2.GetSettingsRequest,
-        context: _ServicerContext,
-    ) -> _typing.Union[_keyholder_pb2.GetSettingsResponse, _abc.Awaitable[_keyholder_pb2.GetSettingsResponse]]:
-        """Says whether this key holder puts scores into decisions, which it cannot do for a blind result."""
-
-    @_abc_1.abstractmethod
-    def Inspect(
-        self,
-        request: _keyholder_pb2.InspectRequest,
-        context: _ServicerContext,
-    ) -> _typing.Union[_keyholder_pb2.InspectResponse, _abc.Awaitable[_keyholder_pb2.InspectResponse]]:
-        """Opens a result of MaintenanceService.CheckTemplates once, and says what is wrong with each template."""
-
-    @_abc_1.abstractmethod
-    def Approve(
-        self,
-        request: _keyholder_pb2.ApproveRequest,
-        context: _ServicerContext,
-    ) -> _typing.Union[_keyholder_pb2.ApproveResponse, _abc.Awaitable[_keyholder_pb2.ApproveResponse]]:
-        """Opens a result of SealedService.BeginEnroll once, and signs a receipt if every template is well formed."""
+    ) -> _typing.Union[_abc.Iterator[_keyholder_pb2.CompareResponse], _abc.AsyncIterator[_keyholder_pb2.CompareResponse]]:
+        """Takes the parts of a verification's result, counts the attempt as failed, and answers with the openers. It then takes
+        one more message, with the pass, and answers with the decision. A match takes the failure back.
+        """
 
     @_abc_1.abstractmethod
     def Rank(
         self,
-        request_iterator: _MaybeAsyncIterator[_keyholder_pb2.RankRequest],
+        request_iterator: _MaybeAsyncIterator[_keyholder_pb2.CompareRequest],
         context: _ServicerContext,
-    ) -> _typing.Union[_keyholder_pb2.RankResponse, _abc.Awaitable[_keyholder_pb2.RankResponse]]:
-        """As Decide, for a search, whose result comes in parts. All are needed, in order."""
+    ) -> _typing.Union[_abc.Iterator[_keyholder_pb2.CompareResponse], _abc.AsyncIterator[_keyholder_pb2.CompareResponse]]:
+        """The same for a search."""
+
+    @_abc_1.abstractmethod
+    def Approve(
+        self,
+        request_iterator: _MaybeAsyncIterator[_keyholder_pb2.ApproveRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_keyholder_pb2.ApproveResponse, _abc.Awaitable[_keyholder_pb2.ApproveResponse]]:
+        """Takes the parts of a result that checks templates, and signs what it found."""
 
     @_abc_1.abstractmethod
     def GetPublicKey(
@@ -157,7 +115,7 @@ class KeyHolderServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _keyholder_pb2.GetPublicKeyRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_keyholder_pb2.GetPublicKeyResponse, _abc.Awaitable[_keyholder_pb2.GetPublicKeyResponse]]:
-        """Returns a public key that is newer than the client's profile. Never take one from the server."""
+        """Returns a public key. Never take one from the server."""
 
     @_abc_1.abstractmethod
     def CreateKeys(
@@ -180,7 +138,7 @@ class KeyHolderServiceServicer(metaclass=_abc_1.ABCMeta):
         self,
         request_iterator: _MaybeAsyncIterator[_keyholder_pb2.RepackRequest],
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_keyholder_pb2.RepackResponse], _abc.AsyncIterator[_keyholder_pb2.RepackResponse]]:
+    ) -> _typing.Union[_keyholder_pb2.RepackResponse, _abc.Awaitable[_keyholder_pb2.RepackResponse]]:
         """Decrypts padded templates, lays them out anew, and encrypts them. See maintenance.proto."""
 
 def add_KeyHolderServiceServicer_to_server(servicer: KeyHolderServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

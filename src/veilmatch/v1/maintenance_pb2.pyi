@@ -4,17 +4,17 @@ isort:skip_file
 Compaction and key rotation. An administrator's client carries signed messages between the two services, and can
 neither read nor change what they hold.
 
-A repacking. BeginRepack answers with stored ciphertexts, to which the server has added a uniform pad.
-KeyHolderService.Repack decrypts them, moves the lanes that are in use, drops the others, and encrypts under the
-newest key. FinishRepack takes the pad off and swaps the new ciphertexts for the old in one transaction. Until
-then nothing stored has changed, and the pad is only in the server's memory.
+A repacking. BeginRepack answers with stored rows, to which the server has added a uniform pad. KeyHolderService.Repack
+decrypts them, moves the lanes that are in use, drops the others, and signs the hash of their encryption from a seed.
+The client encrypts them from that seed. FinishRepack takes the pad off and swaps the new ciphertexts for the old in
+one transaction. Until then nothing stored has changed, and the pad is only in the server's memory.
 
-To compact a collection: repack until `left` is 0, then Scrub.
+To compact a collection: repack all of PlanCompaction, then Scrub.
 
-To keep searches fast: every few seconds, repack with BeginPacking until its stream is empty.
+To keep searches fast, and to erase leavers: repack all of PlanPacking, every few seconds.
 
-To rotate: unless GetKeys lists two generations, call CreateKeys and InstallKeys. Repack every collection, then
-call Scrub and RetireKeys. Any step can be cut off and the whole begun again.
+To rotate or to upgrade: call CreateKeys and InstallKeys, unless that has been done. Repack all of every collection's
+PlanCompaction, then call Scrub and RetireKeys. Any step can be cut off and the whole begun again.
 """
 
 from collections import abc as _abc
@@ -76,7 +76,7 @@ class KeyInUse(_message.Message):
     suite: _common_pb2.Suite.ValueType
     """Its parameters."""
     key_id: _builtins.bytes
-    """Its Ciphertext.key_id."""
+    """The id of its key."""
     def __init__(
         self,
         *,
@@ -126,10 +126,9 @@ class RepackOrder(_message.Message):
     CREDENTIAL_FIELD_NUMBER: _builtins.int
     EXPIRES_AT_FIELD_NUMBER: _builtins.int
     KEY_ID_FIELD_NUMBER: _builtins.int
-    CODE_LENGTH_FIELD_NUMBER: _builtins.int
     SOURCES_FIELD_NUMBER: _builtins.int
-    WITH_PIECES_FIELD_NUMBER: _builtins.int
     COLLECTION_FIELD_NUMBER: _builtins.int
+    ARRANGEMENT_FIELD_NUMBER: _builtins.int
     repack_id: _builtins.bytes
     """16 random bytes. The key holder carries an order out once."""
     credential: _builtins.str
@@ -138,15 +137,15 @@ class RepackOrder(_message.Message):
     """Seconds since 1970, UTC."""
     key_id: _builtins.bytes
     """The key to encrypt under."""
-    code_length: _builtins.int
-    """The slots in a lane of a row."""
-    with_pieces: _builtins.bool
-    """Whether the rows are to be followed by pieces."""
     collection: _builtins.str
     """The collection's name."""
     @_builtins.property
     def sources(self) -> _containers.RepeatedCompositeFieldContainer[Global___RepackSource]:
         """One for each item. The lanes that they name go to places 0, 1 and so on."""
+
+    @_builtins.property
+    def arrangement(self) -> _common_pb2.Arrangement:
+        """Of the new ciphertexts."""
 
     def __init__(
         self,
@@ -155,14 +154,13 @@ class RepackOrder(_message.Message):
         credential: _builtins.str = ...,
         expires_at: _builtins.int = ...,
         key_id: _builtins.bytes = ...,
-        code_length: _builtins.int = ...,
         sources: _abc.Iterable[Global___RepackSource] | None = ...,
-        with_pieces: _builtins.bool = ...,
         collection: _builtins.str = ...,
+        arrangement: _common_pb2.Arrangement | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["arrangement", b"arrangement"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["code_length", b"code_length", "collection", b"collection", "credential", b"credential", "expires_at", b"expires_at", "key_id", b"key_id", "repack_id", b"repack_id", "sources", b"sources", "with_pieces", b"with_pieces"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arrangement", b"arrangement", "collection", b"collection", "credential", b"credential", "expires_at", b"expires_at", "key_id", b"key_id", "repack_id", b"repack_id", "sources", b"sources"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -177,7 +175,7 @@ class RepackSource(_message.Message):
     KEY_ID_FIELD_NUMBER: _builtins.int
     LANES_FIELD_NUMBER: _builtins.int
     key_id: _builtins.bytes
-    """Its Ciphertext.key_id."""
+    """The id of its key."""
     @_builtins.property
     def lanes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """In order."""
@@ -198,7 +196,7 @@ Global___RepackSource: _TypeAlias = RepackSource  # noqa: Y015
 
 @_typing.final
 class RepackItem(_message.Message):
-    """One ciphertext on its way to or from the key holder."""
+    """One padded row on its way to the key holder."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -208,9 +206,9 @@ class RepackItem(_message.Message):
     repack_id: _builtins.bytes
     """RepackOrder.repack_id."""
     index: _builtins.int
-    """Counts from 0 in each direction."""
+    """Counts from 0."""
     coefficients: _builtins.bytes
-    """Ciphertext.coefficients."""
+    """2 polynomials over q0."""
     def __init__(
         self,
         *,
@@ -227,17 +225,48 @@ class RepackItem(_message.Message):
 Global___RepackItem: _TypeAlias = RepackItem  # noqa: Y015
 
 @_typing.final
+class Repacked(_message.Message):
+    """The key holder's word that it has carried an order out."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REPACK_ID_FIELD_NUMBER: _builtins.int
+    CIPHERTEXTS_DIGEST_FIELD_NUMBER: _builtins.int
+    repack_id: _builtins.bytes
+    """RepackOrder.repack_id."""
+    ciphertexts_digest: _builtins.bytes
+    """As in ResultHeader, of the new ciphertexts."""
+    def __init__(
+        self,
+        *,
+        repack_id: _builtins.bytes = ...,
+        ciphertexts_digest: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ciphertexts_digest", b"ciphertexts_digest", "repack_id", b"repack_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Repacked: _TypeAlias = Repacked  # noqa: Y015
+
+@_typing.final
 class GetKeysRequest(_message.Message):
     """Asks for the keys in use."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    PROTOCOL_FIELD_NUMBER: _builtins.int
+    protocol: _builtins.int
+    """The version of the encrypted exchanges that the client speaks. Any but 3 is refused with UPGRADE_NEEDED."""
     def __init__(
         self,
+        *,
+        protocol: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["protocol", b"protocol"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -343,8 +372,46 @@ class RetireKeysResponse(_message.Message):
 Global___RetireKeysResponse: _TypeAlias = RetireKeysResponse  # noqa: Y015
 
 @_typing.final
-class BeginRepackRequest(_message.Message):
-    """Asks to start a repacking."""
+class Plan(_message.Message):
+    """What to repack in one collection."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COLLECTION_FIELD_NUMBER: _builtins.int
+    BLOCKS_FIELD_NUMBER: _builtins.int
+    GROUPS_FIELD_NUMBER: _builtins.int
+    STEPS_FIELD_NUMBER: _builtins.int
+    collection: _builtins.str
+    """The collection's name."""
+    steps: _builtins.int
+    """About how many repackings it takes."""
+    @_builtins.property
+    def blocks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """The ids of blocks."""
+
+    @_builtins.property
+    def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """The pseudonyms of groups."""
+
+    def __init__(
+        self,
+        *,
+        collection: _builtins.str = ...,
+        blocks: _abc.Iterable[_builtins.bytes] | None = ...,
+        groups: _abc.Iterable[_builtins.bytes] | None = ...,
+        steps: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocks", b"blocks", "collection", b"collection", "groups", b"groups", "steps", b"steps"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Plan: _TypeAlias = Plan  # noqa: Y015
+
+@_typing.final
+class PlanCompactionRequest(_message.Message):
+    """Asks what a compaction or a rotation has to repack."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -362,6 +429,100 @@ class BeginRepackRequest(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+Global___PlanCompactionRequest: _TypeAlias = PlanCompactionRequest  # noqa: Y015
+
+@_typing.final
+class PlanCompactionResponse(_message.Message):
+    """The plan."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PLAN_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def plan(self) -> Global___Plan:
+        """The plan."""
+
+    def __init__(
+        self,
+        *,
+        plan: Global___Plan | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlanCompactionResponse: _TypeAlias = PlanCompactionResponse  # noqa: Y015
+
+@_typing.final
+class PlanPackingRequest(_message.Message):
+    """Asks what a packer should repack."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LEAVERS_FIELD_NUMBER: _builtins.int
+    leavers: _builtins.bool
+    """Also list the blocks and groups that still hold someone who has left."""
+    def __init__(
+        self,
+        *,
+        leavers: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["leavers", b"leavers"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlanPackingRequest: _TypeAlias = PlanPackingRequest  # noqa: Y015
+
+@_typing.final
+class PlanPackingResponse(_message.Message):
+    """The plans."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PLANS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def plans(self) -> _containers.RepeatedCompositeFieldContainer[Global___Plan]:
+        """One for each collection that needs any."""
+
+    def __init__(
+        self,
+        *,
+        plans: _abc.Iterable[Global___Plan] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["plans", b"plans"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlanPackingResponse: _TypeAlias = PlanPackingResponse  # noqa: Y015
+
+@_typing.final
+class BeginRepackRequest(_message.Message):
+    """Asks to start a repacking."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PLAN_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def plan(self) -> Global___Plan:
+        """What is still to do."""
+
+    def __init__(
+        self,
+        *,
+        plan: Global___Plan | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
 Global___BeginRepackRequest: _TypeAlias = BeginRepackRequest  # noqa: Y015
 
 @_typing.final
@@ -371,123 +532,28 @@ class BeginRepackResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     PARCEL_FIELD_NUMBER: _builtins.int
-    LEFT_FIELD_NUMBER: _builtins.int
-    left: _builtins.int
-    """With the order: about how many more repackings the collection needs after this one."""
+    REMAINING_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def parcel(self) -> _common_pb2.Signed:
         """Signed by the server: first a RepackOrder, and then a RepackItem for each of its sources."""
 
+    @_builtins.property
+    def remaining(self) -> Global___Plan:
+        """With the order: what is left of the plan once this repacking is finished."""
+
     def __init__(
         self,
         *,
         parcel: _common_pb2.Signed | None = ...,
-        left: _builtins.int = ...,
+        remaining: Global___Plan | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["parcel", b"parcel"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["parcel", b"parcel", "remaining", b"remaining"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["left", b"left", "parcel", b"parcel"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["parcel", b"parcel", "remaining", b"remaining"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___BeginRepackResponse: _TypeAlias = BeginRepackResponse  # noqa: Y015
-
-@_typing.final
-class BeginGroupRepackRequest(_message.Message):
-    """Asks to start the repacking of a group."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    COLLECTION_FIELD_NUMBER: _builtins.int
-    PSEUDONYM_FIELD_NUMBER: _builtins.int
-    pseudonym: _builtins.bytes
-    """The group."""
-    @_builtins.property
-    def collection(self) -> _common_pb2.CollectionRef:
-        """Where."""
-
-    def __init__(
-        self,
-        *,
-        collection: _common_pb2.CollectionRef | None = ...,
-        pseudonym: _builtins.bytes = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "pseudonym", b"pseudonym"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___BeginGroupRepackRequest: _TypeAlias = BeginGroupRepackRequest  # noqa: Y015
-
-@_typing.final
-class BeginGroupRepackResponse(_message.Message):
-    """One message for KeyHolderService.Repack."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    PARCEL_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def parcel(self) -> _common_pb2.Signed:
-        """As in BeginRepackResponse."""
-
-    def __init__(
-        self,
-        *,
-        parcel: _common_pb2.Signed | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["parcel", b"parcel"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["parcel", b"parcel"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___BeginGroupRepackResponse: _TypeAlias = BeginGroupRepackResponse  # noqa: Y015
-
-@_typing.final
-class BeginPackingRequest(_message.Message):
-    """Asks to start packing newcomers."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    def __init__(
-        self,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___BeginPackingRequest: _TypeAlias = BeginPackingRequest  # noqa: Y015
-
-@_typing.final
-class BeginPackingResponse(_message.Message):
-    """One message for KeyHolderService.Repack."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    PARCEL_FIELD_NUMBER: _builtins.int
-    COLLECTION_FIELD_NUMBER: _builtins.int
-    collection: _builtins.str
-    """The collection's name, for FinishRepack."""
-    @_builtins.property
-    def parcel(self) -> _common_pb2.Signed:
-        """As in BeginRepackResponse."""
-
-    def __init__(
-        self,
-        *,
-        parcel: _common_pb2.Signed | None = ...,
-        collection: _builtins.str = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["parcel", b"parcel"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "parcel", b"parcel"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___BeginPackingResponse: _TypeAlias = BeginPackingResponse  # noqa: Y015
 
 @_typing.final
 class CheckTemplatesRequest(_message.Message):
@@ -519,28 +585,49 @@ Global___CheckTemplatesRequest: _TypeAlias = CheckTemplatesRequest  # noqa: Y015
 
 @_typing.final
 class CheckTemplatesResponse(_message.Message):
-    """The checks of one row's templates, or of one block's pieces."""
+    """One part of the checks of a block or a group."""
 
     DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class OwnersEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        @_builtins.property
+        def value(self) -> Global___Owner: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: Global___Owner | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     RESULT_FIELD_NUMBER: _builtins.int
     OWNERS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.bytes
-    """For the next call, once this stream has ended."""
+    """With the first part: for the next call."""
     @_builtins.property
     def result(self) -> _keyholder_pb2.MaskedResult:
-        """For KeyHolderService.Inspect."""
+        """For KeyHolderService.Approve."""
 
     @_builtins.property
-    def owners(self) -> _containers.RepeatedCompositeFieldContainer[Global___Owner]:
-        """Whose each template is. The key holder is not told."""
+    def owners(self) -> _containers.MessageMap[_builtins.int, Global___Owner]:
+        """With the first part: whose the templates are, by their number. The key holder is not told."""
 
     def __init__(
         self,
         *,
         result: _keyholder_pb2.MaskedResult | None = ...,
-        owners: _abc.Iterable[Global___Owner] | None = ...,
+        owners: _abc.Mapping[_builtins.int, Global___Owner] | None = ...,
         next_page_token: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
@@ -559,47 +646,105 @@ class Owner(_message.Message):
 
     PSEUDONYM_FIELD_NUMBER: _builtins.int
     GROUP_FIELD_NUMBER: _builtins.int
+    FAULT_FIELD_NUMBER: _builtins.int
     pseudonym: _builtins.bytes
     """The subject or the member. Empty for an aggregate."""
     group: _builtins.bytes
     """The group, if it belongs to one."""
+    fault: _common_pb2.Fault.ValueType
+    """What is wrong with it, if that is known."""
     def __init__(
         self,
         *,
         pseudonym: _builtins.bytes = ...,
         group: _builtins.bytes = ...,
+        fault: _common_pb2.Fault.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["group", b"group", "pseudonym", b"pseudonym"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fault", b"fault", "group", b"group", "pseudonym", b"pseudonym"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Owner: _TypeAlias = Owner  # noqa: Y015
 
 @_typing.final
-class FinishRepackRequest(_message.Message):
-    """One message of KeyHolderService.Repack's answer."""
+class ListSetAsideRequest(_message.Message):
+    """Asks which templates are set aside."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    PARCEL_FIELD_NUMBER: _builtins.int
     COLLECTION_FIELD_NUMBER: _builtins.int
-    collection: _builtins.str
-    """In the first message: the collection's name."""
     @_builtins.property
-    def parcel(self) -> _common_pb2.Signed:
-        """RepackResponse.parcel."""
+    def collection(self) -> _common_pb2.CollectionRef:
+        """Where."""
 
     def __init__(
         self,
         *,
-        parcel: _common_pb2.Signed | None = ...,
-        collection: _builtins.str = ...,
+        collection: _common_pb2.CollectionRef | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["parcel", b"parcel"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "parcel", b"parcel"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListSetAsideRequest: _TypeAlias = ListSetAsideRequest  # noqa: Y015
+
+@_typing.final
+class ListSetAsideResponse(_message.Message):
+    """The templates that are set aside."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OWNERS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def owners(self) -> _containers.RepeatedCompositeFieldContainer[Global___Owner]:
+        """One for each."""
+
+    def __init__(
+        self,
+        *,
+        owners: _abc.Iterable[Global___Owner] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["owners", b"owners"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListSetAsideResponse: _TypeAlias = ListSetAsideResponse  # noqa: Y015
+
+@_typing.final
+class FinishRepackRequest(_message.Message):
+    """One message of a stream that brings the new ciphertexts."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COLLECTION_FIELD_NUMBER: _builtins.int
+    REPACKED_FIELD_NUMBER: _builtins.int
+    CIPHERTEXTS_FIELD_NUMBER: _builtins.int
+    collection: _builtins.str
+    """In the first message: the collection's name."""
+    @_builtins.property
+    def repacked(self) -> _common_pb2.Signed:
+        """In the first message: RepackResponse.repacked."""
+
+    @_builtins.property
+    def ciphertexts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """Across the messages, in order, as in Split."""
+
+    def __init__(
+        self,
+        *,
+        collection: _builtins.str = ...,
+        repacked: _common_pb2.Signed | None = ...,
+        ciphertexts: _abc.Iterable[_builtins.bytes] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["repacked", b"repacked"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ciphertexts", b"ciphertexts", "collection", b"collection", "repacked", b"repacked"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -607,7 +752,59 @@ Global___FinishRepackRequest: _TypeAlias = FinishRepackRequest  # noqa: Y015
 
 @_typing.final
 class FinishRepackResponse(_message.Message):
-    """The new ciphertexts are stored."""
+    """One part of the checks of templates that come from an old suite."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESULT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def result(self) -> _keyholder_pb2.MaskedResult:
+        """For KeyHolderService.Approve."""
+
+    def __init__(
+        self,
+        *,
+        result: _keyholder_pb2.MaskedResult | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FinishRepackResponse: _TypeAlias = FinishRepackResponse  # noqa: Y015
+
+@_typing.final
+class FinishUpgradeRequest(_message.Message):
+    """Asks to store templates that come from an old suite."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COLLECTION_FIELD_NUMBER: _builtins.int
+    RECEIPT_FIELD_NUMBER: _builtins.int
+    collection: _builtins.str
+    """The collection's name."""
+    @_builtins.property
+    def receipt(self) -> _common_pb2.Signed:
+        """ApproveResponse.receipt."""
+
+    def __init__(
+        self,
+        *,
+        collection: _builtins.str = ...,
+        receipt: _common_pb2.Signed | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["receipt", b"receipt"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "receipt", b"receipt"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FinishUpgradeRequest: _TypeAlias = FinishUpgradeRequest  # noqa: Y015
+
+@_typing.final
+class FinishUpgradeResponse(_message.Message):
+    """They are stored."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -620,7 +817,7 @@ class FinishRepackResponse(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___FinishRepackResponse: _TypeAlias = FinishRepackResponse  # noqa: Y015
+Global___FinishUpgradeResponse: _TypeAlias = FinishUpgradeResponse  # noqa: Y015
 
 @_typing.final
 class ScrubRequest(_message.Message):

@@ -50,30 +50,40 @@ class MaintenanceServiceStub:
                 request_serializer=veilmatch_dot_v1_dot_maintenance__pb2.RetireKeysRequest.SerializeToString,
                 response_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.RetireKeysResponse.FromString,
                 _registered_method=True)
+        self.PlanCompaction = channel.unary_unary(
+                '/veilmatch.v1.MaintenanceService/PlanCompaction',
+                request_serializer=veilmatch_dot_v1_dot_maintenance__pb2.PlanCompactionRequest.SerializeToString,
+                response_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.PlanCompactionResponse.FromString,
+                _registered_method=True)
+        self.PlanPacking = channel.unary_unary(
+                '/veilmatch.v1.MaintenanceService/PlanPacking',
+                request_serializer=veilmatch_dot_v1_dot_maintenance__pb2.PlanPackingRequest.SerializeToString,
+                response_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.PlanPackingResponse.FromString,
+                _registered_method=True)
         self.BeginRepack = channel.unary_stream(
                 '/veilmatch.v1.MaintenanceService/BeginRepack',
                 request_serializer=veilmatch_dot_v1_dot_maintenance__pb2.BeginRepackRequest.SerializeToString,
                 response_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.BeginRepackResponse.FromString,
                 _registered_method=True)
-        self.BeginGroupRepack = channel.unary_stream(
-                '/veilmatch.v1.MaintenanceService/BeginGroupRepack',
-                request_serializer=veilmatch_dot_v1_dot_maintenance__pb2.BeginGroupRepackRequest.SerializeToString,
-                response_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.BeginGroupRepackResponse.FromString,
+        self.FinishRepack = channel.stream_stream(
+                '/veilmatch.v1.MaintenanceService/FinishRepack',
+                request_serializer=veilmatch_dot_v1_dot_maintenance__pb2.FinishRepackRequest.SerializeToString,
+                response_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.FinishRepackResponse.FromString,
                 _registered_method=True)
-        self.BeginPacking = channel.unary_stream(
-                '/veilmatch.v1.MaintenanceService/BeginPacking',
-                request_serializer=veilmatch_dot_v1_dot_maintenance__pb2.BeginPackingRequest.SerializeToString,
-                response_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.BeginPackingResponse.FromString,
+        self.FinishUpgrade = channel.unary_unary(
+                '/veilmatch.v1.MaintenanceService/FinishUpgrade',
+                request_serializer=veilmatch_dot_v1_dot_maintenance__pb2.FinishUpgradeRequest.SerializeToString,
+                response_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.FinishUpgradeResponse.FromString,
+                _registered_method=True)
+        self.ListSetAside = channel.unary_unary(
+                '/veilmatch.v1.MaintenanceService/ListSetAside',
+                request_serializer=veilmatch_dot_v1_dot_maintenance__pb2.ListSetAsideRequest.SerializeToString,
+                response_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.ListSetAsideResponse.FromString,
                 _registered_method=True)
         self.CheckTemplates = channel.unary_stream(
                 '/veilmatch.v1.MaintenanceService/CheckTemplates',
                 request_serializer=veilmatch_dot_v1_dot_maintenance__pb2.CheckTemplatesRequest.SerializeToString,
                 response_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.CheckTemplatesResponse.FromString,
-                _registered_method=True)
-        self.FinishRepack = channel.stream_unary(
-                '/veilmatch.v1.MaintenanceService/FinishRepack',
-                request_serializer=veilmatch_dot_v1_dot_maintenance__pb2.FinishRepackRequest.SerializeToString,
-                response_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.FinishRepackResponse.FromString,
                 _registered_method=True)
         self.Scrub = channel.unary_unary(
                 '/veilmatch.v1.MaintenanceService/Scrub',
@@ -108,40 +118,53 @@ class MaintenanceServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def PlanCompaction(self, request, context):
+        """Lists all that is worth repacking in a collection now. What changes afterwards is left to the next plan.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PlanPacking(self, request, context):
+        """Lists what a packer should repack, in the collections that the credential is for.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def BeginRepack(self, request, context):
-        """Starts on one block's worth of a collection's templates, or on one of its groups. If nothing needs repacking,
-        the stream is empty.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def BeginGroupRepack(self, request, context):
-        """As BeginRepack, for one exact group, and for a credential that may enrol. See AddMemberResponse.repack_due.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def BeginPacking(self, request, context):
-        """As BeginRepack, for templates that were enrolled singly, and for a credential that may enrol. The server picks one
-        of the credential's collections that has enough of them, and rewrites at most one block's worth. If there is none,
-        the stream is empty.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def CheckTemplates(self, request, context):
-        """Answers with results for KeyHolderService.Inspect, which cover the next block or encrypted group of a collection.
-        When all have been covered, the stream is empty.
+        """Starts on one block's worth of a plan's templates, or on one of its groups. If nothing of it is left, the stream is
+        empty.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def FinishRepack(self, request_iterator, context):
-        """Stores what the key holder made. On CONFLICT, begin again.
+        """Stores what the key holder made, and answers with nothing. Templates from an old suite are not stored yet: the answer
+        is then a result for KeyHolderService.Approve. On CONFLICT, begin again.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FinishUpgrade(self, request, context):
+        """Stores those templates. Any that the receipt names are set aside.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListSetAside(self, request, context):
+        """Lists the templates that are set aside.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CheckTemplates(self, request, context):
+        """Answers with a result for KeyHolderService.Approve, which covers the next block or encrypted group of a collection.
+        When all have been covered, the stream is empty.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -173,30 +196,40 @@ def add_MaintenanceServiceServicer_to_server(servicer, server):
                     request_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.RetireKeysRequest.FromString,
                     response_serializer=veilmatch_dot_v1_dot_maintenance__pb2.RetireKeysResponse.SerializeToString,
             ),
+            'PlanCompaction': grpc.unary_unary_rpc_method_handler(
+                    servicer.PlanCompaction,
+                    request_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.PlanCompactionRequest.FromString,
+                    response_serializer=veilmatch_dot_v1_dot_maintenance__pb2.PlanCompactionResponse.SerializeToString,
+            ),
+            'PlanPacking': grpc.unary_unary_rpc_method_handler(
+                    servicer.PlanPacking,
+                    request_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.PlanPackingRequest.FromString,
+                    response_serializer=veilmatch_dot_v1_dot_maintenance__pb2.PlanPackingResponse.SerializeToString,
+            ),
             'BeginRepack': grpc.unary_stream_rpc_method_handler(
                     servicer.BeginRepack,
                     request_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.BeginRepackRequest.FromString,
                     response_serializer=veilmatch_dot_v1_dot_maintenance__pb2.BeginRepackResponse.SerializeToString,
             ),
-            'BeginGroupRepack': grpc.unary_stream_rpc_method_handler(
-                    servicer.BeginGroupRepack,
-                    request_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.BeginGroupRepackRequest.FromString,
-                    response_serializer=veilmatch_dot_v1_dot_maintenance__pb2.BeginGroupRepackResponse.SerializeToString,
+            'FinishRepack': grpc.stream_stream_rpc_method_handler(
+                    servicer.FinishRepack,
+                    request_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.FinishRepackRequest.FromString,
+                    response_serializer=veilmatch_dot_v1_dot_maintenance__pb2.FinishRepackResponse.SerializeToString,
             ),
-            'BeginPacking': grpc.unary_stream_rpc_method_handler(
-                    servicer.BeginPacking,
-                    request_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.BeginPackingRequest.FromString,
-                    response_serializer=veilmatch_dot_v1_dot_maintenance__pb2.BeginPackingResponse.SerializeToString,
+            'FinishUpgrade': grpc.unary_unary_rpc_method_handler(
+                    servicer.FinishUpgrade,
+                    request_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.FinishUpgradeRequest.FromString,
+                    response_serializer=veilmatch_dot_v1_dot_maintenance__pb2.FinishUpgradeResponse.SerializeToString,
+            ),
+            'ListSetAside': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSetAside,
+                    request_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.ListSetAsideRequest.FromString,
+                    response_serializer=veilmatch_dot_v1_dot_maintenance__pb2.ListSetAsideResponse.SerializeToString,
             ),
             'CheckTemplates': grpc.unary_stream_rpc_method_handler(
                     servicer.CheckTemplates,
                     request_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.CheckTemplatesRequest.FromString,
                     response_serializer=veilmatch_dot_v1_dot_maintenance__pb2.CheckTemplatesResponse.SerializeToString,
-            ),
-            'FinishRepack': grpc.stream_unary_rpc_method_handler(
-                    servicer.FinishRepack,
-                    request_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.FinishRepackRequest.FromString,
-                    response_serializer=veilmatch_dot_v1_dot_maintenance__pb2.FinishRepackResponse.SerializeToString,
             ),
             'Scrub': grpc.unary_unary_rpc_method_handler(
                     servicer.Scrub,
@@ -297,6 +330,60 @@ class MaintenanceService:
             _registered_method=True)
 
     @staticmethod
+    def PlanCompaction(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/veilmatch.v1.MaintenanceService/PlanCompaction',
+            veilmatch_dot_v1_dot_maintenance__pb2.PlanCompactionRequest.SerializeToString,
+            veilmatch_dot_v1_dot_maintenance__pb2.PlanCompactionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PlanPacking(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/veilmatch.v1.MaintenanceService/PlanPacking',
+            veilmatch_dot_v1_dot_maintenance__pb2.PlanPackingRequest.SerializeToString,
+            veilmatch_dot_v1_dot_maintenance__pb2.PlanPackingResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def BeginRepack(request,
             target,
             options=(),
@@ -324,7 +411,7 @@ class MaintenanceService:
             _registered_method=True)
 
     @staticmethod
-    def BeginGroupRepack(request,
+    def FinishRepack(request_iterator,
             target,
             options=(),
             channel_credentials=None,
@@ -334,12 +421,12 @@ class MaintenanceService:
             wait_for_ready=None,
             timeout=None,
             metadata=None):
-        return grpc.experimental.unary_stream(
-            request,
+        return grpc.experimental.stream_stream(
+            request_iterator,
             target,
-            '/veilmatch.v1.MaintenanceService/BeginGroupRepack',
-            veilmatch_dot_v1_dot_maintenance__pb2.BeginGroupRepackRequest.SerializeToString,
-            veilmatch_dot_v1_dot_maintenance__pb2.BeginGroupRepackResponse.FromString,
+            '/veilmatch.v1.MaintenanceService/FinishRepack',
+            veilmatch_dot_v1_dot_maintenance__pb2.FinishRepackRequest.SerializeToString,
+            veilmatch_dot_v1_dot_maintenance__pb2.FinishRepackResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -351,7 +438,7 @@ class MaintenanceService:
             _registered_method=True)
 
     @staticmethod
-    def BeginPacking(request,
+    def FinishUpgrade(request,
             target,
             options=(),
             channel_credentials=None,
@@ -361,12 +448,39 @@ class MaintenanceService:
             wait_for_ready=None,
             timeout=None,
             metadata=None):
-        return grpc.experimental.unary_stream(
+        return grpc.experimental.unary_unary(
             request,
             target,
-            '/veilmatch.v1.MaintenanceService/BeginPacking',
-            veilmatch_dot_v1_dot_maintenance__pb2.BeginPackingRequest.SerializeToString,
-            veilmatch_dot_v1_dot_maintenance__pb2.BeginPackingResponse.FromString,
+            '/veilmatch.v1.MaintenanceService/FinishUpgrade',
+            veilmatch_dot_v1_dot_maintenance__pb2.FinishUpgradeRequest.SerializeToString,
+            veilmatch_dot_v1_dot_maintenance__pb2.FinishUpgradeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListSetAside(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/veilmatch.v1.MaintenanceService/ListSetAside',
+            veilmatch_dot_v1_dot_maintenance__pb2.ListSetAsideRequest.SerializeToString,
+            veilmatch_dot_v1_dot_maintenance__pb2.ListSetAsideResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -394,33 +508,6 @@ class MaintenanceService:
             '/veilmatch.v1.MaintenanceService/CheckTemplates',
             veilmatch_dot_v1_dot_maintenance__pb2.CheckTemplatesRequest.SerializeToString,
             veilmatch_dot_v1_dot_maintenance__pb2.CheckTemplatesResponse.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def FinishRepack(request_iterator,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.stream_unary(
-            request_iterator,
-            target,
-            '/veilmatch.v1.MaintenanceService/FinishRepack',
-            veilmatch_dot_v1_dot_maintenance__pb2.FinishRepackRequest.SerializeToString,
-            veilmatch_dot_v1_dot_maintenance__pb2.FinishRepackResponse.FromString,
             options,
             channel_credentials,
             insecure,

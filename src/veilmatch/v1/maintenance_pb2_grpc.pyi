@@ -4,17 +4,17 @@ isort:skip_file
 Compaction and key rotation. An administrator's client carries signed messages between the two services, and can
 neither read nor change what they hold.
 
-A repacking. BeginRepack answers with stored ciphertexts, to which the server has added a uniform pad.
-KeyHolderService.Repack decrypts them, moves the lanes that are in use, drops the others, and encrypts under the
-newest key. FinishRepack takes the pad off and swaps the new ciphertexts for the old in one transaction. Until
-then nothing stored has changed, and the pad is only in the server's memory.
+A repacking. BeginRepack answers with stored rows, to which the server has added a uniform pad. KeyHolderService.Repack
+decrypts them, moves the lanes that are in use, drops the others, and signs the hash of their encryption from a seed.
+The client encrypts them from that seed. FinishRepack takes the pad off and swaps the new ciphertexts for the old in
+one transaction. Until then nothing stored has changed, and the pad is only in the server's memory.
 
-To compact a collection: repack until `left` is 0, then Scrub.
+To compact a collection: repack all of PlanCompaction, then Scrub.
 
-To keep searches fast: every few seconds, repack with BeginPacking until its stream is empty.
+To keep searches fast, and to erase leavers: repack all of PlanPacking, every few seconds.
 
-To rotate: unless GetKeys lists two generations, call CreateKeys and InstallKeys. Repack every collection, then
-call Scrub and RetireKeys. Any step can be cut off and the whole begun again.
+To rotate or to upgrade: call CreateKeys and InstallKeys, unless that has been done. Repack all of every collection's
+PlanCompaction, then call Scrub and RetireKeys. Any step can be cut off and the whole begun again.
 """
 
 from collections import abc as _abc
@@ -55,23 +55,26 @@ class MaintenanceServiceStub:
     """Makes the next generation the one that new templates and groups are encrypted under."""
     RetireKeys: _grpc.UnaryUnaryMultiCallable[_maintenance_pb2.RetireKeysRequest, _maintenance_pb2.RetireKeysResponse]
     """Stops using the earlier generation, or fails with CONFLICT while anything is stored under it."""
+    PlanCompaction: _grpc.UnaryUnaryMultiCallable[_maintenance_pb2.PlanCompactionRequest, _maintenance_pb2.PlanCompactionResponse]
+    """Lists all that is worth repacking in a collection now. What changes afterwards is left to the next plan."""
+    PlanPacking: _grpc.UnaryUnaryMultiCallable[_maintenance_pb2.PlanPackingRequest, _maintenance_pb2.PlanPackingResponse]
+    """Lists what a packer should repack, in the collections that the credential is for."""
     BeginRepack: _grpc.UnaryStreamMultiCallable[_maintenance_pb2.BeginRepackRequest, _maintenance_pb2.BeginRepackResponse]
-    """Starts on one block's worth of a collection's templates, or on one of its groups. If nothing needs repacking,
-    the stream is empty.
+    """Starts on one block's worth of a plan's templates, or on one of its groups. If nothing of it is left, the stream is
+    empty.
     """
-    BeginGroupRepack: _grpc.UnaryStreamMultiCallable[_maintenance_pb2.BeginGroupRepackRequest, _maintenance_pb2.BeginGroupRepackResponse]
-    """As BeginRepack, for one exact group, and for a credential that may enrol. See AddMemberResponse.repack_due."""
-    BeginPacking: _grpc.UnaryStreamMultiCallable[_maintenance_pb2.BeginPackingRequest, _maintenance_pb2.BeginPackingResponse]
-    """As BeginRepack, for templates that were enrolled singly, and for a credential that may enrol. The server picks one
-    of the credential's collections that has enough of them, and rewrites at most one block's worth. If there is none,
-    the stream is empty.
+    FinishRepack: _grpc.StreamStreamMultiCallable[_maintenance_pb2.FinishRepackRequest, _maintenance_pb2.FinishRepackResponse]
+    """Stores what the key holder made, and answers with nothing. Templates from an old suite are not stored yet: the answer
+    is then a result for KeyHolderService.Approve. On CONFLICT, begin again.
     """
+    FinishUpgrade: _grpc.UnaryUnaryMultiCallable[_maintenance_pb2.FinishUpgradeRequest, _maintenance_pb2.FinishUpgradeResponse]
+    """Stores those templates. Any that the receipt names are set aside."""
+    ListSetAside: _grpc.UnaryUnaryMultiCallable[_maintenance_pb2.ListSetAsideRequest, _maintenance_pb2.ListSetAsideResponse]
+    """Lists the templates that are set aside."""
     CheckTemplates: _grpc.UnaryStreamMultiCallable[_maintenance_pb2.CheckTemplatesRequest, _maintenance_pb2.CheckTemplatesResponse]
-    """Answers with results for KeyHolderService.Inspect, which cover the next block or encrypted group of a collection.
+    """Answers with a result for KeyHolderService.Approve, which covers the next block or encrypted group of a collection.
     When all have been covered, the stream is empty.
     """
-    FinishRepack: _grpc.StreamUnaryMultiCallable[_maintenance_pb2.FinishRepackRequest, _maintenance_pb2.FinishRepackResponse]
-    """Stores what the key holder made. On CONFLICT, begin again."""
     Scrub: _grpc.UnaryUnaryMultiCallable[_maintenance_pb2.ScrubRequest, _maintenance_pb2.ScrubResponse]
     """Rewrites SQLite's files, so that they keep nothing that was deleted. Writes wait meanwhile. On PostgreSQL it does
     nothing.
@@ -90,23 +93,26 @@ class MaintenanceServiceAsyncStub(MaintenanceServiceStub):
     """Makes the next generation the one that new templates and groups are encrypted under."""
     RetireKeys: _aio.UnaryUnaryMultiCallable[_maintenance_pb2.RetireKeysRequest, _maintenance_pb2.RetireKeysResponse]  # type: ignore[assignment]
     """Stops using the earlier generation, or fails with CONFLICT while anything is stored under it."""
+    PlanCompaction: _aio.UnaryUnaryMultiCallable[_maintenance_pb2.PlanCompactionRequest, _maintenance_pb2.PlanCompactionResponse]  # type: ignore[assignment]
+    """Lists all that is worth repacking in a collection now. What changes afterwards is left to the next plan."""
+    PlanPacking: _aio.UnaryUnaryMultiCallable[_maintenance_pb2.PlanPackingRequest, _maintenance_pb2.PlanPackingResponse]  # type: ignore[assignment]
+    """Lists what a packer should repack, in the collections that the credential is for."""
     BeginRepack: _aio.UnaryStreamMultiCallable[_maintenance_pb2.BeginRepackRequest, _maintenance_pb2.BeginRepackResponse]  # type: ignore[assignment]
-    """Starts on one block's worth of a collection's templates, or on one of its groups. If nothing needs repacking,
-    the stream is empty.
+    """Starts on one block's worth of a plan's templates, or on one of its groups. If nothing of it is left, the stream is
+    empty.
     """
-    BeginGroupRepack: _aio.UnaryStreamMultiCallable[_maintenance_pb2.BeginGroupRepackRequest, _maintenance_pb2.BeginGroupRepackResponse]  # type: ignore[assignment]
-    """As BeginRepack, for one exact group, and for a credential that may enrol. See AddMemberResponse.repack_due."""
-    BeginPacking: _aio.UnaryStreamMultiCallable[_maintenance_pb2.BeginPackingRequest, _maintenance_pb2.BeginPackingResponse]  # type: ignore[assignment]
-    """As BeginRepack, for templates that were enrolled singly, and for a credential that may enrol. The server picks one
-    of the credential's collections that has enough of them, and rewrites at most one block's worth. If there is none,
-    the stream is empty.
+    FinishRepack: _aio.StreamStreamMultiCallable[_maintenance_pb2.FinishRepackRequest, _maintenance_pb2.FinishRepackResponse]  # type: ignore[assignment]
+    """Stores what the key holder made, and answers with nothing. Templates from an old suite are not stored yet: the answer
+    is then a result for KeyHolderService.Approve. On CONFLICT, begin again.
     """
+    FinishUpgrade: _aio.UnaryUnaryMultiCallable[_maintenance_pb2.FinishUpgradeRequest, _maintenance_pb2.FinishUpgradeResponse]  # type: ignore[assignment]
+    """Stores those templates. Any that the receipt names are set aside."""
+    ListSetAside: _aio.UnaryUnaryMultiCallable[_maintenance_pb2.ListSetAsideRequest, _maintenance_pb2.ListSetAsideResponse]  # type: ignore[assignment]
+    """Lists the templates that are set aside."""
     CheckTemplates: _aio.UnaryStreamMultiCallable[_maintenance_pb2.CheckTemplatesRequest, _maintenance_pb2.CheckTemplatesResponse]  # type: ignore[assignment]
-    """Answers with results for KeyHolderService.Inspect, which cover the next block or encrypted group of a collection.
+    """Answers with a result for KeyHolderService.Approve, which covers the next block or encrypted group of a collection.
     When all have been covered, the stream is empty.
     """
-    FinishRepack: _aio.StreamUnaryMultiCallable[_maintenance_pb2.FinishRepackRequest, _maintenance_pb2.FinishRepackResponse]  # type: ignore[assignment]
-    """Stores what the key holder made. On CONFLICT, begin again."""
     Scrub: _aio.UnaryUnaryMultiCallable[_maintenance_pb2.ScrubRequest, _maintenance_pb2.ScrubResponse]  # type: ignore[assignment]
     """Rewrites SQLite's files, so that they keep nothing that was deleted. Writes wait meanwhile. On PostgreSQL it does
     nothing.
@@ -142,42 +148,29 @@ class MaintenanceServiceServicer(metaclass=_abc_1.ABCMeta):
         """Stops using the earlier generation, or fails with CONFLICT while anything is stored under it."""
 
     @_abc_1.abstractmethod
+    def PlanCompaction(
+        self,
+        request: _maintenance_pb2.PlanCompactionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_maintenance_pb2.PlanCompactionResponse, _abc.Awaitable[_maintenance_pb2.PlanCompactionResponse]]:
+        """Lists all that is worth repacking in a collection now. What changes afterwards is left to the next plan."""
+
+    @_abc_1.abstractmethod
+    def PlanPacking(
+        self,
+        request: _maintenance_pb2.PlanPackingRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_maintenance_pb2.PlanPackingResponse, _abc.Awaitable[_maintenance_pb2.PlanPackingResponse]]:
+        """Lists what a packer should repack, in the collections that the credential is for."""
+
+    @_abc_1.abstractmethod
     def BeginRepack(
         self,
         request: _maintenance_pb2.BeginRepackRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_maintenance_pb2.BeginRepackResponse], _abc.AsyncIterator[_maintenance_pb2.BeginRepackResponse]]:
-        """Starts on one block's worth of a collection's templates, or on one of its groups. If nothing needs repacking,
-        the stream is empty.
-        """
-
-    @_abc_1.abstractmethod
-    def BeginGroupRepack(
-        self,
-        request: _maintenance_pb2.BeginGroupRepackRequest,
-        context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_maintenance_pb2.BeginGroupRepackResponse], _abc.AsyncIterator[_maintenance_pb2.BeginGroupRepackResponse]]:
-        """As BeginRepack, for one exact group, and for a credential that may enrol. See AddMemberResponse.repack_due."""
-
-    @_abc_1.abstractmethod
-    def BeginPacking(
-        self,
-        request: _maintenance_pb2.BeginPackingRequest,
-        context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_maintenance_pb2.BeginPackingResponse], _abc.AsyncIterator[_maintenance_pb2.BeginPackingResponse]]:
-        """As BeginRepack, for templates that were enrolled singly, and for a credential that may enrol. The server picks one
-        of the credential's collections that has enough of them, and rewrites at most one block's worth. If there is none,
-        the stream is empty.
-        """
-
-    @_abc_1.abstractmethod
-    def CheckTemplates(
-        self,
-        request: _maintenance_pb2.CheckTemplatesRequest,
-        context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_maintenance_pb2.CheckTemplatesResponse], _abc.AsyncIterator[_maintenance_pb2.CheckTemplatesResponse]]:
-        """Answers with results for KeyHolderService.Inspect, which cover the next block or encrypted group of a collection.
-        When all have been covered, the stream is empty.
+        """Starts on one block's worth of a plan's templates, or on one of its groups. If nothing of it is left, the stream is
+        empty.
         """
 
     @_abc_1.abstractmethod
@@ -185,8 +178,36 @@ class MaintenanceServiceServicer(metaclass=_abc_1.ABCMeta):
         self,
         request_iterator: _MaybeAsyncIterator[_maintenance_pb2.FinishRepackRequest],
         context: _ServicerContext,
-    ) -> _typing.Union[_maintenance_pb2.FinishRepackResponse, _abc.Awaitable[_maintenance_pb2.FinishRepackResponse]]:
-        """Stores what the key holder made. On CONFLICT, begin again."""
+    ) -> _typing.Union[_abc.Iterator[_maintenance_pb2.FinishRepackResponse], _abc.AsyncIterator[_maintenance_pb2.FinishRepackResponse]]:
+        """Stores what the key holder made, and answers with nothing. Templates from an old suite are not stored yet: the answer
+        is then a result for KeyHolderService.Approve. On CONFLICT, begin again.
+        """
+
+    @_abc_1.abstractmethod
+    def FinishUpgrade(
+        self,
+        request: _maintenance_pb2.FinishUpgradeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_maintenance_pb2.FinishUpgradeResponse, _abc.Awaitable[_maintenance_pb2.FinishUpgradeResponse]]:
+        """Stores those templates. Any that the receipt names are set aside."""
+
+    @_abc_1.abstractmethod
+    def ListSetAside(
+        self,
+        request: _maintenance_pb2.ListSetAsideRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_maintenance_pb2.ListSetAsideResponse, _abc.Awaitable[_maintenance_pb2.ListSetAsideResponse]]:
+        """Lists the templates that are set aside."""
+
+    @_abc_1.abstractmethod
+    def CheckTemplates(
+        self,
+        request: _maintenance_pb2.CheckTemplatesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_maintenance_pb2.CheckTemplatesResponse], _abc.AsyncIterator[_maintenance_pb2.CheckTemplatesResponse]]:
+        """Answers with a result for KeyHolderService.Approve, which covers the next block or encrypted group of a collection.
+        When all have been covered, the stream is empty.
+        """
 
     @_abc_1.abstractmethod
     def Scrub(

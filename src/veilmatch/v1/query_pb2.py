@@ -27,7 +27,7 @@ from veilmatch.v1 import keyholder_pb2 as veilmatch_dot_v1_dot_keyholder__pb2
 from veilmatch.v1 import sealed_pb2 as veilmatch_dot_v1_dot_sealed__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18veilmatch/v1/query.proto\x12\x0cveilmatch.v1\x1a\x19veilmatch/v1/common.proto\x1a\x1cveilmatch/v1/keyholder.proto\x1a\x19veilmatch/v1/sealed.proto\"\xf9\x01\n\x14VerifySubjectRequest\x12/\n\ncollection\x18\x01 \x01(\x0b\x32\x1b.veilmatch.v1.CollectionRef\x12\x11\n\tpseudonym\x18\x02 \x01(\x0c\x12*\n\x05probe\x18\x03 \x01(\x0b\x32\x1b.veilmatch.v1.ProtectedCode\x12\r\n\x05nonce\x18\x04 \x01(\x0c\x12/\n\rearlier_probe\x18\x05 \x01(\x0b\x32\x18.veilmatch.v1.Ciphertext\x12\r\n\x05\x62lind\x18\x06 \x01(\x08\x12\"\n\x05share\x18\x07 \x01(\x0b\x32\x13.veilmatch.v1.Share\"?\n\x15VerifySubjectResponse\x12&\n\x07outcome\x18\x01 \x01(\x0b\x32\x15.veilmatch.v1.Outcome\"\xc7\x01\n\x13VerifyMemberRequest\x12/\n\ncollection\x18\x01 \x01(\x0b\x32\x1b.veilmatch.v1.CollectionRef\x12\x11\n\tpseudonym\x18\x02 \x01(\x0c\x12*\n\x05probe\x18\x03 \x01(\x0b\x32\x1b.veilmatch.v1.ProtectedCode\x12\r\n\x05nonce\x18\x04 \x01(\x0c\x12\r\n\x05\x62lind\x18\x05 \x01(\x08\x12\"\n\x05share\x18\x06 \x01(\x0b\x32\x13.veilmatch.v1.Share\">\n\x14VerifyMemberResponse\x12&\n\x07outcome\x18\x01 \x01(\x0b\x32\x15.veilmatch.v1.Outcome\"\xe5\x01\n\x0fIdentifyRequest\x12/\n\ncollection\x18\x01 \x01(\x0b\x32\x1b.veilmatch.v1.CollectionRef\x12*\n\x05probe\x18\x02 \x01(\x0b\x32\x1b.veilmatch.v1.ProtectedCode\x12\x33\n\x10\x65ncrypted_probes\x18\x03 \x03(\x0b\x32\x19.veilmatch.v1.SearchProbe\x12\r\n\x05nonce\x18\x04 \x01(\x0c\x12\r\n\x05limit\x18\x05 \x01(\r\x12\"\n\x05share\x18\x06 \x01(\x0b\x32\x13.veilmatch.v1.Share\"`\n\x0bSearchProbe\x12\'\n\x05whole\x18\x01 \x01(\x0b\x32\x18.veilmatch.v1.Ciphertext\x12(\n\x06pieces\x18\x02 \x03(\x0b\x32\x18.veilmatch.v1.Ciphertext\":\n\x10IdentifyResponse\x12&\n\x07outcome\x18\x01 \x01(\x0b\x32\x15.veilmatch.v1.Outcome\"\xa2\x01\n\x07Outcome\x12(\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.SignedH\x00\x12,\n\x06result\x18\x02 \x01(\x0b\x32\x1a.veilmatch.v1.MaskedResultH\x00\x12\r\n\x05locks\x18\x03 \x01(\x0c\x12\x16\n\x0ereveals_scores\x18\x04 \x01(\x08\x12\x10\n\x08revision\x18\x05 \x01(\rB\x06\n\x04kind2\x8c\x02\n\x0cQueryService\x12X\n\rVerifySubject\x12\".veilmatch.v1.VerifySubjectRequest\x1a#.veilmatch.v1.VerifySubjectResponse\x12U\n\x0cVerifyMember\x12!.veilmatch.v1.VerifyMemberRequest\x1a\".veilmatch.v1.VerifyMemberResponse\x12K\n\x08Identify\x12\x1d.veilmatch.v1.IdentifyRequest\x1a\x1e.veilmatch.v1.IdentifyResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18veilmatch/v1/query.proto\x12\x0cveilmatch.v1\x1a\x19veilmatch/v1/common.proto\x1a\x1cveilmatch/v1/keyholder.proto\x1a\x19veilmatch/v1/sealed.proto\"\xc9\x01\n\x14VerifySubjectRequest\x12/\n\ncollection\x18\x01 \x01(\x0b\x32\x1b.veilmatch.v1.CollectionRef\x12\x11\n\tpseudonym\x18\x02 \x01(\x0c\x12*\n\x05probe\x18\x03 \x01(\x0b\x32\x1b.veilmatch.v1.ProtectedCode\x12\r\n\x05nonce\x18\x04 \x01(\x0c\x12,\n\x0f\x65ncrypted_probe\x18\x08 \x01(\x0b\x32\x13.veilmatch.v1.SplitJ\x04\x08\x05\x10\x08\"?\n\x15VerifySubjectResponse\x12&\n\x07outcome\x18\x01 \x01(\x0b\x32\x15.veilmatch.v1.Outcome\"\xce\x01\n\x13VerifyMemberRequest\x12/\n\ncollection\x18\x01 \x01(\x0b\x32\x1b.veilmatch.v1.CollectionRef\x12\x11\n\tpseudonym\x18\x02 \x01(\x0c\x12*\n\x05probe\x18\x03 \x01(\x0b\x32\x1b.veilmatch.v1.ProtectedCode\x12\r\n\x05nonce\x18\x04 \x01(\x0c\x12,\n\x0f\x65ncrypted_probe\x18\x07 \x01(\x0b\x32\x13.veilmatch.v1.SplitJ\x04\x08\x05\x10\x06J\x04\x08\x06\x10\x07\">\n\x14VerifyMemberResponse\x12&\n\x07outcome\x18\x01 \x01(\x0b\x32\x15.veilmatch.v1.Outcome\"\xc6\x01\n\x0fIdentifyRequest\x12/\n\ncollection\x18\x01 \x01(\x0b\x32\x1b.veilmatch.v1.CollectionRef\x12*\n\x05probe\x18\x02 \x01(\x0b\x32\x1b.veilmatch.v1.ProtectedCode\x12\r\n\x05nonce\x18\x04 \x01(\x0c\x12\r\n\x05limit\x18\x05 \x01(\r\x12,\n\x0f\x65ncrypted_probe\x18\x07 \x01(\x0b\x32\x13.veilmatch.v1.SplitJ\x04\x08\x03\x10\x04J\x04\x08\x06\x10\x07\":\n\x10IdentifyResponse\x12&\n\x07outcome\x18\x01 \x01(\x0b\x32\x15.veilmatch.v1.Outcome\"\xa8\x01\n\x07Outcome\x12(\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.SignedH\x00\x12,\n\x06result\x18\x02 \x01(\x0b\x32\x1a.veilmatch.v1.MaskedResultH\x00\x12\r\n\x05locks\x18\x03 \x01(\x0c\x12\x10\n\x08revision\x18\x05 \x01(\r\x12\x16\n\x0esealed_offsets\x18\x06 \x01(\x0c\x42\x06\n\x04kindJ\x04\x08\x04\x10\x05\x32\x8e\x02\n\x0cQueryService\x12X\n\rVerifySubject\x12\".veilmatch.v1.VerifySubjectRequest\x1a#.veilmatch.v1.VerifySubjectResponse\x12W\n\x0cVerifyMember\x12!.veilmatch.v1.VerifyMemberRequest\x1a\".veilmatch.v1.VerifyMemberResponse0\x01\x12K\n\x08Identify\x12\x1d.veilmatch.v1.IdentifyRequest\x1a\x1e.veilmatch.v1.IdentifyResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,21 +35,19 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'veilmatch.v1.query_pb2', _g
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_VERIFYSUBJECTREQUEST']._serialized_start=127
-  _globals['_VERIFYSUBJECTREQUEST']._serialized_end=376
-  _globals['_VERIFYSUBJECTRESPONSE']._serialized_start=378
-  _globals['_VERIFYSUBJECTRESPONSE']._serialized_end=441
-  _globals['_VERIFYMEMBERREQUEST']._serialized_start=444
-  _globals['_VERIFYMEMBERREQUEST']._serialized_end=643
-  _globals['_VERIFYMEMBERRESPONSE']._serialized_start=645
-  _globals['_VERIFYMEMBERRESPONSE']._serialized_end=707
-  _globals['_IDENTIFYREQUEST']._serialized_start=710
-  _globals['_IDENTIFYREQUEST']._serialized_end=939
-  _globals['_SEARCHPROBE']._serialized_start=941
-  _globals['_SEARCHPROBE']._serialized_end=1037
-  _globals['_IDENTIFYRESPONSE']._serialized_start=1039
-  _globals['_IDENTIFYRESPONSE']._serialized_end=1097
-  _globals['_OUTCOME']._serialized_start=1100
-  _globals['_OUTCOME']._serialized_end=1262
-  _globals['_QUERYSERVICE']._serialized_start=1265
-  _globals['_QUERYSERVICE']._serialized_end=1533
+  _globals['_VERIFYSUBJECTREQUEST']._serialized_end=328
+  _globals['_VERIFYSUBJECTRESPONSE']._serialized_start=330
+  _globals['_VERIFYSUBJECTRESPONSE']._serialized_end=393
+  _globals['_VERIFYMEMBERREQUEST']._serialized_start=396
+  _globals['_VERIFYMEMBERREQUEST']._serialized_end=602
+  _globals['_VERIFYMEMBERRESPONSE']._serialized_start=604
+  _globals['_VERIFYMEMBERRESPONSE']._serialized_end=666
+  _globals['_IDENTIFYREQUEST']._serialized_start=669
+  _globals['_IDENTIFYREQUEST']._serialized_end=867
+  _globals['_IDENTIFYRESPONSE']._serialized_start=869
+  _globals['_IDENTIFYRESPONSE']._serialized_end=927
+  _globals['_OUTCOME']._serialized_start=930
+  _globals['_OUTCOME']._serialized_end=1098
+  _globals['_QUERYSERVICE']._serialized_start=1101
+  _globals['_QUERYSERVICE']._serialized_end=1371
 # @@protoc_insertion_point(module_scope)

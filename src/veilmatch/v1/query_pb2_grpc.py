@@ -41,7 +41,7 @@ class QueryServiceStub:
                 request_serializer=veilmatch_dot_v1_dot_query__pb2.VerifySubjectRequest.SerializeToString,
                 response_deserializer=veilmatch_dot_v1_dot_query__pb2.VerifySubjectResponse.FromString,
                 _registered_method=True)
-        self.VerifyMember = channel.unary_unary(
+        self.VerifyMember = channel.unary_stream(
                 '/veilmatch.v1.QueryService/VerifyMember',
                 request_serializer=veilmatch_dot_v1_dot_query__pb2.VerifyMemberRequest.SerializeToString,
                 response_deserializer=veilmatch_dot_v1_dot_query__pb2.VerifyMemberResponse.FromString,
@@ -66,15 +66,14 @@ class QueryServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def VerifyMember(self, request, context):
-        """Compares a probe with a group.
+        """Compares a probe with a group. Only a group of enrolled people can take more than one message.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Identify(self, request, context):
-        """Compares a probe with every template. A hashed probe gets one message, with the decision. An encrypted one gets
-        the parts of a result as they are made, for KeyHolderService.Rank.
+        """Compares a probe with every template. A hashed probe gets one message, with the decision.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -88,7 +87,7 @@ def add_QueryServiceServicer_to_server(servicer, server):
                     request_deserializer=veilmatch_dot_v1_dot_query__pb2.VerifySubjectRequest.FromString,
                     response_serializer=veilmatch_dot_v1_dot_query__pb2.VerifySubjectResponse.SerializeToString,
             ),
-            'VerifyMember': grpc.unary_unary_rpc_method_handler(
+            'VerifyMember': grpc.unary_stream_rpc_method_handler(
                     servicer.VerifyMember,
                     request_deserializer=veilmatch_dot_v1_dot_query__pb2.VerifyMemberRequest.FromString,
                     response_serializer=veilmatch_dot_v1_dot_query__pb2.VerifyMemberResponse.SerializeToString,
@@ -149,7 +148,7 @@ class QueryService:
             wait_for_ready=None,
             timeout=None,
             metadata=None):
-        return grpc.experimental.unary_unary(
+        return grpc.experimental.unary_stream(
             request,
             target,
             '/veilmatch.v1.QueryService/VerifyMember',

@@ -23,38 +23,31 @@ _sym_db = _symbol_database.Default()
 
 
 from veilmatch.v1 import common_pb2 as veilmatch_dot_v1_dot_common__pb2
-from veilmatch.v1 import keyholder_pb2 as veilmatch_dot_v1_dot_keyholder__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19veilmatch/v1/sealed.proto\x12\x0cveilmatch.v1\x1a\x19veilmatch/v1/common.proto\x1a\x1cveilmatch/v1/keyholder.proto\"\x8c\x01\n\x05Terms\x12\x15\n\rcollection_id\x18\x01 \x01(\x0c\x12&\n\x07purpose\x18\x02 \x01(\x0e\x32\x15.veilmatch.v1.Purpose\x12\x11\n\tpseudonym\x18\x03 \x01(\x0c\x12\x0e\n\x06key_id\x18\x04 \x01(\x0c\x12\r\n\x05nonce\x18\x05 \x01(\x0c\x12\x12\n\nexpires_at\x18\x06 \x01(\x03\"^\n\x0cSealedSample\x12\"\n\x05terms\x18\x01 \x01(\x0b\x32\x13.veilmatch.v1.Terms\x12\x14\n\x0c\x63lient_share\x18\x02 \x01(\x0c\x12\x14\n\x0cserver_share\x18\x03 \x01(\x0c\";\n\x05Share\x12\"\n\x05terms\x18\x01 \x01(\x0b\x32\x13.veilmatch.v1.Terms\x12\x0e\n\x06sealed\x18\x02 \x01(\x0c\"\x1e\n\x08ShareKey\x12\x12\n\npublic_key\x18\x01 \x01(\x0c\"E\n\x12GetShareKeyRequest\x12/\n\ncollection\x18\x01 \x01(\x0b\x32\x1b.veilmatch.v1.CollectionRef\"8\n\x13GetShareKeyResponse\x12!\n\x03key\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"[\n\x0eSealedTemplate\x12%\n\x03pad\x18\x01 \x01(\x0b\x32\x18.veilmatch.v1.Ciphertext\x12\"\n\x05share\x18\x02 \x01(\x0b\x32\x13.veilmatch.v1.Share\"\x9a\x01\n\x12\x42\x65ginEnrollRequest\x12/\n\ncollection\x18\x01 \x01(\x0b\x32\x1b.veilmatch.v1.CollectionRef\x12\x11\n\tpseudonym\x18\x02 \x01(\x0c\x12/\n\ttemplates\x18\x03 \x03(\x0b\x32\x1c.veilmatch.v1.SealedTemplate\x12\x0f\n\x07replace\x18\x04 \x01(\x08\"R\n\x13\x42\x65ginEnrollResponse\x12*\n\x06result\x18\x01 \x01(\x0b\x32\x1a.veilmatch.v1.MaskedResult\x12\x0f\n\x07pending\x18\x02 \x01(\x0c\"\x91\x01\n\x13\x46inishEnrollRequest\x12/\n\ncollection\x18\x01 \x01(\x0b\x32\x1b.veilmatch.v1.CollectionRef\x12\x11\n\tpseudonym\x18\x02 \x01(\x0c\x12\x0f\n\x07pending\x18\x03 \x01(\x0c\x12%\n\x07receipt\x18\x04 \x01(\x0b\x32\x14.veilmatch.v1.Signed\".\n\x14\x46inishEnrollResponse\x12\x16\n\x0etemplate_count\x18\x01 \x01(\r2\x8e\x02\n\rSealedService\x12R\n\x0bGetShareKey\x12 .veilmatch.v1.GetShareKeyRequest\x1a!.veilmatch.v1.GetShareKeyResponse\x12R\n\x0b\x42\x65ginEnroll\x12 .veilmatch.v1.BeginEnrollRequest\x1a!.veilmatch.v1.BeginEnrollResponse\x12U\n\x0c\x46inishEnroll\x12!.veilmatch.v1.FinishEnrollRequest\x1a\".veilmatch.v1.FinishEnrollResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19veilmatch/v1/sealed.proto\x12\x0cveilmatch.v1\x1a\x19veilmatch/v1/common.proto\"`\n\x05Split\x12\x0f\n\x07key_ids\x18\x01 \x03(\x0c\x12\x13\n\x0b\x63iphertexts\x18\x02 \x03(\x0c\x12\x0c\n\x04rest\x18\x03 \x01(\x0c\x12#\n\x06sealed\x18\x04 \x03(\x0b\x32\x13.veilmatch.v1.Share\"(\n\nDisclosure\x12\x0c\n\x04pads\x18\x01 \x01(\x0c\x12\x0c\n\x04seed\x18\x02 \x01(\x0c\"\x8c\x01\n\x05Terms\x12\x15\n\rcollection_id\x18\x01 \x01(\x0c\x12&\n\x07purpose\x18\x02 \x01(\x0e\x32\x15.veilmatch.v1.Purpose\x12\x11\n\tpseudonym\x18\x03 \x01(\x0c\x12\x0e\n\x06key_id\x18\x04 \x01(\x0c\x12\r\n\x05nonce\x18\x05 \x01(\x0c\x12\x12\n\nexpires_at\x18\x06 \x01(\x03\"^\n\x0cSealedSample\x12\"\n\x05terms\x18\x01 \x01(\x0b\x32\x13.veilmatch.v1.Terms\x12\x14\n\x0c\x63lient_share\x18\x02 \x01(\x0c\x12\x14\n\x0cserver_share\x18\x03 \x01(\x0c\";\n\x05Share\x12\"\n\x05terms\x18\x01 \x01(\x0b\x32\x13.veilmatch.v1.Terms\x12\x0e\n\x06sealed\x18\x02 \x01(\x0c\"\x1e\n\x08ShareKey\x12\x12\n\npublic_key\x18\x01 \x01(\x0c\"E\n\x12GetShareKeyRequest\x12/\n\ncollection\x18\x01 \x01(\x0b\x32\x1b.veilmatch.v1.CollectionRef\"8\n\x13GetShareKeyResponse\x12!\n\x03key\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed2c\n\rSealedService\x12R\n\x0bGetShareKey\x12 .veilmatch.v1.GetShareKeyRequest\x1a!.veilmatch.v1.GetShareKeyResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'veilmatch.v1.sealed_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_TERMS']._serialized_start=101
-  _globals['_TERMS']._serialized_end=241
-  _globals['_SEALEDSAMPLE']._serialized_start=243
-  _globals['_SEALEDSAMPLE']._serialized_end=337
-  _globals['_SHARE']._serialized_start=339
-  _globals['_SHARE']._serialized_end=398
-  _globals['_SHAREKEY']._serialized_start=400
-  _globals['_SHAREKEY']._serialized_end=430
-  _globals['_GETSHAREKEYREQUEST']._serialized_start=432
-  _globals['_GETSHAREKEYREQUEST']._serialized_end=501
-  _globals['_GETSHAREKEYRESPONSE']._serialized_start=503
-  _globals['_GETSHAREKEYRESPONSE']._serialized_end=559
-  _globals['_SEALEDTEMPLATE']._serialized_start=561
-  _globals['_SEALEDTEMPLATE']._serialized_end=652
-  _globals['_BEGINENROLLREQUEST']._serialized_start=655
-  _globals['_BEGINENROLLREQUEST']._serialized_end=809
-  _globals['_BEGINENROLLRESPONSE']._serialized_start=811
-  _globals['_BEGINENROLLRESPONSE']._serialized_end=893
-  _globals['_FINISHENROLLREQUEST']._serialized_start=896
-  _globals['_FINISHENROLLREQUEST']._serialized_end=1041
-  _globals['_FINISHENROLLRESPONSE']._serialized_start=1043
-  _globals['_FINISHENROLLRESPONSE']._serialized_end=1089
-  _globals['_SEALEDSERVICE']._serialized_start=1092
-  _globals['_SEALEDSERVICE']._serialized_end=1362
+  _globals['_SPLIT']._serialized_start=70
+  _globals['_SPLIT']._serialized_end=166
+  _globals['_DISCLOSURE']._serialized_start=168
+  _globals['_DISCLOSURE']._serialized_end=208
+  _globals['_TERMS']._serialized_start=211
+  _globals['_TERMS']._serialized_end=351
+  _globals['_SEALEDSAMPLE']._serialized_start=353
+  _globals['_SEALEDSAMPLE']._serialized_end=447
+  _globals['_SHARE']._serialized_start=449
+  _globals['_SHARE']._serialized_end=508
+  _globals['_SHAREKEY']._serialized_start=510
+  _globals['_SHAREKEY']._serialized_end=540
+  _globals['_GETSHAREKEYREQUEST']._serialized_start=542
+  _globals['_GETSHAREKEYREQUEST']._serialized_end=611
+  _globals['_GETSHAREKEYRESPONSE']._serialized_start=613
+  _globals['_GETSHAREKEYRESPONSE']._serialized_end=669
+  _globals['_SEALEDSERVICE']._serialized_start=671
+  _globals['_SEALEDSERVICE']._serialized_end=770
 # @@protoc_insertion_point(module_scope)

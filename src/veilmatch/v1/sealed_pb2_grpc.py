@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class SealedServiceStub:
-    """The server's calls for sealed samples. A sealed probe goes to QueryService, with a Share in the request.
+    """The server's call for sealed samples.
     """
 
     def __init__(self, channel):
@@ -40,38 +40,14 @@ class SealedServiceStub:
                 request_serializer=veilmatch_dot_v1_dot_sealed__pb2.GetShareKeyRequest.SerializeToString,
                 response_deserializer=veilmatch_dot_v1_dot_sealed__pb2.GetShareKeyResponse.FromString,
                 _registered_method=True)
-        self.BeginEnroll = channel.unary_unary(
-                '/veilmatch.v1.SealedService/BeginEnroll',
-                request_serializer=veilmatch_dot_v1_dot_sealed__pb2.BeginEnrollRequest.SerializeToString,
-                response_deserializer=veilmatch_dot_v1_dot_sealed__pb2.BeginEnrollResponse.FromString,
-                _registered_method=True)
-        self.FinishEnroll = channel.unary_unary(
-                '/veilmatch.v1.SealedService/FinishEnroll',
-                request_serializer=veilmatch_dot_v1_dot_sealed__pb2.FinishEnrollRequest.SerializeToString,
-                response_deserializer=veilmatch_dot_v1_dot_sealed__pb2.FinishEnrollResponse.FromString,
-                _registered_method=True)
 
 
 class SealedServiceServicer:
-    """The server's calls for sealed samples. A sealed probe goes to QueryService, with a Share in the request.
+    """The server's call for sealed samples.
     """
 
     def GetShareKey(self, request, context):
         """Returns the key to which devices seal the server's share.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def BeginEnroll(self, request, context):
-        """Spends the shares of some templates, and stores nothing. Do not repeat this call: have the device seal again.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def FinishEnroll(self, request, context):
-        """Stores the templates that the key holder has approved. The same request twice counts once.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -85,16 +61,6 @@ def add_SealedServiceServicer_to_server(servicer, server):
                     request_deserializer=veilmatch_dot_v1_dot_sealed__pb2.GetShareKeyRequest.FromString,
                     response_serializer=veilmatch_dot_v1_dot_sealed__pb2.GetShareKeyResponse.SerializeToString,
             ),
-            'BeginEnroll': grpc.unary_unary_rpc_method_handler(
-                    servicer.BeginEnroll,
-                    request_deserializer=veilmatch_dot_v1_dot_sealed__pb2.BeginEnrollRequest.FromString,
-                    response_serializer=veilmatch_dot_v1_dot_sealed__pb2.BeginEnrollResponse.SerializeToString,
-            ),
-            'FinishEnroll': grpc.unary_unary_rpc_method_handler(
-                    servicer.FinishEnroll,
-                    request_deserializer=veilmatch_dot_v1_dot_sealed__pb2.FinishEnrollRequest.FromString,
-                    response_serializer=veilmatch_dot_v1_dot_sealed__pb2.FinishEnrollResponse.SerializeToString,
-            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'veilmatch.v1.SealedService', rpc_method_handlers)
@@ -104,7 +70,7 @@ def add_SealedServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class SealedService:
-    """The server's calls for sealed samples. A sealed probe goes to QueryService, with a Share in the request.
+    """The server's call for sealed samples.
     """
 
     @staticmethod
@@ -124,60 +90,6 @@ class SealedService:
             '/veilmatch.v1.SealedService/GetShareKey',
             veilmatch_dot_v1_dot_sealed__pb2.GetShareKeyRequest.SerializeToString,
             veilmatch_dot_v1_dot_sealed__pb2.GetShareKeyResponse.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def BeginEnroll(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/veilmatch.v1.SealedService/BeginEnroll',
-            veilmatch_dot_v1_dot_sealed__pb2.BeginEnrollRequest.SerializeToString,
-            veilmatch_dot_v1_dot_sealed__pb2.BeginEnrollResponse.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def FinishEnroll(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/veilmatch.v1.SealedService/FinishEnroll',
-            veilmatch_dot_v1_dot_sealed__pb2.FinishEnrollRequest.SerializeToString,
-            veilmatch_dot_v1_dot_sealed__pb2.FinishEnrollResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from veilmatch.client import stored_preprocessing
+from veilmatch.client import stored_preprocessing, submitting
 from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.fitting.calibration import thresholds_for
 from veilmatch.client.fitting.cohort import fit_cohort, member_vectors, thresholds_by_size
@@ -12,11 +12,13 @@ from veilmatch.client.session import new_id
 from veilmatch.inputs.embeddings import Embeddings, select
 from veilmatch.shared import limits
 from veilmatch.shared.encryption.formats import Suite
+from veilmatch.shared.encryption.lanes import Layout
 from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.groups.aggregate import Aggregate
 from veilmatch.shared.groups.design import EXACT, Design, check_capacity
 from veilmatch.shared.groups.methods import ClearAggregate, gives_members_away, method_for
-from veilmatch.shared.protocol.protection import Hashed, group_protection
+from veilmatch.shared.protocol.protection import Encrypted
+from veilmatch.shared.protocol.splitting import Shares
 from veilmatch.shared.ranking import threshold_at
 from veilmatch.v1 import enrollment_pb2 as pb
 
@@ -44,7 +46,10 @@ def create_group(
         group = request.group
         group.pseudonym, group.key_id = pseudonym, keys.session.new_key_id(pseudonym)
         group.method, group.size, group.code_length = design.method, size, design.code_length(dimension)
-        group.encryption_key_id = keys.session.public_keys(Suite.BGV)[0].key_id if design.encrypted else b""
+        encryption = Encrypted(
+            Layout(group.code_length, signs=False), keys.session.public_keys(Suite.BGV) if design.encrypted else ()
+        )
+        group.encryption_key_id = encryption.keys[0].key_id if design.encrypted else b""
         stored_preprocessing.seal_preprocessing(group, keys.key, cohort.preprocessing, cohort.correlation)
 
         method = method_for(design, dimension, cohort.correlation, keys.key.derive("group", pseudonym, group.key_id))
@@ -54,21 +59,21 @@ def create_group(
         parts = np.array_split(cohort.impostors, 1 + len(cohort.impostors) * group.code_length // _SYMBOLS_AT_ONCE)
         impostors = np.hstack([method.scores(representation, size, method.probes(part)) for part in parts])
         thresholds = thresholds_for(impostors, false_positive_rate)
-        protection = group_protection(group, keys.session.public_key, keys.session.encrypt)
-        if isinstance(protection, Hashed):
+        if design.method == EXACT:
+            by_size = thresholds_by_size(cohort, false_positive_rate)
+            thresholds = thresholds + by_size - threshold_at(by_size.tolist(), size)
+        if design.encrypted:
+            limits.check_encrypted_threshold(threshold_at(thresholds.tolist(), size))
+            arrangement = encryption.layout.packed(size) if design.method == EXACT else encryption.layout.singly()
+            shares = Shares.of(representation.reshape(arrangement.count, -1))
+            request.receipt.CopyFrom(submitting.submit(keys, pseudonym, encryption.keys[0], arrangement, shares))
+        else:
             assert isinstance(method, ClearAggregate)
             aggregate = Aggregate(representation[0], method.pooling(size).log_likelihood_ratios)
             request.aggregate.CopyFrom(aggregate.to_wire())
-        elif design.method != EXACT:
-            request.weights.CopyFrom(protection.write(representation[0]).ciphertext)
-        else:
-            by_size = thresholds_by_size(cohort, false_positive_rate)
-            thresholds = thresholds + by_size - threshold_at(by_size.tolist(), size)
-            request.members.pseudonyms.extend(keys.pseudonyms.hide("member", each, pseudonym) for each in people)
-            request.members.blocks.extend(map(protection.write_slots, protection.layout.rows(representation[0])))
-        if design.method != EXACT and members.labelled:
+        if design.method == EXACT or members.labelled:
             request.listed_members.extend(keys.pseudonyms.hide("member", each, pseudonym) for each in people)
-        group.thresholds.extend(thresholds)
+        group.thresholds.extend(np.maximum(thresholds, 0) if design.encrypted else thresholds)
         keys.session.server.call(keys.session.enrollment.CreateGroup, request)
 
 

@@ -1,7 +1,7 @@
 """What searches keep loaded, for all threads, within one budget of bytes."""
 
 import threading
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
@@ -38,9 +38,9 @@ class Memory:
                 own[name], self.free = (value, size), self.free - size
         return value
 
-    def keep_only(self, collection_id: bytes, names: Collection[Hashable]) -> None:
+    def keep_only(self, collection_id: bytes, wanted: Callable[[Hashable], bool]) -> None:
         with self._lock:
             own = self._held.pop(collection_id, {})
-            self.free += sum(own.pop(name)[1] for name in own.keys() - names)
+            self.free += sum(own.pop(name)[1] for name in list(own) if not wanted(name))
             if own:
                 self._held[collection_id] = own

@@ -1,21 +1,24 @@
-"""Multiplies a search's probe with every block of a collection, on this machine or on a cluster."""
+"""Multiplies a probe with a collection's blocks, on this machine or on a cluster."""
 
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import dataclasses
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from itertools import islice
 from typing import Any, Protocol
 
 import numpy as np
 
 from veilmatch.server.matching.memory import Memory
-from veilmatch.server.storage.blocks import Blocks, Summary
+from veilmatch.server.storage.blocks import Blocks, Summary, arrangement_of, usable
 from veilmatch.shared.arrays import Integers, Words
-from veilmatch.shared.encryption.formats import Ciphertext, Product, PublicKey
-from veilmatch.shared.encryption.lanes import Layout
-from veilmatch.shared.encryption.matching import Multiplier, arrange
-from veilmatch.shared.protocol import results
-from veilmatch.shared.protocol.search import Part
+from veilmatch.shared.encryption import ring
+from veilmatch.shared.encryption.formats import Product, PublicKey
+from veilmatch.shared.encryption.lanes import ROTATIONS_A_PRODUCT, Arrangement
+from veilmatch.shared.encryption.matching import Multiplier
+from veilmatch.shared.protocol import search
+from veilmatch.shared.protocol.protection import Encrypted
+from veilmatch.shared.protocol.splitting import Joined
 
 _AHEAD_FOR_EACH_WORKER = 2
 
@@ -48,71 +51,133 @@ class Scanner(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class _Ready:
-    """A block as a search needs it. `lanes` is None for a single template, which fills all lanes."""
+class Selection:
+    """The templates that one product scores: some of those in one row, or of those in a block's diagonals."""
 
-    code: Any
-    lanes: Integers | None
-    roster: bytes
+    block_id: bytes
+    key: PublicKey
+    positions: range
+    """Of the ciphertexts in the block."""
+    places: Integers
+    """Counted from the first lane of those ciphertexts."""
+    roster: bytes = b""
+
+
+@dataclass(frozen=True, eq=False)
+class _Listing:
+    """What a search needs of a block's roster."""
+
+    arrangement: Arrangement
+    usable: Integers
+    selections: list[Selection]
 
 
 @dataclass(frozen=True)
 class Scan:
-    """One snapshot of a collection's blocks. Packed ones stay loaded if there is room."""
+    """One snapshot of a collection's blocks. What a search needs of them stays loaded if there is room."""
 
     scanner: Scanner
     memory: Memory
     blocks: Blocks
-    layout: Layout
+    protection: Encrypted
+    rotation_keys: Callable[[PublicKey], bytes]
 
-    def summaries(self) -> list[Summary]:
-        """Also unloads what is gone. A roster only ever shrinks, so the number on it says which version it is."""
-        found = self.blocks.summaries()
-        self.memory.keep_only(self.blocks.collection_id, {name for each in found for name in (each.id, each)})
-        return found
+    def everyone(self) -> list[Selection]:
+        return [each for block in self._summaries() for each in self._listing(block).selections]
 
-    def parts(
-        self, summaries: Sequence[Summary], probes: Mapping[tuple[PublicKey, bool], Sequence[Ciphertext]]
-    ) -> Iterator[Part]:
-        """For each form of the probe that some block needs, yields its checks, and then its product with each block.
+    def members(self, group: bytes) -> list[Selection]:
+        """Selects the templates of a group of enrolled people, from rows or from diagonals, whichever is cheaper."""
+        wanted, by_rows, by_diagonals = self.blocks.places_of_members(group), [], []
+        for block in (each for each in self._summaries() if each.id in wanted):
+            listing = self._listing(block)
+            places = np.intersect1d(wanted[block.id], listing.usable)
+            by_rows += self._select(block, listing.arrangement, places, diagonals=False)
+            by_diagonals += self._select(block, listing.arrangement, places, diagonals=True)
 
-        A few tasks run ahead, which keeps the workers busy while earlier results are sent, and memory bounded.
-        """
-        pending: deque[tuple[Task, list[bytes]]] = deque()
+        def cost(selected: list[Selection]) -> float:
+            return max((len(each.positions) for each in selected), default=0) + ROTATIONS_A_PRODUCT * len(selected)
+
+        return min(by_rows, by_diagonals, key=cost)
+
+    def loading(self) -> Iterator[object]:
+        """Blocks of an old suite cannot be searched, and single templates will soon be packed."""
+        in_use = {key.key_id for key in self.protection.in_use}
+        for block in self._summaries():
+            if block.packed and block.encryption_key_id in in_use:
+                yield from map(self._code, self._listing(block).selections)
+
+    def scores(self, probe: Joined, selected: Sequence[Selection]) -> Iterator[Product]:
+        """A few tasks run ahead, which keeps the workers busy while earlier results are sent, and memory bounded."""
+        pending: deque[tuple[Task, Sequence[Selection]]] = deque()
         ahead = _AHEAD_FOR_EACH_WORKER * self.scanner.workers
-        for (key, packed), probe in probes.items():
-            chosen = [each for each in summaries if (each.encryption_key_id, each.packed) == (key.key_id, packed)]
-            for started in self._start(key, probe, chosen) if chosen else ():
+        for key, (ciphertext,) in probe.ciphertexts.items():
+            for started in self._start(
+                key, ciphertext.words, [each for each in selected if each.key.key_id == key.key_id]
+            ):
                 pending.append(started)
                 while len(pending) > ahead or (pending and pending[0][0].done()):
-                    task, rosters = pending.popleft()
-                    yield task.result(), rosters
-        yield from ((task.result(), rosters) for task, rosters in pending)
-
-    def ready(self, block: Summary, key: PublicKey) -> _Ready:
-        if not block.packed:
-            return _Ready(self._code(block, key)[0], None, self._roster(block)[0][1])
-        get = partial(self.memory.get, self.blocks.collection_id)
-        listed: tuple[Integers, bytes] = get(block, partial(self._roster, block))
-        return _Ready(get(block.id, partial(self._code, block, key), self.scanner.has), *listed)
+                    yield from _with_rosters(*pending.popleft())
+        for started in pending:
+            yield from _with_rosters(*started)
 
     def _start(
-        self, key: PublicKey, probe: Sequence[Ciphertext], chosen: Sequence[Summary]
-    ) -> Iterator[tuple[Task, list[bytes]]]:
-        scanner = self.scanner
-        yield scanner.submit(Multiplier.checks, key, self.layout, probe), []
-        shared = scanner.share(arrange(key, probe))
-        for start in range(0, len(chosen), scanner.at_once):
-            some = [self.ready(each, key) for each in chosen[start : start + scanner.at_once]]
-            task = scanner.submit(Multiplier.scores, key, self.layout, shared, [(one.code, one.lanes) for one in some])
-            yield task, [each.roster for each in some]
+        self, key: PublicKey, probe: Words, selected: Sequence[Selection]
+    ) -> Iterator[tuple[Task, Sequence[Selection]]]:
+        """The rotations for the blocks with the most diagonals include those for all others."""
+        by_rotations: dict[int, list[Selection]] = defaultdict(list)
+        for each in selected:
+            by_rotations[len(each.positions)].append(each)
+        scanner, width, most = self.scanner, self.protection.layout.lane_width, max(by_rotations, default=1)
+        rotated = ring.rotations(key.suite, self.rotation_keys(key), probe, width // most, most)
+        for count, alike in by_rotations.items():
+            shared = scanner.share(ring.interleaved(rotated[:: most // count]))
+            for start in range(0, len(alike), scanner.at_once):
+                blocks = [(self._code(each), each.places) for each in alike[start : start + scanner.at_once]]
+                task = scanner.submit(Multiplier.scores, key, width // count, shared, blocks)
+                yield task, alike[start : start + scanner.at_once]
 
-    def _roster(self, block: Summary) -> tuple[tuple[Integers, bytes], int]:
-        pseudonyms = list(self.blocks.roster(block.id).pseudonyms)
-        lanes, roster = np.flatnonzero(list(map(len, pseudonyms))), results.roster(filter(None, pseudonyms))
-        return (lanes, roster), lanes.nbytes + len(roster)
+    def _summaries(self) -> list[Summary]:
+        """Also unloads what is gone."""
+        found = self.blocks.summaries()
+        current = {*found, *(each.id for each in found)}
+        self.memory.keep_only(
+            self.blocks.collection_id, lambda name: (name[0] if isinstance(name, tuple) else name) in current
+        )
+        return found
 
-    def _code(self, block: Summary, key: PublicKey) -> tuple[Any, int]:
-        positions = self.layout.piece_positions(block.filled) if block.packed else range(1)
-        code = arrange(key, [self.blocks.part(block.id, key, position) for position in positions])
-        return self.scanner.place(code), code.nbytes * self.scanner.in_memory
+    def _listing(self, block: Summary) -> _Listing:
+        def load() -> tuple[_Listing, int]:
+            roster = self.blocks.roster(block.id)
+            arrangement, places, pseudonyms = (
+                arrangement_of(roster, self.protection.layout),
+                usable(roster),
+                list(roster.pseudonyms),
+            )
+            selections, names = [], (pseudonyms[place] for place in places.tolist())
+            for each in self._select(block, arrangement, places, diagonals=True):
+                selections.append(dataclasses.replace(each, roster=search.roster(islice(names, len(each.places)))))
+            return _Listing(arrangement, places, selections), 2 * places.nbytes + roster.ByteSize()
+
+        return self.memory.get(self.blocks.collection_id, block, load)
+
+    def _select(
+        self, block: Summary, arrangement: Arrangement, places: Integers, *, diagonals: bool
+    ) -> list[Selection]:
+        key = self.protection.key(block.encryption_key_id)
+        if diagonals and arrangement.diagonals and len(places):
+            return [Selection(block.id, key, arrangement.diagonals, places)]
+        rows = arrangement.layout.lanes_by_row(places.tolist())
+        return [Selection(block.id, key, range(row, row + 1), lanes) for row, lanes in rows.items()]
+
+    def _code(self, selection: Selection) -> Any:
+        def load() -> tuple[Any, int]:
+            parts = [self.blocks.part(selection.block_id, selection.key, at).words for at in selection.positions]
+            return self.scanner.place(code := ring.interleaved(parts)), code.nbytes * self.scanner.in_memory
+
+        name = selection.block_id, selection.positions
+        return self.memory.get(self.blocks.collection_id, name, load, self.scanner.has)
+
+
+def _with_rosters(task: Task, selected: Sequence[Selection]) -> Iterator[Product]:
+    for product, selection in zip(task.result(), selected, strict=True):
+        yield dataclasses.replace(product, roster=selection.roster)

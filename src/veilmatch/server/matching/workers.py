@@ -1,4 +1,4 @@
-"""Processes that run SEAL's slow calls, since SEAL never releases the GIL. They keep no template and no mask."""
+"""Processes that run SEAL's slow calls, since SEAL never releases the GIL. Each starts when it is first needed."""
 
 import logging
 import multiprocessing
@@ -6,16 +6,14 @@ import signal
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
-from queue import SimpleQueue
+from queue import LifoQueue
 from typing import TypeVar, cast
 
-from veilmatch.shared.encryption import seal
-from veilmatch.shared.encryption.formats import MASKED_CODE, Suite
 from veilmatch.shared.errors import UnavailableError
 
 R = TypeVar("R")
-_HUNG_SECONDS = 15
-"""The longest call takes about a second, and a worker starts in a few."""
+_HUNG_SECONDS = 30
+"""The longest call takes about five seconds, and a worker starts in a few."""
 _log = logging.getLogger(__name__)
 
 
@@ -28,12 +26,9 @@ class _Worker:
         self.process = context.Process(target=_serve, args=(theirs,), daemon=True)
         self.process.start()
         theirs.close()
-        self._last_work: object = None
 
     def call(self, work: Callable[..., object], arguments: tuple[object, ...]) -> tuple[object, Exception | None]:
-        """The same work as last time is not sent again: that of a mask has a public key, which is thrice its size."""
-        self._pipe.send((None if work is self._last_work else work, arguments))
-        self._last_work = work
+        self._pipe.send((work, arguments))
         return cast(tuple[object, Exception | None], self._pipe.recv())
 
     def close(self) -> None:
@@ -44,21 +39,21 @@ class _Worker:
 
 class Workers:
     def __init__(self, count: int) -> None:
-        self._idle: SimpleQueue[_Worker] = SimpleQueue()
+        self._idle: LifoQueue[_Worker | None] = LifoQueue()
         self._busy_since: dict[_Worker, float] = {}
         for _ in range(count):
-            self._idle.put(_Worker())
+            self._idle.put(None)
 
     def run(self, work: Callable[..., R], *arguments: object) -> R:
         """Waits for a worker, and for its answer. One that dies is replaced, and only this call fails."""
-        worker = self._idle.get()
+        worker = self._idle.get() or _Worker()
         self._busy_since[worker] = time.monotonic()
         try:
             answer, failure = worker.call(work, arguments)
         except (EOFError, OSError):
-            _log.error("a worker died; starting a new one")
+            _log.error("a worker died, and will be replaced")
             worker.close()
-            self._idle.put(_Worker())
+            self._idle.put(None)
             raise UnavailableError("a worker process died during the comparison; try again") from None
         finally:
             del self._busy_since[worker]
@@ -77,18 +72,16 @@ class Workers:
         for worker in self._busy_since.copy():
             worker.process.kill()
         while not self._idle.empty():
-            self._idle.get().close()
+            if idle := self._idle.get():
+                idle.close()
 
 
 def _serve(pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    seal.engine(Suite.BGV, MASKED_CODE.primes)
     outcome: tuple[object, Exception | None]
-    work: Callable[..., object] = object
     try:
         while True:
-            other, arguments = pipe.recv()
-            work = other or work
+            work, arguments = pipe.recv()
             try:
                 outcome = work(*arguments), None
             except Exception as failure:

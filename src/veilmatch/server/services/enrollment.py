@@ -1,34 +1,38 @@
-"""EnrollmentService: collections and subjects. Its calls for groups are in `groups`."""
+"""EnrollmentService: collections and subjects. Its calls for groups are in `groups`, and others in `submission`."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 
 from veilmatch.server import records
-from veilmatch.server.galleries import gallery_of
+from veilmatch.server.galleries import EncryptedGallery, gallery_of
 from veilmatch.server.records import CollectionRecord
+from veilmatch.server.services.submission import Destination, Submissions
 from veilmatch.server.storage.store import Store, Transaction
 from veilmatch.service.authorisation import Target, its_collection, its_pseudonym, no_collection, rpc
 from veilmatch.shared import limits
 from veilmatch.shared.access import ADMINISTER, ENROLL, RIGHTS, Credential
 from veilmatch.shared.errors import AlreadyExistsError, InvalidInputError
+from veilmatch.shared.protocol.protection import Hashed
 from veilmatch.v1 import enrollment_pb2 as pb
 
 DESCRIPTOR = pb.DESCRIPTOR.services_by_name["EnrollmentService"]
+_USUAL_HASHED_BATCH = 512
 
 
 def _its_batch(request: pb.EnrollManyRequest) -> Target:
-    subjects = request.batch.subjects[: limits.HASHED_BATCH]
+    subjects = request.batch.subjects[: limits.BATCH]
     return Target(request.batch.collection.name, [each.pseudonym for each in subjects])
 
 
 class EnrollmentService:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, submissions: Submissions) -> None:
         self._store = store
+        self._submissions = submissions
 
     @rpc(ADMINISTER, target=lambda request: Target(request.collection.name))
     def create_collection(self, request: pb.CreateCollectionRequest, caller: Credential) -> pb.CreateCollectionResponse:
         def change(transaction: Transaction) -> None:
-            CollectionRecord.parse(request.collection, transaction.keyring)
+            _check_settings(transaction, request.collection)
             transaction.add_collection(request.collection)
 
         return self._store.write_once(caller, request, pb.CreateCollectionResponse, change)
@@ -53,7 +57,7 @@ class EnrollmentService:
             collection = transaction.collection(CollectionRecord.load(transaction, request.collection).name)
             collection.threshold, collection.search_thresholds[:] = request.threshold, request.search_thresholds
             collection.revision = (collection.revision + 1) % 2**32
-            CollectionRecord.parse(collection, transaction.keyring)
+            _check_settings(transaction, collection)
             transaction.update_collection(collection)
 
         return self._store.write_once(caller, request, pb.UpdateCollectionResponse, change)
@@ -91,25 +95,41 @@ class EnrollmentService:
             transaction.set_template_count(collection.id, pseudonym, count)
             for template in request.templates:
                 records.check_key_id(template, subject.key_id)
-                collection.protection.read(template)
+                if isinstance(collection.protection, Hashed):
+                    collection.protection.read(template)
             owners = [(pseudonym, position) for position in range(subject.template_count, count)]
-            gallery_of(transaction, collection).add(owners, request.templates, packed=False)
+            if isinstance(gallery := gallery_of(transaction, collection), EncryptedGallery):
+                wanted = Destination(collection.id, pseudonym, gallery.protection.layout.singly(len(owners)))
+                approved = self._submissions.approved(request.receipt, caller, wanted, gallery.protection.keys[0])
+                gallery.add(owners, wanted.arrangement, approved)
+            else:
+                gallery.add(owners, request.templates)
             return pb.EnrollResponse(template_count=count)
 
         return self._store.write_once(caller, request, pb.EnrollResponse, change)
 
-    @rpc(ENROLL, target=_its_batch)
+    @rpc(ENROLL, target=its_collection, audited=False)
+    def plan_batches(self, request: pb.PlanBatchesRequest, caller: Credential) -> pb.PlanBatchesResponse:
+        with self._store.read() as transaction:
+            gallery = gallery_of(transaction, CollectionRecord.load(transaction, request.collection))
+            size = (
+                gallery.block_size(request.templates) if isinstance(gallery, EncryptedGallery) else _USUAL_HASHED_BATCH
+            )
+        return pb.PlanBatchesResponse(batch_size=size)
+
+    @rpc(ENROLL, target=_its_batch, long=True)
     def enroll_many(self, requests: Iterator[pb.EnrollManyRequest], caller: Credential) -> pb.EnrollManyResponse:
         first = next(requests, pb.EnrollManyRequest())
         batch, sent = first.batch, (code for request in chain([first], requests) for code in request.codes)
         with self._store.read() as transaction:
             collection = CollectionRecord.load(transaction, batch.collection)
         expected, codes = _check_batch(batch.subjects, collection), []
-        for code in islice(sent, expected + 1):
-            collection.protection.read(code)  # Each is checked as it comes, so that nothing oversized piles up.
-            codes.append(code)
-        if len(codes) != expected:
-            raise InvalidInputError(f"these subjects need exactly {expected:,} codes")
+        if isinstance(collection.protection, Hashed):
+            for code in islice(sent, expected + 1):
+                collection.protection.read(code)  # Each is checked as it comes, so that nothing oversized piles up.
+                codes.append(code)
+            if len(codes) != expected:
+                raise InvalidInputError(f"these subjects need exactly {expected:,} codes")
         owners = [(each.pseudonym, position) for each in batch.subjects for position in range(each.template_count)]
 
         def change(transaction: Transaction) -> None:
@@ -121,7 +141,12 @@ class EnrollmentService:
                     raise AlreadyExistsError("one of the subjects is enrolled already; leave them out, or replace them")
                 transaction.delete_subject(now.id, pseudonym)
             transaction.add_subjects(now.id, batch.subjects)
-            gallery_of(transaction, now).add(owners, codes, packed=True)
+            if isinstance(gallery := gallery_of(transaction, now), EncryptedGallery):
+                wanted = Destination(now.id, b"", gallery.packed(len(owners)))
+                approved = self._submissions.approved(batch.receipt, caller, wanted, gallery.protection.keys[0])
+                gallery.add(owners, wanted.arrangement, approved)
+            else:
+                gallery.add(owners, codes)
 
         return self._store.write_once(caller, batch, pb.EnrollManyResponse, change, rest=codes)
 
@@ -150,22 +175,27 @@ class EnrollmentService:
     @rpc(ENROLL, target=its_pseudonym)
     def revoke_subject(self, request: pb.RevokeSubjectRequest, caller: Credential) -> pb.RevokeSubjectResponse:
         def change(transaction: Transaction) -> None:
-            transaction.delete_subject(CollectionRecord.load(transaction, request.collection).id, request.pseudonym)
+            transaction.revoke_subject(CollectionRecord.load(transaction, request.collection).id, request.pseudonym)
             transaction.erasures.record(("subject", request.collection.id, request.pseudonym, b""))
 
         return self._store.write_once(caller, request, pb.RevokeSubjectResponse, change)
 
 
+def _check_settings(transaction: Transaction, message: pb.Collection) -> None:
+    collection = CollectionRecord.parse(message, transaction.keyring)
+    records.check_new_thresholds(collection.protection, [collection.threshold, *collection.search_thresholds])
+
+
 def _check_batch(subjects: Sequence[pb.Subject], collection: CollectionRecord) -> int:
-    """Returns the number of codes that must follow."""
-    protection, count = collection.protection, sum(subject.template_count for subject in subjects)
-    limits.check_range("the number of templates in a batch", count, range(1, protection.batch_size + 1))
+    """Returns the number of their templates."""
+    count = sum(subject.template_count for subject in subjects)
+    limits.check_range("the number of templates in a batch", count, range(1, limits.BATCH + 1))
     for subject in subjects:
         limits.check_range("a subject's templates", subject.template_count, range(1, limits.TEMPLATES_PER_SUBJECT + 1))
         collection.check_key_id(subject.key_id)
     if len({records.check_pseudonym(subject.pseudonym) for subject in subjects}) < len(subjects):
         raise InvalidInputError("a subject comes twice in the batch")
-    return protection.batch_length(count, searchable=not collection.keyed)
+    return count
 
 
 def _clear_of_groups(

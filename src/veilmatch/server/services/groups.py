@@ -1,19 +1,20 @@
 """EnrollmentService's calls for groups and their members."""
 
 from collections.abc import Sequence
-from itertools import chain
 
 from veilmatch.server import records
 from veilmatch.server.records import CollectionRecord, GroupRecord
+from veilmatch.server.services.submission import Destination, Submissions
 from veilmatch.server.storage.groups import StoredGroup
 from veilmatch.server.storage.store import Store, Transaction
 from veilmatch.service.authorisation import Target, its_collection, its_pseudonym, rpc
 from veilmatch.shared import limits, wire
 from veilmatch.shared.access import ADMINISTER, ENROLL, RIGHTS, Credential
-from veilmatch.shared.encryption.formats import PublicKey, Suite
+from veilmatch.shared.encryption.formats import Suite
 from veilmatch.shared.errors import (
     AlreadyExistsError,
     InvalidInputError,
+    NotFoundError,
     Reason,
     RefusedError,
     UnavailableError,
@@ -21,17 +22,20 @@ from veilmatch.shared.errors import (
 from veilmatch.shared.groups import design
 from veilmatch.shared.groups.aggregate import Aggregate
 from veilmatch.shared.protocol.protection import Encrypted
-from veilmatch.v1 import common_pb2
+from veilmatch.shared.ranking import threshold_at
+from veilmatch.v1 import common_pb2, storage_pb2
 from veilmatch.v1 import enrollment_pb2 as pb
 
-_MOST_APART = 32
-"""Past this many, a query's result would outgrow a message. A client that never repacks then has its new members
-added together, and still never into a packed row."""
+_MOST_APART = 16
+"""Past this many members in ciphertexts of their own, a query's result could outgrow a message."""
 
 
 def _its_members(request: pb.CreateGroupRequest) -> Target:
-    members = request.members.pseudonyms[: limits.GROUP_SIZES[-1]]
-    return Target(request.collection.name, [request.group.pseudonym, *members])
+    return Target(request.collection.name, [request.group.pseudonym, *request.listed_members[: limits.GROUP_SIZES[-1]]])
+
+
+def _its_subjects(request: pb.AddSubjectsRequest) -> Target:
+    return Target(request.collection.name, [request.pseudonym, *request.subjects[: limits.GROUP_SIZES[-1]]])
 
 
 def _its_member(request: pb.AddMemberRequest | pb.RemoveMemberRequest) -> Target:
@@ -39,26 +43,37 @@ def _its_member(request: pb.AddMemberRequest | pb.RemoveMemberRequest) -> Target
 
 
 class GroupEnrollment:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, submissions: Submissions) -> None:
         self._store = store
+        self._submissions = submissions
 
     @rpc(ENROLL, target=_its_members)
     def create_group(self, request: pb.CreateGroupRequest, caller: Credential) -> pb.CreateGroupResponse:
+        group, members = request.group, request.listed_members
+        pseudonym, key_id = (
+            records.check_pseudonym(group.pseudonym),
+            limits.check_id("the group's key id", group.key_id),
+        )
+
         def change(transaction: Transaction) -> None:
-            group = GroupRecord.parse(request.group, transaction.keyring)
-            blocks = _checked_blocks(request, group, transaction.keyring.of(Suite.BGV)[0])
-            stored = _stored(transaction, request.collection, request.group.pseudonym)
-            if transaction.find_subject(request.collection.id, request.group.pseudonym):
+            collection = CollectionRecord.load(transaction, request.collection)
+            stored = transaction.group(collection.id, pseudonym)
+            if transaction.find_subject(collection.id, pseudonym):
                 raise InvalidInputError(records.SHARED_PSEUDONYM)
             if request.replace and stored.exists():
-                if stored.read().key_id == request.group.key_id:
+                if stored.read().key_id == key_id:
                     raise InvalidInputError(design.UNCHANGEABLE)
                 _erase(transaction, stored)
-            stored.create(request.group)
+            if group.method == design.ENROLLED:
+                collection.searched_encrypted()
+                stored.create(pb.Group(pseudonym=pseudonym, key_id=key_id, method=group.method))
+                _add_subjects(transaction, collection, stored, members)
+                return
+            blocks = self._representation(transaction, request, caller)
+            stored.create(group)
             for position, block in enumerate(blocks):
                 stored.put_block(position, block)
-            members = request.members.pseudonyms if group.exact else request.listed_members
-            if (members or group.exact) and not request.group.size == len(members) == len(
+            if (members or group.method == design.EXACT) and not group.size == len(members) == len(
                 set(map(records.check_pseudonym, members))
             ):
                 raise InvalidInputError("a group needs one distinct pseudonym for each member")
@@ -66,13 +81,34 @@ class GroupEnrollment:
 
         return self._store.write_once(caller, request, pb.CreateGroupResponse, change)
 
+    def _representation(
+        self, transaction: Transaction, request: pb.CreateGroupRequest, caller: Credential
+    ) -> Sequence[storage_pb2.Ciphertext | pb.Aggregate]:
+        group, size = GroupRecord.parse(request.group, transaction.keyring), request.group.size
+        records.check_new_thresholds(group.protection, request.group.thresholds)
+        if group.set_aside:
+            raise InvalidInputError("a new group has nothing that is set aside")
+        if not isinstance(group.protection, Encrypted):
+            Aggregate.from_wire(request.aggregate, group.layout.width)
+            return [request.aggregate]
+        if group.protection.keys[:1] != transaction.keyring.of(Suite.BGV)[:1]:
+            raise RefusedError("a new group needs the newest BGV key; ask for its key id", Reason.KEY_MISMATCH)
+        if group.exact:
+            design.check_capacity(size, group.layout.width)
+        arrangement = group.layout.packed(size) if group.exact else group.layout.singly()
+        wanted = Destination(request.collection.id, request.group.pseudonym, arrangement)
+        approved = self._submissions.approved(request.receipt, caller, wanted, group.protection.keys[0])
+        return [wire.ciphertext_message(approved[at]) for at in arrangement.rows]  # Diagonals only served the checks.
+
     @rpc(*RIGHTS, target=its_pseudonym, audited=False)
     def get_group(self, request: pb.GetGroupRequest, caller: Credential) -> pb.GetGroupResponse:
         with self._store.read() as transaction:
-            stored = _stored(transaction, request.collection, request.pseudonym)
-            group = stored.read()
+            collection = CollectionRecord.load(transaction, request.collection)
+            group = (stored := transaction.group(collection.id, request.pseudonym)).read()
             group.sealed_preprocessing = stored.sealed_preprocessing()
-            return pb.GetGroupResponse(group=group, next_place=stored.next_place())
+            if group.method == design.ENROLLED:
+                group.thresholds.append(threshold_at(collection.search_thresholds, stored.templates_of_members()))
+            return pb.GetGroupResponse(group=group)
 
     @rpc(ENROLL, ADMINISTER, target=its_collection)
     def list_groups(self, request: pb.ListGroupsRequest, caller: Credential) -> pb.ListGroupsResponse:
@@ -93,40 +129,41 @@ class GroupEnrollment:
     def add_member(self, request: pb.AddMemberRequest, caller: Credential) -> pb.AddMemberResponse:
         def change(transaction: Transaction) -> pb.AddMemberResponse:
             stored = _stored(transaction, request.collection, request.pseudonym)
-            group, protection = _exact(transaction, stored, design.UNCHANGEABLE)
+            if (message := stored.read()).method != design.EXACT:
+                raise InvalidInputError(design.UNCHANGEABLE)
+            group = GroupRecord.parse(message, transaction.keyring)
+            assert isinstance(group.protection, Encrypted)
             if stored.place_of(records.check_pseudonym(request.member)) is not None:
                 raise AlreadyExistsError("the member is in the group already; remove them first")
-            sent = (request.template.key_id, request.template.ciphertext.key_id, request.place)
-            if sent != (group.key_id, protection.keys[0].key_id, stored.next_place()):
-                raise UnavailableError("the group has changed since it was read; read it again", Reason.CONFLICT)
-            lanes = group.layout.lanes
-            held = stored.places(lanes)
-            places = [request.place, *chain(*held.values())]
-            rows = len({place // lanes for place in places})
-            if len(places) > limits.GROUP_SIZES[-1] or rows > limits.BLOCKS_PER_GROUP:
-                raise InvalidInputError(
-                    f"the group is full, with {len(places) - 1:,} members; compact the collection to win back the "
-                    "places of removed members, or split it"
-                )
-            block, position = protection.read(request.template), -1 - request.place
-            apart = [each for each in held if each < 0]
-            if len(apart) >= _MOST_APART and held[apart[-1]][0] // lanes == request.place // lanes:
-                position = apart[-1]
-                block += wire.parse_ciphertext(stored.block(position))
-            stored.put_block(position, wire.ciphertext_message(block))
-            stored.add_members({request.member: request.place}, apart_in=position)
-            stored.update(len(places), request.place + 1)
-            return pb.AddMemberResponse(size=len(places), repack_due=4 * (len(apart) + 1) >= rows)
+            design.check_capacity(message.size + 1, group.layout.width)
+            apart = sum(position < 0 for position in group.places(stored))
+            if request.key_id != group.key_id or apart >= _MOST_APART:
+                raise UnavailableError("the group was made again, or must be repacked first", Reason.CONFLICT)
+            wanted = Destination(request.collection.id, request.pseudonym, group.layout.singly())
+            (template,) = self._submissions.approved(request.receipt, caller, wanted, group.protection.keys[0])
+            size = stored.add_apart(request.member, wire.ciphertext_message(template))
+            return pb.AddMemberResponse(size=size, repack_due=4 * (apart + 1) * group.layout.lanes >= size)
 
         return self._store.write_once(caller, request, pb.AddMemberResponse, change)
+
+    @rpc(ENROLL, target=_its_subjects)
+    def add_subjects(self, request: pb.AddSubjectsRequest, caller: Credential) -> pb.AddSubjectsResponse:
+        def change(transaction: Transaction) -> None:
+            collection = CollectionRecord.load(transaction, request.collection)
+            if (stored := transaction.group(collection.id, request.pseudonym)).read().method != design.ENROLLED:
+                raise InvalidInputError("this group stores its members' templates, so a new one needs a sample")
+            _add_subjects(transaction, collection, stored, request.subjects)
+
+        return self._store.write_once(caller, request, pb.AddSubjectsResponse, change)
 
     @rpc(ENROLL, target=_its_member)
     def remove_member(self, request: pb.RemoveMemberRequest, caller: Credential) -> pb.RemoveMemberResponse:
         def change(transaction: Transaction) -> pb.RemoveMemberResponse:
             stored = _stored(transaction, request.collection, request.pseudonym)
-            group, _ = _exact(transaction, stored, design.UNCHANGEABLE)
+            if stored.read().method in design.AGGREGATES:
+                raise InvalidInputError(design.UNCHANGEABLE)
             transaction.erasures.record(("member", request.collection.id, request.pseudonym, request.member))
-            return pb.RemoveMemberResponse(size=stored.remove_member(request.member, group.layout.lanes))
+            return pb.RemoveMemberResponse(size=stored.remove_member(request.member))
 
         return self._store.write_once(caller, request, pb.RemoveMemberResponse, change)
 
@@ -136,8 +173,10 @@ class GroupEnrollment:
             stored = _stored(transaction, request.collection, request.pseudonym)
             if (group := stored.read()).key_id != request.key_id:
                 raise RefusedError("the group was made again since it was read; read it again", Reason.KEY_MISMATCH)
+            if group.method == design.ENROLLED:
+                raise InvalidInputError(design.FOLLOWS_ITS_COLLECTION)
             group.thresholds[:], group.revision = request.thresholds, (group.revision + 1) % 2**32
-            GroupRecord.parse(group, transaction.keyring)
+            records.check_new_thresholds(GroupRecord.parse(group, transaction.keyring).protection, group.thresholds)
             stored.write_settings(group)
 
         return self._store.write_once(caller, request, pb.UpdateGroupResponse, change)
@@ -146,8 +185,9 @@ class GroupEnrollment:
     def find_member(self, request: pb.FindMemberRequest, caller: Credential) -> pb.FindMemberResponse:
         with self._store.read() as transaction:
             stored = _stored(transaction, request.collection, request.pseudonym)
-            is_member = stored.place_of(request.member) is not None if _is_listed(stored) else None
-            return pb.FindMemberResponse(is_member=is_member, exact=stored.read().method == design.EXACT)
+            member = request.subject if (method := stored.read().method) == design.ENROLLED else request.member
+            is_member = stored.place_of(member) is not None if _is_listed(stored) else None
+            return pb.FindMemberResponse(is_member=is_member, method=method)
 
     @rpc(ADMINISTER, target=its_pseudonym)
     def list_members(self, request: pb.ListMembersRequest, caller: Credential) -> pb.ListMembersResponse:
@@ -165,7 +205,7 @@ def _stored(transaction: Transaction, collection: common_pb2.CollectionRef, pseu
 
 
 def _is_listed(stored: StoredGroup) -> bool:
-    return stored.read().method == design.EXACT or bool(stored.members(b"", 1))
+    return stored.read().method not in design.AGGREGATES or bool(stored.members(b"", 1))
 
 
 def _erase(transaction: Transaction, stored: StoredGroup) -> None:
@@ -174,29 +214,15 @@ def _erase(transaction: Transaction, stored: StoredGroup) -> None:
     stored.delete()
 
 
-def _exact(transaction: Transaction, stored: StoredGroup, otherwise: str) -> tuple[GroupRecord, Encrypted]:
-    group = GroupRecord.parse(stored.read(), transaction.keyring)
-    if not group.exact or not isinstance(group.protection, Encrypted):
-        raise InvalidInputError(otherwise)
-    return group, group.protection
-
-
-def _checked_blocks(
-    request: pb.CreateGroupRequest, group: GroupRecord, newest: PublicKey
-) -> Sequence[common_pb2.Ciphertext | pb.Aggregate]:
-    expected = "members" if group.exact else "weights" if request.group.encryption_key_id else "aggregate"
-    if request.WhichOneof("representation") != expected:
-        raise InvalidInputError(f"this kind of group needs `{expected}` as its representation")
-    if not isinstance(group.protection, Encrypted):
-        Aggregate.from_wire(request.aggregate, group.layout.width)
-        return [request.aggregate]
-    if group.protection.keys[0] != newest:
-        raise RefusedError("a new group needs the newest BGV key; ask for its key id", Reason.KEY_MISMATCH)
-    blocks = list(request.members.blocks) if group.exact else [request.weights]
-    if group.exact:
-        design.check_capacity(request.group.size, group.layout.width)
-        if len(blocks) != group.layout.row_count(request.group.size):
-            raise InvalidInputError("an exact group needs as few blocks as hold all its members")
-    for block in blocks:
-        group.protection.read_ciphertext(block)
-    return blocks
+def _add_subjects(
+    transaction: Transaction, collection: CollectionRecord, stored: StoredGroup, subjects: Sequence[bytes]
+) -> None:
+    limits.check_range("the number of subjects in one request", len(subjects), range(limits.SUBJECTS_A_REQUEST + 1))
+    distinct = list(set(subjects))
+    for page in (distinct[at : at + limits.PAGE_SIZE] for at in range(0, len(distinct), limits.PAGE_SIZE)):
+        if len(transaction.enrolled(collection.id, page)) < len(page):
+            raise NotFoundError("one of the subjects is not enrolled", Reason.UNKNOWN_SUBJECT)
+        if stored.among_members(page):
+            raise AlreadyExistsError("one of the subjects is in the group already")
+    stored.add_members(dict.fromkeys(distinct, 0))
+    stored.resize(len(distinct))

@@ -1,96 +1,110 @@
 """MaintenanceService's calls that repack and scrub. A repacking that has begun is remembered in memory only."""
 
-import secrets
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 
 from veilmatch.server import repack_plans
 from veilmatch.server.records import CollectionRecord
-from veilmatch.server.storage.store import Store
-from veilmatch.service.authorisation import Target, its_pseudonym, no_collection, rpc
+from veilmatch.server.storage.store import Store, Transaction
+from veilmatch.server.waiting import Waiting
+from veilmatch.service.authorisation import Target, no_collection, rpc
 from veilmatch.shared.access import ADMINISTER, ENROLL, Credential, covers
-from veilmatch.shared.encryption.formats import Suite
 from veilmatch.shared.errors import Reason, UnavailableError
-from veilmatch.shared.protocol import repacking
+from veilmatch.shared.protocol import approval, repacking
 from veilmatch.shared.protocol.parties import Server
+from veilmatch.shared.protocol.splitting import Joined
 from veilmatch.v1 import maintenance_pb2 as pb
-from veilmatch.v1.common_pb2 import Signed
 
 _QUICKLY_SCRUBBED_BYTES = 100_000_000
 _LONGEST_REST_SECONDS = 30
-_MOST_UNFINISHED = 16
-"""For each credential, so that none can push out another's."""
 
 
-def _named(request: pb.BeginRepackRequest | pb.FinishRepackRequest | pb.ScrubRequest) -> Target:
+@dataclass(frozen=True, eq=False)
+class _Unfinished:
+    step: repack_plans.Step
+    repacking: repacking.Repacking
+    padded: list[bytes]
+
+
+def _named(
+    request: pb.PlanCompactionRequest | pb.FinishRepackRequest | pb.FinishUpgradeRequest | pb.ScrubRequest,
+) -> Target:
     return Target(request.collection)
+
+
+def _collection(transaction: Transaction, name: str) -> CollectionRecord:
+    return CollectionRecord.parse(transaction.collection(name), transaction.keyring)
 
 
 class Repacking:
     def __init__(self, server: Server, store: Store) -> None:
         self._server = server
         self._store = store
-        self._lock, self._scrubbing = threading.Lock(), threading.Lock()
+        self._scrubbing = threading.Lock()
         self._rested_at = 0.0
-        self._unfinished: dict[str, dict[bytes, tuple[repacking.Pending, repack_plans.Keep]]] = defaultdict(dict)
+        self.begun, self.unapproved = Waiting[_Unfinished]("repacking"), Waiting[_Unfinished]("upgrade")
 
     @rpc(ADMINISTER, target=_named)
-    def begin_repack(self, request: pb.BeginRepackRequest, caller: Credential) -> Iterator[pb.BeginRepackResponse]:
+    def plan_compaction(self, request: pb.PlanCompactionRequest, caller: Credential) -> pb.PlanCompactionResponse:
         with self._store.read() as transaction:
-            collection = CollectionRecord.parse(transaction.collection(request.collection), transaction.keyring)
-            if step := repack_plans.next_step(transaction, collection):
-                yield from (pb.BeginRepackResponse(parcel=each, left=step.left) for each in self._begin(step, caller))
-
-    @rpc(ENROLL, target=its_pseudonym)
-    def begin_group_repack(
-        self, request: pb.BeginGroupRepackRequest, caller: Credential
-    ) -> Iterator[pb.BeginGroupRepackResponse]:
-        with self._store.read() as transaction:
-            collection, newest = (
-                CollectionRecord.load(transaction, request.collection),
-                transaction.keyring.of(Suite.BGV)[0],
+            return pb.PlanCompactionResponse(
+                plan=repack_plans.compaction(transaction, _collection(transaction, request.collection))
             )
-            if request.pseudonym in transaction.groups_to_repack(collection.id, newest.key_id):
-                step = repack_plans.group_step(transaction, collection, request.pseudonym, newest, left=0)
-                yield from (pb.BeginGroupRepackResponse(parcel=each) for each in self._begin(step, caller))
 
     @rpc(ENROLL, ADMINISTER, target=no_collection, audited=False)
-    def begin_packing(self, request: pb.BeginPackingRequest, caller: Credential) -> Iterator[pb.BeginPackingResponse]:
-        """The collection is drawn at random, so that one which cannot be packed does not hold up the others."""
+    def plan_packing(self, request: pb.PlanPackingRequest, caller: Credential) -> pb.PlanPackingResponse:
         with self._store.read() as transaction:
-            due = transaction.collections_with_singles(repack_plans.WORTH_PACKING)
-            if names := [name for name in due if covers(caller, name)]:
-                collection = CollectionRecord.parse(transaction.collection(secrets.choice(names)), transaction.keyring)
-                for parcel in self._begin(repack_plans.newcomers_step(transaction, collection), caller):
-                    yield pb.BeginPackingResponse(parcel=parcel, collection=collection.name)
+            due = transaction.collections_to_pack(repack_plans.WORTH_PACKING, leavers=request.leavers)
+            own = (_collection(transaction, name) for name in due if covers(caller, name))
+            plans = [repack_plans.packing(transaction, each, leavers=request.leavers) for each in own]
+        return pb.PlanPackingResponse(plans=[plan for plan in plans if plan.blocks or plan.groups])
 
-    def _begin(self, step: repack_plans.Step, caller: Credential) -> Iterator[Signed]:
-        pending, parcels = repacking.begin(self._server, caller.name, step.order, step.key, step.sources)
-        with self._lock:
-            unfinished = self._unfinished[caller.name]
-            unfinished[pending.order.repack_id] = pending, step.keep
-            if len(unfinished) > _MOST_UNFINISHED:
-                del unfinished[next(iter(unfinished))]
-        return parcels
+    @rpc(ENROLL, ADMINISTER, target=lambda request: Target(request.plan.collection), long=True)
+    def begin_repack(self, request: pb.BeginRepackRequest, caller: Credential) -> Iterator[pb.BeginRepackResponse]:
+        with self._store.read() as transaction:
+            collection = _collection(transaction, request.plan.collection)
+            if step := repack_plans.next_step(transaction, collection, request.plan):
+                begun, parcels = repacking.begin(
+                    self._server, caller.name, collection.name, step.key, step.arrangement, step.sources
+                )
+                self.begun.put(caller.name, begun.id, _Unfinished(step, begun, []), len(step.arrangement))
+                yield pb.BeginRepackResponse(parcel=next(parcels), remaining=step.remaining)
+                yield from (pb.BeginRepackResponse(parcel=each) for each in parcels)
+
+    @rpc(ENROLL, ADMINISTER, target=_named, long=True)
+    def finish_repack(
+        self, requests: Iterator[pb.FinishRepackRequest], caller: Credential
+    ) -> Iterator[pb.FinishRepackResponse]:
+        repacked = repacking.read_repacked((first := next(requests)).repacked, self._server.peer_keys)
+        unfinished = self.begun.take(caller.name, repacked.repack_id)
+        begun = unfinished.repacking
+        unfinished = replace(unfinished, padded=repacking.receive(begun, repacked, chain([first], requests)))
+        if not begun.upgrades:
+            self._keep(unfinished, {})
+            return
+        templates = Joined(begun.arrangement, {begun.key: begun.without_pads(unfinished.padded)})
+        name, parts = approval.begin(self._server, first.collection, caller.name, templates)
+        self.unapproved.put(caller.name, name, unfinished, len(begun.arrangement))
+        yield from (pb.FinishRepackResponse(result=part) for part in parts)
 
     @rpc(ENROLL, ADMINISTER, target=_named)
-    def finish_repack(self, requests: Iterator[pb.FinishRepackRequest], caller: Credential) -> pb.FinishRepackResponse:
-        repack_id, parcels = repacking.read_id(self._server, (request.parcel for request in requests))
-        with self._lock:
-            unfinished = self._unfinished[caller.name].pop(repack_id, None)
-        if unfinished is None:
-            raise UnavailableError("this repacking is finished or forgotten; begin again", Reason.CONFLICT)
-        pending, keep = unfinished
-        parts = repacking.finish(self._server, pending, parcels, caller.name)
-        with self._store.write() as transaction:
-            if transaction.keyring.of(pending.key.suite)[0] != pending.key:
-                raise UnavailableError("the keys were rotated meanwhile; begin again", Reason.CONFLICT)
-            keep(transaction, parts)
-        return pb.FinishRepackResponse()
+    def finish_upgrade(self, request: pb.FinishUpgradeRequest, caller: Credential) -> pb.FinishUpgradeResponse:
+        receipt = approval.read_receipt(request.receipt, self._server.peer_keys)
+        self._keep(self.unapproved.take(caller.name, receipt.result_id), receipt.faults)
+        return pb.FinishUpgradeResponse()
 
-    @rpc(ADMINISTER, target=_named)
+    def _keep(self, unfinished: _Unfinished, faults: repack_plans.Faults) -> None:
+        key = unfinished.step.key
+        with self._store.write() as transaction:
+            if transaction.keyring.of(key.suite)[:1] != [key]:
+                raise UnavailableError("the keys were rotated meanwhile; begin again", Reason.CONFLICT)
+            unfinished.step.store(transaction, partial(unfinished.repacking.without_pads, unfinished.padded), faults)
+
+    @rpc(ADMINISTER, target=_named, long=True)
     def scrub(self, request: pb.ScrubRequest, caller: Credential) -> pb.ScrubResponse:
         """Writes to every collection wait meanwhile. So an administrator of only some collections may have a small
         file scrubbed, for at most a tenth of the time."""

@@ -3,6 +3,7 @@
 from veilmatch.server.storage.store import Store
 from veilmatch.service.authorisation import every_collection, no_collection, rpc
 from veilmatch.shared.access import ADMINISTER, RIGHTS, Credential
+from veilmatch.shared.encryption.formats import Suite
 from veilmatch.shared.errors import Reason, UnavailableError
 from veilmatch.shared.protocol import rotation
 from veilmatch.shared.protocol.parties import Server
@@ -18,6 +19,7 @@ class Rotation:
 
     @rpc(*RIGHTS, target=no_collection, audited=False)
     def get_keys(self, request: pb.GetKeysRequest, caller: Credential) -> pb.GetKeysResponse:
+        rotation.check_protocol(request.protocol)
         with self._store.read() as transaction:
             return pb.GetKeysResponse(keys=rotation.sign_keys(self._server, transaction.keyring.in_use))
 
@@ -25,7 +27,7 @@ class Rotation:
     def install_keys(self, request: pb.InstallKeysRequest, caller: Credential) -> pb.InstallKeysResponse:
         with self._store.write() as transaction:
             keyring = transaction.keyring
-            keyring.add(*rotation.read_generation(self._server, request.generation, keyring.generations))
+            keyring.add(*rotation.read_generation(self._server, request.generation, keyring.in_use))
         return pb.InstallKeysResponse()
 
     @rpc(ADMINISTER, target=every_collection)
@@ -37,7 +39,9 @@ class Rotation:
                 groups = transaction.groups_under(key.key_id)
                 if transaction.has_blocks_under(key.key_id) or any(group.read().size for group in groups):
                     raise UnavailableError("something is still stored under the earlier key", Reason.CONFLICT)
-                for group in groups:
-                    group.repacked(keyring.of(key.suite)[0].key_id, [])
+                for stored in groups:
+                    (empty := stored.read()).encryption_key_id = keyring.of(Suite.BGV)[0].key_id
+                    empty.ClearField("set_aside")
+                    stored.repacked(empty, [], [])
             keyring.delete_before(newest)
         return pb.RetireKeysResponse()

@@ -1,7 +1,8 @@
 """One collection's encrypted templates. Each has a place in a block.
 
 A block's ciphertexts never change, and a place is never filled again, so a worker can keep a block by its id. What
-changes is the block's roster: a place that it no longer lists is masked out of every result.
+changes is the block's roster: a place that it no longer lists is masked out of every result. Each change
+draws a new version, so no two rosters share one, even across a restore.
 """
 
 import os
@@ -9,12 +10,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import sqlalchemy as sa
 
 from veilmatch.server.storage.rows import Rows
-from veilmatch.server.storage.tables import block_parts, blocks, places
+from veilmatch.server.storage.tables import block_parts, blocks, members, places
 from veilmatch.shared import limits
+from veilmatch.shared.arrays import Integers
 from veilmatch.shared.encryption.formats import Ciphertext, PublicKey
+from veilmatch.shared.encryption.lanes import Arrangement, Layout
 from veilmatch.shared.errors import ServiceError
 from veilmatch.shared.keys import Key
 from veilmatch.v1.storage_pb2 import Roster
@@ -34,7 +38,20 @@ class Summary:
     encryption_key_id: bytes
     packed: bool
     filled: int
+    """The templates that it was stored with. Until it is repacked, it still holds those that have left."""
     live: int
+    version: bytes | None
+
+
+def arrangement_of(roster: Roster, layout: Layout) -> Arrangement:
+    return Arrangement(layout, len(roster.pseudonyms), max(roster.rotations, int(roster.packed)))
+
+
+def usable(roster: Roster) -> Integers:
+    """Returns the places whose templates have neither left nor been set aside."""
+    listed = np.fromiter(map(bool, roster.pseudonyms), bool, len(roster.pseudonyms))
+    listed[list(roster.set_aside)] = False
+    return np.flatnonzero(listed)
 
 
 class Blocks(Rows):
@@ -42,12 +59,12 @@ class Blocks(Rows):
         super().__init__(connection, sealing_key)
         self.collection_id = collection_id
 
-    def add(self, pseudonyms: Sequence[bytes], parts: Sequence[Ciphertext], *, packed: bool) -> None:
-        """Stores a new block. `parts` are its rows, and then any pieces."""
+    def add(self, roster: Roster, parts: Sequence[Ciphertext]) -> None:
+        """Stores a new block. `parts` are its rows, and then any diagonals."""
         block_id, owner = os.urandom(limits.ID_BYTES), {"collection_id": self.collection_id}
-        roster = Roster(encryption_key_id=parts[0].key_id, packed=packed, pseudonyms=pseudonyms)
-        live = [(place, pseudonym) for place, pseudonym in enumerate(pseudonyms) if pseudonym]
-        summary = Summary(block_id, roster.encryption_key_id, packed, len(pseudonyms), len(live))
+        roster.encryption_key_id = parts[0].key_id
+        live = [(place, pseudonym) for place, pseudonym in enumerate(roster.pseudonyms) if pseudonym]
+        summary = Summary(block_id, roster.encryption_key_id, roster.packed, len(live), len(live), block_id)
         sealed = self._seal(roster, self.collection_id, block_id)
         self._execute(blocks.insert().values(**owner, **vars(summary), sealed=sealed))
         for position, part in enumerate(parts):
@@ -84,13 +101,27 @@ class Blocks(Rows):
             raise ServiceError("a stored record does not open: the database was altered")
         return held
 
+    def places_of_members(self, group: bytes) -> dict[bytes, Integers]:
+        """For a group of enrolled people, returns the places of its members' templates, by block."""
+        query = sa.select(places.c.block_id, places.c.place).where(
+            members.c.collection_id == self.collection_id,
+            members.c.pseudonym == group,
+            places.c.collection_id == members.c.collection_id,
+            places.c.pseudonym == members.c.member,
+        )
+        found: dict[bytes, list[int]] = defaultdict(list)
+        for block_id, place in self._execute(query):
+            found[block_id].append(place)
+        return {block_id: np.array(taken) for block_id, taken in found.items()}
+
     def vacate(self, block_id: bytes, roster: Roster, leaving: Sequence[int]) -> None:
         """Takes these places off the roster. A block is deleted when its last template leaves."""
         for place in leaving:
             roster.pseudonyms[place] = b""
+            roster.set_aside.pop(place, None)
         if not (live := [place for place, pseudonym in enumerate(roster.pseudonyms) if pseudonym]):
             self._execute(blocks.delete().where(blocks.c.id == block_id))
             return
-        sealed = self._seal(roster, self.collection_id, block_id)
-        self._execute(blocks.update().where(blocks.c.id == block_id).values(live=len(live), sealed=sealed))
+        changes = {"version": os.urandom(limits.ID_BYTES), "sealed": self._seal(roster, self.collection_id, block_id)}
+        self._execute(blocks.update().where(blocks.c.id == block_id).values(live=len(live), **changes))
         self._execute(places.delete().where(places.c.block_id == block_id, places.c.place.in_(leaving)))

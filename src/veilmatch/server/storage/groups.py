@@ -1,7 +1,8 @@
 """One group's rows: its settings, the blocks of its representation and its members.
 
 A member at place p lies in lane p mod l, with l lanes in a row. Their ciphertext is the row at position p // l, unless
-they were added since the group was last packed. Then it is kept apart, at the negative position in `apart_in`.
+they were added since the group was last packed. Then it is kept apart, at the negative position in `apart_in`. A group
+of enrolled people has no ciphertext, and its members are the pseudonyms of subjects.
 """
 
 import os
@@ -13,12 +14,12 @@ import sqlalchemy as sa
 
 from veilmatch.server.storage.erasures import Erasable
 from veilmatch.server.storage.rows import Rows, rows_of
-from veilmatch.server.storage.tables import group_blocks, groups, members
+from veilmatch.server.storage.tables import group_blocks, groups, members, subjects
 from veilmatch.shared import limits
 from veilmatch.shared.errors import AlreadyExistsError, NotFoundError, Reason
 from veilmatch.shared.keys import Key
-from veilmatch.v1.common_pb2 import Ciphertext
 from veilmatch.v1.enrollment_pb2 import Aggregate, Group
+from veilmatch.v1.storage_pb2 import Ciphertext
 
 
 class StoredGroup(Rows):
@@ -62,24 +63,47 @@ class StoredGroup(Rows):
         return int(self._fields(groups.c.next_place)[0])
 
     def version(self) -> bytes:
-        """A random value that changes whenever the group does."""
+        """A random value that changes whenever the members get new places."""
         return bytes(self._fields(groups.c.version)[0])
 
-    def update(self, size: int, next_place: int, **others: bytes) -> None:
-        changes = {"size": size, "next_place": next_place, "version": os.urandom(limits.ID_BYTES), **others}
+    def resize(self, by: int) -> int:
+        """Returns the new size. Newcomers take the next places, and those of leavers stay empty."""
+        changes = {"size": groups.c.size + by, "next_place": groups.c.next_place + max(by, 0)}
         self._execute(groups.update().where(self._own(groups)).values(changes))
+        return int(self._fields(groups.c.size)[0])
 
-    def repacked(self, encryption_key_id: bytes, blocks: Sequence[Ciphertext]) -> None:
-        """Take new blocks, in which the members have moved up to close the gaps."""
-        places = {member: place for place, member in enumerate(self.members_in_order())}
-        for table in (members, group_blocks):
-            self._execute(table.delete().where(self._own(table)))
-        self.add_members(places)
-        for position, block in enumerate(blocks):
-            self.put_block(position, block)
-        group = self.read()
-        group.encryption_key_id = encryption_key_id
-        self.update(group.size, group.size, encryption_key_id=encryption_key_id, sealed=self._seal(group, *self._row))
+    def repacked(self, group: Group, rows: Sequence[Ciphertext], listed: Sequence[bytes] | None) -> None:
+        """Takes new settings and rows. For an exact group, `listed` has the member at each of their places, if any.
+
+        Members who are not listed have come since the repacking began, and stay apart.
+        """
+        late: dict[bytes, Ciphertext] = {}
+        if listed is not None:
+            apart = sa.select(members.c.member, members.c.apart_in).where(self._own(members), members.c.apart_in < 0)
+            known = set(listed)
+            late = {member: self.block(at) for member, at in self._execute(apart).all() if member not in known}
+            self._execute(members.delete().where(self._own(members)))
+            self.add_members({member: place for place, member in enumerate(listed) if member})
+        self._execute(group_blocks.delete().where(self._own(group_blocks)))
+        for position, row in enumerate(rows):
+            self.put_block(position, row)
+        changes = {
+            "encryption_key_id": group.encryption_key_id,
+            "version": os.urandom(limits.ID_BYTES),
+            "size": group.size - len(late),
+            "next_place": group.size if listed is None else len(listed),
+            "sealed": self._seal(group, *self._row),
+        }
+        self._execute(groups.update().where(self._own(groups)).values(changes))
+        for member, ciphertext in late.items():
+            self.add_apart(member, ciphertext)
+
+    def add_apart(self, member: bytes, ciphertext: Ciphertext) -> int:
+        """The ciphertext has their template in every lane. Returns the new size."""
+        place = self.next_place()
+        self.put_block(-1 - place, ciphertext)
+        self.add_members({member: place}, apart_in=-1 - place)
+        return self.resize(1)
 
     def delete(self) -> None:
         self._fields(groups.c.size)
@@ -97,12 +121,8 @@ class StoredGroup(Rows):
         return self.blocks(group_blocks.c.position == position)[position]
 
     def put_block(self, position: int, block: Ciphertext | Aggregate) -> None:
-        self.delete_block(position)
         sealed = self._seal(block, *self._row, position)
         self._execute(group_blocks.insert().values(**self._columns, position=position, sealed=sealed))
-
-    def delete_block(self, position: int) -> None:
-        self._execute(group_blocks.delete().where(self._own(group_blocks), group_blocks.c.position == position))
 
     def places(self, lanes: int) -> dict[int, list[int]]:
         """Returns the members' places in order, by the position of the ciphertext that holds them."""
@@ -112,8 +132,18 @@ class StoredGroup(Rows):
             found[apart_in or place // lanes].append(place)
         return dict(found)
 
-    def members_in_order(self) -> list[bytes]:
-        query = sa.select(members.c.member).where(self._own(members)).order_by(members.c.place)
+    def members_by_place(self) -> dict[int, bytes]:
+        query = sa.select(members.c.place, members.c.member).where(self._own(members)).order_by(members.c.place)
+        return {row.place: row.member for row in self._execute(query)}
+
+    def templates_of_members(self) -> int:
+        """Counts those of a group of enrolled people."""
+        theirs = (subjects.c.collection_id == members.c.collection_id) & (subjects.c.pseudonym == members.c.member)
+        query = sa.select(sa.func.sum(subjects.c.template_count)).where(self._own(members), theirs)
+        return int(self._execute(query).scalar() or 0)
+
+    def among_members(self, asked: Sequence[bytes]) -> list[bytes]:
+        query = sa.select(members.c.member).where(self._own(members), members.c.member.in_(asked))
         return list(self._execute(query).scalars())
 
     def place_of(self, member: bytes) -> int | None:
@@ -124,18 +154,17 @@ class StoredGroup(Rows):
         return list(self._execute(query.order_by(members.c.member).limit(count)).scalars())
 
     def add_members(self, places: Mapping[bytes, int], apart_in: int | None = None) -> None:
-        for member, place in places.items():
-            self._execute(members.insert().values(**self._columns, member=member, place=place, apart_in=apart_in))
+        if rows := [{"member": member, "place": place} for member, place in places.items()]:
+            self._execute(members.insert().values(**self._columns, apart_in=apart_in), rows)
 
-    def remove_member(self, member: bytes, lanes: int) -> int:
-        """Returns the number of members left. A ciphertext is deleted with the last of its members."""
-        if (place := self.place_of(member)) is None:
+    def remove_member(self, member: bytes) -> int:
+        """Returns the number of members left. A ciphertext of their own goes at once, and so do an empty group's."""
+        if not self._execute(members.delete().where(self._own(members), members.c.member == member)).rowcount:
             raise NotFoundError("the group has no such member", Reason.UNKNOWN_MEMBER)
-        held = self.places(lanes)
-        self._execute(members.delete().where(self._own(members), members.c.member == member))
-        for position in [position for position, places in held.items() if places == [place]]:
-            self.delete_block(position)
-        self.update(size := sum(map(len, held.values())) - 1, self.next_place())
+        in_use = sa.select(members.c.apart_in).where(self._own(members), members.c.apart_in < 0)
+        unused = (group_blocks.c.position < 0) & group_blocks.c.position.not_in(in_use)
+        size = self.resize(-1)
+        self._execute(group_blocks.delete().where(self._own(group_blocks), unused if size else sa.true()))
         return size
 
     def erasable(self) -> Erasable:

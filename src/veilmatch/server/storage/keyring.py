@@ -17,6 +17,7 @@ _IN_USE = sa.select(encryption_keys.c.generation, encryption_keys.c.key_id).orde
 )
 _parsed: dict[bytes, PublicKey] = {}
 """A cache of the keys that have been read. An id is a hash of its key, so no entry can be stale."""
+_rotation_keys: dict[bytes, bytes] = {}
 
 
 class Keyring(Rows):
@@ -37,11 +38,21 @@ class Keyring(Rows):
         for _, key in self.in_use:
             if key.key_id == key_id:
                 return key
-        raise RefusedError("this server has no encryption key with the group's key id", Reason.KEY_MISMATCH)
+        raise RefusedError("this server has no encryption key with that key id", Reason.KEY_MISMATCH)
 
-    def add(self, generation: int, keys: Iterable[PublicKey]) -> None:
-        for key in keys:
-            sealed = self._seal(wire.public_key_message(key), key.key_id)
+    def rotation_keys(self, key: PublicKey) -> bytes:
+        """They are large, so they are loaded when a search first needs them, and dropped after a rotation."""
+        if (found := _rotation_keys.get(key.key_id)) is None:
+            found = self._stored(key.key_id).rotation_keys
+            for stale in _rotation_keys.keys() - {each.key_id for _, each in self.in_use}:
+                _rotation_keys.pop(stale, None)
+            _rotation_keys[key.key_id] = found
+        return found
+
+    def add(self, generation: int, keys: Iterable[tuple[PublicKey, bytes]]) -> None:
+        """Each public key comes with its rotation keys."""
+        for key, rotation_keys in keys:
+            sealed = self._seal(wire.public_key_message(key, rotation_keys), key.key_id)
             self._execute(encryption_keys.insert().values(key_id=key.key_id, generation=generation, sealed=sealed))
 
     def check_seals(self) -> None:
@@ -53,6 +64,9 @@ class Keyring(Rows):
 
     def _public_key(self, key_id: bytes) -> PublicKey:
         if key_id not in _parsed:
-            sealed = self._execute(sa.select(encryption_keys.c.sealed).where(encryption_keys.c.key_id == key_id))
-            _parsed[key_id] = wire.parse_public_key(self._unseal(common_pb2.PublicKey, sealed.scalar_one(), key_id))
+            _parsed[key_id] = wire.parse_public_key(self._stored(key_id))
         return _parsed[key_id]
+
+    def _stored(self, key_id: bytes) -> common_pb2.PublicKey:
+        sealed = self._execute(sa.select(encryption_keys.c.sealed).where(encryption_keys.c.key_id == key_id))
+        return self._unseal(common_pb2.PublicKey, sealed.scalar_one(), key_id)

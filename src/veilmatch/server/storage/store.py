@@ -23,6 +23,7 @@ from veilmatch.service.database import Database
 from veilmatch.shared import limits
 from veilmatch.shared.access import Credential
 from veilmatch.shared.errors import AlreadyExistsError, InvalidInputError, NotFoundError, Reason
+from veilmatch.shared.groups.design import ENROLLED
 from veilmatch.shared.keys import Key, frame
 from veilmatch.v1.enrollment_pb2 import Collection, Subject
 
@@ -53,16 +54,25 @@ class Transaction(Rows):
     def gallery_states(self) -> dict[tuple[bytes, str], set[object]]:
         """For each collection's id and name, something that changes whenever a packed block or a shard does."""
         states: dict[bytes, set[object]] = defaultdict(set)
-        packed = sa.select(blocks.c.collection_id, blocks.c.id, blocks.c.live).where(blocks.c.packed)
+        packed = sa.select(blocks.c.collection_id, blocks.c.id, blocks.c.version).where(blocks.c.packed)
         for row in chain(self._execute(packed).all(), self._execute(sa.select(shards)).all()):
             states[row.collection_id].add(tuple(row))
         named = self._execute(sa.select(collections.c.id, collections.c.name))
         return {(row.id, row.name): states[row.id] for row in named}
 
-    def collections_with_singles(self, at_least: int) -> list[str]:
-        """The names of those that have this many encrypted templates which are not packed."""
-        query = sa.select(collections.c.name).where(collections.c.id == blocks.c.collection_id, ~blocks.c.packed)
-        return list(self._execute(query.group_by(collections.c.name).having(sa.func.count() >= at_least)).scalars())
+    def collections_to_pack(self, singles: int, *, leavers: bool) -> list[str]:
+        """Returns those with this many single templates and, with `leavers`, those that may still hold a leaver."""
+        due = [
+            sa.select(blocks.c.collection_id)
+            .where(~blocks.c.packed)
+            .group_by(blocks.c.collection_id)
+            .having(sa.func.count() >= singles)
+        ]
+        if leavers:
+            due.append(sa.select(blocks.c.collection_id).where(blocks.c.live < blocks.c.filled))
+            due.append(sa.select(groups.c.collection_id).where(groups.c.next_place > groups.c.size))
+        query = sa.select(collections.c.name).where(sa.or_(*map(collections.c.id.in_, due)))
+        return list(self._execute(query).scalars())
 
     def has_blocks_under(self, key_id: bytes) -> bool:
         return self._execute(sa.select(blocks.c.id).where(blocks.c.encryption_key_id == key_id)).first() is not None
@@ -71,16 +81,19 @@ class Transaction(Rows):
         query = sa.select(groups.c.collection_id, groups.c.pseudonym).where(*where)
         return [self.group(*row) for row in self._execute(query).all()]
 
+    def groups_of(self, collection_id: bytes) -> list[StoredGroup]:
+        return self.all_groups(groups.c.collection_id == collection_id)
+
     def groups_under(self, key_id: bytes) -> list[StoredGroup]:
         return self.all_groups(groups.c.encryption_key_id == key_id)
 
     def groups_to_repack(self, collection_id: bytes, newest_key_id: bytes) -> list[bytes]:
-        """Returns the groups that are under the earlier key, have empty places, or keep a member apart."""
+        """Returns the groups whose ciphertexts are under an earlier key, have empty places, or keep a member apart."""
         own = (members.c.collection_id == groups.c.collection_id) & (members.c.pseudonym == groups.c.pseudonym)
-        due = groups.c.encryption_key_id.not_in([b"", newest_key_id]) | (groups.c.next_place > groups.c.size)
+        due = (groups.c.encryption_key_id != newest_key_id) | (groups.c.next_place > groups.c.size)
         due |= sa.exists().where(own, members.c.apart_in.is_not(None))
-        query = sa.select(groups.c.pseudonym).where(groups.c.collection_id == collection_id, groups.c.size > 0, due)
-        return list(self._execute(query).scalars())
+        stores = (groups.c.collection_id == collection_id) & (groups.c.encryption_key_id != b"") & (groups.c.size > 0)
+        return list(self._execute(sa.select(groups.c.pseudonym).where(stores, due)).scalars())
 
     def group(self, collection_id: bytes, pseudonym: bytes) -> StoredGroup:
         return StoredGroup(self._connection, self._key, collection_id, pseudonym)
@@ -155,6 +168,14 @@ class Transaction(Rows):
         for block_id, roster, places in encrypted.holding(pseudonym):
             encrypted.vacate(block_id, roster, places)
         self._execute(subjects.delete().where(rows_of(subjects, collection_id, pseudonym)))
+
+    def revoke_subject(self, collection_id: bytes, pseudonym: bytes) -> None:
+        """Unlike a subject whose templates are replaced, a revoked one also leaves the groups of enrolled people."""
+        self.delete_subject(collection_id, pseudonym)
+        theirs = (members.c.collection_id == collection_id) & (members.c.member == pseudonym)
+        for each in self._execute(sa.select(members.c.pseudonym).where(theirs)).scalars().all():
+            if (group := self.group(collection_id, each)).read().method == ENROLLED:
+                group.remove_member(pseudonym)
 
     def _subjects(self, where: sa.ColumnElement[bool], count: int) -> list[Subject]:
         query = sa.select(subjects.c.pseudonym, subjects.c.key_id, subjects.c.template_count).where(where)

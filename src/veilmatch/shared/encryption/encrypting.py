@@ -1,41 +1,54 @@
-"""The client's part: encrypt under the key holder's public key."""
+"""Encryption under the key holder's public key: from a seed, so that it can be checked, and afresh, to conceal."""
 
-from collections.abc import Iterable
+import numpy as np
 
-from veilmatch.shared.arrays import Integers
-from veilmatch.shared.encryption import seal
-from veilmatch.shared.encryption.formats import Ciphertext, PublicKey
-from veilmatch.shared.encryption.lanes import MOST_PIECES
-from veilmatch.shared.encryption.stock import Stock
+from veilmatch.shared.arrays import Integers, Words
+from veilmatch.shared.encryption import ring
+from veilmatch.shared.encryption.formats import PRIMES, SLOTS, PublicKey, Suite
+from veilmatch.shared.keys import Draws, Key
 
-
-class Encryptor:
-    """Adds slots to an encryption of zero, which `prepare_one` can make ahead."""
-
-    def __init__(self, key: PublicKey) -> None:
-        self.key = key
-        self._zeros = Stock(lambda: seal.zero(key), MOST_PIECES + 1)
-
-    def encrypt(self, slots: Integers) -> Ciphertext:
-        engine, native = seal.engine(self.key.suite), self._zeros.take()
-        engine.evaluator.add_plain_inplace(native, engine.encode(slots))
-        return Ciphertext(self.key.suite, self.key.key_id, engine.dump(native))
-
-    def prepare_one(self) -> bool:
-        """Makes one encryption of zero. Returns False, and makes none, if enough are ready."""
-        return self._zeros.add_one()
+_FLOOD_BITS = 118
+"""The flood spans this many bits of the modulus's 120, which leaves 2 bits of the noise budget."""
+_COIN_FLIPS = 21
 
 
-def encrypt(key: PublicKey, slots: Integers) -> Ciphertext:
-    return Encryptor(key).encrypt(slots)
+def encrypt(key: PublicKey, slots: Integers, seed: Key) -> Words:
+    """The same seed gives the same bits, so it must serve one ciphertext: the difference of two would be plain."""
+    suite, draws, total = key.suite, seed.draws(), np.zeros((2, len(PRIMES), SLOTS), np.uint64)
+    ring.multiply_add(ternary(draws), key.words, total)
+    noise = [(number, errors(draws), suite.noise_factor) for number in range(2)]
+    _, coefficients, factor = ring.message(suite, slots)
+    return ring.drop_prime(suite, total, [*noise, (0, coefficients, factor * PRIMES[-1])])
 
 
-def encrypt_all(key: PublicKey, each: Iterable[Integers]) -> list[Ciphertext]:
-    return [encrypt(key, slots) for slots in each]
+def conceal(key: PublicKey, ciphertext: Words, mask: Integers) -> bytes:
+    """All that goes to the key holder goes through here. It can then learn the slots plus the mask, and no more.
+
+    The key holder knows the randomness of probes and templates. So fresh encryptions of zero hide each polynomial but
+    the first, and a flood hides the noise. A prime is dropped only after that.
+    """
+    suite, draws = key.suite, Key.generate().draws()
+    total = ring.to_ntt(ciphertext) if suite is Suite.OLD_BFV else ciphertext.copy()  # It was stored as coefficients.
+    terms = [ring.message(suite, mask), *_flood(suite, draws)]
+    for first in range(len(total) - 1):
+        ring.multiply_add(ternary(draws), key.words, total[first:])
+        terms += [(number, errors(draws), suite.noise_factor) for number in (first, first + 1)]
+    return ring.drop_prime(suite, total, terms).tobytes()
 
 
-def subtract(ciphertext: Ciphertext, slots: Integers) -> Ciphertext:
-    engine = seal.engine(ciphertext.suite)
-    native = engine.load(ciphertext.coefficients)
-    engine.evaluator.sub_plain_inplace(native, engine.encode(slots))
-    return Ciphertext(ciphertext.suite, ciphertext.key_id, engine.dump(native))
+def ternary(draws: Draws) -> Integers:
+    return draws.integers(3, SLOTS) - 1
+
+
+def errors(draws: Draws) -> Integers:
+    """SEAL's centred binomial distribution, whose standard deviation is 3.24."""
+    words, flips = draws.words(SLOTS), np.uint64(2**_COIN_FLIPS - 1)
+    heads, tails = np.bitwise_count(words & flips), np.bitwise_count(words >> np.uint64(_COIN_FLIPS) & flips)
+    return np.asarray(heads, np.int64) - tails
+
+
+def _flood(suite: Suite, draws: Draws) -> list[ring.Term]:
+    """Uniform noise, in two halves that each fit a word."""
+    half = (_FLOOD_BITS - suite.plain_modulus.bit_length()) // 2
+    low, high = draws.words(2 * SLOTS).view(np.int64).reshape(2, SLOTS) >> 64 - half
+    return [(0, low, suite.noise_factor), (0, high, suite.noise_factor << half)]

@@ -15,20 +15,50 @@ from pydantic import BaseModel, Field, model_validator
 
 from veilmatch.shared import limits
 from veilmatch.shared.arrays import Integers, Words
-from veilmatch.shared.errors import InvalidInputError, Reason, RefusedError
+from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.folders import MODEL_CONFIG
 from veilmatch.shared.keys import DOMAIN, frame
 
 SLOTS = 8_192
-PLAIN_MODULUS = 1_099_511_480_321
-PRIMES = (1_152_921_504_606_748_673, 1_152_921_504_606_830_593, 1_073_692_673)
+PLAIN_MODULUS = 2**26 - 2**16 + 1
+PRIMES = (1_152_921_504_606_748_673, 1_152_921_504_606_830_593, 1_152_921_504_606_683_137)
+ROTATION_STEPS = (1, 4, 16, 64, 256, 1_024)
+"""There is a rotation key for each of these numbers of slots."""
 
 
 class Suite(StrEnum):
-    """Both are exact and at SEAL's 128-bit level. BGV multiplies about 30 times faster."""
+    """All are exact and at SEAL's 128-bit level. BGV multiplies about 30 times faster than BFV."""
 
-    BGV = "bgv-8192"
-    BFV = "bfv-8192"
+    BGV = "bgv-8192-26"
+    BFV = "bfv-8192-26"
+    OLD_BGV = "bgv-8192"
+    OLD_BFV = "bfv-8192"
+
+    @property
+    def old(self) -> bool:
+        """Whether releases before 0.3 used it. What they stored is only ever padded and decrypted, to move it."""
+        return self in (Suite.OLD_BGV, Suite.OLD_BFV)
+
+    @property
+    def is_bgv(self) -> bool:
+        return self in (Suite.BGV, Suite.OLD_BGV)
+
+    @property
+    def plain_modulus(self) -> int:
+        return 1_099_511_480_321 if self.old else PLAIN_MODULUS
+
+    @property
+    def primes(self) -> tuple[int, ...]:
+        return (*PRIMES[:2], 1_073_692_673) if self.old else PRIMES
+
+    @property
+    def noise_factor(self) -> int:
+        """BGV keeps its noise above the message, as multiples of the plain modulus, and BFV keeps it below."""
+        return self.plain_modulus if self.is_bgv else 1
+
+
+SUITES = (Suite.BGV, Suite.BFV)
+"""A new generation has a key for each of these."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +75,7 @@ class Shape:
     def view(self, coefficients: bytes) -> Words:
         return np.frombuffer(coefficients, "<u8").reshape(self.polynomials, self.primes, SLOTS)
 
-    def check(self, coefficients: bytes, what: str) -> None:
+    def check(self, coefficients: bytes, what: str) -> bytes:
         if len(coefficients) != 8 * self.words:
             fault = "truncated" if len(coefficients) < 8 * self.words else "oversized"
             raise InvalidInputError(
@@ -56,20 +86,15 @@ class Shape:
             raise InvalidInputError(f"{what} is malformed: a coefficient is not below its modulus")
         if not largest[-1].all():
             raise InvalidInputError(f"{what} is malformed: its last polynomial is zero, so it hides nothing")
+        return coefficients
 
 
 FRESH = Shape(polynomials=2, primes=2)
 RESULT = Shape(polynomials=3, primes=1)
-MASKED_CODE = Shape(polynomials=2, primes=1)
+PADDED_ROW = Shape(polynomials=2, primes=1)
 PUBLIC_KEY = Shape(polynomials=2, primes=3)
 SECRET_KEY = Shape(polynomials=1, primes=3)
-
-
-def add(left: Words, right: Words) -> Words:
-    """In either suite, the sum of two ciphertexts under one key. Below a prime, subtracting it wraps and is larger."""
-    total = left + right
-    np.minimum(total, total - np.array(PRIMES[: total.shape[-2]], np.uint64)[:, None], out=total)
-    return total
+ROTATION_KEYS = Shape(polynomials=len(ROTATION_STEPS) * FRESH.primes * PUBLIC_KEY.polynomials, primes=3)
 
 
 @dataclass(frozen=True)
@@ -84,13 +109,13 @@ class Ciphertext:
         FRESH.check(self.coefficients, "the ciphertext")
         limits.check_id("the ciphertext's key id", self.key_id)
 
-    def __add__(self, other: "Ciphertext") -> "Ciphertext":
-        total = add(FRESH.view(self.coefficients), FRESH.view(other.coefficients))
-        return Ciphertext(self.suite, self.key_id, total.tobytes())
+    @property
+    def words(self) -> Words:
+        return FRESH.view(self.coefficients)
 
 
-Row = tuple[Ciphertext, Integers | None]
-"""A stored ciphertext with the lanes to reveal, or None if all hold one template."""
+Row = tuple[Ciphertext, Integers]
+"""A stored ciphertext, with the lanes whose scores are wanted."""
 
 
 class Reading(IntEnum):
@@ -99,13 +124,11 @@ class Reading(IntEnum):
     LENGTHS = 1
     SQUARES = 2
     SCORES = 3
-    COPIES = 4
-    LANES = 5
 
 
 @dataclass(frozen=True, eq=False)
 class Product:
-    """An encrypted product under a uniform mask, with the mask's sum over each lane that the key holder may read."""
+    """A flooded product under a uniform mask, with the mask's sum over each lane that the key holder may read."""
 
     reading: Reading
     key_id: bytes
@@ -113,13 +136,10 @@ class Product:
     lanes: Integers = field(repr=False)
     mask_sums: Integers = field(repr=False)
     coefficients: bytes = field(repr=False)
-
-    def __post_init__(self) -> None:
-        self.shape.check(self.coefficients, "the result")
-
-    @property
-    def shape(self) -> Shape:
-        return MASKED_CODE if self.reading is Reading.LANES else RESULT
+    codes: Integers = field(default_factory=lambda: np.empty(0, np.int64), repr=False)
+    """For a check, the number of the code that each revealed lane belongs to."""
+    roster: bytes = field(default=b"", repr=False)
+    """In a search, a serialised `Roster`, which says whose the template in each lane is."""
 
 
 class PublicKey(BaseModel):
@@ -141,13 +161,6 @@ class PublicKey(BaseModel):
         digest = hashlib.sha256(frame(DOMAIN, "encryption key", self.suite, self.coefficients)).digest()
         return digest[: limits.ID_BYTES]
 
-
-def check_key(ciphertext: Ciphertext, key: PublicKey) -> Ciphertext:
-    """SEAL itself would accept a ciphertext of another key without an error."""
-    if (ciphertext.suite, ciphertext.key_id) != (key.suite, key.key_id):
-        raise RefusedError(
-            f"the ciphertext has the key id {ciphertext.key_id.hex()} ({ciphertext.suite}), but "
-            f"{key.key_id.hex()} ({key.suite}) is in use here; use a profile of this deployment",
-            Reason.KEY_MISMATCH,
-        )
-    return ciphertext
+    @property
+    def words(self) -> Words:
+        return PUBLIC_KEY.view(self.coefficients)

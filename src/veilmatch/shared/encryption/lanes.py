@@ -1,59 +1,54 @@
-"""How codes lie in a ciphertext's slots: whole, in rows, or cut into pieces for a search."""
+"""How codes lie in the slots of ciphertexts: each in all lanes of its own, side by side in rows, or in diagonals."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from veilmatch.shared import limits
 from veilmatch.shared.arrays import Integers
-from veilmatch.shared.encryption.formats import PLAIN_MODULUS, SLOTS
+from veilmatch.shared.encryption.formats import PLAIN_MODULUS, ROTATION_STEPS, SLOTS, Suite
 
 SCALE = 250
 """The length to which a real vector is scaled before it is rounded."""
-LENGTH_TOLERANCE = 0.01
-"""How far the squared length of a rounded vector may be from `SCALE` squared."""
-MOST_PIECES = 32
-"""More pieces make a search faster and its probe larger, and use up more of the noise budget."""
+MOST_ROTATIONS = 128
+"""More would not fit the kernel's sums of 128 bits."""
+ROWS_A_BLOCK = 32
+"""The size of a block that has no diagonals."""
+ROTATIONS_A_PRODUCT = 3.5
+"""Concealing, carrying and decrypting one product costs about as much as this many rotations."""
 
 
 @dataclass(frozen=True)
 class Layout:
-    """A code of `width` symbols in each whole lane. With `signs`, its bits are written as ±1."""
+    """A code of `width` symbols lies at the start of a lane. With `signs`, its bits are written as ±1."""
 
     width: int
     signs: bool
+    padded: bool = True
+    """Lanes are filled up with zeros to a power of two, so that rotations keep them whole. The old suites' were not."""
+
+    def under(self, suite: Suite) -> "Layout":
+        return replace(self, padded=not suite.old)
+
+    @property
+    def lane_width(self) -> int:
+        return 1 << (self.width - 1).bit_length() if self.padded else self.width
 
     @property
     def lanes(self) -> int:
-        return SLOTS // self.width
+        return SLOTS // self.lane_width
 
     @property
     def squared_length(self) -> int:
         return self.width if self.signs else SCALE**2
 
-    @property
-    def largest_product(self) -> int:
-        """No two honest codes have an inner product beyond this (Cauchy and Schwarz)."""
-        return self.width if self.signs else int(SCALE**2 * (1 + LENGTH_TOLERANCE))
-
-    def spread(self, code: Integers) -> Integers:
-        return self.place(np.broadcast_to(code, (self.lanes, self.width)))
-
-    def place(self, codes: Integers, first_lane: int = 0) -> Integers:
-        """Returns slots with one code in each lane from `first_lane` on, and zeros elsewhere."""
-        slots = np.zeros(SLOTS, np.int64)
-        self.cut(slots)[first_lane : first_lane + len(codes)] = self.values(codes)
-        return slots
-
     def values(self, codes: Integers) -> Integers:
         return np.asarray(2 * codes - 1 if self.signs else codes)
 
-    def rows(self, codes: Integers) -> list[Integers]:
-        """Returns the slots of as few ciphertexts as can hold the codes, one in each lane."""
-        return [self.place(codes[start : start + self.lanes]) for start in range(0, len(codes), self.lanes)]
-
-    def row_count(self, codes: int) -> int:
-        return -(-codes // self.lanes)
+    def cut(self, slots: Integers) -> Integers:
+        """Returns a view of the slots that can hold a symbol, with one row for each lane."""
+        return slots[: self.lanes * self.lane_width].reshape(self.lanes, -1)[:, : self.width]
 
     def lanes_by_row(self, places: Iterable[int]) -> dict[int, Integers]:
         """Returns the lanes of these places, by the number of their row, in order."""
@@ -61,49 +56,75 @@ class Layout:
         return {row: lanes[rows == row] for row in dict.fromkeys(rows.tolist())}
 
     @property
-    def piece(self) -> "Layout":
-        """The layout of each ciphertext of a search, whose lanes hold one piece of a code each."""
-        return Layout(-(-self.width // MOST_PIECES), signs=False)
+    def rotations(self) -> list[int]:
+        """The numbers of diagonals that a block can have, smallest first. With 1, its rows serve as its diagonals."""
+        possible = [self.lane_width // step for step in ROTATION_STEPS[::-1]] if self.lanes > 1 else []
+        return [1, *(each for each in possible if 1 < each <= MOST_ROTATIONS)]
+
+    def block_size(self, gallery: int, *, searchable: bool = True) -> int:
+        """Returns the number of templates in a block that makes a search of this many the cheapest."""
+        if not searchable or self.rotations == [1]:
+            return min(ROWS_A_BLOCK * self.lanes, limits.BATCH)
+        sizes = [each * self.lanes for each in self.rotations if each * self.lanes >= limits.TEMPLATES_PER_SUBJECT]
+        return min(sizes, key=lambda size: size / self.lanes + ROTATIONS_A_PRODUCT * -(-gallery // size))
+
+    def singly(self, count: int = 1) -> "Arrangement":
+        return Arrangement(self, count, rotations=0)
+
+    def packed(self, count: int, *, diagonals: bool = True) -> "Arrangement":
+        """Returns the arrangement of a block, with as few diagonals as hold all of its templates."""
+        fitting = (each for each in self.rotations if diagonals and each * self.lanes >= count)
+        return Arrangement(self, count, next(fitting, 1))
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """The ciphertexts that hold `count` codes.
+
+    With 0 `rotations`, each code fills all lanes of a ciphertext of its own. Otherwise the codes lie in rows, one in
+    each lane. With more than 1, that many diagonals follow the rows and hold the codes once more.
+    """
+
+    layout: Layout
+    count: int
+    rotations: int
 
     @property
-    def piece_count(self) -> int:
-        return -(-self.width // self.piece.width)
+    def rows(self) -> range:
+        return range(-(-self.count // self.layout.lanes) if self.rotations else self.count)
 
     @property
-    def block_size(self) -> int:
-        """The number of templates that are searched with one product."""
-        return self.piece.lanes
+    def diagonals(self) -> range:
+        return range(len(self.rows), len(self))
 
-    def pieces(self, codes: Integers) -> list[Integers]:
-        """Cuts up to `block_size` codes into pieces. The j-th ciphertext's slots hold piece j of every code."""
-        values = np.pad(self.values(codes), ((0, 0), (0, -self.width % self.piece.width)))
-        return [self.piece.place(each) for each in np.hsplit(values, self.piece_count)]
+    @property
+    def step(self) -> int:
+        """The slots that a template has in each diagonal. Diagonal j meets the probe rotated by j times as many."""
+        return self.layout.lane_width // max(self.rotations, 1)
 
-    def piece_positions(self, codes: int) -> range:
-        """Where the pieces are among the ciphertexts of a block of this many codes."""
-        return range(self.row_count(codes), self.row_count(codes) + self.piece_count)
+    def __len__(self) -> int:
+        return len(self.rows) + self.rotations * (self.rotations > 1)
 
-    def spread_pieces(self, code: Integers) -> list[Integers]:
-        return self.pieces(np.broadcast_to(code, (self.block_size, self.width)))
-
-    def block(self, codes: Integers, *, with_pieces: bool) -> list[Integers]:
-        """The slots of a block's ciphertexts: rows to verify with, and then pieces to search."""
-        return [*self.rows(codes), *(self.pieces(codes) if with_pieces else ())]
-
-    def cut(self, slots: Integers) -> Integers:
-        """A view of the data slots, one row a lane."""
-        return slots[: self.lanes * self.width].reshape(self.lanes, self.width)
-
-    def sums(self, slots: Integers) -> Integers:
-        return centred(self.cut(slots).sum(axis=1))
-
-
-def length_checks(lanes: int) -> int:
-    """How many products it takes to check a probe's length at least 16 times, with one check in each lane."""
-    return -(-16 // lanes)
+    def slots(self, values: Integers) -> Iterator[Integers]:
+        """Yields the slots of each ciphertext. It is linear in the values, so each party can spread its own share."""
+        lanes, turns = self.layout.lanes, self.rotations
+        whole = np.zeros(
+            (max(len(self.rows), turns) * lanes if turns else self.count, self.layout.lane_width), np.int64
+        )
+        whole[: self.count, : self.layout.width] = values
+        if not turns:
+            yield from (np.tile(code, lanes) for code in whole)
+            return
+        yield from whole.reshape(-1, SLOTS)[: len(self.rows)]
+        templates = np.arange(len(whole))
+        for turn in range(len(self.diagonals)):
+            yield whole.reshape(-1, self.step).take(templates * turns + (templates + turn) % turns, axis=0).ravel()
 
 
-def centred(values: Integers) -> Integers:
-    """The residues nearest to zero."""
-    half = PLAIN_MODULUS // 2
-    return np.asarray((values + half) % PLAIN_MODULUS - half)
+def lane_sums(slots: Integers, width: int) -> Integers:
+    return np.asarray(np.einsum("ij->i", slots.reshape(-1, width)))
+
+
+def centred(values: Integers, modulus: int = PLAIN_MODULUS) -> Integers:
+    """Returns the residues nearest to zero."""
+    return np.asarray((values + modulus // 2) % modulus - modulus // 2)

@@ -1,77 +1,81 @@
 """Whether a value lies in a range, where the key holder knows the value, the server the range, and a client finds out.
 
-This is comparison by prefixes (after Lin and Tzeng, 2005), as a set intersection that a third party carries out (after
-Kamara, Mohassel, Raykova and Sadeghian, 2014). A range is cut into aligned blocks of 2^j values, and x lies in it
-exactly if, at some level j, x >> j names one of those blocks. AES-256, as a pseudorandom function under a key that the
-client lacks, gives each (comparison, level, block) a tag and a pad.
+This is comparison by prefixes (after Lin and Tzeng, 2005). The key holder has x, the server has a, and a match is
+a < x < a + 2^16. That range is made of one aligned run of 2^j values for each level j from 0 to 15, so x >> j names the
+server's run at exactly one level if there is a match, and at none otherwise.
 
-The server's locks are its blocks' tags, each with the pass XORed with its pad. The key holder's list has the tag and
-the pad of x at every level. Both lists have a fixed length and are sorted, so the client learns only how many tags they
-share.
+AES-256, as a pseudorandom function under a key that the client lacks, gives each (comparison, level, run) a pad. The
+server's locks are the pads of its runs, XORed with a pass that ends in zeros. The key holder's openers are the pads of
+x. The client XORs the two lists, and finds the pass where they agree.
 """
 
-import os
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from veilmatch.shared.arrays import Integers
+from veilmatch.shared.arrays import Integers, Words
 from veilmatch.shared.encryption.formats import PLAIN_MODULUS
 from veilmatch.shared.keys import Key
 
-PASS_BYTES = 16
-LEVELS = 17
-"""A range of scores has fewer than 2^17 values, so its blocks have at most 2^16."""
-LOCKS_A_COMPARISON = 2 * LEVELS
-_ENTRY = 2 * PASS_BYTES
-_INPUT = np.dtype([("comparison", ">u4"), ("level", ">u2"), ("is_pad", ">u2"), ("block", ">u8")])
+LEVELS = 16
+MODULUS = PLAIN_MODULUS - 1
+"""Both sides count modulo this, since every level's runs fit into it whole."""
+AT_ONCE = 2_048
+"""The comparisons whose entries make one message."""
+_Values = np.typing.NDArray[np.uint32]
+_LEVELS_FROM = (np.add.outer(np.arange(LEVELS), np.arange(LEVELS)) % LEVELS).astype(np.uint32)
 
 
-def lock(key: Key, starts: Integers, length: int, secret: bytes) -> bytes:
-    """The server's list. Comparison c matches the `length` values from starts[c] on, modulo the plain modulus."""
-    entries = _tags_and_pads(key, *blocks_of(starts, length))
-    entries[:, PASS_BYTES:] ^= np.frombuffer(secret, np.uint8)
-    return _filled_and_sorted(entries, LOCKS_A_COMPARISON * len(starts))
+class Lists:
+    """The lists of one result. Their order is secret, since it would show which template matched, and by how much.
+
+    The comparisons are shuffled, and each one's levels start at a random one. A comparison has at most one hit, so that
+    hit is equally likely to be anywhere.
+    """
+
+    def __init__(self, key: Key, comparisons: int) -> None:
+        draws = key.derive("order").draws()
+        self.order = draws.permutations(1, comparisons)[0]
+        """The comparison at each position of the lists."""
+        self._first_levels = draws.integers(LEVELS, comparisons)
+        self._key = key.derive("pads")
+
+    def locks(self, starts: Integers, passes: Callable[[Integers], Words]) -> Iterator[bytes]:
+        """`starts` has each comparison's a. `passes` returns the two words of the pass at each of some positions."""
+
+        def runs(start: _Values, level: _Values) -> _Values:
+            own = start >> level
+            run = own + 1 + (own & 1) * ((np.uint32(2**LEVELS) >> level) - 2)
+            return np.asarray(np.minimum(run, run - (np.uint32(MODULUS) >> level)))
+
+        for positions, pads in self._pads(starts, runs):
+            yield (pads ^ np.tile(passes(positions), LEVELS).view(np.uint64).reshape(pads.shape)).tobytes()
+
+    def openers(self, values: Integers) -> Iterator[bytes]:
+        for _, pads in self._pads(values % MODULUS, np.right_shift):
+            yield pads.tobytes()
+
+    def _pads(self, values: Integers, runs: Callable[[_Values, _Values], _Values]) -> Iterator[tuple[Integers, Words]]:
+        """There is at least one message, even for no comparison."""
+        for first in range(0, max(len(values), 1), AT_ONCE):
+            positions = np.arange(first, min(first + AT_ONCE, len(values)))
+            levels = _LEVELS_FROM[self._first_levels[positions]]
+            own = values[self.order[positions], None].astype(np.uint32)
+            yield positions, prf(self._key, positions[:, None], levels, runs(own, levels))
 
 
-def pads_of(key: Key, values: Integers, comparisons: Integers) -> bytes:
-    """The key holder's list, for the values of these `comparisons`. Others get random entries, and match nothing."""
-    comparison, level = np.repeat(comparisons, LEVELS), np.tile(np.arange(LEVELS), len(comparisons))
-    entries = _tags_and_pads(key, comparison, level, values[comparison] % PLAIN_MODULUS >> level)
-    return _filled_and_sorted(entries, LEVELS * len(values))
+def prf(key: Key, *numbers: np.typing.NDArray[np.integer]) -> Words:
+    """AES-256 of up to four numbers of 32 bits, as two words. The arrays are broadcast against each other."""
+    blocks = np.zeros((*np.broadcast_shapes(*(each.shape for each in numbers)), 4), "<u4")
+    for at, each in enumerate(numbers):
+        blocks[..., at] = each
+    outputs = Cipher(algorithms.AES(key.secret), modes.ECB()).encryptor().update(blocks.ravel().view(np.uint8).data)
+    return np.frombuffer(outputs, "<u8").reshape(*blocks.shape[:-1], 2)
 
 
-def unlock(locks: bytes, pads: bytes) -> list[bytes]:
-    """The client's step. Returns what each lock holds whose tag is in both lists."""
-    pad_of = {pads[at : at + PASS_BYTES]: pads[at + PASS_BYTES : at + _ENTRY] for at in range(0, len(pads), _ENTRY)}
-    return [
-        (int.from_bytes(locks[at + PASS_BYTES : at + _ENTRY]) ^ int.from_bytes(pad)).to_bytes(PASS_BYTES)
-        for at in range(0, len(locks), _ENTRY)
-        if (pad := pad_of.get(locks[at : at + PASS_BYTES]))
-    ]
-
-
-def blocks_of(starts: Integers, length: int) -> tuple[Integers, Integers, Integers]:
-    """Returns the comparison, the level and the number of each block. A range that wraps round is cut in two first."""
-    assert length < 2**LEVELS
-    first = starts % PLAIN_MODULUS
-    low = np.concatenate([first, np.zeros_like(first)])
-    high = np.concatenate([np.minimum(first + length, PLAIN_MODULUS), first + length - PLAIN_MODULUS])
-    # At each level, a range's whole blocks run from `low` to `high`. One at either end is taken if its twin is not.
-    low, high = -(-low >> np.arange(LEVELS)[:, None]), high >> np.arange(LEVELS)[:, None]
-    end, level, part = np.nonzero(np.array([low, high]) & 1 & (low < high))
-    return part % max(len(starts), 1), level, np.array([low, high - 1])[end, level, part]
-
-
-def _tags_and_pads(key: Key, comparison: Integers, level: Integers, block: Integers) -> np.typing.NDArray[np.uint8]:
-    inputs = np.zeros((len(block), 2), _INPUT)
-    inputs["is_pad"][:, 1] = 1
-    for name, values in (("comparison", comparison), ("level", level), ("block", block)):
-        inputs[name] = values[:, None]
-    outputs = Cipher(algorithms.AES(key.secret), modes.ECB()).encryptor().update(inputs.tobytes())
-    return np.frombuffer(outputs, np.uint8).reshape(-1, _ENTRY).copy()
-
-
-def _filled_and_sorted(entries: np.typing.NDArray[np.uint8], count: int) -> bytes:
-    filled = entries.tobytes() + os.urandom(_ENTRY * (count - len(entries)))
-    return np.sort(np.frombuffer(filled, f"S{_ENTRY}")).tobytes()
+def unlock(locks: bytes, openers: bytes, zeros: int) -> Iterator[tuple[int, bytes]]:
+    """The client's step. Yields each entry that ends in so many zero bits, with its comparison's position."""
+    ours, theirs = (np.frombuffer(each, "<u8").reshape(-1, 2) for each in (locks, openers))
+    for at in np.flatnonzero(ours[:, 1] ^ theirs[:, 1] < 2 ** (64 - zeros)).tolist():
+        yield at // LEVELS, (ours[at] ^ theirs[at]).tobytes()

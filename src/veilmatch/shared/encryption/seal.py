@@ -10,7 +10,7 @@ import threading
 from array import array
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,43 +19,31 @@ import zstandard
 from tenseal import sealapi
 
 from veilmatch.shared.arrays import Integers
-from veilmatch.shared.encryption.formats import (
-    FRESH,
-    MASKED_CODE,
-    PLAIN_MODULUS,
-    PRIMES,
-    PUBLIC_KEY,
-    SECRET_KEY,
-    SLOTS,
-    PublicKey,
-    Shape,
-    Suite,
-)
+from veilmatch.shared.encryption.formats import FRESH, PUBLIC_KEY, ROTATION_STEPS, SECRET_KEY, SLOTS, Shape, Suite
 from veilmatch.shared.errors import InvalidInputError
 
 Native = Any
 """One of SEAL's objects."""
 
-_SCHEME_NUMBERS = {Suite.BFV: 1, Suite.BGV: 3}  # The binding has no name for BGV.
+_BFV, _BGV = 1, 3  # The binding has no name for BGV.
 _HEADER = struct.Struct("<HBBBBHQ")
 
 
 class Engine:
-    """One suite's context over the first so many primes, with SEAL's evaluator."""
+    """One suite's context with SEAL's evaluator."""
 
-    def __init__(self, suite: Suite, primes: int = len(PRIMES)) -> None:
+    def __init__(self, suite: Suite) -> None:
         if not Path("/dev/fd").is_dir():
             raise InvalidInputError(
                 "encryption needs /dev/fd, which this system lacks; on Windows, run veilmatch in WSL or in a container"
             )
-        parameters = sealapi.EncryptionParameters(sealapi.SCHEME_TYPE(_SCHEME_NUMBERS[suite]))
+        parameters = sealapi.EncryptionParameters(sealapi.SCHEME_TYPE(_BGV if suite.is_bgv else _BFV))
         parameters.set_poly_modulus_degree(SLOTS)
-        parameters.set_coeff_modulus([sealapi.Modulus(prime) for prime in PRIMES[:primes]])
-        parameters.set_plain_modulus(sealapi.Modulus(PLAIN_MODULUS))
+        parameters.set_coeff_modulus([sealapi.Modulus(prime) for prime in suite.primes])
+        parameters.set_plain_modulus(sealapi.Modulus(suite.plain_modulus))
         self._context = sealapi.SEALContext(parameters, True, sealapi.SEC_LEVEL_TYPE.TC128)
         self._encoder = sealapi.BatchEncoder(self._context)
         self._suite = suite
-        self._key_shape = Shape(PUBLIC_KEY.polynomials, primes)
         self.levels = {
             3: self._context.key_parms_id(),
             2: self._context.first_parms_id(),
@@ -69,21 +57,14 @@ class Engine:
         generator.create_public_key(public)
         return self.dump(public, PUBLIC_KEY), self.dump(generator.secret_key(), SECRET_KEY)
 
-    def encryptor(self, coefficients: bytes) -> Native:
-        """A public key is also one modulo fewer of its primes."""
-        own = PUBLIC_KEY.view(coefficients)[:, : self._key_shape.primes].tobytes()
-        key = self._load(sealapi.PublicKey(), self._metadata(self._key_shape, is_key=True), own, _anonymous_file())
-        return sealapi.Encryptor(self._context, key)
+    def rotation_keys(self, secret: bytes) -> bytes:
+        """For each step, and for each of a ciphertext's two primes, a pair of polynomials like a public key."""
+        elements, keys = [pow(3, step, 2 * SLOTS) for step in ROTATION_STEPS], sealapi.GaloisKeys()
+        sealapi.KeyGenerator(self._context, self._secret_key(secret)).create_galois_keys(elements, keys)
+        return b"".join(self.dump(part, PUBLIC_KEY) for element in elements for part in keys.key(element))
 
-    def decryptor(self, coefficients: bytes) -> Native:
-        metadata = struct.pack("<4QQd", *self.levels[SECRET_KEY.primes], SECRET_KEY.words, 1.0)
-        key = self._load(sealapi.SecretKey(), metadata, coefficients, _anonymous_file())
-        return sealapi.Decryptor(self._context, key)
-
-    def encode(self, slots: Integers) -> Native:
-        plain = sealapi.Plaintext()
-        self._encoder.encode((slots % PLAIN_MODULUS).tolist(), plain)
-        return plain
+    def decryptor(self, secret: bytes) -> Native:
+        return sealapi.Decryptor(self._context, self._secret_key(secret))
 
     def decrypt(self, decryptor: Native, ciphertext: Native) -> Integers:
         """The slots, each from 0 to the plain modulus."""
@@ -95,7 +76,16 @@ class Engine:
         return sealapi.Ciphertext()
 
     def load(self, coefficients: bytes, shape: Shape = FRESH) -> Native:
-        return self._load(sealapi.Ciphertext(), self._metadata(shape), coefficients, _reused_file())
+        """The coefficients are in NTT form, which SEAL's BFV does not work on."""
+        suite = self._suite
+        # Dropping a prime multiplies BGV's plaintext by that prime's inverse, which SEAL undoes on decrypting.
+        correction = pow(suite.primes[1], -1, suite.plain_modulus) if suite.is_bgv and shape.primes == 1 else 1
+        level = self.levels[shape.primes]
+        metadata = struct.pack("<4Q?QQQdQ", *level, True, shape.polynomials, SLOTS, shape.primes, 1.0, correction)
+        native = self._load(sealapi.Ciphertext(), metadata, coefficients, _reused_file())
+        if not suite.is_bgv:
+            self.evaluator.transform_from_ntt_inplace(native)
+        return native
 
     def dump(self, native: Native, shape: Shape = FRESH) -> bytes:
         with _anonymous_file() as file:
@@ -104,13 +94,9 @@ class Engine:
             saved = zstandard.ZstdDecompressor().decompressobj().decompress(file.read())
         return saved[-8 * shape.words :]
 
-    def _metadata(self, shape: Shape, *, is_key: bool = False) -> bytes:
-        bgv = self._suite is Suite.BGV
-        # Dropping a prime multiplies BGV's plaintext by that prime's inverse, which SEAL undoes on decrypting.
-        correction = pow(PRIMES[1], -1, PLAIN_MODULUS) if bgv and shape.primes == 1 and not is_key else 1
-        ntt_form = bgv or is_key
-        level = self.levels[shape.primes]
-        return struct.pack("<4Q?QQQdQ", *level, ntt_form, shape.polynomials, SLOTS, shape.primes, 1.0, correction)
+    def _secret_key(self, coefficients: bytes) -> Native:
+        metadata = struct.pack("<4QQd", *self.levels[SECRET_KEY.primes], SECRET_KEY.words, 1.0)
+        return self._load(sealapi.SecretKey(), metadata, coefficients, _anonymous_file())
 
     def _load(
         self, native: Native, metadata: bytes, coefficients: bytes, through: AbstractContextManager[IO[bytes]]
@@ -127,31 +113,8 @@ class Engine:
 
 
 @cache
-def engine(suite: Suite, primes: int = len(PRIMES)) -> Engine:
-    return Engine(suite, primes)
-
-
-@lru_cache(maxsize=16)
-def encryptor(key: PublicKey, primes: int = len(PRIMES)) -> Native:
-    return engine(key.suite, primes).encryptor(key.coefficients)
-
-
-def zero(key: PublicKey) -> Native:
-    """A fresh encryption of zero."""
-    native = sealapi.Ciphertext()
-    encryptor(key).encrypt_zero(native)
-    return native
-
-
-def last_zero(key: PublicKey) -> bytes:
-    """The coefficients of a fresh encryption of zero that has one prime left, as a result has.
-
-    SEAL makes it modulo that prime alone, in half the time that it takes to drop another. Its noise is then four bits
-    higher, which hides no less, and is below the rounding noise of a product.
-    """
-    native = sealapi.Ciphertext()
-    encryptor(key, MASKED_CODE.primes).encrypt_zero(native)
-    return engine(key.suite, MASKED_CODE.primes).dump(native, MASKED_CODE)
+def engine(suite: Suite) -> Engine:
+    return Engine(suite)
 
 
 def _header(size: int) -> bytes:

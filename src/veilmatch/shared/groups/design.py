@@ -6,16 +6,22 @@ import numpy as np
 
 from veilmatch.shared import limits
 from veilmatch.shared.encryption.formats import SLOTS
+from veilmatch.shared.encryption.lanes import ROWS_A_BLOCK
 from veilmatch.shared.errors import InvalidInputError
 
 EXACT = "exact"
 AGGREGATES = ("dense", "sparse", "two-sided")
 METHODS = (*AGGREGATES, EXACT)
+ENROLLED = "enrolled"
+"""The method of a group that is a list of subjects. It stores no template, and so has no `Design`."""
 THRESHOLD_SIZES = 2 ** np.arange(13)
 """An exact group has a threshold for each of these sizes, since more members give an impostor more chances."""
 UNCHANGEABLE = (
     "an aggregate's members cannot change, because two versions under one key give away the code of the member by "
     "which they differ; make the group again with `replace`, which draws a new key, or use the method 'exact'"
+)
+FOLLOWS_ITS_COLLECTION = (
+    "a group of enrolled people has the threshold of a search among its members; change it with `collection update`"
 )
 
 
@@ -53,7 +59,7 @@ def check_method(method: str) -> str:
 
 def capacity(dimension: int) -> int:
     """Returns the most members that an exact group can have."""
-    return min(SLOTS // dimension * limits.BLOCKS_PER_GROUP, limits.GROUP_SIZES[-1])
+    return min(SLOTS // dimension * ROWS_A_BLOCK, limits.GROUP_SIZES[-1])
 
 
 def check_capacity(size: int, dimension: int) -> None:

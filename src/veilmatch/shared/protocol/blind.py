@@ -1,97 +1,163 @@
-"""Blind decisions: steps 3 and 4 of an encrypted verification, done so that nobody sees a score.
+"""Blind decisions, in which nobody sees a score. Verifications, group queries and searches all end in this way.
 
-1. For each comparison with a template, the server draws an offset r, uniform modulo the plain modulus, and subtracts
-   it from the mask's sum. The key holder will get x = score + r, which is uniform whatever the score.
-2. The server draws one random pass, and puts its hash into the signed header. It locks the pass, for each comparison,
-   to the values of x that mean a match (`encryption.locks`). The locks go to the client, and never to the key holder.
-3. The key holder opens the result as `results` says, and counts the attempt as failed, before it releases anything.
-   It answers with the pads for each x, and a ticket. The pads go to the client, and never to the server.
-4. The client can unlock the pass exactly if some comparison matched, and learns how many did. It shows the pass only if
-   its hash is right, since a key holder could mark its pads to learn which template matched.
-5. The key holder takes a ticket once, from the same credential, before the result expires. With the pass it takes the
-   failure back and signs a match. Without, it signs a non-match. It learns that outcome, and nothing of the scores.
+1. For each comparison with a template, the server draws a uniform offset r, and takes it off the mask's sum. The key
+   holder will get x = score + r, which is uniform whatever the score. The server also locks a pass to the values of x
+   that mean a match (`encryption.locks`). The locks go to the client, and never to the key holder.
+2. The key holder opens the result as `results` says, and counts the attempt as failed. Only then, and only if the probe
+   has the right length, does it send the openers for each x. They go to the client, and never to the server.
+3. The client finds a pass for each comparison that matched. It sends the key holder one more message, whose size does
+   not depend on what it found. `verification` and `search` say what their passes are.
+4. With a right pass, the key holder takes the failure back and signs a match. Without, it signs a non-match.
+
+Where both services are set to reveal scores, the client also hands the offsets on, under a key that it lacks.
 """
 
 import dataclasses
-import hashlib
-import hmac
-import os
+import math
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
+from itertools import chain
+from queue import SimpleQueue
 
 import numpy as np
+from cryptography.exceptions import InvalidTag
 
-from veilmatch.shared.arrays import Floats
+from veilmatch.shared import limits, wire
+from veilmatch.shared.arrays import Floats, Integers, Words
 from veilmatch.shared.encryption import locks
-from veilmatch.shared.encryption.formats import PLAIN_MODULUS, Product, Reading
-from veilmatch.shared.encryption.lanes import centred
+from veilmatch.shared.encryption.formats import PLAIN_MODULUS, Product
+from veilmatch.shared.encryption.lanes import Layout, centred
 from veilmatch.shared.errors import Reason, RefusedError
-from veilmatch.shared.keys import DOMAIN, SYSTEM_DRAWS, Key, frame
-from veilmatch.shared.protocol import decisions, results
-from veilmatch.shared.protocol.parties import Client, KeyHolder, Service
-from veilmatch.shared.signing import open_signed
+from veilmatch.shared.keys import Key
+from veilmatch.shared.protocol import results
+from veilmatch.shared.protocol.parties import Compare, KeyHolder, Server, Service
+from veilmatch.shared.protocol.splitting import Joined
 from veilmatch.v1 import keyholder_pb2 as pb
-from veilmatch.v1.common_pb2 import Decision, Signed
+from veilmatch.v1.common_pb2 import Signed
 from veilmatch.v1.query_pb2 import Outcome
+from veilmatch.v1.sealed_pb2 import Disclosure
+
+Passes = Callable[[Integers, Integers], Words]
+"""From some positions in the lists and the offsets there, it makes the two words of each one's pass."""
+Hit = tuple[int, bytes]
+"""A position in the lists, and the pass that was found there."""
 
 
-def answer(server: Service, header: pb.ResultHeader, products: Sequence[Product]) -> Outcome:
-    """Steps 1 and 2. Copies of one template share an offset, so that they can still be held against each other."""
-    counts = [{Reading.SCORES: len(each.lanes), Reading.COPIES: 1}.get(each.reading, 0) for each in products]
-    offsets = SYSTEM_DRAWS.integers(PLAIN_MODULUS, sum(counts))
-    shifted = [
-        dataclasses.replace(product, mask_sums=centred(product.mask_sums - own)) if len(own) else product
-        for product, own in zip(products, np.split(offsets, np.cumsum(counts, dtype=int)), strict=False)
-    ]
-    layout, secret = results.layout_of(header), os.urandom(locks.PASS_BYTES)
-    possible = range(-layout.largest_product, layout.largest_product + 1)
-    matching = possible[bisect_left(possible, header.threshold, key=lambda each: each / layout.squared_length) :]
-    header.pass_digest = _digest(secret)
-    locked = locks.lock(_key(server, header), offsets + matching.start, len(matching), secret)
-    return Outcome(result=results.sign(server, header, shifted), locks=locked)
+def answer(
+    server: Server,
+    header: pb.ResultHeader,
+    probe: Joined,
+    threshold: float,
+    scores: Iterable[Product],
+    passes: Passes,
+    part_size: int = results.PRODUCTS_A_PART,
+) -> Iterator[Outcome]:
+    """Step 1."""
+    below = least_match(probe.arrangement.layout, threshold) - 1
+    draws, drawn = Key.generate().draws(), [np.empty(0, np.int64)]
+
+    def with_offsets(product: Product) -> Product:
+        drawn.append(draws.integers(locks.MODULUS, len(product.lanes)))
+        return dataclasses.replace(product, mask_sums=(product.mask_sums - (drawn[-1] - below)) % PLAIN_MODULUS)
+
+    products = chain(results.checks(server, header, probe), map(with_offsets, scores))
+    for part in results.write(server, header, products, part_size):
+        if not (outcome := Outcome(result=part)).result.last:
+            yield outcome
+    starts = np.concatenate(drawn)
+    offsets, lists = (starts - below) % PLAIN_MODULUS, lists_of(server, header, len(starts))
+    if server.reveal_scores:
+        outcome.sealed_offsets = results.key_of(server, header, "offsets").seal(wire.write_numbers(offsets), b"")
+    for some in lists.locks(starts, lambda positions: passes(positions, offsets[lists.order[positions]])):
+        outcome.locks = some
+        yield outcome
+        outcome = Outcome()
 
 
-def compare(keyholder: KeyHolder, request: pb.CompareRequest, credential: str) -> pb.CompareResponse:
-    """Step 3. A template whose copies differ is malformed, and gets random pads."""
-    seen: list[Floats] = [np.empty(0)]
-    header = results.open_parts(keyholder, [request.result], credential, "Compare", lambda _, x: seen.append(x))
+def least_match(layout: Layout, threshold: float) -> int:
+    """Returns the least inner product whose score reaches the threshold. No pair of checked codes reaches 2^16."""
+    limits.check_encrypted_threshold(threshold)
+    return bisect_left(range(2**locks.LEVELS), threshold, key=lambda each: each / layout.squared_length)
+
+
+def lists_of(service: Service, header: pb.ResultHeader, comparisons: int) -> locks.Lists:
+    return locks.Lists(results.key_of(service, header, "locks"), comparisons)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Shown:
+    """What the key holder has after step 3."""
+
+    opened: results.Opened
+    order: Integers
+    """The comparison at each position of the lists."""
+    passes: bytes
+    scores: Floats | None
+    """It is None unless both services reveal scores."""
+
+
+def compare(
+    keyholder: KeyHolder, requests: Iterable[pb.CompareRequest], credential: str, purposes: Collection[int]
+) -> Generator[pb.CompareResponse, None, Shown]:
+    """Step 2. It returns when the client has sent what it found."""
+    opened = results.open_result(keyholder, coming := iter(requests), credential, purposes)
+    header, count = opened.header, len(opened.values)
     keyholder.failures.spend(header.claim, credential)
-    values = np.concatenate(seen)
-    pads = locks.pads_of(
-        _key(keyholder, header), np.nan_to_num(values).astype(np.int64), np.flatnonzero(np.isfinite(values))
-    )
-    ticket = pb.Ticket(**{name: getattr(header, name) for name in pb.Ticket.DESCRIPTOR.fields_by_name})
-    return pb.CompareResponse(pads=pads, ticket=keyholder.signer.sign(ticket))
+    if opened.faults:
+        raise RefusedError("the probe is not a well-formed sample: its length is wrong", Reason.PROBE_REFUSED)
+    lists, messages = lists_of(keyholder, header, count), max(math.ceil(count / locks.AT_ONCE), 1)
+    for number, some in enumerate(lists.openers(opened.values), 1):
+        yield pb.CompareResponse(openers=some, last=number == messages, reveals_scores=keyholder.reveal_scores)
+    found, scores = next(coming, pb.CompareRequest()), None
+    if keyholder.reveal_scores and found.sealed_offsets:
+        try:
+            offsets = wire.read_numbers(results.key_of(keyholder, header, "offsets").unseal(found.sealed_offsets, b""))
+        except InvalidTag:
+            raise RefusedError("the offsets were altered", Reason.RESULT_INVALID) from None
+        scores = centred(opened.values - offsets) / wire.parse_arrangement(header.arrangement).layout.squared_length
+    return Shown(opened, lists.order, found.passes, scores)
 
 
-def carry(client: Client, outcome: Outcome, digest: bytes) -> Signed:
-    """Step 4, with the hash from the signed header. A marked pad is complained of only after the key holder has been
-    sent what a non-match would send it."""
-    compared = client.compare(pb.CompareRequest(result=outcome.result))
-    if len(compared.pads) * locks.LOCKS_A_COMPARISON != len(outcome.locks) * locks.LEVELS:
+def carry(
+    call: Compare,
+    outcomes: Iterator[Outcome],
+    disclosure: Disclosure,
+    zeros: int,
+    show: Callable[[Iterator[Hit]], bytes],
+) -> Signed:
+    """The client's part. Parts and lists pass through as they come, so its memory does not grow with the gallery.
+
+    `show` takes the entries that end in `zeros` zero bits, and returns what to tell the key holder.
+    """
+    with_locks: list[Outcome] = []
+    found: SimpleQueue[pb.CompareRequest | None] = SimpleQueue()
+
+    def requests() -> Iterator[pb.CompareRequest]:  # gRPC reads them in a thread of its own.
+        for number, outcome in enumerate(chain([first], outcomes)):
+            with_locks[:] = [outcome] * outcome.result.last
+            yield pb.CompareRequest(result=outcome.result, disclosure=None if number else disclosure)
+            if with_locks:
+                yield from filter(None, [found.get()])
+                return
+
+    def hits() -> Iterator[Hit]:
+        for number, response in enumerate(responses):
+            locked = (next(outcomes, Outcome()) if number else with_locks[0]).locks
+            if len(locked) != len(response.openers) or (response.last and next(outcomes, None)):
+                break
+            yield from (
+                (number * locks.AT_ONCE + at, each) for at, each in locks.unlock(locked, response.openers, zeros)
+            )
+            if response.last:
+                last.sealed_offsets = with_locks[0].sealed_offsets * response.reveals_scores
+                return
         raise RefusedError("the key holder's answer does not fit the server's", Reason.RESULT_INVALID)
-    unlocked = locks.unlock(outcome.locks, compared.pads)
-    found = next((each for each in unlocked if _digest(each) == digest), b"")
-    signed = client.conclude(pb.ConcludeRequest(ticket=compared.ticket, found_pass=found)).decision
-    decision = open_signed(signed, Decision, client.keyholder_keys)
-    if (unlocked and not found) or (decision and decision.accepted != bool(found)):
-        raise RefusedError("the key holder did not follow the protocol; tell its operator", Reason.RESULT_INVALID)
-    return signed
 
-
-def conclude(keyholder: KeyHolder, request: pb.ConcludeRequest, credential: str) -> pb.ConcludeResponse:
-    """Step 5."""
-    if (ticket := open_signed(request.ticket, pb.Ticket, [keyholder.signer.public_key])) is None:
-        raise RefusedError("the ticket was altered, or comes from another key holder", Reason.RESULT_INVALID)
-    results.spend(keyholder, ticket.result_id + b" concluded", ticket, credential)
-    if accepted := hmac.compare_digest(_digest(request.found_pass), ticket.pass_digest):
-        keyholder.failures.refund(ticket.claim, credential)
-    return pb.ConcludeResponse(decision=decisions.sign(keyholder, Decision(claim=ticket.claim, accepted=accepted)))
-
-
-def _key(service: Service, header: pb.ResultHeader) -> Key:
-    return service.link_key.derive("blind decision", header.result_id)
-
-
-def _digest(secret: bytes) -> bytes:
-    return hashlib.sha256(frame(DOMAIN, "pass", secret)).digest()
+    first = next(outcomes, Outcome())  # If the server refuses, the key holder is not called.
+    responses, last = call(requests()), pb.CompareRequest()
+    try:
+        last.passes = show(hits())
+        found.put(last)
+        return next(iter(list(responses)), pb.CompareResponse()).decision
+    finally:
+        found.put(None)

@@ -1,49 +1,42 @@
 """Signed decisions: from whichever service sees the outcome, through the client, to a relying party.
 
 1. The service counts a non-match against the limits on failed attempts, and signs the outcome with the claim (purpose,
-   collection, pseudonym and nonce) and the time. It leaves the score out, unless the deployment reveals scores.
+   collection, pseudonym and nonce) and the time. It leaves the score out, unless the deployment reveals scores. It pads
+   the decision, so that its size does not show the outcome to someone on the network.
 2. The client checks that the right service signed it, and for the claim that it made. It learns the outcome.
 3. A relying party checks the same with public keys alone, and that the decision is recent and says yes.
 """
 
-import math
 import time
 from collections.abc import Iterable
 
+from veilmatch.shared import limits
 from veilmatch.shared.errors import InvalidDecisionError, NoMatchError, RefusedError
 from veilmatch.shared.protocol.parties import Service
-from veilmatch.shared.ranking import Ranking
 from veilmatch.shared.signing import open_signed
 from veilmatch.v1.common_pb2 import PURPOSE_UNSPECIFIED, Claim, Decision, Signed
 
 _CLOCK_SKEW_SECONDS = 60
+_OUTCOME_BYTES, _CANDIDATE_BYTES = 16, 16 + limits.PSEUDONYM_BYTES[-1]
 
 
-def sign_verification(service: Service, claim: Claim, credential: str, score: float, threshold: float) -> Signed:
-    return _count_and_sign(
-        service, Decision(claim=claim, accepted=score >= threshold, score=_shown(service, score)), credential
-    )
-
-
-def sign_search(service: Service, claim: Claim, credential: str, ranking: Ranking) -> Signed:
-    decision = Decision(claim=claim, accepted=bool(ranking.best))
-    for pseudonym, score in ranking.best:
-        decision.candidates.add(pseudonym=pseudonym, score=_shown(service, score))
-    return _count_and_sign(service, decision, credential)
-
-
-def _shown(service: Service, score: float) -> float | None:
-    return score if service.reveal_scores and math.isfinite(score) else None
-
-
-def _count_and_sign(service: Service, decision: Decision, credential: str) -> Signed:
+def count_and_sign(server: Service, decision: Decision, credential: str, candidates: int = 0) -> Signed:
+    """Step 1, for a hashed probe, whose scores the server has put into the decision."""
     # Past the limit, matches are refused too, so that a rate-limit error does not reveal a non-match.
-    service.failures.spend(decision.claim, credential, count=not decision.accepted)
-    return sign(service, decision)
+    server.failures.spend(decision.claim, credential, count=not decision.accepted)
+    for each in () if server.reveal_scores else (decision, *decision.candidates):
+        each.ClearField("score")
+    return sign(server, decision, candidates)
 
 
-def sign(service: Service, decision: Decision) -> Signed:
+def sign(service: Service, decision: Decision, candidates: int = 0) -> Signed:
+    """`candidates` is the most that the query has asked for."""
     decision.issued_at = int(time.time())
+    bare = Decision(claim=decision.claim, issued_at=decision.issued_at)
+    missing = bare.ByteSize() + _OUTCOME_BYTES + candidates * _CANDIDATE_BYTES - decision.ByteSize()
+    while missing:  # An entry of under 128 bytes takes two more.
+        decision.padding.append(bytes(missing - 2 if missing < 130 else 120))
+        missing -= len(decision.padding[-1]) + 2
     return service.signer.sign(decision)
 
 

@@ -1,35 +1,32 @@
 """What each party holds. Whatever must outlive a restart, or needs a network, is handed in behind an interface."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from veilmatch.shared.arrays import Integers
-from veilmatch.shared.encryption.formats import Ciphertext, Product, PublicKey, Row, Shape
-from veilmatch.shared.encryption.lanes import Layout
+from veilmatch.shared.encryption.formats import PublicKey, Shape
 from veilmatch.shared.keys import Key
 from veilmatch.shared.signing import Signer
 from veilmatch.v1 import common_pb2, keyholder_pb2
+
+if TYPE_CHECKING:
+    from veilmatch.shared.encryption.matching import Multiplier
+
+Compare = Callable[[Iterable[keyholder_pb2.CompareRequest]], Iterator[keyholder_pb2.CompareResponse]]
 
 
 class Allowance(Protocol):
     def spend(self, claim: common_pb2.Claim, credential: str, *, count: bool = True) -> None:
         """Raises `RateLimitedError` if the subject, group or credential has none left, even without `count`."""
 
-    def refund(self, claim: common_pb2.Claim, credential: str) -> None:
-        """Takes back one `spend`."""
+    def refund(self, claim: common_pb2.Claim, credential: str, *, count: bool = True) -> None:
+        """Takes back one `spend`. Without `count` it takes back nothing, and takes as long."""
 
 
-class Ledger(Protocol):
-    """What the key holder remembers across restarts. A strike is a forged probe."""
-
-    def spend(self, result_id: bytes, expires_at: int) -> bool:
-        """Records that a result is being opened. Returns False if it was opened before."""
-
-    def strikes(self, credential: str) -> int: ...
-
-    def add_strike(self, result_id: bytes, credential: str, limit: int) -> bool:
-        """Returns False, and adds nothing, if the credential has `limit` strikes already."""
+class SpendOnce(Protocol):
+    def __call__(self, name: bytes, expires_at: int, /) -> bool:
+        """Records, for longer than a restart, that something is being used. Returns False if it was used before."""
 
 
 class DecryptionKeys(Protocol):
@@ -55,16 +52,16 @@ class Service:
 @dataclass(frozen=True)
 class Server(Service):
     attempts: Allowance
-    match: Callable[[PublicKey, Layout, Ciphertext, Sequence[Row]], list[Product]]
-    """Gives what `Multiplier.match` gives. It may use several threads, and masks that were made ahead."""
-    require_blind: bool = False
+    multiplier: Callable[[PublicKey], "Multiplier"]
+    sealing_key: Key
+    """The server alone has it. The key to which devices seal is derived from it."""
+    spend_share: SpendOnce
 
 
 @dataclass(frozen=True)
 class KeyHolder(Service):
     keys: DecryptionKeys
-    ledger: Ledger
-    strike_limit: int
+    spend_result: SpendOnce
 
 
 @dataclass(frozen=True)
@@ -73,11 +70,8 @@ class Client:
 
     server_keys: Sequence[bytes]
     keyholder_keys: Sequence[bytes]
-    decide: Callable[[keyholder_pb2.DecideRequest], keyholder_pb2.DecideResponse]
-    compare: Callable[[keyholder_pb2.CompareRequest], keyholder_pb2.CompareResponse]
-    conclude: Callable[[keyholder_pb2.ConcludeRequest], keyholder_pb2.ConcludeResponse]
-    inspect: Callable[[keyholder_pb2.InspectRequest], keyholder_pb2.InspectResponse]
-    rank: Callable[[Iterable[keyholder_pb2.RankRequest]], keyholder_pb2.RankResponse]
-    repack: Callable[[Iterable[keyholder_pb2.RepackRequest]], Iterable[keyholder_pb2.RepackResponse]]
-    blind: Callable[[], bool] = lambda: True
-    """Whether to ask for blind decisions, which a client does unless the key holder is set to reveal scores."""
+    compare: Compare
+    rank: Compare
+    approve: Callable[[Iterable[keyholder_pb2.ApproveRequest]], keyholder_pb2.ApproveResponse]
+    repack: Callable[[Iterable[keyholder_pb2.RepackRequest]], keyholder_pb2.RepackResponse]
+    public_key: Callable[[bytes], PublicKey]

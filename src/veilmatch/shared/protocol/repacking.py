@@ -1,38 +1,45 @@
-"""Repacking: moving templates into other ciphertexts, perhaps under a new key, with nobody seeing one.
+"""Repacking: moving templates into other ciphertexts, perhaps under a new key or suite, with nobody seeing one.
 
-1. The server adds a uniform pad to each stored row, and signs an order that says which lanes go where. The pad is a
-   fresh encryption, so the sum shows no part of the stored ciphertext. It stays in the server's memory.
-2. The client carries the order and the rows to the key holder. It learns the order, and nothing else.
-3. The key holder carries an order out once, for the credential that it names. It decrypts the rows, moves the lanes,
-   drops the others, and encrypts. All that it sees is uniform.
-4. The client carries the new ciphertexts back. The server moves its pad in the same way, and subtracts it.
+It is `splitting` with the roles swapped, so that nothing is multiplied that the key holder was free to choose.
 
-Each ciphertext is signed with the order's id and its own number, so the client cannot change, mix or reorder them.
+1. The server adds a pad to each stored row, conceals the sum, and signs an order that says which lanes go where. The
+   pads stay in its memory.
+2. The key holder carries an order out once, for the credential that it names. It decrypts the rows, moves the lanes,
+   and drops the others. It encrypts them from a fresh seed, and signs the hash. All that it sees is uniform.
+3. The client gets the padded templates and the seed. It encrypts them again, compares the hash, and sends its own
+   ciphertexts to the server. All that it sees is uniform too.
+4. The server compares the hash as well. It moves its pads in the same way, and subtracts them. It leaves the pad on the
+   lane of anyone who has left meanwhile, and forgets it, which erases them.
+
+Templates of an old suite were a client's free choice, so they also need `approval` before they are stored.
 """
 
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 
 import numpy as np
 
-from veilmatch.shared import limits
-from veilmatch.shared.arrays import Integers
-from veilmatch.shared.encryption.encrypting import encrypt, subtract
-from veilmatch.shared.encryption.formats import FRESH, PLAIN_MODULUS, SLOTS, Ciphertext, PublicKey
-from veilmatch.shared.encryption.lanes import Layout
+from veilmatch.shared import limits, wire
+from veilmatch.shared.arrays import Booleans, Integers
+from veilmatch.shared.encryption.formats import PADDED_ROW, PLAIN_MODULUS, SLOTS, Ciphertext, PublicKey, Suite
+from veilmatch.shared.encryption.lanes import Arrangement, Layout
 from veilmatch.shared.errors import Reason, RefusedError
 from veilmatch.shared.keys import Key
-from veilmatch.shared.protocol import results
-from veilmatch.shared.protocol.parties import Client, KeyHolder, Server, Service
+from veilmatch.shared.protocol import results, splitting
+from veilmatch.shared.protocol.parties import Client, KeyHolder, Server
 from veilmatch.shared.signing import open_signed
 from veilmatch.v1 import maintenance_pb2 as pb
 from veilmatch.v1.common_pb2 import Signed
 from veilmatch.v1.keyholder_pb2 import RepackRequest, RepackResponse
+from veilmatch.v1.sealed_pb2 import Disclosure
 
 _ALTERED = "the repacking was altered on its way: a part is forged, missing or out of order"
+_MARGIN = 2**9
+"""A pad modulo an old suite's plain modulus means nothing modulo the new one. So it is an integer that stays this far
+from both ends, and no honest value wraps round."""
 
 
 @dataclass(frozen=True)
@@ -45,80 +52,117 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Pending:
-    """What the server keeps while the key holder works. The pads are drawn from `seed`."""
+class Repacking:
+    """What the server keeps while the others work. The new ciphertexts are to be under `key`."""
 
-    order: pb.RepackOrder
     key: PublicKey
-    seed: Key
+    arrangement: Arrangement
+    taken: Sequence[tuple[Suite, Sequence[int]]]
+    id: bytes = field(default_factory=lambda: os.urandom(limits.ID_BYTES))
+    secret: Key = field(default_factory=Key.generate)
+
+    @property
+    def upgrades(self) -> bool:
+        return any(suite.old for suite, _ in self.taken)
+
+    def pads(self) -> Iterator[Integers]:
+        draws = self.secret.draws()
+        for suite, _ in self.taken:
+            margin = _MARGIN * suite.old
+            yield margin + draws.integers(suite.plain_modulus - 2 * margin, SLOTS)
+
+    def without_pads(self, padded: Sequence[bytes], staying: Booleans | bool = True) -> list[Ciphertext]:
+        """The end of step 4. `staying` says for each new place whether its template is still wanted."""
+        pads = _moved(self.arrangement.layout, self.taken, self.pads())
+        return splitting.add(self.key, self.arrangement, -pads * np.reshape(staying, (-1, 1)), iter(padded))
 
 
 def begin(
-    server: Server, credential: str, order: pb.RepackOrder, key: PublicKey, sources: Sequence[Source]
-) -> tuple[Pending, Iterator[Signed]]:
-    """Step 1. `order` has the collection and the layout of the new block, which is to be under `key`."""
-    order.repack_id, order.key_id = os.urandom(limits.ID_BYTES), key.key_id
-    order.credential, order.expires_at = credential, int(time.time()) + limits.STREAM_SECONDS
-    order.sources.extend(pb.RepackSource(key_id=each.key.key_id, lanes=each.lanes) for each in sources)
-    pending = Pending(order, key, Key.generate())
-    padded = (each.fetch() + encrypt(each.key, pad) for each, pad in zip(sources, _pads(pending), strict=True))
-    return pending, chain([server.signer.sign(order)], _signed(server, order, padded))
+    server: Server,
+    credential: str,
+    collection: str,
+    key: PublicKey,
+    arrangement: Arrangement,
+    sources: Sequence[Source],
+) -> tuple[Repacking, Iterator[Signed]]:
+    """Step 1."""
+    from veilmatch.shared.encryption.encrypting import conceal  # It loads Numba, which a client may do without.
+
+    repacking = Repacking(key, arrangement, [(each.key.suite, each.lanes) for each in sources])
+    order = pb.RepackOrder(
+        repack_id=repacking.id,
+        credential=credential,
+        expires_at=int(time.time()) + limits.STREAM_SECONDS,
+        key_id=key.key_id,
+        sources=[pb.RepackSource(key_id=each.key.key_id, lanes=each.lanes) for each in sources],
+        collection=collection,
+        arrangement=wire.arrangement_message(arrangement),
+    )
+    items = (
+        pb.RepackItem(repack_id=repacking.id, index=index, coefficients=conceal(each.key, each.fetch().words, pad))
+        for index, (each, pad) in enumerate(zip(sources, repacking.pads(), strict=True))
+    )
+    return repacking, map(server.signer.sign, chain([order], items))
 
 
-def carry(client: Client, collection: str, parcels: Iterable[Signed]) -> list[pb.FinishRepackRequest]:
-    """Step 2, and the client's part of step 4."""
-    repacked = client.repack(RepackRequest(parcel=each) for each in parcels)
-    return [pb.FinishRepackRequest(parcel=each.parcel, collection=collection) for each in repacked]
-
-
-def repack(keyholder: KeyHolder, requests: Iterable[RepackRequest], credential: str) -> Iterator[RepackResponse]:
-    """Step 3."""
-    parcels = (request.parcel for request in requests)
+def repack(keyholder: KeyHolder, requests: Iterable[RepackRequest], credential: str) -> RepackResponse:
+    """Step 2."""
+    parcels, keys = (request.parcel for request in requests), keyholder.keys
     if (order := open_signed(next(parcels, Signed()), pb.RepackOrder, keyholder.peer_keys)) is None:
         raise RefusedError(_ALTERED, Reason.RESULT_INVALID)
-    results.spend(keyholder, order.repack_id, order, credential)
-    rows = zip(order.sources, _checked(keyholder, order, parcels, len(order.sources)), strict=True)
-    moved = _move(order, (keyholder.keys.decrypt(source.key_id, row, FRESH) for source, row in rows))
-    key = keyholder.keys.public_key(order.key_id)
-    for parcel in _signed(keyholder, order, (encrypt(key, slots) for slots in moved)):
-        yield RepackResponse(parcel=parcel)
+    results.check_bearer(order, credential)
+    results.spend(keyholder, order.repack_id, order.expires_at)
+
+    def rows() -> Iterator[Integers]:
+        for index, source in enumerate(order.sources):
+            item = open_signed(next(parcels, Signed()), pb.RepackItem, keyholder.peer_keys)
+            if item is None or (item.repack_id, item.index) != (order.repack_id, index):
+                raise RefusedError(_ALTERED, Reason.RESULT_INVALID)
+            yield keys.decrypt(source.key_id, item.coefficients, PADDED_ROW)
+
+    arrangement = wire.parse_arrangement(order.arrangement)
+    taken = [(keys.public_key(each.key_id).suite, each.lanes) for each in order.sources]
+    disclosure = Disclosure(
+        pads=wire.write_numbers(_moved(arrangement.layout, taken, rows())), seed=Key.generate().secret
+    )
+    digest = splitting.digest(splitting.encryptions([keys.public_key(order.key_id)], arrangement, disclosure))
+    signed = keyholder.signer.sign(pb.Repacked(repack_id=order.repack_id, ciphertexts_digest=digest))
+    return RepackResponse(repacked=signed, disclosure=disclosure)
 
 
-def read_id(server: Server, parcels: Iterator[Signed]) -> tuple[bytes, Iterator[Signed]]:
-    """Returns the id of the repacking that the key holder's parcels answer, and all of the parcels."""
-    if (item := open_signed(first := next(parcels, Signed()), pb.RepackItem, server.peer_keys)) is None:
+def carry(client: Client, parcels: Iterator[Signed]) -> list[pb.FinishRepackRequest]:
+    """Step 3."""
+    order = pb.RepackOrder.FromString((first := next(parcels)).body)
+    response = client.repack(RepackRequest(parcel=each) for each in chain([first], parcels))
+    keys, arrangement = [client.public_key(order.key_id)], wire.parse_arrangement(order.arrangement)
+    ciphertexts = list(splitting.encryptions(keys, arrangement, response.disclosure))
+    _check_digest(read_repacked(response.repacked, client.keyholder_keys), ciphertexts)
+    head = pb.FinishRepackRequest(collection=order.collection, repacked=response.repacked)
+    return [head, *(pb.FinishRepackRequest(ciphertexts=some) for some in splitting.in_messages(ciphertexts))]
+
+
+def read_repacked(signed: Signed, keyholder_keys: Iterable[bytes]) -> pb.Repacked:
+    if (repacked := open_signed(signed, pb.Repacked, keyholder_keys)) is None:
         raise RefusedError(_ALTERED, Reason.RESULT_INVALID)
-    return item.repack_id, chain([first], parcels)
+    return repacked
 
 
-def finish(server: Server, pending: Pending, parcels: Iterator[Signed], credential: str) -> list[Ciphertext]:
-    """Step 4. Returns the new block's ciphertexts."""
-    if pending.order.credential != credential:
-        raise RefusedError("the repacking was begun by another credential", Reason.RESULT_INVALID)
-    key, pads = pending.key, _move(pending.order, _pads(pending))
-    parts = zip(_checked(server, pending.order, parcels, len(pads)), pads, strict=True)
-    return [subtract(Ciphertext(key.suite, key.key_id, part), pad) for part, pad in parts]
+def receive(repacking: Repacking, repacked: pb.Repacked, requests: Iterable[pb.FinishRepackRequest]) -> list[bytes]:
+    """Step 4. Returns the new ciphertexts, which still have their pads."""
+    padded = splitting.read_ciphertexts(
+        (one for each in requests for one in each.ciphertexts), len(repacking.arrangement)
+    )
+    _check_digest(repacked, padded)
+    return padded
 
 
-def _pads(pending: Pending) -> Iterator[Integers]:
-    for index in range(len(pending.order.sources)):
-        yield pending.seed.derive("pad", index).draws().integers(PLAIN_MODULUS, SLOTS)
+def _check_digest(repacked: pb.Repacked, ciphertexts: Iterable[bytes]) -> None:
+    if splitting.digest(ciphertexts) != repacked.ciphertexts_digest:
+        raise RefusedError(
+            "the repacked rows are not the encryption of what the key holder has shown", Reason.RESULT_INVALID
+        )
 
 
-def _move(order: pb.RepackOrder, rows: Iterable[Integers]) -> list[Integers]:
-    layout = Layout(order.code_length, signs=False)
-    taken = [layout.cut(slots)[list(source.lanes)] for source, slots in zip(order.sources, rows, strict=True)]
-    return layout.block(np.concatenate(taken), with_pieces=order.with_pieces)
-
-
-def _signed(sender: Service, order: pb.RepackOrder, ciphertexts: Iterable[Ciphertext]) -> Iterator[Signed]:
-    for index, each in enumerate(ciphertexts):
-        yield sender.signer.sign(pb.RepackItem(repack_id=order.repack_id, index=index, coefficients=each.coefficients))
-
-
-def _checked(receiver: Service, order: pb.RepackOrder, parcels: Iterator[Signed], count: int) -> Iterator[bytes]:
-    for index in range(count):
-        item = open_signed(next(parcels, Signed()), pb.RepackItem, receiver.peer_keys)
-        if item is None or (item.repack_id, item.index) != (order.repack_id, index):
-            raise RefusedError(_ALTERED, Reason.RESULT_INVALID)
-        yield item.coefficients
+def _moved(layout: Layout, taken: Sequence[tuple[Suite, Sequence[int]]], rows: Iterable[Integers]) -> Integers:
+    lanes = [layout.under(suite).cut(slots)[list(some)] for (suite, some), slots in zip(taken, rows, strict=True)]
+    return np.concatenate(lanes) % PLAIN_MODULUS

@@ -1,132 +1,141 @@
 """Masked results, which a client carries from the server to the key holder and can neither read nor change.
 
-The key holder decrypts a result only if all of these hold:
+The key holder decrypts nothing of a result unless all of these hold:
 
-- Binding. The server signed it, for the credential that is calling, and it has not expired. The signature covers the
-  claim, the threshold, and the sealed lanes and mask sums. That seal, under the link key, authenticates the products.
-- Replay. It was never opened before, restarts included.
-- Blame. The credential is not suspended. A failed check of the probe is a strike, and `strike_limit` of them suspend.
-  Nothing else is a strike, since the caller is not to blame for what others have enrolled.
+- Binding. The server signed its header, for the credential that is calling and for this kind of call, and it has not
+  expired. Each part is authenticated, with its number, under a key that the two services derive for this result.
+- Encryption. The client's ciphertexts are the encryptions of the pads that it shows (`splitting`).
+- Replay. No result of those ciphertexts was opened before, restarts included.
 
-It uses the scores only if every part has come, in order, and the probe has passed `encryption.checks`.
+It uses the scores only if every part has come, in order, with all the checks of the length that are due.
 """
 
-import hashlib
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from itertools import chain
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice, pairwise
 
 import numpy as np
 from cryptography.exceptions import InvalidTag
 
-from veilmatch.shared import limits
-from veilmatch.shared.arrays import Floats
-from veilmatch.shared.encryption.checks import FORGED, Opener
-from veilmatch.shared.encryption.formats import Product, Reading
-from veilmatch.shared.encryption.lanes import Layout
+from veilmatch.shared import limits, wire
+from veilmatch.shared.arrays import Integers
+from veilmatch.shared.encryption.checks import Tally, checks_needed, sums_of
+from veilmatch.shared.encryption.formats import RESULT, Product, Reading
 from veilmatch.shared.errors import Reason, RefusedError
-from veilmatch.shared.keys import frame
-from veilmatch.shared.protocol.parties import KeyHolder, Service
+from veilmatch.shared.keys import Key, frame
+from veilmatch.shared.protocol import splitting
+from veilmatch.shared.protocol.parties import KeyHolder, Server, Service
 from veilmatch.shared.signing import open_signed
-from veilmatch.v1 import common_pb2
 from veilmatch.v1 import keyholder_pb2 as pb
+from veilmatch.v1.common_pb2 import PURPOSE_CHECK_TEMPLATES, PURPOSE_ENROLL, Claim, Fault
 from veilmatch.v1.maintenance_pb2 import RepackOrder
 
 RESULT_SECONDS = 60
-_CALLS = {
-    common_pb2.PURPOSE_IDENTIFY: "Rank",
-    common_pb2.PURPOSE_CHECK_TEMPLATES: "Inspect",
-    common_pb2.PURPOSE_ENROLL: "Approve",
-}
-_Products = list[tuple[Product, Sequence[bytes]]]
+PRODUCTS_A_PART = 8
 
 
-def new_header(claim: common_pb2.Claim, credential: str, layout: Layout, threshold: float) -> pb.ResultHeader:
+@dataclass(frozen=True, eq=False)
+class Opened:
+    """All that the key holder takes from a result."""
+
+    header: pb.ResultHeader
+    faults: dict[int, Fault.ValueType]
+    values: Integers
+    """For each comparison, the score plus the server's offset."""
+    rosters: list[tuple[int, bytes]]
+    """For each product of scores, the number of its comparisons and its roster."""
+
+
+def new_header(claim: Claim, credential: str, codes: splitting.Joined) -> pb.ResultHeader:
     return pb.ResultHeader(
         result_id=os.urandom(limits.ID_BYTES),
         claim=claim,
         credential=credential,
         expires_at=int(time.time()) + RESULT_SECONDS,
-        code_length=layout.width,
-        signs=layout.signs,
-        threshold=threshold,
+        arrangement=wire.arrangement_message(codes.arrangement),
+        key_ids=[key.key_id for key in codes.ciphertexts],
+        ciphertexts_digest=codes.digest,
     )
 
 
-def roster(pseudonyms: Iterable[bytes]) -> bytes:
-    """Whose the scores of a product are, in a form that can be kept from one search to the next."""
-    return pb.Opening(pseudonyms=pseudonyms).SerializeToString()
+def checks(server: Server, header: pb.ResultHeader, codes: splitting.Joined) -> Iterator[Product]:
+    times = checks_needed(codes.arrangement, enrolling=header.claim.purpose == PURPOSE_ENROLL)
+    for key, ciphertexts in codes.ciphertexts.items():
+        yield from server.multiplier(key).checks(codes.arrangement, ciphertexts, times)
 
 
-def sign(
-    server: Service, header: pb.ResultHeader, products: Sequence[Product], rosters: Sequence[bytes] = ()
-) -> pb.MaskedResult:
-    """In a search, each product of scores has a `roster`."""
-    openings, bodies = pb.Openings(), [each.coefficients for each in products]
-    for index, product in enumerate(products):
-        openings.openings.add(
-            key_id=product.key_id,
-            reading=pb.Reading.ValueType(product.reading),
-            lane_width=product.lane_width,
-            lanes=product.lanes.astype("<u2").tobytes(),
-            mask_sums=product.mask_sums.astype("<i8").tobytes(),
-        ).MergeFromString(rosters[index] if rosters else b"")
-    header.sealed_openings = server.link_key.seal(openings.SerializeToString(), frame(header.result_id, *bodies))
-    return pb.MaskedResult(header=server.signer.sign(header), products=bodies)
+def key_of(service: Service, header: pb.ResultHeader, purpose: str) -> Key:
+    return service.link_key.derive(purpose, header.result_id)
 
 
-def read_header(result: pb.MaskedResult, server_keys: Iterable[bytes]) -> pb.ResultHeader:
-    header = open_signed(result.header, pb.ResultHeader, server_keys)
-    if header is None:
+def write(
+    server: Service, header: pb.ResultHeader, products: Iterable[Product], size: int = PRODUCTS_A_PART
+) -> Iterator[pb.MaskedResult]:
+    """Yields the parts, of `size` products each, as the products are made. There is at least one product."""
+    key, coming = key_of(server, header, "openings"), iter(products)
+    batches = chain(iter(lambda: list(islice(coming, size)), []), [[]])
+    for number, (some, following) in enumerate(pairwise(batches)):
+        bodies, last = [each.coefficients for each in some], not following
+        sealed = key.seal(
+            pb.Openings(openings=map(_opening, some)).SerializeToString(), frame(number, int(last), *bodies)
+        )
+        signed = None if number else server.signer.sign(header)
+        yield pb.MaskedResult(header=signed, products=bodies, sealed_openings=sealed, last=last)
+
+
+def open_result(
+    keyholder: KeyHolder,
+    requests: Iterator[pb.CompareRequest] | Iterator[pb.ApproveRequest],
+    credential: str,
+    purposes: Collection[int],
+) -> Opened:
+    """Reads the requests up to the one with the last part."""
+    first = next(requests, pb.ApproveRequest())
+    if (header := open_signed(first.result.header, pb.ResultHeader, keyholder.peer_keys)) is None:
         raise RefusedError(
             "the result's signature does not hold: it was altered, or comes from another server", Reason.RESULT_INVALID
         )
-    return header
+    if header.claim.purpose not in purposes:
+        raise RefusedError("this kind of result goes to another call", Reason.RESULT_INVALID)
+    check_bearer(header, credential)
+    arrangement = wire.parse_arrangement(header.arrangement)
+    if header.claim.purpose != PURPOSE_CHECK_TEMPLATES:
+        keys = [keyholder.keys.public_key(key_id) for key_id in header.key_ids]
+        splitting.check(keys, arrangement, first.disclosure, header.ciphertexts_digest)
+    spend(keyholder, header.ciphertexts_digest or header.result_id, header.expires_at)
+
+    tally, values, rosters = (
+        Tally(arrangement, enrolling=header.claim.purpose == PURPOSE_ENROLL),
+        [np.empty(0, int)],
+        [],
+    )
+    for product in read(keyholder, header, chain([first.result], (each.result for each in requests))):
+        sums = sums_of(product, keyholder.keys.decrypt(product.key_id, product.coefficients, RESULT))
+        if product.reading is Reading.SCORES:
+            values.append(sums)
+            rosters.append((len(sums), product.roster))
+        else:
+            tally.add(product, sums)
+    return Opened(header, tally.faults(header.key_ids), np.concatenate(values), rosters)
 
 
-def read(keyholder: Service, part: pb.MaskedResult, call: str) -> tuple[pb.ResultHeader, _Products]:
-    """Returns the header, and each product with its pseudonyms, if all is as the server signed it for this call."""
-    header = read_header(part, keyholder.peer_keys)
-    if call != (right := _CALLS.get(header.claim.purpose, "Compare" if header.pass_digest else "Decide")):
-        raise RefusedError(f"this kind of result goes to {right}", Reason.RESULT_INVALID)
-    bodies = list(part.products)
-    openings = _unsealed(keyholder, header, bodies)
-    return header, [(_product(each, body), each.pseudonyms) for each, body in zip(openings, bodies, strict=True)]
-
-
-def open_parts(
-    keyholder: KeyHolder,
-    parts: Iterable[pb.MaskedResult],
-    credential: str,
-    call: str,
-    collect: Callable[[Sequence[bytes], Floats], object],
-) -> pb.ResultHeader:
-    """Gives `collect` each product's pseudonyms and inner products. They may be used only if this returns."""
-    arriving = iter(parts)
-    header, _ = first = read(keyholder, next(arriving, pb.MaskedResult()), call)
-    spend(keyholder, header.result_id, header, credential)
-    opener = Opener(layout_of(header))
-    for index, (part, products) in enumerate(chain([first], (read(keyholder, each, call) for each in arriving))):
-        if (part.result_id, part.part) != (header.result_id, index):
+def read(keyholder: Service, header: pb.ResultHeader, parts: Iterable[pb.MaskedResult]) -> Iterator[Product]:
+    key = key_of(keyholder, header, "openings")
+    for number, part in enumerate(parts):
+        bodies: Sequence[bytes] = list(part.products)
+        try:
+            openings = pb.Openings.FromString(key.unseal(part.sealed_openings, frame(number, int(part.last), *bodies)))
+        except InvalidTag:
             break
-        for each, pseudonyms in products:
-            collect(pseudonyms, opener.open(each, keyholder.keys.decrypt(each.key_id, each.coefficients, each.shape)))
-        if not part.more:
-            _blame(keyholder, header.result_id, credential, forged=not opener.well_formed)
-            return header
-    raise RefusedError("the result was altered: a part is missing or out of order", Reason.RESULT_INVALID)
+        yield from map(_product, openings.openings, bodies)
+        if part.last:
+            return
+    raise RefusedError("the result was altered: a part is changed, missing or out of order", Reason.RESULT_INVALID)
 
 
-def layout_of(header: pb.ResultHeader) -> Layout:
-    return Layout(header.code_length, header.signs)
-
-
-def spend(
-    keyholder: KeyHolder, once: bytes, signed: pb.ResultHeader | pb.Ticket | RepackOrder, credential: str
-) -> None:
-    """Refuses a result, ticket or order that is another credential's, has expired, or was used before."""
+def check_bearer(signed: pb.ResultHeader | RepackOrder, credential: str) -> None:
     if signed.credential != credential:
         raise RefusedError("the result was made for another credential", Reason.RESULT_INVALID)
     if time.time() > signed.expires_at:
@@ -134,36 +143,26 @@ def spend(
             "the result has expired; query again, and if that fails too, compare the two services' clocks",
             Reason.RESULT_EXPIRED,
         )
-    _blame(keyholder, once, credential, forged=False)
-    if not keyholder.ledger.spend(once, signed.expires_at):
+
+
+def spend(keyholder: KeyHolder, name: bytes, expires_at: int) -> None:
+    if not keyholder.spend_result(name, expires_at):
         raise RefusedError("the result is replayed: it was opened before; query again", Reason.RESULT_REPLAYED)
 
 
-def _blame(keyholder: KeyHolder, result_id: bytes, credential: str, *, forged: bool) -> None:
-    """This runs after decrypting too, so that probes sent all at once learn no more than probes sent in turn."""
-    if forged and keyholder.ledger.add_strike(result_id, credential, keyholder.strike_limit):
-        raise RefusedError(FORGED, Reason.PROBE_REFUSED)
-    if forged or keyholder.ledger.strikes(credential) >= keyholder.strike_limit:
-        raise RefusedError(
-            f"credential '{credential}' is suspended for sending forged probes; the key holder's "
-            "operator can lift that with `veilmatch access reinstate`",
-            Reason.SUSPENDED,
-        )
-
-
-def _unsealed(keyholder: Service, header: pb.ResultHeader, bodies: Sequence[bytes]) -> Sequence[pb.Opening]:
-    def under(associated: bytes) -> Sequence[pb.Opening]:
-        return pb.Openings.FromString(keyholder.link_key.unseal(header.sealed_openings, associated)).openings
-
-    with suppress(InvalidTag):
-        return under(frame(header.result_id, *bodies))
-    with suppress(InvalidTag):  # The key holder is upgraded first, and a server of release 0.1 seals digests instead.
-        openings = under(header.result_id)
-        if [each.digest for each in openings] == [hashlib.sha256(each).digest() for each in bodies]:
-            return openings
-    raise RefusedError("the result was altered after the server signed it", Reason.RESULT_INVALID)
+def _opening(product: Product) -> pb.Opening:
+    return pb.Opening(
+        key_id=product.key_id,
+        reading=pb.Reading.ValueType(product.reading),
+        lane_width=product.lane_width,
+        lanes=wire.write_numbers(product.lanes),
+        mask_sums=wire.write_numbers(product.mask_sums),
+        codes=wire.write_numbers(product.codes),
+        roster=product.roster,
+    )
 
 
 def _product(opening: pb.Opening, coefficients: bytes) -> Product:
-    lanes, sums = np.frombuffer(opening.lanes, "<u2").astype(np.int64), np.frombuffer(opening.mask_sums, "<i8")
-    return Product(Reading(opening.reading), opening.key_id, opening.lane_width, lanes, sums, coefficients)
+    lanes, sums, codes = map(wire.read_numbers, (opening.lanes, opening.mask_sums, opening.codes))
+    reading = Reading(opening.reading)
+    return Product(reading, opening.key_id, opening.lane_width, lanes, sums, coefficients, codes, opening.roster)

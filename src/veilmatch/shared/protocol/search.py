@@ -1,47 +1,51 @@
 """Search: which of a collection's subjects is this probe?
 
-1. The client sends a protected probe. An encrypted one is sent whole, and also in pieces for packed blocks.
-2. The server counts the attempt, and the search, against the credential.
-3. If the probe is hashed, the server ranks the subjects and signs the decision. It learns every score.
-   If the probe is encrypted, the server streams a result in numbered parts: the probe's checks, one masked product for
-   each block, and an empty last part. It learns nothing. Whose each score is travels under the link key.
-4. The client passes the parts on to the key holder, which opens them as `results` says, ranks the subjects and signs
-   the decision. It learns every pseudonym with its score, and neither probe nor template.
-5. The client checks the decision, as `decisions` says. It learns who was found, and roughly how large the gallery is.
+1. The client sends the probe that it would send for a verification, and the server counts the attempt.
+2. If the probe is hashed, the server ranks the subjects and signs the decision. It learns every score.
+   If the probe is encrypted, the server multiplies it with every block, and the three parties go on as `blind` says.
+   Each template has a pass of its own: its offset less one secret R of this search, and a MAC on that and on its
+   position. Whose each template is travels to the key holder under the link key.
+3. The client shows each pass that it has found, with its position. One wrong pass voids the search.
+4. The key holder subtracts the passes from its values, which leaves each match's score plus R. It ranks them, and signs
+   the decision. It learns who matched, and the differences between their scores.
+5. The client checks the decision, as `decisions` says, and that it counts as many matches as the client found.
 """
 
+import hmac
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from functools import partial
+from itertools import islice
+
+import numpy as np
 
 from veilmatch.shared import limits
-from veilmatch.shared.arrays import Floats, Integers
-from veilmatch.shared.encryption.checks import scores_of
-from veilmatch.shared.encryption.formats import Ciphertext, Product, PublicKey
-from veilmatch.shared.encryption.lanes import Layout
-from veilmatch.shared.errors import InvalidInputError
-from veilmatch.shared.protocol import decisions, results
+from veilmatch.shared.arrays import Floats, Integers, Words
+from veilmatch.shared.encryption import locks
+from veilmatch.shared.encryption.formats import PLAIN_MODULUS, Product
+from veilmatch.shared.encryption.lanes import centred
+from veilmatch.shared.errors import Reason, RefusedError
+from veilmatch.shared.keys import Key
+from veilmatch.shared.protocol import blind, decisions, results
 from veilmatch.shared.protocol.parties import Client, KeyHolder, Server
-from veilmatch.shared.protocol.protection import Encrypted, Protection
+from veilmatch.shared.protocol.splitting import Joined
+from veilmatch.shared.protocol.verification import claim_of, servers_decision
 from veilmatch.shared.ranking import Ranking
 from veilmatch.v1 import query_pb2 as pb
-from veilmatch.v1.common_pb2 import PURPOSE_IDENTIFY, Claim, CollectionRef, Decision, Signed
-from veilmatch.v1.keyholder_pb2 import MaskedResult, RankRequest, RankResponse
+from veilmatch.v1.common_pb2 import PURPOSE_IDENTIFY, Candidate, Decision, Signed
+from veilmatch.v1.keyholder_pb2 import CompareRequest, CompareResponse
+from veilmatch.v1.sealed_pb2 import Disclosure
+from veilmatch.v1.storage_pb2 import Roster
 
-Part = tuple[Sequence[Product], Sequence[bytes]]
-"""The checks of a probe, or the products of a few blocks, each with its `results.roster`."""
-
-
-def ask(protection: Protection, code: Integers, where: CollectionRef, nonce: bytes, limit: int) -> pb.IdentifyRequest:
-    """Step 1."""
-    request = protection.write_search(code)
-    request.MergeFrom(pb.IdentifyRequest(collection=where, nonce=nonce, limit=limit))
-    return request
+_ZEROS = 64 - PLAIN_MODULUS.bit_length()
+_SHOWN = np.dtype([("position", "<u4"), ("pass", "<u8", 2)])
+_NOTHING = b"\xff" * _SHOWN.itemsize
+_MANY_SUBJECTS = 3
 
 
-def admit(server: Server, request: pb.IdentifyRequest, credential: str) -> None:
-    """Step 2."""
-    limits.check_range("the number of candidates", request.limit, limits.CANDIDATES)
-    server.attempts.spend(_claim(request), credential)
+def roster(pseudonyms: Iterable[bytes]) -> bytes:
+    """Returns whose the revealed lanes of a product are, in a form that can be kept from one search to the next."""
+    return Roster(pseudonyms=pseudonyms).SerializeToString()
 
 
 def answer_hashed(
@@ -51,67 +55,104 @@ def answer_hashed(
     threshold: float,
     scores: Iterable[tuple[Sequence[bytes], Floats]],
 ) -> Iterator[pb.Outcome]:
-    """Step 3, for a hashed probe."""
+    """Step 2, for a hashed probe."""
     ranking = Ranking(threshold, request.limit)
     for pseudonyms, some in scores:
         ranking.add(pseudonyms, some)
-    yield pb.Outcome(decision=decisions.sign_search(server, _claim(request), credential, ranking))
-
-
-def read_probes(request: pb.IdentifyRequest, protection: Encrypted) -> dict[tuple[PublicKey, bool], list[Ciphertext]]:
-    """Returns the probe's ciphertexts by their key, and by whether they are for packed blocks."""
-    protection.check_probe_count(len(request.encrypted_probes))
-    probes, count = {}, protection.layout.piece_count
-    for key, message in zip(protection.keys, request.encrypted_probes, strict=True):
-        if len(message.pieces) != count:
-            raise InvalidInputError(f"the probe needs {count} pieces, not {len(message.pieces):,}")
-        probes[key, True] = [protection.read_ciphertext(piece, key) for piece in message.pieces]
-        probes[key, False] = [protection.read_ciphertext(message.whole, key)]
-    return probes
+    found = [Candidate(pseudonym=pseudonym, score=score) for pseudonym, score in ranking.best]
+    decision = Decision(claim=claim_of(request), accepted=bool(found), candidates=found)
+    yield pb.Outcome(decision=decisions.count_and_sign(server, decision, credential, request.limit))
 
 
 def answer_encrypted(
     server: Server,
     request: pb.IdentifyRequest,
     credential: str,
+    probe: Joined,
     threshold: float,
-    layout: Layout,
-    parts: Iterable[Part],
+    scores: Iterable[Product],
 ) -> Iterator[pb.Outcome]:
-    """Step 3, for an encrypted probe."""
-    header = results.new_header(_claim(request), credential, layout, threshold)
-    header.limit, header.more = request.limit, True
-    for products, rosters in parts:
-        yield pb.Outcome(result=results.sign(server, header, products, rosters))
-        header.part += 1
-    header.more = False
-    yield pb.Outcome(result=results.sign(server, header, []))
-
-
-def rank(keyholder: KeyHolder, requests: Iterable[RankRequest], credential: str) -> RankResponse:
-    """Step 4."""
-    parts = (request.result for request in requests)
-    header = results.read_header(first := next(parts, MaskedResult()), keyholder.peer_keys)
-    ranking, layout = Ranking(header.threshold, header.limit), results.layout_of(header)
-    results.open_parts(
-        keyholder,
-        chain([first], parts),
-        credential,
-        "Rank",
-        lambda whose, sums: ranking.add(whose, scores_of(layout, sums)),
+    """Step 2, for an encrypted probe. Each product has its `roster`."""
+    header, secret = (
+        results.new_header(claim_of(request), credential, probe),
+        Key.generate().draws().integers(PLAIN_MODULUS, 1),
     )
-    return RankResponse(decision=decisions.sign_search(keyholder, header.claim, credential, ranking))
+    header.limit, passes = request.limit, partial(_passes, results.key_of(server, header, "search passes"))
+    return blind.answer(
+        server, header, probe, threshold, scores, lambda at, offsets: passes(at, (offsets - secret) % PLAIN_MODULUS)
+    )
 
 
-def conclude(
-    client: Client, request: pb.IdentifyRequest, protection: Protection, outcomes: Iterator[pb.Outcome]
+def rank(keyholder: KeyHolder, requests: Iterable[CompareRequest], credential: str) -> Iterator[CompareResponse]:
+    """The key holder's part of steps 2 to 4."""
+    shown = yield from blind.compare(keyholder, requests, credential, [PURPOSE_IDENTIFY])
+    header, ranking = shown.opened.header, Ranking(-np.inf, shown.opened.header.limit)
+    positions, shifts = _read_passes(results.key_of(keyholder, header, "search passes"), shown.passes)
+    matched = shown.order[positions]
+    shifted = shown.opened.values[matched] - shifts
+    differences = centred(shifted - shifted[:1]).astype(np.float64)
+    ranking.add(_whose(shown.opened.rosters, matched), differences if shown.scores is None else shown.scores[matched])
+    decision = Decision(claim=header.claim, accepted=bool(ranking.best), matches=len(matched))
+    for pseudonym, score in ranking.best:
+        decision.candidates.add(pseudonym=pseudonym, score=None if shown.scores is None else score)
+    keyholder.failures.refund(header.claim, credential, count=decision.accepted)
+    yield CompareResponse(decision=decisions.sign(keyholder, decision, header.limit))
+
+
+def carry(
+    client: Client, request: pb.IdentifyRequest, disclosure: Disclosure, outcomes: Iterator[pb.Outcome]
 ) -> tuple[Decision, Signed]:
-    """The client's part of steps 4 and 5. Each part goes on to the key holder as soon as it has come."""
-    first = next(outcomes, pb.Outcome())
-    parts = (RankRequest(result=each.result) for each in chain([first], outcomes))
-    signed, keys = protection.decision(client, first.decision, lambda: client.rank(parts).decision)
-    return decisions.read_as_client(signed, keys, _claim(request))
+    """The client's part of steps 2 to 5."""
+    if not disclosure.seed:
+        return servers_decision(client, request, outcomes)
+    found: list[bytes] = []
+
+    def show(hits: Iterator[blind.Hit]) -> bytes:
+        found.extend(at.to_bytes(4, "little") + each for at, each in islice(hits, limits.MATCHES_A_SEARCH))
+        if sum(1 for _ in hits):
+            raise RefusedError(
+                f"over {limits.MATCHES_A_SEARCH} templates match at once, so nobody is named: the threshold is far too "
+                "low, the sample is poor, or the key holder is cheating",
+                Reason.RESULT_INVALID,
+            )
+        return b"".join(found) + _NOTHING * (limits.MATCHES_A_SEARCH - len(found))
+
+    signed = blind.carry(client.rank, outcomes, disclosure, _ZEROS, show)
+    decision, _ = decisions.read_as_client(signed, client.keyholder_keys, claim_of(request))
+    named = len(decision.candidates)
+    if decision.matches != len(found) or not decision.accepted == bool(found) == bool(named) or named > len(found):
+        raise RefusedError("the key holder miscounted the matches; tell its operator", Reason.RESULT_INVALID)
+    if (subjects := max(named, -(-len(found) // limits.TEMPLATES_PER_SUBJECT))) >= _MANY_SUBJECTS:
+        warnings.warn(
+            f"one search matched {len(found)} templates, of at least {subjects} subjects. If that goes on, the "
+            "threshold is too low, or the key holder is forcing matches in order to learn scores",
+            stacklevel=1,
+        )
+    return decision, signed
 
 
-def _claim(request: pb.IdentifyRequest) -> Claim:
-    return Claim(purpose=PURPOSE_IDENTIFY, collection=request.collection.name, nonce=limits.check_nonce(request.nonce))
+def _passes(key: Key, positions: Integers, shifts: Integers) -> Words:
+    """The first word is the MAC. The second is the shifted offset, whose high bits are the zeros."""
+    return np.stack([locks.prf(key, positions, shifts)[:, 0], shifts.astype(np.uint64)], axis=1)
+
+
+def _read_passes(key: Key, shown: bytes) -> tuple[Integers, Integers]:
+    """Returns the position and the shifted offset of each match."""
+    if len(shown) == limits.MATCHES_A_SEARCH * _SHOWN.itemsize:
+        entries = np.frombuffer(shown, _SHOWN)
+        entries = entries[entries != np.frombuffer(_NOTHING, _SHOWN)]
+        positions, shifts = (
+            entries["position"].astype(np.int64),
+            (entries["pass"][:, 1] % PLAIN_MODULUS).astype(np.int64),
+        )
+        right = hmac.compare_digest(_passes(key, positions, shifts).tobytes(), entries["pass"].tobytes())
+        if right and len(set(positions.tolist())) == len(positions):
+            return positions, shifts
+    raise RefusedError("a pass is wrong, so the search is void; search again", Reason.RESULT_INVALID)
+
+
+def _whose(rosters: Sequence[tuple[int, bytes]], comparisons: Integers) -> list[bytes]:
+    starts = np.cumsum([0, *(count for count, _ in rosters)])
+    products = (np.searchsorted(starts, comparisons, side="right") - 1).tolist()
+    listed = {at: Roster.FromString(rosters[at][1]).pseudonyms for at in set(products)}
+    return [listed[at][each - starts[at]] for at, each in zip(products, comparisons, strict=True)]

@@ -3,45 +3,87 @@
 1. The client sends the claim and a protected probe.
 2. The server counts the attempt. It learns who is claimed, and when.
 3. If the probe is hashed, the server scores it and signs the decision. It learns the score.
-   If the probe is encrypted, the server multiplies it with the templates, and signs the masked products for the
-   client's credential. It learns nothing more.
-4. The client takes that result to the key holder, which opens it as `results` says and signs the decision. It learns
-   the claim and the outcome, and neither probe nor template. If the client asked for a blind decision, this step is
-   done as `blind` says. If it did not, the key holder also learns the score against each template.
+   If the probe is encrypted, the server multiplies it with the templates, and the three parties go on as `blind` says.
+   One random pass serves all comparisons, so it does not say which matched. Its hash is in the signed header.
+4. The client shows the key holder a pass only if its hash is right, since a key holder could mark its openers to learn
+   which template matched. The key holder learns the claim and the outcome, and neither probe nor template.
 5. The client checks the decision, as `decisions` says.
 """
 
-import warnings
-from collections.abc import Callable, Mapping, Sequence
+import hashlib
+import hmac
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
 from veilmatch.shared import limits
 from veilmatch.shared.arrays import Integers
-from veilmatch.shared.encryption.checks import scores_of
-from veilmatch.shared.encryption.formats import PublicKey, Row
+from veilmatch.shared.encryption.formats import Product, PublicKey, Row
 from veilmatch.shared.errors import Reason, RefusedError
-from veilmatch.shared.protocol import blind, decisions, results
+from veilmatch.shared.keys import DOMAIN, frame
+from veilmatch.shared.protocol import blind, decisions, results, splitting
 from veilmatch.shared.protocol.parties import Client, KeyHolder, Server
 from veilmatch.shared.protocol.protection import Encrypted, Hashed, Protection
-from veilmatch.v1 import common_pb2, keyholder_pb2
+from veilmatch.shared.protocol.splitting import Joined, Shares
 from veilmatch.v1 import query_pb2 as pb
+from veilmatch.v1.common_pb2 import (
+    PURPOSE_IDENTIFY,
+    PURPOSE_VERIFY_MEMBER,
+    PURPOSE_VERIFY_SUBJECT,
+    Claim,
+    Decision,
+    Signed,
+)
+from veilmatch.v1.keyholder_pb2 import CompareRequest, CompareResponse, ResultHeader
+from veilmatch.v1.sealed_pb2 import Disclosure, Terms
 
 Request = pb.VerifySubjectRequest | pb.VerifyMemberRequest
+Query = Request | pb.IdentifyRequest
+_PASS_BYTES, _ZERO_BYTES = 12, 4
+_PRODUCTS_A_MESSAGE = 100
+"""No subject, and no group that stores templates, has more. So their result is one part."""
 
 
-def ask(client: Client, request: Request, protection: Protection, code: Integers, key_id: bytes) -> None:
-    """Step 1: puts the probe into a request that has the claim."""
-    request.probe.CopyFrom(protection.write(code, key_id))
-    request.blind = protection.blind(client)
-    if isinstance(request, pb.VerifySubjectRequest) and (earlier := protection.write_earlier(code)):
-        request.earlier_probe.CopyFrom(earlier)
+def ask(request: Query, protection: Protection, probe: Integers | Shares) -> Disclosure:
+    """Step 1, for a search too: puts a code, or the shares of a sealed sample, into a request that has the claim."""
+    if isinstance(protection, Hashed):
+        assert not isinstance(probe, Shares)
+        request.probe.symbols = protection.write(probe).symbols
+        return Disclosure()
+    shares = probe if isinstance(probe, Shares) else Shares.of(protection.layout.values(probe[None]))
+    split, disclosure = shares.encrypt(protection.keys, protection.layout.singly())
+    request.encrypted_probe.CopyFrom(split)
+    return disclosure
 
 
-def admit(server: Server, request: Request, credential: str) -> None:
+def claim_of(request: Query) -> Claim:
+    claim = Claim(purpose=PURPOSE_IDENTIFY, collection=request.collection.name, nonce=limits.check_nonce(request.nonce))
+    if not isinstance(request, pb.IdentifyRequest):
+        claim.pseudonym = request.pseudonym
+        claim.purpose = (
+            PURPOSE_VERIFY_SUBJECT if isinstance(request, pb.VerifySubjectRequest) else PURPOSE_VERIFY_MEMBER
+        )
+    return claim
+
+
+def admit(server: Server, request: Query, credential: str) -> None:
     """Step 2. It comes before anything is looked up, so that asking for unknown subjects is limited too."""
-    server.attempts.spend(_claim(request), credential)
+    server.attempts.spend(claim_of(request), credential)
+
+
+def read_probe(server: Server, request: Query, protection: Encrypted) -> Joined:
+    claim = claim_of(request)
+    terms = Terms(
+        collection_id=request.collection.id,
+        purpose=claim.purpose,
+        pseudonym=claim.pseudonym,
+        key_id=request.probe.key_id,
+        nonce=claim.nonce,
+    )
+    return splitting.join(server, request.encrypted_probe, protection.keys, protection.layout.singly(), terms)
 
 
 @dataclass(frozen=True)
@@ -55,8 +97,8 @@ class HashedReference:
     def answer(self, server: Server, request: Request, credential: str) -> pb.Outcome:
         """Step 3, for a hashed probe."""
         score = float(self.score(self.protection.read(request.probe)))
-        decision = decisions.sign_verification(server, _claim(request), credential, score, self.threshold)
-        return pb.Outcome(decision=decision)
+        decision = Decision(claim=claim_of(request), accepted=score >= self.threshold, score=score)
+        return pb.Outcome(decision=decisions.count_and_sign(server, decision, credential))
 
 
 @dataclass(frozen=True)
@@ -69,60 +111,75 @@ class EncryptedReference:
 
     def answer(self, server: Server, request: Request, credential: str) -> pb.Outcome:
         """Step 3, for an encrypted probe."""
-        if server.require_blind and not request.blind:
-            raise RefusedError(
-                "this server makes blind decisions only; upgrade the client, and unset the key holder's reveal_scores",
-                Reason.NOT_ALLOWED,
-            )
-        protection, layout = self.protection, self.protection.layout
-        probes = {protection.keys[0]: protection.read(request.probe)}
-        if isinstance(request, pb.VerifySubjectRequest):
-            protection.check_probe_count(1 + request.HasField("earlier_probe"))
-            probes |= {key: protection.read_ciphertext(request.earlier_probe, key) for key in protection.keys[1:]}
-        products = [each for key, rows in self.rows.items() for each in server.match(key, layout, probes[key], rows)]
-        header = results.new_header(_claim(request), credential, layout, self.threshold)
-        if request.blind:
-            return blind.answer(server, header, products)
-        return pb.Outcome(result=results.sign(server, header, products), reveals_scores=server.reveal_scores)
+        probe, layout = read_probe(server, request, self.protection), self.protection.layout
+        scores = chain.from_iterable(
+            server.multiplier(key).row_scores(layout, probe.ciphertexts[key][0], rows)
+            for key, rows in self.rows.items()
+        )
+        first, *more = answer(server, request, credential, probe, self.threshold, scores, _PRODUCTS_A_MESSAGE)
+        assert not more
+        return first
 
 
 Reference = HashedReference | EncryptedReference
 
 
-def decide(keyholder: KeyHolder, request: keyholder_pb2.DecideRequest, credential: str) -> keyholder_pb2.DecideResponse:
-    """Step 4, unless it is blind. The best score counts, and an empty group matches nobody."""
-    sums: list[float] = []
-    header = results.open_parts(keyholder, [request.result], credential, "Decide", lambda _, more: sums.extend(more))
-    best = float(scores_of(results.layout_of(header), np.array(sums)).max(initial=-np.inf))
-    decision = decisions.sign_verification(keyholder, header.claim, credential, best, header.threshold)
-    return keyholder_pb2.DecideResponse(decision=decision)
-
-
-def conclude(
-    client: Client, request: Request, protection: Protection, outcome: pb.Outcome
-) -> tuple[common_pb2.Decision, common_pb2.Signed]:
-    """The client's part of steps 4 and 5."""
-    signed, keys = protection.decision(client, outcome.decision, lambda: _carry(client, outcome))
-    return decisions.read_as_client(signed, keys, _claim(request))
-
-
-def _carry(client: Client, outcome: pb.Outcome) -> common_pb2.Signed:
-    if digest := results.read_header(outcome.result, client.server_keys).pass_digest:
-        return blind.carry(client, outcome, digest)
-    if not outcome.reveals_scores:
-        warnings.warn(
-            "this decision is not blind, so the key holder sees the scores: it has reveal_scores set although the "
-            "server has not, or one of them is of an earlier release",
-            stacklevel=1,
-        )
-    return client.decide(keyholder_pb2.DecideRequest(result=outcome.result)).decision
-
-
-def _claim(request: Request) -> common_pb2.Claim:
-    of_subject = isinstance(request, pb.VerifySubjectRequest)
-    return common_pb2.Claim(
-        purpose=common_pb2.PURPOSE_VERIFY_SUBJECT if of_subject else common_pb2.PURPOSE_VERIFY_MEMBER,
-        collection=request.collection.name,
-        pseudonym=request.pseudonym,
-        nonce=limits.check_nonce(request.nonce),
+def answer(
+    server: Server,
+    request: Request,
+    credential: str,
+    probe: Joined,
+    threshold: float,
+    scores: Iterable[Product],
+    part_size: int = results.PRODUCTS_A_PART,
+) -> Iterator[pb.Outcome]:
+    """The rest of step 3."""
+    header, secret = (
+        results.new_header(claim_of(request), credential, probe),
+        os.urandom(_PASS_BYTES) + bytes(_ZERO_BYTES),
     )
+    header.pass_digest, words = _digest(header, secret), np.frombuffer(secret, "<u8")
+    return blind.answer(server, header, probe, threshold, scores, lambda at, _: np.tile(words, (len(at), 1)), part_size)
+
+
+def decide(keyholder: KeyHolder, requests: Iterable[CompareRequest], credential: str) -> Iterator[CompareResponse]:
+    """The key holder's part of steps 3 and 4."""
+    shown = yield from blind.compare(keyholder, requests, credential, (PURPOSE_VERIFY_SUBJECT, PURPOSE_VERIFY_MEMBER))
+    header = shown.opened.header
+    decision = Decision(
+        claim=header.claim, accepted=hmac.compare_digest(_digest(header, shown.passes), header.pass_digest)
+    )
+    if shown.scores is not None and len(shown.scores):
+        decision.score = shown.scores.max()
+    keyholder.failures.refund(header.claim, credential, count=decision.accepted)
+    yield CompareResponse(decision=decisions.sign(keyholder, decision))
+
+
+def carry(
+    client: Client, request: Request, disclosure: Disclosure, outcomes: Iterator[pb.Outcome]
+) -> tuple[Decision, Signed]:
+    """The client's part of steps 3 to 5."""
+    if not disclosure.seed:
+        return servers_decision(client, request, outcomes)
+    first = next(outcomes, pb.Outcome())
+    header, found = ResultHeader.FromString(first.result.header.body), list[bytes]()
+
+    def show(hits: Iterator[blind.Hit]) -> bytes:
+        found.extend({each for _, each in hits if _digest(header, each) == header.pass_digest})
+        return found[0] if found else bytes(_PASS_BYTES + _ZERO_BYTES)
+
+    signed = blind.carry(client.compare, chain([first], outcomes), disclosure, 8 * _ZERO_BYTES, show)
+    decision, _ = decisions.read_as_client(signed, client.keyholder_keys, claim_of(request))
+    if decision.accepted != bool(found):
+        raise RefusedError("the key holder did not follow the protocol; tell its operator", Reason.RESULT_INVALID)
+    return decision, signed
+
+
+def servers_decision(client: Client, request: Query, outcomes: Iterator[pb.Outcome]) -> tuple[Decision, Signed]:
+    """Step 5, for a hashed probe. The stream is read to its end, or the server would log the call as cancelled."""
+    first, *_ = *outcomes, pb.Outcome()
+    return decisions.read_as_client(first.decision, client.server_keys, claim_of(request))
+
+
+def _digest(header: ResultHeader, secret: bytes) -> bytes:
+    return hashlib.sha256(frame(DOMAIN, "pass", header.result_id, secret)).digest()

@@ -1,0 +1,38 @@
+"""Bringing what an earlier release stored up to date, and saying what then needs an administrator's hand."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+
+from veilmatch.client import maintenance, people
+from veilmatch.client.collection_keys import CollectionKeys
+from veilmatch.client.session import OnProgress, Session
+from veilmatch.shared import schemes
+from veilmatch.shared.errors import NotFoundError
+from veilmatch.v1 import enrollment_pb2 as pb
+
+Finding = dict[str, str | None]
+NEGATIVE_THRESHOLD = "threshold below 0"
+
+
+def upgrade(session: Session, collections: Callable[[], Sequence[str]], progress: OnProgress) -> list[Finding]:
+    """The findings are read from what is stored, so a run that follows one which was cut off names them all."""
+    if maintenance.has_old_keys(session):
+        maintenance.rotate(session, collections, progress)
+    found: list[Finding] = []
+    for name in collections():
+        with suppress(NotFoundError):  # It was deleted meanwhile.
+            found += ({"collection": name, **each} for each in _findings(session, name))
+    return found
+
+
+def _findings(session: Session, name: str) -> Iterator[Finding]:
+    collection = session.server.call(session.enrollment.GetCollection, pb.GetCollectionRequest(name=name)).collection
+    keys = CollectionKeys(session, collection)
+    yield from people.named_faults(keys, maintenance.set_aside(session, keys.reference))
+    if schemes.named(collection.scheme).suite and min(collection.threshold, *collection.search_thresholds) < 0:
+        yield {"subject": None, "group": None, "fault": NEGATIVE_THRESHOLD}
+    for group_name, pseudonym in people.groups(keys):
+        request = pb.GetGroupRequest(collection=keys.reference, pseudonym=pseudonym)
+        group = session.server.call(session.enrollment.GetGroup, request).group
+        if group.encryption_key_id and min(group.thresholds) < 0:
+            yield {"subject": None, "group": group_name, "fault": NEGATIVE_THRESHOLD}

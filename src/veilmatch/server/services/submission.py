@@ -1,0 +1,78 @@
+"""EnrollmentService's calls that take encrypted templates in. They wait here until a write brings their receipt."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from veilmatch.server.records import CollectionRecord
+from veilmatch.server.storage.store import Store
+from veilmatch.server.waiting import Waiting
+from veilmatch.service.authorisation import its_collection, its_pseudonym, rpc
+from veilmatch.shared import wire
+from veilmatch.shared.access import ENROLL, Credential
+from veilmatch.shared.encryption.formats import Ciphertext, PublicKey
+from veilmatch.shared.encryption.lanes import Arrangement
+from veilmatch.shared.errors import InvalidInputError, Reason, RefusedError
+from veilmatch.shared.protocol import approval, sealed, splitting
+from veilmatch.shared.protocol.parties import Server
+from veilmatch.shared.protocol.protection import Encrypted, upgrade_needed
+from veilmatch.v1 import enrollment_pb2 as pb
+from veilmatch.v1.common_pb2 import PURPOSE_ENROLL, Signed
+from veilmatch.v1.sealed_pb2 import Terms
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where templates are to be stored, and in which form. A write takes only those that were submitted for its own."""
+
+    collection_id: bytes
+    pseudonym: bytes
+    arrangement: Arrangement
+
+
+class Submissions:
+    def __init__(self, server: Server, store: Store) -> None:
+        self._server = server
+        self._store = store
+        self.waiting = Waiting[tuple[Destination, splitting.Joined]]("enrolment")
+
+    @rpc(ENROLL, target=its_pseudonym, audited=False)
+    def submit(self, requests: Iterator[pb.SubmitRequest], caller: Credential) -> Iterator[pb.SubmitResponse]:
+        return self._submit(requests, caller, many=False)
+
+    @rpc(ENROLL, target=its_collection, audited=False, long=True)
+    def submit_many(self, requests: Iterator[pb.SubmitRequest], caller: Credential) -> Iterator[pb.SubmitResponse]:
+        return self._submit(requests, caller, many=True)
+
+    def approved(self, receipt: Signed, caller: Credential, wanted: Destination, key: PublicKey) -> list[Ciphertext]:
+        destination, templates = self.waiting.take(
+            caller.name, approval.read_receipt(receipt, self._server.peer_keys).result_id
+        )
+        if destination != wanted:
+            raise RefusedError("the receipt is for other templates than this write needs", Reason.RESULT_INVALID)
+        if key not in templates.ciphertexts:
+            raise RefusedError("the templates are not under the key in use; ask for its key id", Reason.KEY_MISMATCH)
+        return templates.ciphertexts[key]
+
+    def _submit(
+        self, requests: Iterator[pb.SubmitRequest], caller: Credential, *, many: bool
+    ) -> Iterator[pb.SubmitResponse]:
+        first = next(requests)
+        arrangement, split = wire.parse_arrangement(first.arrangement), first.templates
+        if bool(arrangement.rotations) != many:
+            raise InvalidInputError("single templates go to Submit, and rows go to SubmitMany")
+        with self._store.read() as transaction:
+            collection = CollectionRecord.load(transaction, first.collection)
+            keys = [transaction.keyring.find(each) for each in split.key_ids[:1]]
+        if split.sealed:  # They can only be a subject's, so a key that the write would refuse need not cost a share.
+            if not isinstance(collection.protection, Encrypted):
+                raise InvalidInputError(sealed.NOT_SEALABLE)
+            keys = [collection.protection.keys[0]]
+        if any(key.suite.old for key in keys):
+            raise upgrade_needed()
+        terms = Terms(collection_id=collection.id, purpose=PURPOSE_ENROLL, pseudonym=first.pseudonym)
+        more = (each for request in requests for each in request.templates.ciphertexts)
+        templates = splitting.join(self._server, split, keys, arrangement, terms, more)
+        name, parts = approval.begin(self._server, collection.name, caller.name, templates)
+        destination = Destination(collection.id, first.pseudonym, arrangement)
+        self.waiting.put(caller.name, name, (destination, templates), len(arrangement))
+        yield from (pb.SubmitResponse(result=part) for part in parts)

@@ -1,0 +1,23 @@
+"""Rosters and shards have versions by which a search keeps them loaded, and a subject's groups can be looked up.
+
+From this format on, a database can hold keys and ciphertexts of the suites with a plain modulus of 26 bits.
+"""
+
+import os
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "server_6"
+down_revision = "server_5"
+
+
+def upgrade() -> None:
+    op.add_column("blocks", sa.Column("version", sa.LargeBinary))
+    op.create_index("ix_members_member", "members", ["collection_id", "member"])
+    # A shard without a version would look the same in any two backups, whatever it held.
+    missing = sa.text(
+        "INSERT INTO shards (collection_id, number, version) SELECT id, :number, :version FROM collections "
+        "WHERE true ON CONFLICT DO NOTHING"
+    )
+    op.get_bind().execute(missing, [{"number": number, "version": os.urandom(16)} for number in range(64)])
