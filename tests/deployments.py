@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -17,10 +18,14 @@ from veilmatch.client.profile import ClientSettings, create_profile
 from veilmatch.deployment.provisioning import provision
 from veilmatch.evaluation.simulation.deployment import ServiceProcess
 from veilmatch.server.storage.tables import SERVER
-from veilmatch.v1 import common_pb2, keyholder_pb2, maintenance_pb2, query_pb2
+from veilmatch.shared import wire
+from veilmatch.shared.encryption.lanes import Arrangement
+from veilmatch.shared.protocol import approval, repacking, search, verification
+from veilmatch.shared.protocol.protection import Hashed
+from veilmatch.shared.protocol.splitting import Shares
+from veilmatch.v1 import common_pb2, enrollment_pb2, maintenance_pb2, query_pb2, sealed_pb2
 
 FACES = np.random.default_rng(0).normal(size=(40, 8))
-"""Few dimensions make few pieces, and so quick tests."""
 
 WITH_SHORT_PRACTICE = """
 from veilmatch.cli.app import main
@@ -175,8 +180,31 @@ class Proxy:
             each.close()
 
 
+@dataclass
+class Encryption:
+    """Some codes as a client sends them: the `split` goes to the server, and the `disclosure` to the key holder."""
+
+    arrangement: Arrangement
+    split: sealed_pb2.Split
+    disclosure: sealed_pb2.Disclosure
+    key_id: bytes = b""
+
+
+@dataclass
+class Asked:
+    """A query that the server has answered, and that the key holder has not yet seen."""
+
+    request: verification.Query
+    disclosure: sealed_pb2.Disclosure
+    outcomes: list[query_pb2.Outcome]
+
+    @property
+    def result(self):
+        return self.outcomes[0].result
+
+
 class Raw:
-    """A client that sends whatever it likes to one collection."""
+    """A client that sends whatever it likes to one collection, and takes an exchange one step at a time."""
 
     def __init__(self, collection):
         self.collection, self.session, self.reference = collection, collection._session, collection._keys.reference
@@ -185,26 +213,82 @@ class Raw:
     def pseudonym(self, subject):
         return bytes.fromhex(self.collection.pseudonym(subject))
 
-    def code(self, subject, sample):
-        pseudonym = self.pseudonym(subject)
-        key_id = self.collection._key_id(pseudonym)
-        code = self.protector.codes(np.atleast_2d(sample), pseudonym, key_id)[0]
-        return self.protector.protection().write(code, key_id)
+    def values(self, samples):
+        """Returns the integers that an honest client would encrypt, with a row for each sample."""
+        return self.protector.scheme.layout.values(self.protector.codes(np.atleast_2d(samples)))
 
-    def encrypted(self, slots):
-        return common_pb2.ProtectedCode(ciphertext=self.protector.protection().write_slots(slots))
+    def code(self, subject, sample):
+        """Returns an honest probe: a `ProtectedCode` if it is hashed, and an `Encryption` if not."""
+        pseudonym, protection = self.pseudonym(subject), self.protector.protection()
+        key_id = self.collection._key_id(pseudonym)
+        codes = self.protector.codes(np.atleast_2d(sample), pseudonym, key_id)
+        if isinstance(protection, Hashed):
+            return protection.write(codes[0], key_id)
+        return replace(self.encrypted(protection.layout.values(codes)), key_id=key_id)
+
+    def encrypted(self, values, arrangement=None, keys=None):
+        """Encrypts any integers, with a row for each code. Unless told otherwise, they lie singly, under all keys."""
+        values, protection = np.atleast_2d(values), self.protector.protection()
+        arrangement = arrangement or protection.layout.singly(len(values))
+        return Encryption(arrangement, *Shares.of(values).encrypt(keys or protection.keys, arrangement))
 
     def query(self, subject, probe):
-        request = query_pb2.VerifySubjectRequest(
-            collection=self.reference, pseudonym=self.pseudonym(subject), probe=probe, nonce=os.urandom(16)
-        )
-        return self.session.server.call(self.session.query.VerifySubject, request).outcome
+        request = query_pb2.VerifySubjectRequest(pseudonym=self.pseudonym(subject))
+        disclosure = self.fill(request, probe)
+        return Asked(request, disclosure, [self.session.server.call(self.session.query.VerifySubject, request).outcome])
 
-    def decide(self, result):
-        answer = self.session.keyholder.call(self.session.opening.Decide, keyholder_pb2.DecideRequest(result=result))
-        return common_pb2.Decision.FromString(answer.decision.body)
+    def query_group(self, group, probe):
+        request = query_pb2.VerifyMemberRequest(pseudonym=group._pseudonym)
+        disclosure = self.fill(request, replace(probe, key_id=group._state.message.key_id))
+        responses = self.session.server.receive(self.session.query.VerifyMember, request)
+        return Asked(request, disclosure, [each.outcome for each in responses])
+
+    def search(self, probe, limit=5):
+        disclosure = self.fill(request := query_pb2.IdentifyRequest(limit=limit), probe)
+        responses = self.session.server.receive(self.session.query.Identify, request)
+        return Asked(request, disclosure, [each.outcome for each in responses])
+
+    def fill(self, request, probe):
+        """Completes a query's request, and returns what goes to the key holder."""
+        request.collection.CopyFrom(self.reference)
+        request.nonce = os.urandom(16)
+        if not isinstance(probe, Encryption):
+            request.probe.CopyFrom(probe)
+            return sealed_pb2.Disclosure()
+        request.probe.key_id = probe.key_id
+        request.encrypted_probe.CopyFrom(probe.split)
+        return probe.disclosure
+
+    def decide(self, asked):
+        """Finishes any query as the SDK does, and returns the `Decision` message."""
+        exchange = search if isinstance(asked.request, query_pb2.IdentifyRequest) else verification
+        return exchange.carry(self.session.party, asked.request, asked.disclosure, iter(asked.outcomes))[0]
+
+    def submit(self, pseudonym, templates):
+        """Returns the parts of the templates' checks. The pseudonym is empty for a batch."""
+        arrangement, stub = wire.arrangement_message(templates.arrangement), self.session.enrollment
+        request = enrollment_pb2.SubmitRequest(
+            collection=self.reference, pseudonym=pseudonym, arrangement=arrangement, templates=templates.split
+        )
+        call = stub.SubmitMany if arrangement.rotations else stub.Submit
+        return [each.result for each in self.session.server.exchange(call, [request])]
+
+    def receipt(self, pseudonym, templates):
+        return approval.carry(self.session.party, self.submit(pseudonym, templates), templates.disclosure)
+
+    def enrolment(self, subject, *samples):
+        """Returns the write, not yet sent, that stores these approved samples in a collection without subject keys."""
+        return enrollment_pb2.EnrollRequest(
+            request_id=os.urandom(16),
+            collection=self.reference,
+            pseudonym=self.pseudonym(subject),
+            templates=[common_pb2.ProtectedCode()] * len(samples),
+            receipt=self.receipt(self.pseudonym(subject), self.encrypted(self.values(samples))),
+        )
 
     def enrollment(self, method, request):
+        if method == "EnrollMany":
+            return self.session.server.send(self.session.enrollment.EnrollMany, [request])
         return self.session.server.call(getattr(self.session.enrollment, method), request)
 
 
@@ -214,16 +298,19 @@ class Carrier:
     def __init__(self, collection):
         self.session, self.name = collection._session, collection.name
 
-    def begin(self):
-        request = maintenance_pb2.BeginRepackRequest(collection=self.name)
+    def plan(self):
+        request = maintenance_pb2.PlanCompactionRequest(collection=self.name)
+        return self.session.server.call(self.session.maintenance.PlanCompaction, request).plan
+
+    def begin(self, plan=None):
+        """Returns the parcels of the plan's first step. Unless one is given, the plan is that of a compaction."""
+        request = maintenance_pb2.BeginRepackRequest(plan=plan or self.plan())
         return [each.parcel for each in self.session.server.receive(self.session.maintenance.BeginRepack, request)]
 
     def repack(self, parcels):
-        requests = [keyholder_pb2.RepackRequest(parcel=parcel) for parcel in parcels]
-        return [
-            each.parcel for each in self.session.keyholder.exchange(self.session.opening.Repack, requests, once=True)
-        ]
+        """Returns the requests for `finish`: the key holder's signature, and then the ciphertexts."""
+        return repacking.carry(self.session.party, iter(parcels))
 
-    def finish(self, parcels):
-        requests = [maintenance_pb2.FinishRepackRequest(parcel=parcel) for parcel in parcels]
-        self.session.server.send(self.session.maintenance.FinishRepack, requests)
+    def finish(self, requests):
+        """Returns the parts of the checks, of which only an upgrade has any."""
+        return [each.result for each in self.session.server.exchange(self.session.maintenance.FinishRepack, requests)]
