@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from veilmatch.shared.arrays import Integers
-from veilmatch.shared.encryption.formats import FRESH, PLAIN_MODULUS, PRIMES, SLOTS
-from veilmatch.shared.encryption.lanes import Layout
+from veilmatch.shared.encryption.formats import FRESH, PRIMES, SLOTS
+from veilmatch.shared.encryption.lanes import Layout, centred
 from veilmatch.shared.encryption.opening import SecretKey
 
 
@@ -21,6 +21,5 @@ def coefficient_vectors(ciphertexts: Sequence[bytes]) -> np.typing.NDArray[np.fl
 
 def decrypt_code(key: SecretKey, layout: Layout, ciphertext: bytes) -> Integers:
     """What a thief of both the database and the decryption key gets."""
-    values = layout.cut(key.decrypt(ciphertext, FRESH))[0]
-    signed = np.where(values > PLAIN_MODULUS // 2, values - PLAIN_MODULUS, values)
+    signed = centred(layout.cut(key.decrypt(ciphertext, FRESH))[0])
     return np.asarray((signed + 1) // 2 if layout.signs else signed)

@@ -18,9 +18,8 @@ from veilmatch.evaluation.auditing.templates import Templates, padded
 from veilmatch.evaluation.bare_schemes import Opaque
 from veilmatch.evaluation.ciphertexts import coefficient_vectors, decrypt_code
 from veilmatch.evaluation.parallel import in_order
+from veilmatch.evaluation.parties import Parties
 from veilmatch.shared.arrays import Codes, Floats, Integers
-from veilmatch.shared.encryption import opening
-from veilmatch.shared.encryption.encrypting import encrypt
 from veilmatch.shared.keys import Key
 from veilmatch.shared.progress import Progress
 from veilmatch.shared.schemes.base import REAL, Scheme
@@ -161,8 +160,7 @@ def _protect(scheme: Scheme, codes: Codes) -> tuple[Codes, Codes]:
     """What a thief of the database sees, and what a thief with the decryption key sees."""
     if scheme.suite is None:
         return codes, codes
-    public, secret = opening.generate_keys(scheme.suite)
-    ciphertexts = [encrypt(public, scheme.layout.spread(code)).coefficients for code in codes]
-    return coefficient_vectors(ciphertexts), np.array(
-        [decrypt_code(secret, scheme.layout, each) for each in ciphertexts]
-    )
+    parties = Parties(scheme.suite, layout := scheme.layout)
+    ciphertexts = [parties.stored(code[None], layout.singly())[0].coefficients for code in codes]
+    opened = [decrypt_code(parties.secret, layout, each) for each in ciphertexts]
+    return coefficient_vectors(ciphertexts), np.array(opened)

@@ -152,6 +152,7 @@ def _can_read_embeddings(source: plugins.Source, control: Scheme, key: Key) -> b
 def _forge(
     pool: Executor, name: str, people: Floats, threshold: float, tries: int, secret: Key, progress: Progress
 ) -> dict[str, tuple[Rate, Rate]]:
+    layout = plugins.load_scheme(name, people.shape[1]).layout
     batches = np.array_split(np.arange(tries), -(-tries // _FORGERIES_A_TASK))
     tasks = (
         forgery.ForgeryTask(
@@ -163,4 +164,5 @@ def _forge(
     return {
         kind: (Rate(unnoticed / tries, tries, tries), Rate(accepted / tries, tries, tries))
         for kind, (unnoticed, accepted) in zip(forgery.KINDS, counts.tolist(), strict=True)
+        if forgery.possible(kind, layout)
     }

@@ -1,43 +1,57 @@
 """What the key holder learns from a group's queries, read from the very messages that it would receive."""
 
-import os
-from collections.abc import Sequence
-from functools import cache
-from typing import cast
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import tee
 
 import numpy as np
 
+from veilmatch.evaluation.parties import Parties, Query
+from veilmatch.shared import wire
 from veilmatch.shared.arrays import Floats, Integers
 from veilmatch.shared.encryption.checks import sums_of
-from veilmatch.shared.encryption.formats import Product, Reading
+from veilmatch.shared.encryption.formats import Reading, Row, Shape, Suite
 from veilmatch.shared.encryption.lanes import Layout, centred
-from veilmatch.shared.encryption.opening import SecretKey
-from veilmatch.shared.keys import Key
-from veilmatch.shared.protocol import blind, results
-from veilmatch.shared.protocol.parties import Allowance, Service
+from veilmatch.shared.protocol import results
 from veilmatch.shared.schemes.base import cosines
-from veilmatch.shared.signing import Signer
-from veilmatch.v1.common_pb2 import Claim
+from veilmatch.v1.keyholder_pb2 import CompareRequest, CompareResponse, ResultHeader
 
-PATHS = ("Decide", "Compare")
-"""The key holder's calls for a decision from scores, and for a blind one."""
 View = tuple[Integers, Integers]
 """Of one query, the value of each comparison, and each reading of the probe's length. All else is masked."""
 
 
-def views(key: SecretKey, layout: Layout, products: Sequence[Product]) -> list[View]:
-    """Has the server answer with these products on each of `PATHS`, and opens the results as the key holder does."""
-    signer, decrypt, found = Signer(os.urandom(32)), cache(key.decrypt), []
-    service = Service(signer, [signer.public_key], Key.generate(), cast(Allowance, None), reveal_scores=False)
-    plain, blinded = (results.new_header(Claim(), "", layout, 0) for _ in PATHS)
-    sent = results.sign(service, plain, products), blind.answer(service, blinded, products).result
-    for call, result in zip(PATHS, sent, strict=True):
-        received = [each for each, _ in results.read(service, result, call)[1] if each.reading is not Reading.LANES]
-        sums = [(each.reading, sums_of(each, decrypt(each.coefficients))) for each in received]
-        values = [some[:1] if kind is Reading.COPIES else some for kind, some in sums if kind is not Reading.LENGTHS]
-        lengths = [some for kind, some in sums if kind is Reading.LENGTHS]
-        found.append((np.concatenate(values), np.concatenate(lengths)))
-    return found
+class Watched(Parties):
+    """The key holder keeps all that it receives and decrypts.
+
+    Both services reveal scores. That only adds the offsets to the client's last message, so one query shows what the
+    key holder sees with them and without.
+    """
+
+    def __init__(self, layout: Layout) -> None:
+        super().__init__(Suite.BGV, layout, reveal_scores=True)
+        self._decrypted: dict[bytes, Integers] = {}
+
+    def decrypt(self, key_id: bytes, coefficients: bytes, shape: Shape) -> Integers:
+        return self._decrypted.setdefault(coefficients, super().decrypt(key_id, coefficients, shape))
+
+    def compare(self, requests: Iterable[CompareRequest]) -> Iterator[CompareResponse]:
+        self._received, passed_on = tee(requests)
+        return super().compare(passed_on)
+
+    def views(self, query: Query, rows: list[Row], threshold: float) -> tuple[View, View]:
+        """Returns the key holder's view of one query if it is shown scores, and if it is not."""
+        self._decrypted.clear()
+        self.verify(query, rows, threshold)
+        *parts, last = self._received
+        header = ResultHeader.FromString(parts[0].result.header.body)
+        products = list(results.read(self.keyholder, header, (each.result for each in parts)))
+        values, lengths = (
+            np.concatenate(
+                [sums_of(each, self._decrypted[each.coefficients]) for each in products if each.reading is kind]
+            )
+            for kind in (Reading.SCORES, Reading.LENGTHS)
+        )
+        offsets = wire.read_numbers(results.key_of(self.keyholder, header, "offsets").unseal(last.sealed_offsets, b""))
+        return (centred(values - offsets), lengths), (values, lengths)
 
 
 def likeness(seen: Sequence[View], first: Integers, second: Integers) -> dict[str, Floats]:

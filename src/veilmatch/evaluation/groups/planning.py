@@ -8,7 +8,8 @@ from veilmatch.evaluation.groups.evaluate import draw_casts
 from veilmatch.evaluation.groups.experiment import Result, run_experiment
 from veilmatch.evaluation.parallel import all_cores
 from veilmatch.shared import limits
-from veilmatch.shared.encryption.formats import FRESH, SLOTS
+from veilmatch.shared.encryption.formats import FRESH
+from veilmatch.shared.encryption.lanes import Layout
 from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.groups.design import EXACT, Design, capacity
 from veilmatch.shared.groups.methods import gives_members_away
@@ -38,13 +39,13 @@ class Option:
     def stored_bytes(self) -> int:
         if not self.design.encrypted:
             return -(-self.result.stored_bits // 8)
-        return self.query_bytes * (
-            -(-self.result.size // (SLOTS // self.dimension)) if self.design.method == EXACT else 1
-        )
+        count = self.result.size if self.design.method == EXACT else 1
+        return 8 * FRESH.words * len(Layout(self.length, signs=False).packed(count, diagonals=False))
 
     @property
     def query_bytes(self) -> int:
-        return 8 * FRESH.words if self.design.encrypted else -(-self.length // 8)
+        """An encrypted probe is one ciphertext, and a share for each service."""
+        return 8 * (FRESH.words + self.length) if self.design.encrypted else -(-self.length // 8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +59,7 @@ def plan(data: Dataset, size: int, rate: float, seed: int, progress: Progress = 
     dimension, people = data.cohort.dimension, len(data.tested.names)
     if size > limits.GROUP_SIZES[-1]:
         raise InvalidInputError(
-            f"a group holds at most {limits.GROUP_SIZES[-1]:,} people; enrol them as subjects, and verify or identify"
+            f"a group holds at most {limits.GROUP_SIZES[-1]:,} templates; for more, make a group of enrolled people"
         )
     if limits.check_range("the group's size", size, limits.GROUP_SIZES) > people:
         raise InvalidInputError(

@@ -18,11 +18,10 @@ from veilmatch.evaluation.groups.recovery import nearest_guesses
 from veilmatch.evaluation.measures.assessment import Assessment
 from veilmatch.evaluation.measures.rates import Rate
 from veilmatch.evaluation.parallel import in_order
+from veilmatch.shared import wire
 from veilmatch.shared.arrays import Codes, Floats
-from veilmatch.shared.encryption import opening
-from veilmatch.shared.encryption.encrypting import encrypt
-from veilmatch.shared.encryption.formats import Row, Suite
-from veilmatch.shared.encryption.lanes import Layout, length_checks
+from veilmatch.shared.encryption.checks import checks_needed
+from veilmatch.shared.encryption.lanes import Layout, centred
 from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.groups.design import AGGREGATES, EXACT, Design, check_method
 from veilmatch.shared.groups.methods import ClearAggregate, method_for
@@ -49,9 +48,9 @@ class Privacy:
     server: verdicts.Findings | None
     """Can the server tell that two queries to one group come from the same member? None if it was not tried."""
     keyholder: Assessment | None
-    """Can the key holder, where a client lets it see scores? None if it takes no part."""
+    """Can the key holder, where both services reveal scores? None if it takes no part."""
     keyholder_blind: Assessment | None
-    """Can it when decisions are blind? None if it takes no part, or if the queries were not encrypted."""
+    """Can it where they do not? None if it takes no part, or if the queries were not encrypted."""
     recovery: float
     """The median cosine between a member and the nearest guess of an insider who has all keys."""
     forged_passes: Rate
@@ -75,7 +74,7 @@ class _Task:
 class _Seen:
     server: linking.BlockScores | None
     keyholder: list[dict[str, Floats]]
-    """For each path that was tried, the key holder's scores of the pairs by each way of linking."""
+    """The key holder's scores of the pairs by each way of linking: shown scores, and then blind if that was tried."""
     recovery: Floats
     forged: bool
 
@@ -103,8 +102,9 @@ def audit_groups(
     vectors, secret, found = cohort.preprocessing.apply(people.vectors), Key(rng.bytes(32)), []
     for design in designs:
         layout = Layout(design.code_length(vectors.shape[1]), signs=False)
-        rows = layout.row_count(size) if design.method == EXACT else 1
-        affordable = _PRODUCTS_FOR_EACH_KIND // (length_checks(layout.lanes) + rows)
+        rows = -(-size // layout.lanes) if design.method == EXACT else 1
+        checks = -(-checks_needed(layout.singly(), enrolling=False) // layout.lanes)
+        affordable = _PRODUCTS_FOR_EACH_KIND // (checks + rows)
         served = sum(block.rows.start < affordable for block in dealt) if encrypt_queries else 0
         tasks = (
             _Task(
@@ -165,26 +165,24 @@ def _look(task: _Task) -> _Seen:
         forged = method.scores(stored, len(members), (if_one > if_zero).astype(np.int8)[None])[0, 0] >= threshold
         return _Seen(_server_view(block, probes, 2), [], recovery, bool(forged))
 
-    from veilmatch.shared.encryption.matching import Multiplier  # It loads Numba, which takes a second.
-
-    (public, secret), layout = opening.generate_keys(Suite.BGV), Layout(probes.shape[1], signs=False)
-    multiplier, codes = Multiplier(public), stored.reshape(-1, layout.width)
-    rows: list[Row] = [(encrypt(public, layout.spread(codes[0])), None)]
-    if design.method == EXACT:
-        lanes = layout.lanes_by_row(range(len(codes))).values()
-        rows = [(encrypt(public, slots), some) for slots, some in zip(layout.rows(codes), lanes, strict=True)]
+    parties = keyholder_view.Watched(layout := Layout(probes.shape[1], signs=False))
+    codes = stored.reshape(-1, layout.width)
+    arrangement = layout.packed(len(codes), diagonals=False) if design.method == EXACT else layout.singly()
+    rows = list(zip(parties.stored(codes, arrangement), layout.lanes_by_row(range(len(codes))).values(), strict=True))
     # The thief has the server's keys. He signs a result with the checks of his own probe, and a stolen row's square.
-    own = [encrypt(public, layout.spread(impostors[0]))]
-    stolen = [*multiplier.checks(layout, own), *multiplier.row_scores(layout, rows[0][0], rows[:1])]
-    forged = opening.open_products(secret, layout, stolen).max() / layout.squared_length >= threshold
+    square = parties.server.multiplier(parties.public).row_scores(layout, rows[0][0], rows[:1])
+    forged = parties.verify_scores(parties.ask(impostors[0]), square, threshold).accepted
     if not task.encrypt_queries:
         seen = [(values, np.zeros(1, np.int64)) for values in inner_products(probes, codes).astype(np.int64)]
         return _Seen(None, [keyholder_view.likeness(seen, block.first, block.second)], recovery, bool(forged))
-    sent = [encrypt(public, layout.spread(code)) for code in probes]
-    served = (multiplier.match(layout, probe, rows) for probe in (sent if task.serve_queries else ()))
-    paths = zip(*(keyholder_view.views(secret, layout, products) for products in served), strict=True)
-    keyholder = [keyholder_view.likeness(each, block.first, block.second) for each in paths]
-    server = _server_view(block, coefficient_vectors([each.coefficients for each in sent]), REAL)
+    sent = [parties.ask(code) for code in probes]
+    views = zip(*(parties.views(query, rows, threshold) for query in sent if task.serve_queries), strict=True)
+    keyholder = [keyholder_view.likeness(each, block.first, block.second) for each in views]
+    # The server has each probe's ciphertext, and its own share of the probe. Both get the same weight.
+    joined = coefficient_vectors([parties.join(each).ciphertexts[parties.public][0].coefficients for each in sent])
+    shares = centred(np.array([wire.read_numbers(each.request.encrypted_probe.rest) for each in sent]))
+    weighted = shares * np.sqrt(joined.var() / shares.var() * joined.size / shares.size)
+    server = _server_view(block, np.hstack([joined, weighted], dtype=np.float32), REAL)
     return _Seen(server, keyholder, recovery, bool(forged))
 
 

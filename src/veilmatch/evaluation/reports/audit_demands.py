@@ -73,9 +73,11 @@ def sections(schemes: Sequence[SchemeAudit], fmr: float) -> list[Section]:
     ]
     if forged := forgery_tables(schemes):
         explanation = (
-            "Probes that are not honest encrypted samples, sent through the real arithmetic and the key holder's "
-            "checks: random numbers, a sample four times too long, a sample under another key, and huge entries "
-            "whose length is right only modulo the plain modulus. The last column is the top of a 95% interval."
+            "Probes that are not honest samples, sent through the real protocol. The first kinds are encrypted "
+            "honestly: random numbers, a sample four times too long, and huge entries whose length is right only "
+            "modulo the plain modulus. For the others the forger makes his own ciphertext: with noise so large that "
+            "it hides a doubled length, of another pad than he shows, too long in the victim's lane alone, copied "
+            "from the database, or under another key. The last column is the top of a 95% interval."
         )
         found.append(Section("Forged probes", explanation, forged))
     return found

@@ -14,8 +14,8 @@ from veilmatch.shared.groups.design import EXACT
 
 _LEAKS = (
     "The linkabilities say how well the server, or the key holder, can tell that two queries to one group come from "
-    "the same member. The key holder is shown scores only by clients of release 0.1, and where reveal_scores is set; "
-    "all other decisions are blind. The insider has the representation and all keys, and rebuilds the members: shown "
+    "the same member. The key holder is shown scores only where both services set reveal_scores, and is "
+    "otherwise blind. The insider has the representation and all keys, and rebuilds the members: shown "
     "is the median cosine between a member and his nearest guess."
 )
 

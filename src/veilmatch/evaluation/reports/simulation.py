@@ -113,10 +113,10 @@ def simulation_report(simulation: Simulation) -> Report:
 def _blind_notes(agrees: list[bool]) -> list[str]:
     if not all(agrees):
         return [
-            f"{agrees.count(False):,} of {len(agrees):,} blind decisions differ from those made from scores. "
+            f"{agrees.count(False):,} of {len(agrees):,} blind decisions differ from what their scores give. "
             "This is a fault in veilmatch; please report it."
         ]
-    same = f"The {len(agrees):,} encrypted queries nearest to their thresholds got the same decisions when asked blind."
+    same = f"All {len(agrees):,} encrypted queries were decided blind, and each as its revealed score says."
     return [same] if agrees else []
 
 
@@ -243,8 +243,8 @@ def _costs(simulation: Simulation) -> Section:
     return Section(
         "Latency and size",
         "Latency is the median time from an embedding to a checked, signed decision, one query at a time over TLS on "
-        "this machine, and blind for an encrypted scheme. Size is that of one template, or one probe, as the "
-        "client sends it. The bytes of a query count both directions: at the client, all that crosses the wire to the "
+        "this machine. Size is that of one template that was enrolled by itself, before the server seals it. "
+        "The bytes of a query count both directions: at the client, all that crosses the wire to the "
         "two services; at a device, the bodies that it exchanges with a gateway, a challenge included.",
         [_traffic_table(simulation)] if simulation.searches else [],
         charts=[

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from veilmatch.client.client import Client
 from veilmatch.client.collection import Collection
 from veilmatch.client.fitting.calibration import balanced
 from veilmatch.client.group import Group
@@ -36,10 +35,10 @@ class GroupRun:
     accepted: Booleans
     verify_milliseconds: Floats
     blind_agrees: Sequence[bool]
+    """For each encrypted query, whether its decision, which is made blind, is the one that its score gives."""
 
 
 def run_groups(
-    client: Client,
     collection: Collection,
     design: Design,
     size: int,
@@ -73,13 +72,13 @@ def run_groups(
     elsewhere = (group_of[people.person[impostors]] + rng.integers(1, len(groups), len(impostors))) % len(groups)
     rows, claimed = np.concatenate([genuine, impostors]), np.concatenate([group_of[people.person[genuine]], elsewhere])
     verified = verify_all(
-        client,
         lambda n: groups[claimed[n]].verify(people.vectors[rows[n]]),
-        np.array([each.threshold for each in groups])[claimed],
+        len(rows),
         f"{method} groups of {size}: verify",
         progress,
         _TIMED_CALLS,
     )
+    thresholds = np.array([each.threshold for each in groups])[claimed]
     return GroupRun(
         design,
         size,
@@ -89,5 +88,5 @@ def run_groups(
         verified.scores,
         verified.accepted,
         verified.milliseconds,
-        verified.blind_agrees.tolist(),
+        (verified.accepted == (verified.scores >= thresholds)).tolist() if design.encrypted else (),
     )

@@ -73,7 +73,7 @@ def _groups(
     dimension = data.cohort.dimension
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # Small groups are tried on purpose.
         return [
-            membership.run_groups(deployment.client, collection, design, size, data, rng, progress)
+            membership.run_groups(collection, design, size, data, rng, progress)
             for design in membership.DESIGNS
             for size in sizes
             if design.method != EXACT or size <= capacity(dimension)

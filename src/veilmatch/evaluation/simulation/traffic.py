@@ -64,7 +64,7 @@ class Relay:
 
 
 def measure(client: Client, name: str, embedding: Floats, subject: str | None = None) -> Traffic:
-    """Makes one blind verification of `subject`, or else one search. The sample is sealed if the scheme allows that."""
+    """Makes one verification of `subject`, or else one search. The sample is sealed if the scheme allows that."""
     purpose: sealed.Purpose = "verify" if subject else "identify"
     claim, plain = {"subject": subject} if subject else {}, {"embedding": embedding.tolist()}
     with _relayed(client) as (relayed, relays):
@@ -75,6 +75,7 @@ def measure(client: Client, name: str, embedding: Floats, subject: str | None = 
             given = sealed.Challenge.model_validate_json(json.dumps(challenge))
             sample = Sealed(sealed.seal(embedding, given, client._session.party.server_keys))
             sealing = [{"purpose": purpose, **claim}, challenge, {**claim, "sample": {"sealed": sample.text}}]
+        collection._protector.protection()  # A client fetches the public keys only once.
         before = sum(sum(each.sizes) for each in relays)
         if subject:
             decision = collection.verify(subject, sample)
@@ -97,7 +98,6 @@ def _relayed(client: Client) -> Iterator[tuple[Client, list[Relay]]]:
             keyholder=dataclasses.replace(keyholder, address=second.address),
         )
         with Client(dataclasses.replace(profile, services=services)) as relayed:
-            relayed._session.blind = True
             relayed.ping()
             yield relayed, [first, second]
 

@@ -9,7 +9,6 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from veilmatch.client.client import Client
 from veilmatch.client.decisions import Decision
 from veilmatch.evaluation.dataset import People
 from veilmatch.inputs.scores import Scores
@@ -70,35 +69,16 @@ def drive(
 
 @dataclass(frozen=True, eq=False)
 class Verified:
-    """The scores and decisions of many queries, some of which were then asked again and timed."""
+    """The scores and decisions of many queries, and the times of the first."""
 
     scores: Floats
     accepted: Booleans
     milliseconds: Floats
-    blind_agrees: Booleans
-    """For each query that was asked again as a blind one, whether it got the same decision."""
 
 
 def verify_all(
-    client: Client,
-    ask: Callable[[int], Decision],
-    thresholds: Floats,
-    description: str,
-    progress: Progress,
-    timed: int = _TIMED_CALLS,
+    ask: Callable[[int], Decision], count: int, description: str, progress: Progress, timed: int = _TIMED_CALLS
 ) -> Verified:
-    """The deployment reveals scores. Those nearest to their threshold are asked again as a real one is: blind."""
-    first = drive(ask, len(thresholds), description, progress, timed=0).answers
-    scores, accepted = np.array([each.score for each in first]), np.array([each.accepted for each in first])
-    margins = np.abs(scores - thresholds)
-    sides = [np.flatnonzero(accepted == side) for side in (True, False)]
-    nearest = np.concatenate([side[np.argsort(margins[side])[: timed // 2]] for side in sides])
-    client._session.blind = True
-    try:
-        again = drive(lambda n: ask(nearest[n]), len(nearest), f"{description}, timed", progress, timed)
-    finally:
-        client._session.blind = False
-    agrees = [
-        each.accepted == accepted[n] for n, each in zip(nearest, again.answers, strict=True) if each.score is None
-    ]
-    return Verified(scores, accepted, again.milliseconds, np.array(agrees, bool))
+    driven = drive(ask, count, description, progress, timed)
+    scores, accepted = zip(*((each.score, each.accepted) for each in driven.answers), strict=True)
+    return Verified(np.array(scores), np.array(accepted), driven.milliseconds)

@@ -15,12 +15,11 @@ from veilmatch.evaluation.simulation.deployment import Deployment
 from veilmatch.evaluation.simulation.trials import Comparisons, drive, verify_all
 from veilmatch.server.galleries import EncryptedGallery, gallery_of
 from veilmatch.server.records import CollectionRecord
-from veilmatch.shared import packing, wire
+from veilmatch.shared import packing
 from veilmatch.shared.arrays import Booleans, Floats, Integers
 from veilmatch.shared.keys import Key
 from veilmatch.shared.progress import Progress
 from veilmatch.shared.schemes.base import Scheme
-from veilmatch.v1.common_pb2 import ProtectedCode
 
 _LINKED_SUBJECTS = 1_000
 _OTHERS_EACH = 20
@@ -37,6 +36,7 @@ class SchemeRun:
     enroll_milliseconds: Floats | None = None
     verify_milliseconds: Floats | None = None
     blind_agrees: Sequence[bool] = ()
+    """For each encrypted query, whether its decision, which is made blind, is the one that its score gives."""
     verify_bytes: traffic.Traffic | None = None
 
 
@@ -76,9 +76,8 @@ def run_scheme(
         lambda n: here.enroll(names[n], people.vectors[first[n]]), len(names), f"{scheme.name}: enrol", progress
     )
     verified = verify_all(
-        deployments[0].client,
         lambda n: here.verify(names[claimed[n]], people.vectors[rows[n]]),
-        np.full(len(rows), here.threshold),
+        len(rows),
         f"{scheme.name}: verify",
         progress,
     )
@@ -101,33 +100,32 @@ def run_scheme(
         Comparisons(claimed, people.person[rows], verified.scores),
         verified.accepted,
         _linkage(_similarities(scheme, left, right)),
-        left[0].ByteSize(),
+        len(left[0]),
         enrolled.milliseconds,
         verified.milliseconds,
-        verified.blind_agrees.tolist(),
+        (verified.accepted == (verified.scores >= here.threshold)).tolist() if scheme.suite else (),
         sent,
     )
 
 
-def _steal(deployment: Deployment, collection: Collection, people: People, count: int) -> list[ProtectedCode]:
+def _steal(deployment: Deployment, collection: Collection, people: People, count: int) -> list[bytes]:
     with deployment.stolen.read() as database:
         record = CollectionRecord.parse(database.collection(collection.name), database.keyring)
         pseudonyms = [bytes.fromhex(collection.pseudonym(name)) for name in people.names[:count]]
         if not isinstance(gallery := gallery_of(database, record), EncryptedGallery):
-            return [ProtectedCode(symbols=database.hashed(record.id).of(pseudonym)[0]) for pseudonym in pseudonyms]
+            return [database.hashed(record.id).of(pseudonym)[0] for pseudonym in pseudonyms]
         rows = (gallery.reference(pseudonym).rows[gallery.protection.keys[0]] for pseudonym in pseudonyms)
-        return [ProtectedCode(ciphertext=wire.ciphertext_message(each[0][0])) for each in rows]
+        return [each[0][0].coefficients for each in rows]
 
 
-def _similarities(scheme: Scheme, left: list[ProtectedCode], right: list[ProtectedCode]) -> Floats:
+def _similarities(scheme: Scheme, left: list[bytes], right: list[bytes]) -> Floats:
     """By the scheme's own comparison or, for ciphertexts, the negated distance between their coefficients."""
     if scheme.suite is None:
         codes = (
-            np.array([packing.unpack(code.symbols, scheme.alphabet, scheme.length) for code in side])
-            for side in (left, right)
+            np.array([packing.unpack(code, scheme.alphabet, scheme.length) for code in side]) for side in (left, right)
         )
         return scheme.compare(*codes)
-    a, b = (coefficient_vectors([code.ciphertext.coefficients for code in side]) for side in (left, right))
+    a, b = (coefficient_vectors(side) for side in (left, right))
     squared = np.einsum("ij,ij->i", a, a)[:, None] + np.einsum("ij,ij->i", b, b) - 2 * a @ b.T
     return np.asarray(-np.sqrt(squared), np.float64)
 
