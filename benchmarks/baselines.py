@@ -99,7 +99,7 @@ class PlainRead:
 
     def __init__(self, layout: Layout, templates: int) -> None:
         self._templates = templates
-        self._blocks = np.ones((-(-templates // layout.block_size), layout.piece_count * FRESH.words), np.uint64)
+        self._blocks = np.ones((-(-templates // layout.lanes), FRESH.words), np.uint64)
 
     def search(self) -> float:
         """For each template."""

@@ -20,7 +20,7 @@ from veilmatch.evaluation.simulation.deployment import ServiceProcess
 class Cost:
     wall: float
     cpu: float
-    """Of client, server, workers and key holder, with the masks that are made afterwards for the next query."""
+    """Of client, server, workers and key holder."""
 
 
 def cost(work: Callable[[], object], times: int = 1) -> Cost:

@@ -20,9 +20,10 @@ from threadpoolctl import threadpool_limits
 from veilmatch import Client, Collection, Embeddings
 from veilmatch.evaluation.simulation.deployment import ServiceProcess
 from veilmatch.shared.arrays import Floats
-from veilmatch.shared.encryption.formats import FRESH
 from veilmatch.shared.encryption.lanes import Layout
+from veilmatch.shared.protocol import verification
 from veilmatch.shared.vectors import unit
+from veilmatch.v1.query_pb2 import IdentifyRequest
 
 DIMENSION, ROUNDS, NEWCOMERS = 512, 5, 1_000
 ALL_CORES = os.sched_getaffinity(0)
@@ -32,13 +33,12 @@ def search(collection: Collection, probe: Floats) -> None:
     assert collection.identify(probe).subjects == ["0"]
 
 
-def enroll(folder: Path, gallery: Floats, start: int = 0) -> None:
-    """Enrols the gallery's rows from `start` on, each under its number."""
+def enroll(folder: Path, gallery: Floats) -> None:
+    """Enrols the gallery's rows, each under its number."""
     with Client.from_profile(folder / "client") as client:
-        if not start:
-            client.create_collection("gallery", dimension=gallery.shape[1], threshold=0.55)
-        began, data = time.perf_counter(), Embeddings(gallery[start:], np.arange(start, len(gallery)))
-        client.collection("gallery").enroll_many(data, workers=len(ALL_CORES))
+        collection = client.create_collection("gallery", dimension=gallery.shape[1], threshold=0.55)
+        began, data = time.perf_counter(), Embeddings(gallery, np.arange(len(gallery)))
+        collection.enroll_many(data, workers=len(ALL_CORES))
     disk = sum(path.stat().st_size for path in (folder / "server").iterdir())
     print(
         f"{len(gallery):,} templates: enrolled {len(data) / (time.perf_counter() - began):,.0f} a second, "
@@ -59,8 +59,10 @@ def compare(collection: Collection, gallery: Floats, probe: Floats) -> None:
         running.pin(os.getpid(), ALL_CORES)
         rounds.append([*(each / len(gallery) for each in (one.cpu, one.wall, two.wall)), *others])
     ours, one_core, all_cores, hers, dot, plain = np.median(rounds, axis=0)
-    query = (layout.piece_count + 1) * 8 * FRESH.words
-    print(f"Search: {1 / ours:,.0f} templates a second of CPU, all three parties counted; query {query / 1e6:.1f} MB")
+    query = IdentifyRequest()
+    verification.ask(query, collection._protector.protection(), np.zeros(DIMENSION, np.int64))
+    print(f"Search: {1 / ours:,.0f} templates a second of CPU, all three parties counted")
+    print(f"  the query: {query.ByteSize() / 1e3:.0f} kB")
     print(f"  one ciphertext a dimension: {1 / hers:,.0f}, so {hers / ours:.1f} times as fast")
     print(f"  the dot loop: {1 / dot:,.1f}, so {dot / ours:,.0f} times as fast")
     print(f"  one plain read of the blocks: {1 / plain:,.0f}, so {ours / plain:.1f} times its CPU")

@@ -1,4 +1,4 @@
-"""A blind verification at 512 dimensions, through real gRPC, beside TenSEAL's CKKS recipe. The data are synthetic.
+"""A verification at 512 dimensions, through real gRPC, beside TenSEAL's CKKS recipe. The data are synthetic.
 
 python benchmarks/verification.py
 """
@@ -13,13 +13,14 @@ from deployed import new_deployment, services
 from threadpoolctl import threadpool_limits
 
 from veilmatch import Client
+from veilmatch.evaluation.simulation import traffic
 from veilmatch.shared.vectors import unit
 
 DIMENSION, RUNS, QUERIES = 512, 5, 40
 
 
 def after_a_pause(work: Callable[[], float]) -> float:
-    """As between two people at a door. The server makes its next masks meanwhile."""
+    """As between two people at a door."""
     time.sleep(0.1)
     return work()
 
@@ -42,6 +43,9 @@ def main() -> None:
             hurried = np.mean([[work() for _ in range(QUERIES)] for work in (verify, recipe)], axis=1)
             for what, (ours, theirs) in (("median after a pause", paused), ("mean back to back", hurried)):
                 print(f"Run {run}, {what}: {1000 * ours:.1f} ms, {ours / theirs:.2f} of CKKS's {1000 * theirs:.1f} ms")
+        print(
+            f"It moves {traffic.measure(client, 'staff', probe, '0').client:,} bytes, in both directions of both links"
+        )
 
 
 if __name__ == "__main__":
