@@ -89,9 +89,43 @@ def test_groups(cli, name):
     assert cli(f"group delete {name} night")[0] == 0
 
 
+def test_a_group_of_enrolled_people(cli, name, tmp_path):
+    def members():
+        return cli(f"group show {name} night --json")[1]["members"]
+
+    cli(f"collection create {name} --dimension 64 --threshold 0.6")
+    cli(f"enroll {name} ann ann.npy")
+    cli(f"enroll {name} bo other.npy")
+    assert "0 members" in cli(f"group create {name} night")[1]
+    assert cli(f"group verify {name} night ann.npy") == (1, "not a member\n")
+    assert [cli(f"group add {name} night ann")[1].split(" 'night'")[0] for _ in "12"] == ["Added ann to", "ann is in"]
+    assert cli(f"group show {name} night") == (0, "'night': enrolled people, threshold 0.6000, 1 member.\n  ann\n")
+    assert [cli(f"group verify {name} night {sample}.npy")[0] for sample in ("ann", "other")] == [0, 1]
+    assert "takes one name and no sample" in cli(f"group add {name} night bo other.npy")[1]
+    assert "`collection update`" in cli(f"group update {name} night --threshold 0.5")[1]
+    assert (cli(f"group remove {name} night ann")[0], members(), cli(f"verify {name} ann ann.npy")[0]) == (0, [], 0)
+
+    (tmp_path / "rota.csv").write_text("Night shift\n\nName;Team\nbo;A\nbo;B\n")
+    said = cli(f"group create {name} night --subject ann --subjects-from rota.csv --replace")[1]
+    assert ("Read rota.csv (subjects: 1; subject column: Name" in said, members()) == (True, ["ann", "bo"])
+    assert "The group 'night' lists that pseudonym" in cli(f"records {name} ann")[1]
+    assert "Took them out of the group 'night'" in cli(f"forget {name} ann")[1]
+    assert ("in no group of enrolled people" in cli(f"revoke {name} bo")[1], members()) == (True, [])
+
+    cli(f"enroll {name} --from three.npz")
+    assert cli(f"group create {name} all --subjects-from three.npz --json")[1]["size"] == 3
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
+        ("group create NAME g --subject ann --subject bo", "has no subject 'ann', 'bo'"),
+        ("group create NAME g --subject ann --from three.npz --calibrate cohort.npz", "leave out --from, --calibrate"),
+        ("group create NAME g --subject ann --false-positive-rate 0.05", "leave out --false-positive-rate"),
+        ("group create NAME g --subjects-from three.npz --method exact --encrypted", "leave out --method, --encrypted"),
+        ("group create NAME g --surjection types", "leave out --surjection"),
+        ("group create NAME g --from three.npz", "needs both --from and --calibrate"),
+        ("group create NAME g --subjects-from ann.npy", "which column has the subjects"),
         ("verify NAME ann nan.npy", "NaN"),
         ("verify NAME ann missing.npy", "there is no file missing.npy"),
         ("verify NAME ann three.npz", "several subjects"),
@@ -140,14 +174,14 @@ def test_init_never_overwrites_and_a_service_that_is_down_is_not_a_non_match(cli
     ("old", "new", "cause"),
     [
         ("workers = 0", "wrokers = 2", "wrokers"),
-        ("format = 1", "format = 2", "newer"),
-        (":7461", "", "HOST:PORT"),
+        ("format = 1", "format = 99", "newer"),
+        (":PORT", "", "HOST:PORT"),
         ("= false", "= no", "line"),
     ],
 )
 def test_a_faulty_setting_is_named(cli, tmp_path, old, new, cause):
-    cli("init new")
-    edit(tmp_path / "new/server/server.toml", old, new)
+    cli("init new --port {} --keyholder-port {}".format(*(ports := free_ports())))
+    edit(tmp_path / "new/server/server.toml", old.replace("PORT", str(ports[0])), new)
     code, said = cli("serve new/server")
     assert (code, cause in said) == (2, True), said
 

@@ -9,6 +9,7 @@ from veilmatch.cli import options, output, photos
 from veilmatch.cli.answers import Answer, answering
 from veilmatch.cli.collections import Threshold, read_people
 from veilmatch.cli.subjects import verdict
+from veilmatch.shared.errors import InvalidInputError
 
 if TYPE_CHECKING:
     from veilmatch import Client, Group
@@ -18,47 +19,107 @@ commands = options.command_group(
 )
 
 _GroupName = Annotated[str, typer.Argument(metavar="GROUP", help="The group's name. It stays in this client.")]
+_Rate = Annotated[float | None, typer.Option(metavar="RATE", help="The share of impostors to let in.  [default: 0.05]")]
 
 
-@commands.command(epilog=options.example("group create staff night-shift --from members.csv --calibrate cohort.npz"))
+@commands.command(
+    epilog=options.example(
+        "group create staff night-shift --subject e1042 --subject e1077",
+        "group create staff night-shift --subjects-from rota.xlsx",
+        "group create staff visitors --from members.csv --calibrate cohort.npz",
+    )
+)
 @photos.of_a_collection
 @answering
 def create(
     client: "Client",
     collection: options.CollectionName,
     name: _GroupName,
-    members: Annotated[Path, typer.Option("--from", metavar="DATA", help="The members' photos or embeddings.")],
-    calibrate: Annotated[Path, typer.Option(metavar="DATA", help="Other people of the same population.")],
-    method: Annotated[str, typer.Option(metavar="NAME", help=f"One of {options.METHODS}.")] = "exact",
-    false_positive_rate: options.FalsePositiveRate = 0.05,
+    subject: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A member who is enrolled. Repeat for several.")
+    ] = None,
+    subjects_from: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A list or table of members who are enrolled.")
+    ] = None,
+    members: Annotated[
+        Path | None, typer.Option("--from", metavar="DATA", help="Photos or embeddings, for the group to store.")
+    ] = None,
+    calibrate: Annotated[
+        Path | None, typer.Option(metavar="DATA", help="With --from: other people of the same population.")
+    ] = None,
+    method: Annotated[
+        str | None, typer.Option(metavar="NAME", help=f"One of {options.METHODS}.  [default: exact]")
+    ] = None,
+    false_positive_rate: _Rate = None,
     encrypted: Annotated[
-        bool, typer.Option("--encrypted/--clear", help="In the clear, the server can link a member's visits.")
-    ] = True,
+        bool | None,
+        typer.Option(
+            "--encrypted/--clear", help="In the clear, the server can link a member's visits.  [default: encrypted]"
+        ),
+    ] = None,
     code_length: options.GroupCodeLength = None,
-    surjection: options.Surjection = "types",
+    surjection: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="types, majority, all-1, optimal:K or greedy:K.  [default: types]"),
+    ] = None,
     dimension: options.ReducedDimension = None,
     replace: Annotated[bool, typer.Option("--replace", help="Make it again, under a new key, if it exists.")] = False,
 ) -> Answer:
-    """Make a group within a collection. `group plan` helps to choose its method."""
+    """Make a group within a collection.
+
+    Name members who are enrolled, or nobody, to `add` them later. Such a group stores no template, and its threshold
+    follows the collection's.
+
+    With --from and --calibrate, the group stores templates of its own. The options from --method to --dimension are
+    for that kind alone, and `group plan` helps to choose them.
+    """
+    from veilmatch.client.group import DEFAULT_RATE
+    from veilmatch.inputs.embeddings import read_subjects
+
+    of_templates = {
+        "--from": members,
+        "--calibrate": calibrate,
+        "--method": method,
+        "--false-positive-rate": false_positive_rate,
+        "--encrypted" if encrypted else "--clear": encrypted,
+        "--code-length": code_length,
+        "--surjection": surjection,
+        "--dimension": dimension,
+    }
+    given = ", ".join(option for option, value in of_templates.items() if value is not None)
+    if given and (subject or subjects_from):
+        raise InvalidInputError(
+            f"{'--subject' if subject else '--subjects-from'} makes a group of enrolled people, which stores no "
+            f"template and takes its threshold from the collection, so leave out {given}. `collection update "
+            "--calibrate DATA --fpir RATE` sets the share of strangers that it lets in"
+        )
+    if given and not (members and calibrate):
+        raise InvalidInputError(
+            f"a group that stores templates needs both --from and --calibrate; for a group of enrolled people, leave "
+            f"out {given}, and give --subject or --subjects-from"
+        )
     within = client.collection(collection)
+    if not (members and calibrate):
+        names = [*(subject or ()), *(read_subjects(subjects_from) if subjects_from else ())]
+        group = within.create_group(name, subjects=names, replace=replace)
+        return Answer(_fields(group), f"Created {_describe(group)}", *["`group add` adds a member."] * (not names))
+    rate = DEFAULT_RATE if false_positive_rate is None else false_positive_rate
     group = within.create_group(
         name,
         read_people(members, collection=within),
         cohort=read_people(calibrate, collection=within),
-        method=method.lower(),
-        false_positive_rate=false_positive_rate,
+        method=method and method.lower(),
+        false_positive_rate=rate,
         encrypted=encrypted,
         code_length=code_length,
-        surjection=surjection.lower(),
+        surjection=surjection and surjection.lower(),
         dimension=dimension,
         replace=replace,
     )
-    return Answer(
-        _fields(group), f"Created {_describe(group)} It is set to let in {100 * false_positive_rate:g}% of impostors."
-    )
+    return Answer(_fields(group), f"Created {_describe(group)} It is set to let in {100 * rate:g}% of impostors.")
 
 
-@commands.command(epilog=options.example("group add staff night-shift e1042 front.npy"))
+@commands.command(epilog=options.example("group add staff night-shift e1042", "group add staff visitors v17 front.npy"))
 @photos.of_a_collection
 @answering
 def add(
@@ -66,25 +127,32 @@ def add(
     collection: options.CollectionName,
     name: _GroupName,
     member: options.Subject,
-    samples: Annotated[list[Path], typer.Argument(metavar="SAMPLE...", help="Their photos, or files of embeddings.")],
+    samples: Annotated[
+        list[Path] | None, typer.Argument(metavar="[SAMPLE...]", help="For an exact group: photos or embeddings.")
+    ] = None,
 ) -> Answer:
-    """Add someone to an exact group."""
+    """Add a member.
+
+    For a group of enrolled people, give the name alone. For an exact group, give their samples too.
+    """
     group = client.collection(collection).group(name)
-    group.add(member, *samples)
-    return Answer(_fields(group), f"Added {member} to {_describe(group)}")
+    before = group.size
+    group.add(member, *samples or ())
+    said = f"{member} is in" if group.size == before else f"Added {member} to"
+    return Answer(_fields(group), f"{said} {_describe(group)}")
 
 
 @commands.command(epilog=options.example("group remove staff night-shift e1042"))
 @answering
 def remove(client: "Client", collection: options.CollectionName, name: _GroupName, member: options.Subject) -> Answer:
-    """Remove someone from an exact group."""
+    """Remove a member. Whoever is enrolled stays so. An aggregate cannot lose a member."""
     group = client.collection(collection).group(name)
     group.remove(member)
     return Answer(_fields(group), f"Removed {member} from {_describe(group)}")
 
 
 @commands.command(
-    epilog=options.example("group update staff night-shift --calibrate cohort.npz --false-positive-rate 0.01")
+    epilog=options.example("group update staff visitors --calibrate cohort.npz --false-positive-rate 0.01")
 )
 @photos.of_a_collection
 @answering
@@ -94,11 +162,9 @@ def update(
     name: _GroupName,
     threshold: Threshold = None,
     calibrate: Annotated[Path | None, typer.Option(metavar="DATA", help="For an exact group: other people.")] = None,
-    false_positive_rate: Annotated[
-        float | None, typer.Option(metavar="RATE", help="The share of impostors to let in.  [default: 0.05]")
-    ] = None,
+    false_positive_rate: _Rate = None,
 ) -> Answer:
-    """Change a group's threshold."""
+    """Change the threshold of a group that stores templates."""
     within = client.collection(collection)
     before = (group := within.group(name)).threshold
     cohort = calibrate and read_people(calibrate, collection=within)
@@ -110,9 +176,9 @@ def update(
 @commands.command(epilog=options.example("group show staff night-shift"))
 @answering
 def show(client: "Client", collection: options.CollectionName, name: _GroupName) -> Answer:
-    """Show a group's settings and, if it is exact, its members."""
+    """Show a group's settings and members. An aggregate's members are left out."""
     group = client.collection(collection).group(name)
-    members = group.members() if group.method == "exact" else None
+    members = group.members() if group.method in ("enrolled", "exact") else None
     return Answer(_fields(group) | {"members": members}, _describe(group), *(f"  {each}" for each in members or ()))
 
 
@@ -145,7 +211,7 @@ def _fields(group: "Group") -> dict[str, object]:
 
 
 def _describe(group: "Group") -> str:
-    return (
-        f"'{group.name}': {group.method}, {'encrypted' if group.encrypted else 'in the clear'}, "
-        f"{output.counted(group.size, 'member')}."
-    )
+    kind = f"{group.method}, {'encrypted' if group.encrypted else 'in the clear'}"
+    if group.method == "enrolled":
+        kind = f"enrolled people, threshold {group.threshold:.4f}"
+    return f"'{group.name}': {kind}, {output.counted(group.size, 'member')}."

@@ -22,11 +22,17 @@ def revoke(
     subject: options.Subject,
     pseudonym: Annotated[bool, typer.Option("--pseudonym", help="SUBJECT is a pseudonym, as a log has it.")] = False,
 ) -> Answer:
-    """Stop a subject from ever matching. `forget` also takes them out of groups, and erases what is left."""
+    """Stop a subject from ever matching.
+
+    They leave every group of enrolled people. `forget` also takes them out of exact groups, and erases what is left.
+    """
     collection = client.collection(name)
     collection.revoke(subject, by_pseudonym=pseudonym)
     if collection.groups():
-        output.notice("Groups are not changed. `veilmatch forget` takes someone out of those too.")
+        output.notice(
+            "They are now in no group of enrolled people. Groups that store templates are not changed: "
+            "`veilmatch forget` takes someone out of those too."
+        )
     return Answer({"revoked": subject}, f"Revoked {subject}.")
 
 
@@ -35,13 +41,13 @@ def revoke(
 def forget(client: "Client", name: options.CollectionName, subject: options.Subject) -> Answer:
     """Erase a person from a collection and its groups.
 
-    It revokes them, takes them out of every exact group, and compacts the collection. It names the aggregates that must
-    be made again without them. If it is interrupted, run it again.
+    It revokes them, takes them out of every group that can change, and compacts the collection. It names the aggregates
+    that must be made again without them. If it is interrupted, run it again.
     """
     with progress_bars.progress_bar("Erasing") as progress:
         held = client.collection(name).forget(subject, progress=progress)
     lines = [f"Erased {output.counted(held['templates'], 'template')} of {subject}."] * bool(held["templates"])
-    lines += [f"Took them out of the group '{group}'." for group in held["exact_groups"]]
+    lines += [f"Took them out of the group '{group}'." for group in (*held["enrolled_groups"], *held["exact_groups"])]
     lines += [
         f"The aggregate '{group}' still admits them: make it again without them, with --replace."
         for group in held["aggregates"]
@@ -60,6 +66,7 @@ def records(client: "Client", name: options.CollectionName, subject: options.Sub
         {**held, "collection": name, "scheme": collection.scheme, "extractor": collection.extractor},
         f"{subject} has {output.counted(held['templates'], 'template')} in '{name}', protected by {collection.scheme}.",
         f"Their pseudonym is {held['pseudonym']}",
+        *(f"The group '{group}' lists that pseudonym, and has no template." for group in held["enrolled_groups"]),
         *(
             f"The exact group '{group}' has a template of them, as {each}"
             for group, each in held["exact_groups"].items()
@@ -69,7 +76,7 @@ def records(client: "Client", name: options.CollectionName, subject: options.Sub
             for group, each in held["aggregates"].items()
         ),
         *_unlisted(held),
-        "No photo and no name is stored. A template that was revoked stays, encrypted, until `collection compact`.",
+        "No photo and no name is stored. A revoked template stays, encrypted, until a packer or `forget` erases it.",
         _ELSEWHERE,
     )
 

@@ -11,7 +11,7 @@ from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.decisions import Decision, Identification, decision_of, identification_of
 from veilmatch.client.fitting import calibration
 from veilmatch.client.fitting.aggregation import create_group
-from veilmatch.client.group import Group, create_group_of_subjects
+from veilmatch.client.group import DEFAULT_RATE, Group, create_group_of_subjects
 from veilmatch.client.protector import Protector
 from veilmatch.client.sealed import Sealed, Sealing
 from veilmatch.client.session import OnProgress, Session, new_id, nonce_or_new, unwatched
@@ -22,7 +22,7 @@ from veilmatch.inputs.samples import Sample, SampleReader
 from veilmatch.shared import limits
 from veilmatch.shared.arrays import Floats, Integers
 from veilmatch.shared.errors import InvalidInputError, NotFoundError
-from veilmatch.shared.groups.design import FOLLOWS_ITS_COLLECTION, Design
+from veilmatch.shared.groups.design import EXACT, FOLLOWS_ITS_COLLECTION, Design
 from veilmatch.shared.protocol import sealed, search, verification
 from veilmatch.shared.protocol.protection import Encrypted
 from veilmatch.shared.protocol.splitting import Shares
@@ -222,33 +222,27 @@ class Collection:
         *,
         subjects: Iterable[str] | None = None,
         cohort: Data | None = None,
-        method: str = "exact",
-        false_positive_rate: float = 0.05,
-        encrypted: bool = True,
+        method: str | None = None,
+        false_positive_rate: float | None = None,
+        encrypted: bool | None = None,
         code_length: int | None = None,
-        surjection: str = "types",
+        surjection: str | None = None,
         dimension: int | None = None,
         replace: bool = False,
     ) -> Group:
         """Make a group of enrolled `subjects`, or one that stores the templates of `members`. See docs/groups.md.
 
-        A group of subjects has the threshold of a search among them, and takes none of the other choices.
+        A group of subjects has the threshold of a search among them, and takes no other choice but `replace`.
+        The list may be empty.
 
         A group of members needs a `cohort` of other people of the same population. That fixes the whitening, the
         reduction to `dimension` if that is given, and the threshold that lets in `false_positive_rate` of such people.
+        Unless they are given, the `method` is 'exact', the rate is 0.05, it is `encrypted`, and the `surjection` is
+        'types'.
         """
         if subjects is not None:
-            choices = (
-                members is None,
-                cohort is None,
-                method,
-                false_positive_rate,
-                encrypted,
-                code_length,
-                surjection,
-                dimension,
-            )
-            if choices != (True, True, "exact", 0.05, True, None, "types", None):
+            choices = (members, cohort, method, false_positive_rate, encrypted, code_length, surjection, dimension)
+            if any(each is not None for each in choices):
                 raise InvalidInputError(
                     f"give subjects alone, with no samples, cohort, method or rate: {FOLLOWS_ITS_COLLECTION}"
                 )
@@ -256,13 +250,19 @@ class Collection:
             return self.group(name)
         if members is None or cohort is None:
             raise InvalidInputError("give either subjects who are enrolled, or the members' samples and a cohort")
-        design = Design(method, encrypted, code_length, surjection)
+        design = Design(
+            EXACT if method is None else method,
+            encrypted is None or encrypted,
+            code_length,
+            "types" if surjection is None else surjection,
+        )
+        rate = DEFAULT_RATE if false_positive_rate is None else false_positive_rate
         inside, others = self._samples.people(members), self._samples.people(cohort)
         self._samples.check_dimension(inside.dimension, "a member's sample")
         self._samples.check_dimension(others.dimension, "the cohort")
         submitting.storing(
             self._session,
-            partial(create_group, self._keys, name, inside, others, design, false_positive_rate, dimension, replace),
+            partial(create_group, self._keys, name, inside, others, design, rate, dimension, replace),
         )
         return self.group(name)
 

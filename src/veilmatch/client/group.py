@@ -21,7 +21,7 @@ from veilmatch.inputs.embeddings import Data
 from veilmatch.inputs.samples import Sample, SampleReader
 from veilmatch.shared import limits
 from veilmatch.shared.arrays import Floats, Integers
-from veilmatch.shared.errors import InvalidInputError, Reason, ServiceError
+from veilmatch.shared.errors import AlreadyExistsError, InvalidInputError, Reason, ServiceError
 from veilmatch.shared.groups.design import ENROLLED, EXACT, FOLLOWS_ITS_COLLECTION, UNCHANGEABLE, Design
 from veilmatch.shared.groups.methods import Method, method_for
 from veilmatch.shared.protocol import sealed, verification
@@ -34,6 +34,8 @@ from veilmatch.v1 import common_pb2, query_pb2
 from veilmatch.v1 import enrollment_pb2 as pb
 from veilmatch.v1.maintenance_pb2 import Plan
 
+DEFAULT_RATE = 0.05
+"""The share of impostors that a group with templates of its own is calibrated to let in."""
 _FRESH_SECONDS = 1
 """A challenge is made from a state this recent without reading the group again."""
 
@@ -50,10 +52,8 @@ class _State:
 
 
 def create_group_of_subjects(keys: CollectionKeys, name: str, subjects: Iterable[str], replace: bool) -> None:
-    members, size = (
-        people.check_enrolled(keys, [subjects] if isinstance(subjects, str) else subjects),
-        limits.SUBJECTS_A_REQUEST,
-    )
+    members = people.check_enrolled(keys, [subjects] if isinstance(subjects, str) else subjects)
+    size = limits.SUBJECTS_A_REQUEST
     with keys.naming("group", name) as pseudonym:
         group = pb.Group(pseudonym=pseudonym, key_id=keys.session.new_key_id(pseudonym), method=ENROLLED)
         request = pb.CreateGroupRequest(
@@ -127,19 +127,19 @@ class Group:
     def add(self, member: str, *samples: Sample) -> None:
         """Add a subject to a group of enrolled people, or someone with their samples to an exact group.
 
-        Several samples count as their mean.
+        A subject who is in the group already stays in it. Several samples count as their mean.
         """
         if self.method == ENROLLED:
             if samples:
                 raise InvalidInputError(
-                    "a group of enrolled people takes no sample; enrol the person, and give the name"
+                    "a group of enrolled people takes one name and no sample; enrol the person first"
                 )
-            with self._keys.naming("group", self.name), self._keys.naming("member", member, self._pseudonym):
+            with self._keys.naming("group", self.name), suppress(AlreadyExistsError):
                 _add_subjects(self._keys, self._pseudonym, people.check_enrolled(self._keys, [member]))
             self._refresh()
             return
         if self.method == EXACT and not samples:
-            raise InvalidInputError("an exact group stores its members' templates, so give one or more samples")
+            raise InvalidInputError("an exact group stores templates, so a member needs samples as well as a name")
         rows = self._samples.samples(samples) if self.method == EXACT else np.empty(0)
 
         def repack() -> None:
@@ -183,7 +183,8 @@ class Group:
                 raise InvalidInputError(
                     "an aggregate is calibrated only when it is made; give a threshold, or replace it"
                 )
-            others, rate = self._samples.people(calibrate), 0.05 if false_positive_rate is None else false_positive_rate
+            others = self._samples.people(calibrate)
+            rate = DEFAULT_RATE if false_positive_rate is None else false_positive_rate
             self._samples.check_dimension(others.dimension, "the cohort")
             thresholds = thresholds_by_size(cohort_under(state.preprocessing, others, rate), rate)
         else:

@@ -131,6 +131,19 @@ def read_data(path: Path, labels: Path | None, extractor: Callable[[], Extractor
     return data
 
 
+def read_subjects(path: Path) -> list[str]:
+    """Returns the names in a list, in a table, or in any DATA that says whose its samples are. No photo is opened."""
+    from veilmatch.inputs.files import subjects  # Polars takes a while to load.
+
+    if not (as_path(path).is_dir() or is_photo(path)):
+        return subjects.read_names(path)
+    if not (names := sorted({entry.subject for entry in list_photos(path) if entry.subject})):
+        raise InvalidInputError(f"{path} names nobody; give a list of names, or a folder with a sub-folder for each")
+    for listener in listeners.get():
+        listener(Reading(str(path), {"subjects": len(names)}))
+    return names
+
+
 def of_photos(embedded: Embedded) -> Embeddings:
     data = Embeddings(embedded.vectors, embedded.subjects)
     data.origin, data.failures, data.quality = embedded.origin, embedded.failures, embedded.quality

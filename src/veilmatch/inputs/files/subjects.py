@@ -28,6 +28,7 @@ _SURE = "subjects?|.+id"
 """A column of such a name is believed, even if one of a lower rank groups the rows in another way."""
 _VAGUE = "labels?|class|target|y|keys"
 """A column of such a name may hold anything, so it casts no doubt on one of a higher rank."""
+_FILES = "path|file(_?name)?|image|utt(erance)?"
 ASK = "name its column 'subject', or choose one with --subject-column"
 
 
@@ -82,11 +83,25 @@ def _unnamed(table: Table) -> list[Column]:
     )
 
 
+def read_names(path: Path) -> list[str]:
+    """Returns each subject once, of a list of names or of a table that has other columns too."""
+    table = _one_name_a_line(path, set())
+    if table and not table.height:
+        raise table.refusal("it has a header, and no names")
+    if table is None or table.columns[0].cells.str.contains(r"\.\d.*\.\d").any():  # Those lines hold embeddings.
+        table = formats.read_table(path, f"{NAMES}|{_FILES}")
+    if (column := take_subject(table)) is None:
+        raise table.refusal(f"it does not say which column has the subjects; {ASK}")
+    names = column.texts().unique(maintain_order=True).to_list()
+    table.announce(subjects=len(names))
+    return names
+
+
 def read_labels(path: Path, samples: Table) -> pl.Series:
     """The subject of each row of `samples`, matched by an id that both files have or else in order."""
     ids = [each for each in samples.free if each.may_be_names and each.is_unique]
     known = {name for each in ids for name in each.ids}
-    table = _one_name_a_line(path, known) or formats.read_table(path, f"{NAMES}|path|file(_?name)?|image|utt(erance)?")
+    table = _one_name_a_line(path, known) or formats.read_table(path, f"{NAMES}|{_FILES}")
     table.headed = bool(table.named(NAMES))
     if not table.headed and len(table.columns) > 1 and not choices.get().subject_column:
         keys = [each for each in table.columns if each.is_unique and _are_sample_ids(each.ids, known)]
@@ -126,4 +141,5 @@ def _one_name_a_line(path: Path, known: set[str]) -> Table | None:
 
 
 def _is_title(cell: str, lines: list[str]) -> bool:
-    return bool(re.fullmatch(NAMES, plain_name(cell))) and lines.count(cell) < 2
+    asked = (plain_name(name) for name in choices.get().subject_column if not name.isdigit())
+    return bool(re.fullmatch("|".join([NAMES, *asked]), plain_name(cell))) and lines.count(cell) < 2
