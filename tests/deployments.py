@@ -17,13 +17,16 @@ import psycopg
 from veilmatch.client.profile import ClientSettings, create_profile
 from veilmatch.deployment.provisioning import provision
 from veilmatch.evaluation.simulation.deployment import ServiceProcess
+from veilmatch.server.folder import ServerKeys
+from veilmatch.server.storage.store import Store
 from veilmatch.server.storage.tables import SERVER
 from veilmatch.shared import wire
 from veilmatch.shared.encryption.lanes import Arrangement
+from veilmatch.shared.keys import Key
 from veilmatch.shared.protocol import approval, repacking, search, verification
 from veilmatch.shared.protocol.protection import Hashed
 from veilmatch.shared.protocol.splitting import Shares
-from veilmatch.v1 import common_pb2, enrollment_pb2, maintenance_pb2, query_pb2, sealed_pb2
+from veilmatch.v1 import common_pb2, enrollment_pb2, keyholder_pb2, maintenance_pb2, query_pb2, sealed_pb2
 
 FACES = np.random.default_rng(0).normal(size=(40, 8))
 
@@ -134,6 +137,16 @@ class Running:
     def __exit__(self, *exception):
         for service in self.services.values():
             service.__exit__()
+
+    close = __exit__
+
+
+@contextmanager
+def store_of(running):
+    """The server's database, opened with its sealing key."""
+    folder = running.folder / "server"
+    with closing(SERVER.open(SERVER.file(folder), running.database)) as database:
+        yield Store(database, Key(ServerKeys.load(folder).sealing_key))
 
 
 class Proxy:
@@ -297,6 +310,13 @@ class Carrier:
 
     def __init__(self, collection):
         self.session, self.name = collection._session, collection.name
+
+    def install_keys(self):
+        """Begins a rotation, and moves nothing."""
+        session = self.session
+        request = keyholder_pb2.CreateKeysRequest(keys_in_use=session.keys_in_use()[0])
+        generation = session.keyholder.call(session.opening.CreateKeys, request).generation
+        session.server.call(session.maintenance.InstallKeys, maintenance_pb2.InstallKeysRequest(generation=generation))
 
     def plan(self):
         request = maintenance_pb2.PlanCompactionRequest(collection=self.name)
