@@ -142,6 +142,8 @@ def carry(
 
     def hits() -> Iterator[Hit]:
         for number, response in enumerate(responses):
+            if not with_locks:  # The openers have come before the last part has gone.
+                break
             locked = (next(outcomes, Outcome()) if number else with_locks[0]).locks
             if len(locked) != len(response.openers) or (response.last and next(outcomes, None)):
                 break

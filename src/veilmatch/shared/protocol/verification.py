@@ -44,7 +44,7 @@ Request = pb.VerifySubjectRequest | pb.VerifyMemberRequest
 Query = Request | pb.IdentifyRequest
 _PASS_BYTES, _ZERO_BYTES = 12, 4
 _PRODUCTS_A_MESSAGE = 100
-"""No subject, and no group that stores templates, has more. So their result is one part."""
+"""No subject has more, so its result is one part."""
 
 
 def ask(request: Query, protection: Protection, probe: Integers | Shares) -> Disclosure:
