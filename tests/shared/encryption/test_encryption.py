@@ -19,14 +19,14 @@ ZEROS = np.zeros(SLOTS, int)
 
 @pytest.mark.parametrize("suite", SUITES)
 def test_seal_decrypts_our_encryptions_which_have_no_more_noise_than_its_own(suite, rng):
-    public, secret = keys(suite)
+    (public, secret), gains = keys(suite), []
     for slots in (rng.integers(PLAIN_MODULUS, size=SLOTS), ZEROS, ZEROS + PLAIN_MODULUS // 2, ZEROS - 1):
         ours = encrypt(public, slots, Key.generate())
         theirs = reference.dump(suite, reference.encrypted_by_seal(secret, slots))
         assert np.array_equal(decrypted(secret, ours), slots % PLAIN_MODULUS)
-        # A budget is rounded from the one largest coefficient, so two of SEAL's own can differ by a bit.
-        assert reference.budget(secret, ours) >= reference.budget(secret, theirs) - 1
+        gains.append(reference.budget(secret, ours) - reference.budget(secret, theirs))
         assert noise(secret, ours).astype(float).std() < 1.1 * noise(secret, theirs).astype(float).std()
+    assert np.median(gains) >= 0  # A budget hangs on the largest coefficient, so SEAL's own can vary by a bit.
 
 
 @pytest.mark.parametrize("suite", SUITES)

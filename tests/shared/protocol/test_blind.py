@@ -1,217 +1,340 @@
+"""What the key holder and the client see of a comparison, and what either gains by cheating."""
+
 import dataclasses
 import os
-import time
-from functools import cache
+import warnings
+from itertools import product
 
 import numpy as np
 import pytest
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
 from scipy import stats
 
-from tests.shared.encryption.test_encryption import keys
-from tests.shared.protocol.parties import World
-from tests.shared.protocol.test_exchanges import CODES, LAYOUT, refusal
-from veilmatch import RateLimitedError, RefusedError
-from veilmatch.shared.encryption import locks, opening
+from tests.shared.encryption.reference import UNLIKELY, is_even, is_uniform, random_codes
+from tests.shared.protocol.parties import CODES, KINDS, LAYOUT, MEMBER, SEARCH, SUBJECT, World, refusal, starting_at
+from tests.shared.protocol.test_results import call_for, requests_of
+from veilmatch import RefusedError
+from veilmatch.shared import limits, wire
+from veilmatch.shared.encryption import locks
 from veilmatch.shared.encryption.checks import sums_of
-from veilmatch.shared.encryption.formats import PLAIN_MODULUS, Reading, Suite
-from veilmatch.shared.encryption.lanes import Layout
-from veilmatch.shared.keys import SYSTEM_DRAWS, frame
-from veilmatch.shared.protocol import blind, results, verification
-from veilmatch.shared.schemes.quantised import quantise
-from veilmatch.shared.vectors import unit
-from veilmatch.v1 import keyholder_pb2 as pb
+from veilmatch.shared.encryption.formats import PLAIN_MODULUS, Reading
+from veilmatch.shared.encryption.lanes import SCALE
+from veilmatch.shared.protocol import decisions, results
 from veilmatch.v1.common_pb2 import Decision
+from veilmatch.v1.keyholder_pb2 import CompareRequest, CompareResponse, ResultHeader
 
-earlier_keys = cache(lambda: opening.generate_keys(Suite.BGV))
-
-
-@pytest.fixture
-def world():
-    return World()
+NOTHING = b"\xff" * 20
 
 
-@settings(max_examples=30)
-@given(
-    signs=st.booleans(),
-    singles=st.integers(0, 2),
-    members=st.sets(st.integers(0, 19), max_size=5),
-    above=st.sampled_from([0, 1, -1, 10**6, -(10**6)]),
-    wraps=st.none() | st.integers(-2, 2),
-    rotating=st.booleans(),
-    seed=st.integers(0, 99),
-)
-@example(signs=False, singles=0, members=set(), above=-(10**6), wraps=None, rotating=False, seed=0)
-@example(signs=False, singles=2, members={1, 17}, above=0, wraps=0, rotating=True, seed=1)
-@example(signs=False, singles=2, members={1, 17}, above=1, wraps=1, rotating=True, seed=1)
-@example(signs=True, singles=1, members={3}, above=0, wraps=-1, rotating=False, seed=2)
-@example(signs=True, singles=1, members={3}, above=1, wraps=0, rotating=False, seed=2)
-def test_blind_decisions_are_numpys(signs, singles, members, above, wraps, rotating, seed):
-    """The threshold is `above` the best score by so many whole steps. Of 20 members, those not drawn were removed, and
-    one of those is the probe. With `wraps`, the best score plus its offset is that far from the plain modulus."""
-    layout, vectors = Layout(512, signs), unit(np.random.default_rng(seed).normal(size=(22, 512)))
-    codes = (vectors > 0).astype(int) if signs else quantise(vectors)
-    probe = codes[min({*range(20)} - members)]
-    products = layout.values(codes[[*members, *range(20, 20 + singles)]]) @ layout.values(probe)
-    best = products.max(initial=-layout.largest_product)
-    threshold = (best + above) / layout.squared_length
-    world = World(keys(Suite.BGV), *[earlier_keys()] * rotating)
-    reference = world.reference(layout, threshold, singles=codes[20 : 20 + singles], packed=codes[:20], lanes=members)
+@dataclasses.dataclass
+class View:
+    """All that the key holder has of one query, and where the client found its hits."""
 
-    class Offsets:
-        def integers(self, bound, count):
-            return SYSTEM_DRAWS.integers(bound, count) if wraps is None else np.full(count, (wraps - best) % bound)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(blind, "SYSTEM_DRAWS", Offsets())
-        decision = world.verify(reference, probe)
-    assert decision.accepted == bool((products / layout.squared_length >= threshold).any())
-    assert (decision.HasField("score"), world.keyholder.failures.used) == (False, not decision.accepted)
+    fixed: tuple
+    """What is not drawn at random."""
+    pads: np.ndarray
+    slots: np.ndarray
+    values: np.ndarray
+    lengths: np.ndarray
+    passes: bytes
+    hits: list[int]
 
 
-@given(st.integers(-(2**17), 2**17) | st.integers(0, PLAIN_MODULUS), st.integers(0, 2 * LAYOUT.largest_product + 1))
-def test_the_blocks_cover_the_range_exactly_and_fit_the_locks(start, length):
-    _, levels, blocks = locks.blocks_of(np.array([start]), length)
-    covered = [np.arange(block << level, block + 1 << level) for level, block in zip(levels, blocks, strict=True)]
-    assert np.array_equal(np.sort(np.concatenate([[], *covered])), np.sort((start + np.arange(length)) % PLAIN_MODULUS))
-    assert len(blocks) <= locks.LOCKS_A_COMPARISON
-
-
-def test_no_start_near_the_modulus_needs_more_locks_than_there_are():
-    for length in (2**16 + 2**15 - 2, 2 * LAYOUT.largest_product + 1):
-        assert np.bincount(locks.blocks_of(-np.arange(2**17), length)[0]).max() <= locks.LOCKS_A_COMPARISON
-
-
-def overheard(world, reference, code):
-    """Returns the server's answer, and every message that the key holder got."""
-    received = []
-
-    def recording(call):
-        return lambda request: (received.append(request), call(request))[1]
-
-    client = dataclasses.replace(
-        world.client, compare=recording(world.client.compare), conclude=recording(world.client.conclude)
+def view_of(world, probe, blocks, kind, threshold=0.9):
+    del world.received[:], world.sent[:], world.decrypted[:]
+    query = world.ask(probe, kind, nonce=bytes(16))
+    world.carry(query, outcomes := world.answer(query, blocks, threshold))
+    *carried, last = world.received
+    header = ResultHeader.FromString(carried[0].result.header.body)
+    products = list(results.read(world.keyholder, header, (each.result for each in carried)))
+    sums = {Reading.SCORES: [], Reading.LENGTHS: []}
+    for each, decryption in zip(products, world.decrypted, strict=True):
+        sums[each.reading].extend(sums_of(each, decryption.slots))
+    assert [each.name for each, _ in last.ListFields()] == ["passes"]
+    assert [[each.name for each, _ in one.ListFields()] for one in carried] == [["result", "disclosure"]]
+    everything = b"".join(each.SerializeToString() for each in world.received)
+    assert not any(outcomes[0].locks[at : at + 8] in everything for at in range(0, len(outcomes[0].locks), 1_000))
+    for field in ("result_id", "expires_at", "pass_digest", "ciphertexts_digest"):
+        header.ClearField(field)
+    openings = [(each.reading, each.lane_width, *each.lanes, *each.codes, each.roster) for each in products]
+    ours, theirs = (np.frombuffer(each, "<u4")[3::4] for each in (outcomes[0].locks, world.sent[0].openers))
+    return View(
+        (header.SerializeToString(), *openings, len(everything)),
+        wire.read_numbers(carried[0].disclosure.pads),
+        np.concatenate([each.slots[::16] for each in world.decrypted]),
+        np.array(sums[Reading.SCORES]),
+        np.array(sums[Reading.LENGTHS]),
+        last.passes,
+        np.flatnonzero(ours == theirs).tolist(),
     )
-    outcome = world.answer(reference, request := world.ask(reference, code))
-    verification.conclude(client, request, reference.protection, outcome)
-    return outcome, received
 
 
-def test_the_key_holder_gets_no_lock_and_nothing_that_depends_on_the_score(world):
-    """Two members come ten times each. Neither a value, nor its gap to the next one, tells them apart."""
-    reference, seen, sizes = world.reference(LAYOUT, 0.9, packed=CODES[:64]), {3: [], 40: []}, set()
-    for member in [*seen] * 10:
-        outcome, received = overheard(world, reference, CODES[member])
-        header, products = results.read(world.keyholder, received[0].result, "Compare")
-        everything = b"".join(each.SerializeToString() for each in received)
-        everything += world.keyholder.link_key.unseal(
-            header.sealed_openings, frame(header.result_id, *received[0].result.products)
-        )
-        halves = {outcome.locks[at : at + 16] for at in range(0, len(outcome.locks), 16)}
-        assert not halves & {everything[at : at + 16] for at in range(6_000)}
-        assert not halves & {everything[-at - 16 : -at] for at in range(1, 6_000)}
-        assert [each for each in sorted(halves)[::100] if each in everything] == []
-        sizes.add((len(everything), len(outcome.locks)))
-        (scores,) = [each for each, _ in products if each.reading is Reading.SCORES]
-        seen[member].append(sums_of(scores, keys(Suite.BGV)[1].decrypt(scores.coefficients)))
-    assert len(sizes) == 1
-    for member, values in seen.items():
-        scores = CODES[:64] @ CODES[member]
-        for computed in (np.array(values), np.diff(values), np.array(values) - scores, np.diff(values, axis=0)):
-            assert stats.kstest(computed.ravel() % PLAIN_MODULUS / PLAIN_MODULUS, "uniform").pvalue > 1e-6
+def assert_blind(views, scores):
+    """Neither a value, nor its gap to the next template's or to the next query's, nor its offset, is predictable."""
+    values = np.array([each.values for each in views])
+    assert all(map(is_uniform, (values, values - scores, np.diff(values), np.diff(values, axis=0))))
+    assert all(is_uniform(np.array([getattr(each, field) for each in views])) for field in ("pads", "slots"))
 
 
-def compared(world, code):
-    """Stops before the last step. Returns the ticket and what the pads unlock."""
-    reference = world.reference(LAYOUT, 0.9, packed=CODES[:3])
-    outcome = world.answer(reference, world.ask(reference, code))
-    answer = world.client.compare(pb.CompareRequest(result=outcome.result))
-    return answer.ticket, locks.unlock(outcome.locks, answer.pads)
+def assert_alike(first, second):
+    assert len({each.fixed for each in first + second}) == 1
+    lengths = (np.concatenate([each.lengths for each in views]) for views in (first, second))
+    assert stats.ks_2samp(*lengths).pvalue > UNLIKELY
 
 
-def accepted(client, ticket, found):
-    return Decision.FromString(
-        client.conclude(pb.ConcludeRequest(ticket=ticket, found_pass=found)).decision.body
-    ).accepted
-
-
-def test_nothing_is_accepted_without_this_results_pass(world, monkeypatch):
-    ticket, (found,) = compared(world, CODES[0])
-    for guess in (b"", os.urandom(16), found, pb.Ticket.FromString(ticket.body).pass_digest):
-        strangers, unlocked = compared(world, CODES[9])
-        assert (unlocked, accepted(world.client, strangers, guess)) == ([], False)
-        assert refusal(accepted, world.client, strangers, guess) == "RESULT_REPLAYED"
-    assert refusal(accepted, world.client_of("another"), ticket, found) == "RESULT_INVALID"
-    altered = type(ticket)(
-        body=strangers.body + pb.Ticket(result_id=b"new").SerializeToString(), signature=ticket.signature
+def test_in_a_search_with_one_match_or_none_nothing_that_the_key_holder_can_compute_depends_on_a_score(world):
+    blocks, near = [world.block(CODES[:16])], CODES[3].copy()
+    near[:20] *= -1
+    exact, close, stranger = (
+        [view_of(world, probe, blocks, SEARCH, 0.7) for _ in range(20)] for probe in (CODES[3], near, CODES[20])
     )
-    by_server = world.server.signer.sign(pb.Ticket.FromString(ticket.body))
-    assert [refusal(accepted, world.client, each, found) for each in (altered, by_server)] == ["RESULT_INVALID"] * 2
-    with monkeypatch.context() as patch:
-        patch.setattr(time, "time", lambda later=time.time() + 62: later)  # noqa: B008
-        assert refusal(accepted, world.client, ticket, found) == "RESULT_EXPIRED"
-    assert (world.keyholder.failures.used, accepted(world.client, ticket, found)) == (5, True)
-    assert (refusal(accepted, world.client, ticket, found), world.keyholder.failures.used) == ("RESULT_REPLAYED", 4)
+    for views, probe in ((exact, CODES[3]), (close, near), (stranger, CODES[20])):
+        assert_blind(views, CODES[:16] @ probe)
+        assert_alike(views, exact)
+    assert {each.passes for each in stranger} == {NOTHING * limits.MATCHES_A_SEARCH}
+    for views in (exact, close):
+        assert {each.passes[20:] for each in views} == {NOTHING * (limits.MATCHES_A_SEARCH - 1)}
+        shifts = np.array([int.from_bytes(each.passes[12:20], "little") for each in views])
+        assert is_uniform(shifts)
+        assert is_uniform(np.array([each.values[3] for each in views]) - shifts)
 
 
-def test_a_wrong_pass_uses_the_ticket_up(world):
-    ticket, (found,) = compared(world, CODES[0])
-    assert not accepted(world.client, ticket, bytes(16))
-    assert refusal(accepted, world.client, ticket, found) == "RESULT_REPLAYED"
+def test_in_a_group_query_nothing_depends_on_which_member_came_for_the_key_holder_or_the_client(world):
+    """Each score is the least that matches, which would make a hit at the first level the likeliest by far."""
+    spikes = SCALE * np.eye(4, LAYOUT.width, dtype=int)
+    blocks = [world.block(spikes)]
+    first, last = ([view_of(world, spikes[member], blocks, MEMBER, 1) for _ in range(60)] for member in (0, 3))
+    assert_alike(first, last)
+    for views, member in ((first, 0), (last, 3)):
+        assert_blind(views, spikes @ spikes[member])
+        positions, levels = np.divmod([hit for each in views for hit in each.hits], locks.LEVELS)
+        assert (len(positions), is_even(positions, 4), is_even(levels, locks.LEVELS)) == (60, True, True)
+        assert is_even(np.frombuffer(b"".join(each.passes[:12] for each in views), np.uint8) // 16, 16)
 
 
-def test_no_pad_is_released_for_a_forged_probe_past_the_limit_or_on_the_other_path(world):
-    assert refusal(compared, world, 2 * CODES[0]) == "PROBE_REFUSED"
-    reference = world.reference(LAYOUT, 0.9, packed=CODES[:3])
-    request = world.ask(reference, CODES[0])
-    assert (
-        refusal(world.client.decide, pb.DecideRequest(result=world.answer(reference, request).result))
-        == "RESULT_INVALID"
+def test_a_non_match_shows_the_client_only_noise(world):
+    blocks, seen = [world.block(CODES[:16])], []
+    for _ in range(3):
+        world.carry(query := world.ask(CODES[20], MEMBER), outcomes := world.answer(query, blocks))
+        ours, theirs = (np.frombuffer(each, "<u8") for each in (outcomes[0].locks, world.sent[-2].openers))
+        seen += [ours, theirs, ours ^ theirs]
+    assert len(np.unique(seen)) == np.size(seen)
+    assert is_even(np.array(seen).view(np.uint8), 256)
+
+
+@KINDS
+@pytest.mark.parametrize("reveals", [False, True])
+def test_a_match_and_a_non_match_send_messages_of_equal_sizes(kind, reveals):
+    world, sizes, outcomes_seen = World(server_reveals=reveals, keyholder_reveals=reveals), set(), []
+    blocks = [world.block(CODES[[0, 1, 1]], names=[bytes(80), bytes(272), b"x" * 16])]
+    for probe in CODES[:3]:
+        del world.received[:], world.sent[:]
+        outcomes = world.answer(query := world.ask(probe, kind), blocks)
+        outcomes_seen.append(world.carry(query, outcomes).accepted)
+        sizes.add(tuple(each.ByteSize() for each in (query.request, *outcomes, *world.received, *world.sent)))
+    assert (outcomes_seen, len(sizes)) == ([True, True, False], 1)
+
+
+@KINDS
+def test_scores_appear_only_if_both_services_reveal_them(kind):
+    for server, keyholder in product([False, True], repeat=2):
+        world = World(server_reveals=server, keyholder_reveals=keyholder)
+        outcomes = world.answer(query := world.ask(CODES[1], kind), [world.block(CODES[:3])])
+        decision = world.carry(query, outcomes)
+        scored, both = decision.candidates[0] if kind is SEARCH else decision, server and keyholder
+        assert (bool(outcomes[0].sealed_offsets), bool(world.received[-1].sealed_offsets)) == (server, both)
+        assert (scored.HasField("score"), scored.score) == (both, both * CODES[1] @ CODES[1] / SCALE**2)
+
+
+class Cheat:
+    """A client that has carried a result and got its openers, and now shows what it likes."""
+
+    def __init__(self, world, probe, blocks, kind):
+        (self.outcome,) = world.answer(query := world.ask(probe, kind), blocks)
+        self._requests = requests_of([self.outcome.result], query.disclosure)
+        self._responses = call_for(world, kind)(self._requests)
+        self.openers = next(self._responses).openers
+        self.hits = list(locks.unlock(self.outcome.locks, self.openers, 32))
+
+    def show(self, passes, **more):
+        self._requests.append(CompareRequest(passes=passes, **more))
+        return Decision.FromString(next(self._responses).decision.body)
+
+    def show_all(self, hits):
+        entries = b"".join(at.to_bytes(4, "little") + each for at, each in hits)
+        return self.show(entries + NOTHING * (limits.MATCHES_A_SEARCH - len(hits)))
+
+
+@pytest.mark.parametrize("kind", [SUBJECT, MEMBER], ids=["subject", "member"])
+def test_no_verification_is_accepted_without_its_own_pass(world, kind):
+    blocks = [world.block(CODES[:3])]
+    honest = Cheat(world, CODES[0], blocks, kind)
+    ((_, old),) = honest.hits
+    guesses = [
+        lambda cheat: old,
+        lambda cheat: b"",
+        lambda cheat: bytes(16),
+        lambda cheat: os.urandom(12) + bytes(4),
+        lambda cheat: cheat.outcome.locks[:16],
+        lambda cheat: ResultHeader.FromString(cheat.outcome.result.header.body).pass_digest,
+    ]
+    for guess in guesses:
+        stranger = Cheat(world, CODES[9], blocks, kind)
+        assert (stranger.hits, stranger.show(guess(stranger)).accepted) == ([], False)
+    assert (honest.show(old).accepted, world.failures.used) == (True, len(guesses))
+
+
+def test_one_wrong_pass_voids_a_search(world):
+    blocks = [world.block(CODES[:3])]
+    honest = Cheat(world, CODES[0], blocks, SEARCH)
+    old = honest.hits
+
+    def changed(found, word, by):
+        words = np.frombuffer(found, "<u8").copy()
+        words[word] += by
+        return words.tobytes()
+
+    cheats = {
+        "an old pass": lambda at, own: old,
+        "another template's": lambda at, own: [((at + 1) % 3, own)],
+        "another template's beside its own": lambda at, own: [(at, own), ((at + 1) % 3, own)],
+        "no template's": lambda at, own: [(2**31, own)],
+        "a guess": lambda at, own: [(at, os.urandom(8) + own[8:])],
+        "zeros": lambda at, own: [(at, bytes(16))],
+        "another offset": lambda at, own: [(at, changed(own, 1, 1))],
+        "an offset that wraps": lambda at, own: [(at, changed(own, 1, PLAIN_MODULUS))],
+        "its own twice": lambda at, own: [(at, own)] * 2,
+    }
+    for how, hits in cheats.items():
+        cheat = Cheat(world, CODES[0], blocks, SEARCH)
+        assert refusal(cheat.show_all, hits(*cheat.hits[0])) == "RESULT_INVALID", how
+    assert refusal(Cheat(world, CODES[0], blocks, SEARCH).show, NOTHING) == "RESULT_INVALID"
+    assert [each.pseudonym for each in honest.show_all(old).candidates] == [b"0"]
+    assert world.failures.used == len(cheats) + 1
+
+
+@KINDS
+def test_the_openers_of_one_result_fit_the_locks_of_no_other(world, kind):
+    """Even if all offsets are the same, and whichever entries are tried against each other."""
+    blocks = [world.block(CODES[:3])]
+    with starting_at(12_345):
+        first, second = (Cheat(world, CODES[0], blocks, kind) for _ in range(2))
+    ours, own, other = (
+        set(np.frombuffer(each, "<u4")[3::4]) for each in (first.outcome.locks, first.openers, second.openers)
     )
-    request.blind = False
-    assert (
-        refusal(world.client.compare, pb.CompareRequest(result=world.answer(reference, request).result))
-        == "RESULT_INVALID"
-    )
-    world.keyholder.failures.limit = 1
-    compared(world, CODES[9])  # Walking away without a decision still counts as a failure.
-    with pytest.raises(RateLimitedError):
-        compared(world, CODES[0])
+    assert (len(ours & own), len(ours & other), len(own & other)) == (1, 0, 0)
 
 
-def test_a_marked_pad_never_comes_back_to_the_key_holder(world):
-    def marking(request, honest=world.client.compare):
-        answer = honest(request)
-        entries = np.frombuffer(answer.pads, ">u2").reshape(-1, 16).copy()
-        entries[:, -1] ^= np.arange(1, len(entries) + 1, dtype=np.uint16)
-        return pb.CompareResponse(pads=entries.tobytes(), ticket=answer.ticket)
+def test_a_client_cannot_get_scores_from_one_service_alone_or_with_other_offsets():
+    world = World(server_reveals=True)
+    cheat = Cheat(world, CODES[9], [world.block(CODES[:3])], SUBJECT)
+    assert not cheat.show(bytes(16), sealed_offsets=cheat.outcome.sealed_offsets).HasField("score")
+    world = World(server_reveals=True, keyholder_reveals=True)
+    first, second = (Cheat(world, CODES[9], [world.block(CODES[:3])], SUBJECT) for _ in range(2))
+    assert refusal(first.show, bytes(16), sealed_offsets=second.outcome.sealed_offsets) == "RESULT_INVALID"
 
-    def conclude(request, honest=world.client.conclude):
-        shown.append(request.found_pass)
-        return honest(request)
 
-    shown, reference = [], world.reference(LAYOUT, 0.9, packed=CODES[:3])
-    world.client = dataclasses.replace(world.client, compare=marking, conclude=conclude)
-    assert not world.verify(reference, CODES[9]).accepted
+def tampering(world, kind, change):
+    """Makes the key holder pass each of its answers through `change`, which returns those to send."""
+    honest = call_for(world, kind)
+
+    def call(requests):
+        return (each for response in honest(requests) for each in change(response))
+
+    world.client = dataclasses.replace(world.client, compare=call, rank=call)
+
+
+def signing(world, **fields):
+    def change(response):
+        if not response.HasField("decision"):
+            return [response]
+        claim = Decision.FromString(response.decision.body).claim
+        return [CompareResponse(decision=decisions.sign(world.keyholder, Decision(claim=claim, **fields), 5))]
+
+    return change
+
+
+def test_a_marked_opener_never_comes_back_to_the_key_holder(world):
+    def marking(response):
+        entries = np.frombuffer(response.openers, "<u2").reshape(-1, 8).copy()
+        entries[:, 0] ^= np.arange(1, len(entries) + 1, dtype=np.uint16)
+        response.openers = entries.tobytes()
+        return [response]
+
+    tampering(world, MEMBER, marking)
+    assert not world.decide(CODES[1], [world.block(CODES[:3])], MEMBER).accepted
+    assert world.received[-1].passes == bytes(16)
+
+
+@pytest.mark.parametrize("matching", [False, True])
+def test_a_key_holder_that_signs_the_other_outcome_is_not_believed(world, matching):
+    tampering(world, SUBJECT, signing(world, accepted=not matching))
     with pytest.raises(RefusedError, match="did not follow the protocol"):
-        world.verify(reference, CODES[1])
-    assert shown == [b"", b""]
+        world.decide(CODES[0 if matching else 9], [world.block(CODES[:3])])
 
 
-def test_a_key_holder_that_accepts_without_the_pass_is_not_believed(world):
-    def lenient(request):
-        claim = pb.Ticket.FromString(request.ticket.body).claim
-        return pb.ConcludeResponse(decision=world.keyholder.signer.sign(Decision(claim=claim, accepted=True)))
+@pytest.mark.parametrize(
+    ("probe", "accepted", "matches", "named"),
+    [
+        (0, True, 1, 1),
+        (0, True, 3, 1),
+        (0, False, 2, 1),
+        (0, True, 2, 0),
+        (1, True, 1, 2),
+        (9, True, 0, 1),
+        (9, True, 1, 1),
+    ],
+)
+def test_a_wrong_count_shows_at_the_client(world, probe, accepted, matches, named):
+    candidates = [{"pseudonym": b"%d" % each} for each in range(named)]
+    tampering(world, SEARCH, signing(world, accepted=accepted, matches=matches, candidates=candidates))
+    with pytest.raises(RefusedError, match="miscounted"):
+        world.decide(CODES[probe], [world.block(CODES[[0, 0, 1]])], SEARCH)
 
-    world.client = dataclasses.replace(world.client, conclude=lenient)
-    assert refusal(world.verify, world.reference(LAYOUT, 0.9, packed=CODES[:3]), CODES[9]) == "RESULT_INVALID"
+
+@pytest.mark.parametrize(
+    ("forced", "limit", "shows"), [(2, 5, False), (3, 5, True), (33, 1, True), (256, 1, True), (257, 1, True)]
+)
+def test_a_key_holder_that_forces_the_hits_of_many_subjects_shows_at_the_client(
+    world, forced, limit, shows, monkeypatch
+):
+    def forcing(lists, values):
+        return honest(lists, values + 32_000 * (np.arange(len(values)) < forced))
+
+    honest, blocks = locks.Lists.openers, [world.block(random_codes(LAYOUT, max(forced, 8), seed=1))]
+    monkeypatch.setattr(locks.Lists, "openers", forcing)
+    if forced > limits.MATCHES_A_SEARCH:
+        with pytest.raises(RefusedError, match="over 256 templates"):
+            world.decide(CODES[0], blocks, SEARCH, 0.25, limit=limit)
+        assert not any(each.passes for each in world.received)
+        return
+    with warnings.catch_warnings(record=True, action="always") as warned:
+        assert world.decide(CODES[0], blocks, SEARCH, 0.25, limit=limit).matches == forced
+    assert ["forcing matches" in str(each.message) for each in warned] == [True] * shows
 
 
-def test_a_key_holder_cannot_get_scores_unnoticed_and_the_server_can_forbid_it(world):
-    world.client = dataclasses.replace(world.client, blind=lambda: False)
-    reference = world.reference(LAYOUT, 0.9, singles=CODES[:1])
-    with pytest.warns(UserWarning, match="not blind"):
-        assert world.verify(reference, CODES[0]).accepted
-    world.server = dataclasses.replace(world.server, require_blind=True)
-    assert refusal(world.verify, reference, CODES[0]) == "NOT_ALLOWED"
+@KINDS
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda response: [],
+        lambda response: [CompareResponse(openers=response.openers[16:], last=True)],
+        lambda response: [CompareResponse(openers=response.openers[:256], last=True)],
+        lambda response: [CompareResponse(openers=response.openers[:24]), response],
+        lambda response: [CompareResponse(openers=response.openers * 2, last=True)],
+        lambda response: [CompareResponse(openers=response.openers), response],
+    ],
+    ids=["none", "an entry less", "a comparison less", "a broken entry", "too long", "twice"],
+)
+def test_openers_that_do_not_fit_the_locks_are_refused(world, kind, change):
+    tampering(world, kind, lambda response: change(response) if response.openers else [])
+    honest = call_for(world, kind)
+    world.client = dataclasses.replace(
+        world.client, **dict.fromkeys(["compare", "rank"], lambda requests: honest([next(requests)]))
+    )
+    assert refusal(world.decide, CODES[0], [world.block(CODES[:3])], kind) == "RESULT_INVALID"
+
+
+def test_openers_that_come_before_the_last_part_are_refused(world):
+    early = [CompareResponse(openers=bytes(256), last=True)]
+    world.client = dataclasses.replace(world.client, compare=lambda requests: iter(early))
+    assert refusal(world.decide, CODES[0], [world.block(CODES[:1])]) == "RESULT_INVALID"

@@ -1,71 +1,81 @@
 import base64
+import dataclasses
 import os
 import time
 
 import numpy as np
 import pytest
-from scipy import stats
 
-from tests.shared.encryption.test_encryption import keys
-from tests.shared.protocol.parties import Ledger, World
+from tests.shared.encryption.reference import decrypted, is_uniform, keys, random_codes
+from tests.shared.encryption.test_checks import WRAPPING
+from tests.shared.protocol.parties import KINDS, MEMBER, SEARCH, STAFF, SUBJECT, World, later
 from veilmatch import InvalidInputError, Key, RefusedError, VeilmatchError
-from veilmatch.shared.encryption.formats import FRESH, PLAIN_MODULUS, Suite
+from veilmatch.shared.encryption.formats import PLAIN_MODULUS, SUITES, Suite
 from veilmatch.shared.encryption.lanes import SCALE, Layout, centred
-from veilmatch.shared.protocol import sealed, verification
-from veilmatch.shared.protocol.protection import Encrypted, Hashed
+from veilmatch.shared.protocol import sealed
+from veilmatch.shared.protocol.splitting import Shares
 from veilmatch.shared.schemes.quantised import quantise
 from veilmatch.shared.signing import Signer
 from veilmatch.shared.vectors import Preprocessing, unit
-from veilmatch.v1 import common_pb2, keyholder_pb2, query_pb2, sealed_pb2
+from veilmatch.v1 import common_pb2, sealed_pb2
 
 WIDTH = 128
-LAYOUT, WHERE = Layout(WIDTH, signs=False), {"name": "staff", "id": bytes(16)}
-ANN, BOB = quantise(unit(np.random.default_rng(0).normal(size=(2, WIDTH))))
+LAYOUT = Layout(WIDTH, signs=False)
+ANN, BOB = random_codes(LAYOUT, 2)
+SEALED_BY_0_2 = (
+    "CjEKEAAAAAAAAAAAAAAAAAAAAAAQARoDYW5uKhAAAAAAAAAAAAAAAAAAAAAAMICkp9oGEkShiAyFonh1_OX91NJ9U6VZWhqEiKpGTduVo73RaCdm"
+    "aaP9Z41LpvJDF4GCx7MkQQ0yWZmPQSxwVp_cti7_wnD810PK9hpEnzRcTXueTTqJGVtG-gZGyxN1xgsIk3veBlAQz9dlMgxPfSwo3rTRSA7Kx2uL"
+    "DNZB6BgfErdn8RyUp7SVoeXy7eLswcw"
+)
+"""The code (200, −150, 0, 1), as release 0.2 sealed it to the keys below. It expires at 1,800,000,000."""
 
 
 class Sealing(World):
     def __init__(self, *pairs, **options):
         super().__init__(*pairs, **options)
-        self.spent, self.collection_key = Ledger(), Key.generate()
-        self.recipient = sealed.Recipient(self.server, Key.generate(), self.spent.spend)
-        self.protection = Encrypted(LAYOUT, self.keys)
+        self.collection_key, self.server = Key(b"c" * 32), dataclasses.replace(self.server, sealing_key=Key(b"s" * 32))
 
-    def terms(self, purpose, pseudonym=b"ann"):
+    def terms(self, kind=SUBJECT):
+        """With no kind of query, they are an enrolment's."""
+        purpose = {SUBJECT: "VERIFY_SUBJECT", MEMBER: "VERIFY_MEMBER", SEARCH: "IDENTIFY", None: "ENROLL"}[kind]
         return sealed_pb2.Terms(
-            collection_id=WHERE["id"], purpose=sealed.PURPOSES[purpose], pseudonym=pseudonym, nonce=bytes(16)
+            collection_id=STAFF["id"],
+            purpose=f"PURPOSE_{purpose}",
+            pseudonym=b"ann" * (kind is not SEARCH),
+            key_id=b"group" * (kind is MEMBER),
+            nonce=bytes(16),
         )
 
-    def seal(self, code, purpose="verify", **changes):
-        server_key, identity = self.recipient.share_key(), Preprocessing.identity(WIDTH)
-        given = sealed.challenge(purpose, self.terms(purpose), self.collection_key, server_key, identity, b"")
-        return sealed.seal_code(code, given.model_copy(update=changes), [self.server.signer.public_key])
+    def challenge(self, kind=SUBJECT, preprocessing=None):
+        purpose, server_key = {SEARCH: "identify", None: "enroll"}.get(kind, "verify"), sealed.share_key(self.server)
+        preprocessing = preprocessing or Preprocessing.identity(WIDTH)
+        return sealed.challenge(purpose, self.terms(kind), self.collection_key, server_key, preprocessing, b"")
 
-    def open(self, text, purpose="verify"):
-        return sealed.open_as_client(text, self.collection_key, self.terms(purpose), WIDTH)
+    def seal(self, code, kind=SUBJECT, **changes):
+        return sealed.seal_code(code, self.challenge(kind).model_copy(update=changes), self.client.server_keys)
 
-    def request(self, pad, share, kind=query_pb2.VerifySubjectRequest, **changes):
-        request = kind(**{"collection": WHERE, "pseudonym": b"ann", "nonce": bytes(16), "share": share} | changes)
-        verification.ask(self.client, request, self.protection, pad, b"")
-        return request
+    def open(self, *texts, kind=SUBJECT, width=WIDTH):
+        opened = [sealed.open_as_client(text, self.collection_key, self.terms(kind), width) for text in texts]
+        return Shares(np.array([pad for pad, _ in opened]), sealed=[share for _, share in opened])
 
-    def verify_sealed(self, reference, code):
-        self.recipient.complete(request := self.request(*self.open(self.seal(code))), self.protection)
-        return verification.conclude(self.client, request, self.protection, self.answer(reference, request))[0]
+    def query(self, shares, kind=SUBJECT, layout=LAYOUT, **changes):
+        fields = {"nonce": bytes(16), "probe": {"key_id": self.terms(kind).key_id}} | changes
+        return self.ask(shares, kind, layout, **fields)
 
-    def begin(self, *codes):
-        request = sealed_pb2.BeginEnrollRequest(collection=WHERE, pseudonym=b"ann")
-        for pad, share in (self.open(self.seal(code, "enroll"), "enroll") for code in codes):
-            request.templates.add(pad=self.protection.write(pad).ciphertext, share=share)
-        return self.recipient.begin_enroll(request, self.protection, "door")
+    def sealed_query(self, code, kind=SUBJECT):
+        return self.query(self.open(self.seal(code, kind), kind=kind), kind)
 
-    def approve(self, begun):
-        return sealed.approve(self.keyholder, keyholder_pb2.ApproveRequest(result=begun.result), "door").receipt
+    def sealed_enrolment(self, *codes):
+        shares = self.open(*(self.seal(code, None) for code in codes), kind=None)
+        return self.enrol(shares, LAYOUT.singly(len(codes)), self.terms(None))
 
-    def finish(self, begun, receipt, credential="door", pseudonym=b"ann"):
-        request = sealed_pb2.FinishEnrollRequest(
-            collection=WHERE, pseudonym=pseudonym, pending=begun.pending, receipt=receipt
-        )
-        return self.recipient.finish_enroll(request, credential)
+    def rest(self, shares):
+        return sealed.spend_shares(self.server, shares.sealed, self.terms(), LAYOUT.singly(len(shares.sealed)))
+
+
+@pytest.fixture
+def world():
+    return Sealing()
 
 
 def refusal(call, *arguments, **options):
@@ -74,94 +84,102 @@ def refusal(call, *arguments, **options):
     return f"{caught.value.reason}: {caught.value}"
 
 
-@pytest.mark.parametrize("suite", list(Suite))
-def test_a_sealed_probe_gets_the_score_that_numpy_gives(suite):
-    world = Sealing(keys(suite), reveal_scores=True)
-    reference = world.reference(LAYOUT, 0.5, singles=[ANN])
-    assert [world.verify_sealed(reference, code).score for code in (ANN, BOB)] == [
-        ANN @ code / SCALE**2 for code in (ANN, BOB)
-    ]
+@KINDS
+@pytest.mark.parametrize("suite", SUITES)
+def test_a_sealed_probe_of_a_sealed_template_is_decided_at_numpys_score(suite, kind):
+    world, probe = Sealing(keys(suite), keys(suite, 1)), BOB * np.sign(ANN @ BOB)
+    blocks, score = [world.sealed_enrolment(ANN)], ANN @ probe / SCALE**2
+    decided = [world.conclude(world.sealed_query(probe, kind), blocks, at) for at in (score, score + 1e-9)]
+    assert [each.accepted for each in decided] == [True, False]
 
 
-def test_a_blind_decision_turns_at_the_threshold():
-    world, score = Sealing(), ANN @ BOB / SCALE**2
-    references = (world.reference(LAYOUT, at, packed=[ANN]) for at in (score, score + 1e-9))
-    assert [world.verify_sealed(each, BOB).accepted for each in references] == [True, False]
+def test_a_device_preprocesses_and_quantises_its_embedding(world, rng):
+    mean, matrix = rng.integers(-4, 5, WIDTH) / 64, rng.integers(-4, 5, (WIDTH, WIDTH)) / 4
+    preprocessing, embedding = Preprocessing(mean, matrix), unit(rng.normal(size=(1, WIDTH)))
+    shares = world.open(sealed.seal(embedding[0], world.challenge(SUBJECT, preprocessing), world.client.server_keys))
+    assert np.array_equal(centred(shares.pads + world.rest(shares)), quantise(preprocessing.apply(embedding)))
 
 
-def test_each_share_alone_is_uniform_and_takes_688_bytes():
-    world = Sealing()
-    opened = [world.open(world.seal(ANN)) for _ in range(20)]
-    pads = np.array([pad for pad, _ in opened])
-    rests = np.array([world.recipient._take(share, world.terms("verify"), WIDTH) for _, share in opened])
-    assert not ((pads + rests - ANN) % PLAIN_MODULUS).any()
-    assert min(stats.kstest(each.ravel() / PLAIN_MODULUS, "uniform").pvalue for each in (pads, rests)) > 1e-6
-    assert {len(share.sealed) for _, share in opened} == {688}
+def test_a_sample_that_a_device_of_release_0_2_sealed_gets_its_exact_score():
+    world, layout = Sealing(server_reveals=True, keyholder_reveals=True), Layout(4, signs=False)
+    with later(1_800_000_000 - 100 - time.time()):
+        query = world.query(world.open(SEALED_BY_0_2, width=4), SUBJECT, layout)
+        decision = world.conclude(query, [world.block(np.array([[170, -183, 7, 2]]), layout.singly())])
+    assert (decision.accepted, decision.score) == (True, (200 * 170 + 150 * 183 + 2) / SCALE**2)
 
 
-def test_neither_party_can_open_the_others_share():
-    world = Sealing()
-    sample = sealed_pb2.SealedSample.FromString(base64.urlsafe_b64decode(world.seal(ANN) + "=="))
+def test_each_share_alone_is_uniform_and_takes_688_bytes(world):
+    shares = world.open(*(world.seal(ANN) for _ in range(16)))
+    rests = world.rest(shares)
+    assert not ((shares.pads + rests - ANN) % PLAIN_MODULUS).any()
+    assert all(map(is_uniform, (shares.pads, rests, np.diff(rests, axis=0))))
+    assert {len(share.sealed) for share in shares.sealed} == {688}
+
+
+def test_neither_party_can_open_the_others_share(world):
+    sample = sealed.parse(world.seal(ANN))
     for share, key, role in (
         (sample.server_share, world.collection_key, "server"),
         (sample.server_share, world.server.link_key, "server"),
-        (sample.client_share, world.recipient.key, "client"),
+        (sample.client_share, world.server.sealing_key, "client"),
     ):
         share = sealed_pb2.Share(terms=sample.terms, sealed=share)
         assert "does not open" in refusal(sealed._open_share, share, key, role, sample.terms, WIDTH)
 
 
-def test_the_server_holds_a_dishonest_client_to_the_terms():
-    world = Sealing()
-    pad, share = world.open(world.seal(ANN))
+def test_the_server_holds_a_dishonest_client_to_the_terms(world):
+    shares = world.open(world.seal(ANN))
     for changes, words in (
         ({"pseudonym": b"bob"}, "another subject"),
         ({"nonce": os.urandom(16)}, "another nonce"),
         ({"collection": {"name": "staff", "id": os.urandom(16)}}, "another collection"),
-        ({"kind": query_pb2.VerifyMemberRequest}, "another purpose"),
+        ({"probe": {"key_id": b"group"}}, "another version of the group"),
+        ({"kind": MEMBER}, "another purpose"),
     ):
-        assert words in refusal(world.recipient.complete, world.request(pad, share, **changes), world.protection)
-    relabelled = world.request(pad, share, pseudonym=b"bob")
-    relabelled.share.terms.pseudonym = b"bob"
-    assert "altered" in refusal(world.recipient.complete, relabelled, world.protection)
-    stealing = sealed_pb2.BeginEnrollRequest(collection=WHERE, pseudonym=b"ann")
-    stealing.templates.add(pad=world.protection.write(pad).ciphertext, share=share)
-    assert "another purpose" in refusal(world.recipient.begin_enroll, stealing, world.protection, "door")
+        assert words in refusal(world.answer, world.query(shares, **changes), [])
+    narrow = dataclasses.replace(shares, pads=shares.pads[:, :64])
+    assert "another dimension" in refusal(world.answer, world.query(narrow, layout=Layout(64, False)), [])
+    relabelled = world.query(shares, pseudonym=b"bob")
+    relabelled.request.encrypted_probe.sealed[0].terms.pseudonym = b"bob"
+    assert "altered" in refusal(world.answer, relabelled, [])
+    assert "another purpose" in refusal(world.enrol, shares, LAYOUT.singly(), world.terms(None))
     with pytest.raises(InvalidInputError, match="nonce"):
-        world.recipient.complete(world.request(pad, share, nonce=b""), world.protection)
-    world.recipient.complete(world.request(pad, share), world.protection)
-    again = refusal(world.recipient.complete, world.request(pad + 1, share), world.protection)
-    assert again.startswith("RESULT_REPLAYED")
+        world.answer(world.query(shares, nonce=b""), [])
+    assert not world.server.spend_share
 
 
-def test_a_share_is_not_spent_on_a_probe_under_a_stale_key():
-    world = Sealing()
-    request = world.request(*world.open(world.seal(ANN)))
-    stale = refusal(world.recipient.complete, request, Encrypted(LAYOUT, [keys(Suite.BFV)[0]]))
-    assert (stale.partition(":")[0], world.spent.opened) == ("KEY_MISMATCH", set())
+def test_a_share_serves_once_whatever_pad_comes_with_it(world):
+    world.answer(world.query(shares := world.open(world.seal(ANN))), [])
+    moved = dataclasses.replace(shares, pads=(shares.pads + 1) % PLAIN_MODULUS)
+    assert refusal(world.answer, world.query(moved), []).startswith("RESULT_REPLAYED")
+    twice = world.open(*[world.seal(ANN, None)] * 2, kind=None)
+    assert refusal(world.enrol, twice, LAYOUT.singly(2), world.terms(None)).startswith("RESULT_REPLAYED")
 
 
-def test_the_server_caps_the_expiry_and_keeps_to_it(monkeypatch):
-    world, now = Sealing(), int(time.time())
-    lasting, brief = (world.request(*world.open(world.seal(ANN, expires_at=now + each))) for each in (320, 60))
-    assert "would last over 300 seconds" in refusal(world.recipient.complete, lasting, world.protection)
-    monkeypatch.setattr(time, "time", lambda: now + 61)
-    assert refusal(world.recipient.complete, brief, world.protection).startswith("RESULT_EXPIRED")
+def test_a_share_is_not_spent_on_a_probe_under_a_stale_key(world):
+    query, world.keys = world.sealed_query(ANN), [keys(Suite.BGV, 1)[0]]
+    assert refusal(world.answer, query, []).startswith("KEY_MISMATCH")
+    assert not world.server.spend_share
 
 
-def test_no_byte_of_a_sample_can_be_changed():
-    world = Sealing()
+def test_the_server_caps_the_expiry_and_keeps_to_it(world):
+    lasting, brief = (world.query(world.open(world.seal(ANN, expires_at=int(time.time()) + n))) for n in (320, 60))
+    assert "would last over 300 seconds" in refusal(world.answer, lasting, [])
+    with later(61):
+        assert refusal(world.answer, brief, []).startswith("RESULT_EXPIRED")
+
+
+def test_no_byte_of_a_sample_can_be_changed(world):
     content = base64.urlsafe_b64decode(world.seal(ANN) + "==")
     for at in [*range(120), *range(120, len(content), 37), len(content) - 1]:
         text = base64.urlsafe_b64encode(content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :]).decode()
         with pytest.raises(VeilmatchError):
-            world.recipient._take(world.open(text)[1], world.terms("verify"), WIDTH)
-    assert not world.spent.opened
+            world.rest(world.open(text))
+    assert not world.server.spend_share
 
 
-def test_a_device_takes_no_key_that_the_server_did_not_sign():
-    world = Sealing()
-    own, signed = sealed_pb2.ShareKey(public_key=os.urandom(32)), world.recipient.share_key()
+def test_a_device_takes_no_key_that_the_server_did_not_sign(world):
+    own, signed = sealed_pb2.ShareKey(public_key=os.urandom(32)), sealed.share_key(world.server)
     for forged in (
         Signer(os.urandom(32)).sign(own),
         world.keyholder.signer.sign(own),
@@ -171,40 +189,24 @@ def test_a_device_takes_no_key_that_the_server_did_not_sign():
         assert "did not sign" in refusal(world.seal, ANN, server_key=forged.SerializeToString())
 
 
-@pytest.mark.parametrize("code", [2 * ANN, ANN // 2, 0 * ANN, np.random.default_rng(1).integers(2**39, size=WIDTH)])
-def test_a_scaled_or_random_code_is_a_strike_as_a_probe_and_as_a_template(code):
-    world = Sealing()
-    assert refusal(world.verify_sealed, world.reference(LAYOUT, 0.5, singles=[ANN]), code).startswith("PROBE_REFUSED")
-    assert refusal(world.approve, world.begin(ANN, code, BOB)).startswith("PROBE_REFUSED")
-    assert world.keyholder.ledger.strikes("door") == 2
+@pytest.mark.parametrize(
+    "code",
+    [2 * ANN, ANN // 2, 0 * ANN, np.pad(WRAPPING, (0, 125)), np.random.default_rng(1).integers(2**39, size=WIDTH)],
+)
+def test_a_code_of_a_wrong_length_is_a_failed_attempt_as_a_probe_and_as_a_template(world, code):
+    blocks = [world.block(ANN[None], LAYOUT.singly())]
+    assert refusal(world.conclude, world.sealed_query(code), blocks).startswith("PROBE_REFUSED")
+    assert refusal(world.sealed_enrolment, ANN, code, BOB).startswith("PROBE_REFUSED")
+    assert (world.failures.used, world.sent) == (2, [])
 
 
-def test_templates_are_released_only_against_their_own_receipt(monkeypatch):
-    world = Sealing()
-    honest, scaled = world.begin(ANN, BOB), world.begin(2 * ANN)
-    receipt = world.approve(honest)
-    assert refusal(world.approve, honest).startswith("RESULT_REPLAYED")
-    assert "not for these" in refusal(world.finish, scaled, receipt)
-    assert "not for these" in refusal(world.finish, honest, receipt, credential="other")
-    assert "not for these" in refusal(world.finish, honest, receipt, pseudonym=b"bob")
-    assert "another key holder" in refusal(world.finish, scaled, scaled.result.header)
-    stored = [world.protection.read(each) for each in world.finish(honest, receipt).templates]
-    assert stored[0].coefficients[:32] not in honest.pending
-    slots = [keys(Suite.BGV)[1].decrypt(each.coefficients, FRESH) for each in stored]
-    assert np.array_equal(centred(np.array(slots)), [LAYOUT.spread(ANN), LAYOUT.spread(BOB)])
-    later = time.time() + 62
-    monkeypatch.setattr(time, "time", lambda: later)
-    assert refusal(world.finish, honest, receipt).startswith("RESULT_EXPIRED")
+def test_sealed_templates_are_stored_in_every_lane(world):
+    slots = [decrypted(keys(Suite.BGV)[1], each.words) for each in world.sealed_enrolment(ANN, BOB).ciphertexts]
+    assert np.array_equal(centred(np.array(slots)), np.tile([ANN, BOB], LAYOUT.lanes))
 
 
-def test_a_query_cannot_be_opened_as_an_enrolment_which_counts_no_failure():
-    world = Sealing()
-    reference = world.reference(LAYOUT, 0.5, singles=[ANN])
-    assert "goes to Compare" in refusal(world.approve, world.answer(reference, world.ask(reference, ANN)))
-
-
-def test_codes_with_a_key_cannot_be_sealed():
-    world = Sealing()
-    for protection in (Hashed(2, WIDTH), Encrypted(Layout(WIDTH, signs=True), world.keys)):
+def test_only_single_scaled_codes_can_be_sealed(world):
+    shares = world.open(world.seal(ANN))
+    for arrangement in (Layout(WIDTH, signs=True).singly(), LAYOUT.packed(1), LAYOUT.singly(2)):
         with pytest.raises(InvalidInputError, match="he and he-bfv"):
-            world.recipient.complete(query_pb2.VerifySubjectRequest(), protection)
+            sealed.spend_shares(world.server, shares.sealed, world.terms(), arrangement)
