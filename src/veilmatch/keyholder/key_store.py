@@ -95,9 +95,14 @@ class KeyStore:
         return {number: each for number, each in held.items() if (number, b"") not in entries}
 
     def _unsealed(self, previous: Generation | None, number: int, sealed: bytes) -> Generation:
-        for key in [self._sealing_key(previous, with_signing_key=each) for each in (False, True)] if previous else ():
-            with suppress(InvalidTag):
-                return Generation.model_validate_json(key.unseal(sealed, frame(number)))
+        """Earlier releases sealed each generation of the old suites without the signing key."""
+        if previous:
+            for with_signing_key in (previous.old, False):
+                with suppress(InvalidTag):
+                    key = self._sealing_key(previous, with_signing_key=with_signing_key)
+                    made = Generation.model_validate_json(key.unseal(sealed, frame(number)))
+                    if with_signing_key == previous.old or made.old:
+                        return made
         raise ServiceError("this replica has missed a key; copy keys.json from another replica")
 
     def _sealing_key(self, previous: Generation, *, with_signing_key: bool) -> Key:

@@ -3,38 +3,59 @@
 import threading
 import time
 from collections import defaultdict
-from typing import Generic, TypeVar
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Generic, NamedTuple, TypeVar
 
 from veilmatch.shared import limits
 from veilmatch.shared.errors import Reason, UnavailableError
 
 T = TypeVar("T")
-_MOST_CIPHERTEXTS = 2_048
-"""For each credential, so that none can push out another's. That is eight of the largest blocks."""
+_MOST_OF_A_CREDENTIAL, _MOST_IN_ALL = 2_048, 4_096
+"""In ciphertexts, of which the largest block has 256. Whoever holds the most loses their oldest to make room."""
+
+
+class _Entry(NamedTuple, Generic[T]):
+    item: T
+    ciphertexts: int
+    deadline: float
 
 
 class Waiting(Generic[T]):
     def __init__(self, what: str) -> None:
         self._what = what
         self._lock = threading.Lock()
-        self._held: dict[str, dict[bytes, tuple[T, int, float]]] = defaultdict(dict)
+        self._held: dict[str, dict[bytes, _Entry[T]]] = defaultdict(dict)
 
     def put(self, credential: str, name: bytes, item: T, ciphertexts: int) -> None:
-        with self._lock:
-            own = self._held[credential]
-            own[name] = item, ciphertexts, time.monotonic() + limits.STREAM_SECONDS
-            while sum(size for _, size, _ in own.values()) > _MOST_CIPHERTEXTS:
-                del own[next(iter(own))]
+        self._hold(credential, name, _Entry(item, ciphertexts, time.monotonic() + limits.STREAM_SECONDS))
 
-    def take(self, credential: str, name: bytes) -> T:
-        """Only the credential that put it there gets it, and only once."""
+    @contextmanager
+    def taking(self, credential: str, name: bytes) -> Iterator[T]:
+        """Only the credential that put it there gets it, and only once, unless the database fails within the block."""
         with self._lock:
-            if found := self._held.get(credential, {}).pop(name, None):
-                return found[0]
-        raise UnavailableError(f"this {self._what} is finished or forgotten; begin again", Reason.CONFLICT)
+            entry = self._held[credential].pop(name, None)
+        if entry is None:
+            raise UnavailableError(f"this {self._what} is finished or forgotten; begin again", Reason.CONFLICT)
+        try:
+            yield entry.item
+        except UnavailableError as error:
+            if error.reason is Reason.UNAVAILABLE:
+                self._hold(credential, name, entry)
+            raise
 
     def forget_overdue(self) -> None:
         with self._lock:
             for own in self._held.values():
-                for name in [name for name, (_, _, deadline) in own.items() if deadline < time.monotonic()]:
+                for name in [name for name, entry in own.items() if entry.deadline < time.monotonic()]:
                     del own[name]
+
+    def _hold(self, credential: str, name: bytes, entry: _Entry[T]) -> None:
+        with self._lock:
+            self._held[credential][name] = entry
+            sizes = {whose: sum(each.ciphertexts for each in own.values()) for whose, own in self._held.items()}
+            while (
+                sizes[largest := max(sizes, key=sizes.__getitem__)] > _MOST_OF_A_CREDENTIAL
+                or sum(sizes.values()) > _MOST_IN_ALL
+            ):
+                sizes[largest] -= self._held[largest].pop(next(iter(self._held[largest]))).ciphertexts

@@ -13,7 +13,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import grpc
 
@@ -39,16 +39,18 @@ class Call:
     token_digest: bytes = b""
     """Stands for the credential. It is empty until the call has a place, or waits for one."""
     placed: bool = False
-    waiting_since: float | None = None
+    waiting_since: dict[int, float] = field(default_factory=dict)
+    """By thread, since a two-way stream reads in one and sends in another."""
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
         """Marks the time in which the call waits for its client to send or to read."""
-        self.waiting_since = time.monotonic()
+        thread = threading.get_ident()
+        self.waiting_since[thread] = time.monotonic()
         try:
             yield
         finally:
-            self.waiting_since = None
+            del self.waiting_since[thread]
 
 
 class Admission:
@@ -130,7 +132,7 @@ class Admission:
             inside = list(self._inside)
             self._last_turn = {whose: at for whose, at in self._last_turn.items() if now - at < _AT_WORK_SECONDS}
         for call in inside:
-            if call.deadline < now or now - (call.waiting_since or now) > self._idle_seconds:
+            if call.deadline < now or now - min(call.waiting_since.copy().values(), default=now) > self._idle_seconds:
                 call.context.cancel()
 
     def cancel_revoked(self, still_valid: Callable[[Collection[bytes]], Collection[bytes]]) -> None:

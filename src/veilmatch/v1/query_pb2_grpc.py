@@ -66,7 +66,7 @@ class QueryServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def VerifyMember(self, request, context):
-        """Compares a probe with a group. Only a group of enrolled people can take more than one message.
+        """Compares a probe with a group. A large encrypted group takes more than one message.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

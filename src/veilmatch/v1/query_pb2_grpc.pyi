@@ -40,7 +40,7 @@ class QueryServiceStub:
     VerifySubject: _grpc.UnaryUnaryMultiCallable[_query_pb2.VerifySubjectRequest, _query_pb2.VerifySubjectResponse]
     """Compares a probe with each of one subject's templates."""
     VerifyMember: _grpc.UnaryStreamMultiCallable[_query_pb2.VerifyMemberRequest, _query_pb2.VerifyMemberResponse]
-    """Compares a probe with a group. Only a group of enrolled people can take more than one message."""
+    """Compares a probe with a group. A large encrypted group takes more than one message."""
     Identify: _grpc.UnaryStreamMultiCallable[_query_pb2.IdentifyRequest, _query_pb2.IdentifyResponse]
     """Compares a probe with every template. A hashed probe gets one message, with the decision."""
 
@@ -54,7 +54,7 @@ class QueryServiceAsyncStub(QueryServiceStub):
     VerifySubject: _aio.UnaryUnaryMultiCallable[_query_pb2.VerifySubjectRequest, _query_pb2.VerifySubjectResponse]  # type: ignore[assignment]
     """Compares a probe with each of one subject's templates."""
     VerifyMember: _aio.UnaryStreamMultiCallable[_query_pb2.VerifyMemberRequest, _query_pb2.VerifyMemberResponse]  # type: ignore[assignment]
-    """Compares a probe with a group. Only a group of enrolled people can take more than one message."""
+    """Compares a probe with a group. A large encrypted group takes more than one message."""
     Identify: _aio.UnaryStreamMultiCallable[_query_pb2.IdentifyRequest, _query_pb2.IdentifyResponse]  # type: ignore[assignment]
     """Compares a probe with every template. A hashed probe gets one message, with the decision."""
 
@@ -77,7 +77,7 @@ class QueryServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _query_pb2.VerifyMemberRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_query_pb2.VerifyMemberResponse], _abc.AsyncIterator[_query_pb2.VerifyMemberResponse]]:
-        """Compares a probe with a group. Only a group of enrolled people can take more than one message."""
+        """Compares a probe with a group. A large encrypted group takes more than one message."""
 
     @_abc_1.abstractmethod
     def Identify(

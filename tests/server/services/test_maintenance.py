@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 
 import pytest
@@ -15,8 +16,9 @@ from veilmatch import (
     UnavailableError,
 )
 from veilmatch.client.connection import Connection
-from veilmatch.shared.protocol import search
 from veilmatch.v1 import keyholder_pb2
+from veilmatch.v1.maintenance_pb2 import FinishRepackRequest
+from veilmatch.v1.query_pb2 import VerifySubjectRequest
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* members are so few")
 
@@ -86,16 +88,26 @@ def test_a_rotation_that_is_cut_off_after_any_call_loses_nothing_and_is_finished
 
 
 def test_the_carrier_can_change_nothing(staff):
-    carrier = Carrier(staff)
+    carrier, raw = Carrier(staff), Raw(staff)
     other = carrier.begin()
-    for cheat in (lambda p: p[:-1], lambda p: [p[0], *p[:0:-1]], lambda p: [p[0], *other[1:]], lambda p: p[1:]):
+    for cheat in (lambda p: p[:-1], lambda p: [p[0], *p[:0:-1]], lambda p: [p[0], *other[1:]]):
         with pytest.raises(RefusedError, match="altered"):
             carrier.repack(cheat(carrier.begin()))
+    with pytest.raises(RefusedError, match="altered"):
+        raw.session.party.repack([keyholder_pb2.RepackRequest(parcel=each) for each in other[1:]])
     others = carrier.repack(other)
     with pytest.raises(RefusedError, match="replayed"):
         carrier.repack(other)
-    for cheat in (lambda p: p[:-1], lambda p: p[::-1], lambda p: [p[0], *others[1:]], lambda p: other[1:]):
-        with pytest.raises(RefusedError, match="altered"):
+    crafted = FinishRepackRequest(ciphertexts=raw.encrypted(raw.values(FACES[9])).split.ciphertexts)
+    for cheat, error, cause in (
+        (lambda p: p[:-1], InvalidInputError, "exactly 1 ciphertexts"),
+        (lambda p: [*p, p[-1]], InvalidInputError, "exactly 1 ciphertexts"),
+        (lambda p: p[::-1], RefusedError, "altered"),
+        (lambda p: [FinishRepackRequest(repacked=other[0]), *p[1:]], RefusedError, "altered"),
+        (lambda p: [p[0], *others[1:]], RefusedError, "not the encryption"),
+        (lambda p: [p[0], crafted], RefusedError, "not the encryption"),
+    ):
+        with pytest.raises(error, match=cause):
             carrier.finish(cheat(carrier.repack(carrier.begin())))
     carrier.finish(others)
     with pytest.raises(UnavailableError, match="finished or forgotten"):
@@ -103,28 +115,39 @@ def test_the_carrier_can_change_nothing(staff):
     assert [staff.identify(face).subjects for face in FACES[:4]] == [["ann"], ["bob"], ["cy"], ["di"]]
 
 
+def test_a_repacking_is_finished_only_by_its_own_credential_and_under_the_newest_key(admin, staff, tmp_path):
+    carrier = Carrier(staff)
+    repacked = carrier.repack(carrier.begin())
+    admin.issue_credential("desk", tmp_path / "desk", rights=["enroll"], collections=["staff"])
+    with Client.from_profile(tmp_path / "desk") as desk:
+        with pytest.raises(RefusedError, match="another credential"):
+            Carrier(desk.collection("staff")).repack(carrier.begin())
+        with pytest.raises(UnavailableError, match="finished or forgotten"):
+            Carrier(desk.collection("staff")).finish(repacked)
+    admin.rotate_keys()
+    with pytest.raises(UnavailableError, match="rotated meanwhile"):
+        carrier.finish(repacked)
+
+
 def test_a_search_opens_whole_in_order_and_once_and_hides_the_roster_from_the_client(staff):
     raw = Raw(staff)
+    staff.enroll("eve", *[FACES[9]] * 16)
 
-    def parts():
-        request = search.ask(raw.protector.protection(), raw.protector.codes(FACES[:1])[0], raw.reference, bytes(16), 1)
-        return [each.outcome.result for each in raw.session.server.receive(raw.session.query.Identify, request)]
+    def asked(cheat=lambda parts: parts):
+        whole = raw.search(raw.code("ann", FACES[0]))
+        assert len(whole.outcomes) == 3
+        return replace(whole, outcomes=cheat(whole.outcomes))
 
-    def rank(results):
-        return raw.session.keyholder.send(
-            raw.session.opening.Rank, [keyholder_pb2.RankRequest(result=each) for each in results]
-        )
-
-    other = parts()
-    assert not any(raw.pseudonym(name) in part.SerializeToString() for part in other for name in ("ann", "di"))
-    for cheat in (lambda p: p[1:], lambda p: p[:-1], lambda p: [p[0], *other[1:]], lambda p: [p[0], p[-1]]):
-        with pytest.raises(RefusedError, match="missing or out of order"):
-            rank(cheat(parts()))
-    with pytest.raises(RefusedError, match="goes to Rank"):
-        raw.decide(other[1])
-    assert raw.pseudonym("ann") in rank(other).decision.body
+    parts = (other := asked()).outcomes
+    assert not any(raw.pseudonym(name) in part.SerializeToString() for part in parts for name in ("ann", "di"))
+    for cheat in (lambda p: p[1:], lambda p: p[:-1], lambda p: [p[0], *parts[1:]], lambda p: [p[0], p[-1]]):
+        with pytest.raises(RefusedError, match="altered"):
+            raw.decide(asked(cheat))
+    with pytest.raises(RefusedError, match="goes to another call"):
+        raw.decide(replace(other, request=VerifySubjectRequest()))
+    assert [each.pseudonym for each in raw.decide(other).candidates] == [raw.pseudonym("ann")]
     with pytest.raises(RefusedError, match="replayed"):
-        rank(other)
+        raw.decide(other)
 
 
 @pytest.mark.thorough

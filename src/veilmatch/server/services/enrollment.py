@@ -99,9 +99,10 @@ class EnrollmentService:
                     collection.protection.read(template)
             owners = [(pseudonym, position) for position in range(subject.template_count, count)]
             if isinstance(gallery := gallery_of(transaction, collection), EncryptedGallery):
-                wanted = Destination(collection.id, pseudonym, gallery.protection.layout.singly(len(owners)))
-                approved = self._submissions.approved(request.receipt, caller, wanted, gallery.protection.keys[0])
-                gallery.add(owners, wanted.arrangement, approved)
+                arrangement, key = gallery.protection.layout.singly(len(owners)), gallery.protection.keys[0]
+                wanted = Destination(collection.id, pseudonym, arrangement, takes_sealed=True)
+                approved = self._submissions.approved(transaction, request.receipt, caller, wanted, key)
+                gallery.add(owners, arrangement, approved)
             else:
                 gallery.add(owners, request.templates)
             return pb.EnrollResponse(template_count=count)
@@ -142,8 +143,8 @@ class EnrollmentService:
                 transaction.delete_subject(now.id, pseudonym)
             transaction.add_subjects(now.id, batch.subjects)
             if isinstance(gallery := gallery_of(transaction, now), EncryptedGallery):
-                wanted = Destination(now.id, b"", gallery.packed(len(owners)))
-                approved = self._submissions.approved(batch.receipt, caller, wanted, gallery.protection.keys[0])
+                wanted, key = Destination(now.id, b"", gallery.packed(len(owners))), gallery.protection.keys[0]
+                approved = self._submissions.approved(transaction, batch.receipt, caller, wanted, key)
                 gallery.add(owners, wanted.arrangement, approved)
             else:
                 gallery.add(owners, codes)

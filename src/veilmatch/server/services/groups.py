@@ -97,7 +97,7 @@ class GroupEnrollment:
             design.check_capacity(size, group.layout.width)
         arrangement = group.layout.packed(size) if group.exact else group.layout.singly()
         wanted = Destination(request.collection.id, request.group.pseudonym, arrangement)
-        approved = self._submissions.approved(request.receipt, caller, wanted, group.protection.keys[0])
+        approved = self._submissions.approved(transaction, request.receipt, caller, wanted, group.protection.keys[0])
         return [wire.ciphertext_message(approved[at]) for at in arrangement.rows]  # Diagonals only served the checks.
 
     @rpc(*RIGHTS, target=its_pseudonym, audited=False)
@@ -140,7 +140,8 @@ class GroupEnrollment:
             if request.key_id != group.key_id or apart >= _MOST_APART:
                 raise UnavailableError("the group was made again, or must be repacked first", Reason.CONFLICT)
             wanted = Destination(request.collection.id, request.pseudonym, group.layout.singly())
-            (template,) = self._submissions.approved(request.receipt, caller, wanted, group.protection.keys[0])
+            key = group.protection.keys[0]
+            (template,) = self._submissions.approved(transaction, request.receipt, caller, wanted, key)
             size = stored.add_apart(request.member, wire.ciphertext_message(template))
             return pb.AddMemberResponse(size=size, repack_due=4 * (apart + 1) * group.layout.lanes >= size)
 

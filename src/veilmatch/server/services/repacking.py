@@ -80,12 +80,12 @@ class Repacking:
         self, requests: Iterator[pb.FinishRepackRequest], caller: Credential
     ) -> Iterator[pb.FinishRepackResponse]:
         repacked = repacking.read_repacked((first := next(requests)).repacked, self._server.peer_keys)
-        unfinished = self.begun.take(caller.name, repacked.repack_id)
-        begun = unfinished.repacking
-        unfinished = replace(unfinished, padded=repacking.receive(begun, repacked, chain([first], requests)))
-        if not begun.upgrades:
-            self._keep(unfinished, {})
-            return
+        with self.begun.taking(caller.name, repacked.repack_id) as unfinished:
+            begun = unfinished.repacking
+            unfinished = replace(unfinished, padded=repacking.receive(begun, repacked, chain([first], requests)))
+            if not begun.upgrades:
+                self._keep(unfinished, {})
+                return
         templates = Joined(begun.arrangement, {begun.key: begun.without_pads(unfinished.padded)})
         name, parts = approval.begin(self._server, first.collection, caller.name, templates)
         self.unapproved.put(caller.name, name, unfinished, len(begun.arrangement))
@@ -94,7 +94,8 @@ class Repacking:
     @rpc(ENROLL, ADMINISTER, target=_named)
     def finish_upgrade(self, request: pb.FinishUpgradeRequest, caller: Credential) -> pb.FinishUpgradeResponse:
         receipt = approval.read_receipt(request.receipt, self._server.peer_keys)
-        self._keep(self.unapproved.take(caller.name, receipt.result_id), receipt.faults)
+        with self.unapproved.taking(caller.name, receipt.result_id) as unfinished:
+            self._keep(unfinished, receipt.faults)
         return pb.FinishUpgradeResponse()
 
     def _keep(self, unfinished: _Unfinished, faults: repack_plans.Faults) -> None:

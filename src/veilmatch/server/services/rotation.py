@@ -7,6 +7,7 @@ from veilmatch.shared.encryption.formats import Suite
 from veilmatch.shared.errors import Reason, UnavailableError
 from veilmatch.shared.protocol import rotation
 from veilmatch.shared.protocol.parties import Server
+from veilmatch.shared.protocol.protection import upgrade_needed
 from veilmatch.v1 import maintenance_pb2 as pb
 
 DESCRIPTOR = pb.DESCRIPTOR.services_by_name["MaintenanceService"]
@@ -34,6 +35,8 @@ class Rotation:
     def retire_keys(self, request: pb.RetireKeysRequest, caller: Credential) -> pb.RetireKeysResponse:
         with self._store.write() as transaction:
             keyring = transaction.keyring
+            if not keyring.of(Suite.BGV):
+                raise upgrade_needed()
             newest = keyring.generations[0]
             for key in (key for generation, key in keyring.in_use if generation < newest):
                 groups = transaction.groups_under(key.key_id)

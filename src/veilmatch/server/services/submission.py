@@ -1,13 +1,13 @@
 """EnrollmentService's calls that take encrypted templates in. They wait here until a write brings their receipt."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from veilmatch.server.records import CollectionRecord
-from veilmatch.server.storage.store import Store
+from veilmatch.server.records import CollectionRecord, check_pseudonym
+from veilmatch.server.storage.store import Store, Transaction
 from veilmatch.server.waiting import Waiting
 from veilmatch.service.authorisation import its_collection, its_pseudonym, rpc
-from veilmatch.shared import wire
+from veilmatch.shared import limits, wire
 from veilmatch.shared.access import ENROLL, Credential
 from veilmatch.shared.encryption.formats import Ciphertext, PublicKey
 from veilmatch.shared.encryption.lanes import Arrangement
@@ -27,13 +27,15 @@ class Destination:
     collection_id: bytes
     pseudonym: bytes
     arrangement: Arrangement
+    takes_sealed: bool = field(default=False, compare=False)
+    """A group does not. Whoever may enrol sets its threshold, and could so read a sample that is sealed from them."""
 
 
 class Submissions:
     def __init__(self, server: Server, store: Store) -> None:
         self._server = server
         self._store = store
-        self.waiting = Waiting[tuple[Destination, splitting.Joined]]("enrolment")
+        self.waiting = Waiting[tuple[Destination, bool, splitting.Joined]]("enrolment")
 
     @rpc(ENROLL, target=its_pseudonym, audited=False)
     def submit(self, requests: Iterator[pb.SubmitRequest], caller: Credential) -> Iterator[pb.SubmitResponse]:
@@ -43,11 +45,12 @@ class Submissions:
     def submit_many(self, requests: Iterator[pb.SubmitRequest], caller: Credential) -> Iterator[pb.SubmitResponse]:
         return self._submit(requests, caller, many=True)
 
-    def approved(self, receipt: Signed, caller: Credential, wanted: Destination, key: PublicKey) -> list[Ciphertext]:
-        destination, templates = self.waiting.take(
-            caller.name, approval.read_receipt(receipt, self._server.peer_keys).result_id
-        )
-        if destination != wanted:
+    def approved(
+        self, transaction: Transaction, receipt: Signed, caller: Credential, wanted: Destination, key: PublicKey
+    ) -> list[Ciphertext]:
+        name = approval.read_receipt(receipt, self._server.peer_keys).result_id
+        destination, was_sealed, templates = transaction.around.enter_context(self.waiting.taking(caller.name, name))
+        if destination != wanted or (was_sealed and not wanted.takes_sealed):
             raise RefusedError("the receipt is for other templates than this write needs", Reason.RESULT_INVALID)
         if key not in templates.ciphertexts:
             raise RefusedError("the templates are not under the key in use; ask for its key id", Reason.KEY_MISMATCH)
@@ -60,6 +63,9 @@ class Submissions:
         arrangement, split = wire.parse_arrangement(first.arrangement), first.templates
         if bool(arrangement.rotations) != many:
             raise InvalidInputError("single templates go to Submit, and rows go to SubmitMany")
+        limits.check_range("the number of templates", arrangement.count, range(1, limits.BATCH + 1))
+        if first.pseudonym:
+            check_pseudonym(first.pseudonym)
         with self._store.read() as transaction:
             collection = CollectionRecord.load(transaction, first.collection)
             keys = [transaction.keyring.find(each) for each in split.key_ids[:1]]
@@ -74,5 +80,5 @@ class Submissions:
         templates = splitting.join(self._server, split, keys, arrangement, terms, more)
         name, parts = approval.begin(self._server, collection.name, caller.name, templates)
         destination = Destination(collection.id, first.pseudonym, arrangement)
-        self.waiting.put(caller.name, name, (destination, templates), len(arrangement))
+        self.waiting.put(caller.name, name, (destination, bool(split.sealed), templates), len(arrangement))
         yield from (pb.SubmitResponse(result=part) for part in parts)

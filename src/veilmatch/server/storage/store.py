@@ -4,7 +4,7 @@ import hashlib
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import chain
 from typing import Any, TypeVar, cast
@@ -37,6 +37,9 @@ _SUBJECT = sa.select(subjects.c.key_id, subjects.c.template_count).where(
 
 
 class Transaction(Rows):
+    around: ExitStack
+    """Within `Store.write_once`, what is entered here is left only once the change is committed, or has failed."""
+
     @cached_property
     def keyring(self) -> Keyring:
         return Keyring(self._connection, self._key)
@@ -214,14 +217,15 @@ class Store:
         request_id, now = limits.check_id("request_id", cast(Any, request).request_id), int(time.time())
         bodies = (each.SerializeToString() for each in (request, *rest))
         digest = hashlib.sha256(frame(request.DESCRIPTOR.full_name, *bodies)).digest()
-        with self.database.write() as connection:
+        with ExitStack() as around, self.database.write() as connection:
             connection.execute(requests.delete().where(requests.c.expires_at < now))
             same = (requests.c.credential == caller.name) & (requests.c.request_id == request_id)
             if earlier := connection.execute(sa.select(requests).where(same)).first():
                 if earlier.digest != digest:
                     raise InvalidInputError("this request_id was used for another request; draw a new one")
                 return answer.FromString(earlier.response)
-            response = change(Transaction(connection, self._key)) or answer()
+            (transaction := Transaction(connection, self._key)).around = around
+            response = change(transaction) or answer()
             row = {"digest": digest, "response": response.SerializeToString(), "expires_at": now + _RETRY_SECONDS}
             connection.execute(requests.insert().values(credential=caller.name, request_id=request_id, **row))
         return response
