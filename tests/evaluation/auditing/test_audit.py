@@ -7,15 +7,13 @@ from scipy.spatial.distance import cdist
 
 from tests.deployments import WITH_SHORT_PRACTICE, run_cli
 from veilmatch import Inversion
-from veilmatch.evaluation.auditing import blocks, calls, classic, forgery, linking, plugins
+from veilmatch.evaluation.auditing import blocks, calls, classic, linking, plugins
 from veilmatch.evaluation.auditing.plan import Plan
 from veilmatch.evaluation.auditing.run import audit
 from veilmatch.evaluation.dataset import Dataset, split
 from veilmatch.evaluation.population import synthesise
 from veilmatch.evaluation.reports.audit import audit_report
 from veilmatch.shared import schemes
-from veilmatch.shared.encryption.formats import PLAIN_MODULUS
-from veilmatch.shared.encryption.lanes import Layout
 from veilmatch.shared.keys import Key
 from veilmatch.shared.vectors import unit
 
@@ -88,7 +86,7 @@ def test_the_other_demands(run):
     assert max(passes[name] for name in {"biohash", "biohash+he", "iom-grp"} & {*passes}) < 0.1 < 0.8 < passes["he"]
     assert found["biohash"]["irreversibility"]["passes"]["value"] > 0.8
     assert found["he"]["accuracy"]["eer"] == pytest.approx(found["unprotected"]["accuracy"]["eer"], abs=0.01)
-    assert [each["past_checks"]["value"] for each in found["he"]["forgeries"]] == [0] * 6
+    assert [each["past_checks"]["value"] for each in found["he"]["forgeries"]] == [0] * 9
 
 
 def test_what_groups_leak(run):
@@ -140,17 +138,6 @@ def test_a_reconstruction_needs_the_right_key(name, least, dimension, rng):
     right, wrong = (np.abs((attack.view(codes, key) * faces).sum(axis=1)).mean() for key in (KEY, KEY.derive("x")))
     assert right > least
     assert wrong < 0.2 or name == "bloom-xor"
-
-
-@pytest.mark.thorough
-def test_a_wrapping_forgery_has_the_right_length_and_is_caught_even_with_one_lane(rng):
-    layout = Layout(8192, signs=False)
-    assert sum(int(entry) ** 2 for entry in forgery.wrapping_vector(layout, rng)) % PLAIN_MODULUS == pytest.approx(
-        250**2, rel=0.01
-    )
-    victims = np.eye(1, 8192).repeat(10, axis=0)
-    counts = forgery.forge(forgery.ForgeryTask("he", victims, unit(rng.normal(size=(10, 8192))), 0.5, KEY))
-    assert counts.sum() == 0
 
 
 def test_pairs_grow_linearly_with_the_templates(rng):

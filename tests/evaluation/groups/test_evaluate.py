@@ -1,5 +1,6 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,11 +16,14 @@ from veilmatch.evaluation.groups.planning import plan
 from veilmatch.evaluation.groups.recovery import nearest_guesses
 from veilmatch.evaluation.population import synthesise
 from veilmatch.evaluation.reports.group_privacy import plan_report
+from veilmatch.shared import wire
+from veilmatch.shared.encryption.formats import PLAIN_MODULUS
 from veilmatch.shared.groups.design import Design
 from veilmatch.shared.groups.methods import gives_members_away, method_for
 from veilmatch.shared.keys import SYSTEM_DRAWS, Key
 from veilmatch.shared.progress import silent
 from veilmatch.shared.protocol import blind
+from veilmatch.shared.protocol.splitting import Shares
 from veilmatch.shared.vectors import Preprocessing, unit
 
 KEY = Key(bytes(32))
@@ -108,15 +112,29 @@ def test_on_real_faces(real_data, name):
         assert (dense, two_sided <= 0.40, exact <= 0.03) == (pytest.approx(0.536, abs=0.04), True, True)
 
 
-def test_the_audit_would_notice_one_offset_for_all_members(monkeypatch):
-    class OneOffset:
-        def integers(self, bound, count):
-            return np.repeat(SYSTEM_DRAWS.integers(bound, 1), count)
-
-    monkeypatch.setattr(blind, "SYSTEM_DRAWS", OneOffset())
+def exact_groups_privacy():
     data = Dataset("synthetic", True, *split(synthesise(160, seed=0, samples=3, dimension=64), 32, 3, seed=0))
     with ThreadPoolExecutor(1) as pool:
         (found,) = privacy.audit_groups(
             pool, data.tested, fit_cohort(data.cohort, 0.05), [Design("exact")], 16, 0.05, 0, silent
         )
-    assert found.keyholder_blind.linkability.verdict == "linkable"
+    return found
+
+
+def keys_that_draw(integers):
+    return SimpleNamespace(generate=lambda: SimpleNamespace(draws=lambda: SimpleNamespace(integers=integers)))
+
+
+def test_the_audit_would_notice_one_offset_for_all_members(monkeypatch):
+    monkeypatch.setattr(
+        blind, "Key", keys_that_draw(lambda bound, count: SYSTEM_DRAWS.integers(bound, 1).repeat(count))
+    )
+    assert exact_groups_privacy().keyholder_blind.linkability.verdict == "linkable"
+
+
+def test_the_audit_would_notice_a_share_without_a_pad(monkeypatch):
+    def unpadded(values):
+        return Shares(0 * values, wire.write_numbers(values % PLAIN_MODULUS))
+
+    monkeypatch.setattr(Shares, "of", unpadded)
+    assert exact_groups_privacy().server.overall("templates").verdict == "linkable"

@@ -59,8 +59,10 @@ def test_blind_decisions_are_those_from_scores(run):
 def test_the_bytes_at_the_client_and_at_a_device(run):
     _, he, biohash = (each["verify_bytes"] for each in run[0]["schemes"])
     probe, result = 262_144, 196_608
-    assert probe + 4 * result < he["client"] < 2 * (probe + 4 * result)
-    assert biohash["client"] < 3_000 < 33 * probe < run[0]["searches"][0]["identify_bytes"]["client"]
+    # The probe goes up once. The checks of its length and its scores are two products, which come down and go on.
+    for each in (he, run[0]["searches"][0]["identify_bytes"]):
+        assert probe + 4 * result < each["client"] < 1.1e6
+    assert biohash["client"] < 3_000
     assert 32 * 15 < he["device_embedding"] < he["device_sealed"] < 3_000
     assert biohash["device_sealed"] is None
 

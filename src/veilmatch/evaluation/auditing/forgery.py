@@ -124,6 +124,8 @@ def forge(task: ForgeryTask) -> Integers:
     for victim, own in zip(*(scheme.encode(rows, task.secret) for rows in (task.victims, task.forgers)), strict=True):
         (template,) = parties.stored(victim[None], layout.singly())
         forger, rows = Forger(parties, own, template, other_key, rng), [(template, np.array([layout.lanes - 1]))]
+        # This control raises if honest probes are refused too, so that a fault never reads as safety.
+        parties.verify(parties.ask(layout.values(own)), rows, task.threshold)
         for count, (kind, make) in zip(counts, KINDS.items(), strict=True):
             if possible(kind, layout):
                 with suppress(RefusedError):

@@ -64,7 +64,7 @@ def sections(schemes: Sequence[SchemeAudit], fmr: float) -> list[Section]:
             "The other demands of ISO/IEC 24745, with a key for each subject and thresholds set on other people for an "
             f"FMR of {formatting.percent(fmr)}. A matcher that answers only yes or no keeps its own threshold, and has "
             "no EER. A revoked template passes if it is accepted as a probe after the person has been enrolled anew; "
-            "'he' and 'he-bfv' have no key for each subject, so for them only a new encryption key stops it. For the "
+            "'he' and 'he-bfv' have no key for each subject, so theirs passes if the thief can decrypt it. For the "
             "best reconstruction, the table has its median cosine to the embedding, and how often it passes against "
             "that new template. A better attack may come closer, and where none beat a guess, nothing was measured.",
             demand_tables(schemes),

@@ -1,9 +1,10 @@
 """One scheme's search: half of the people are enrolled, and the others play strangers.
 
-An encrypted search takes most of a second. So all are computed in the clear, from the collection's own codes and
-threshold, and a few of them are also sent through the services, whose answers must be the same.
+Encrypted searches for every sample would take long. So all are computed in the clear, from the collection's own codes
+and threshold, and a few of them are also sent through the services, whose answers must be the same.
 """
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -66,8 +67,10 @@ def run_search(
         return bool(np.array_equal([found[names == each][0] for each in served], expected))
 
     sent = rows[np.linspace(0, len(rows) - 1, _SERVED).astype(int)]
-    driven = drive(lambda n: agrees(sent[n]), len(sent), f"{scheme.name}: search", progress)
-    cost = traffic.measure(deployment.client, name, people.vectors[first[0]])
+    with warnings.catch_warnings():  # This key holder does not cheat, and the report has the FPIR.
+        warnings.filterwarnings("ignore", "one search matched")
+        driven = drive(lambda n: agrees(sent[n]), len(sent), f"{scheme.name}: search", progress)
+        cost = traffic.measure(deployment.client, name, people.vectors[first[0]])
     deployment.client.delete_collection(name)
     scores = np.concatenate([scores_of(rows[at : at + _PROBES_AT_ONCE]) for at in range(0, len(rows), _PROBES_AT_ONCE)])
     return SearchRun(
