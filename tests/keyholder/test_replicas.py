@@ -1,14 +1,24 @@
 """Two key holders on PostgreSQL, each with its own copy of the folder, and a profile that lists both."""
 
+import hashlib
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
+from cryptography.exceptions import InvalidTag
 
 from tests.deployments import FACES, Raw, Running, edit, until
-from veilmatch import Client, RefusedError
+from tests.promises.freeze import PASSPHRASE
+from veilmatch import Client, RefusedError, ServiceError
 from veilmatch.evaluation.simulation.deployment import ServiceProcess
-from veilmatch.keyholder.folder import KeyHolderKeys
+from veilmatch.keyholder import tables
+from veilmatch.keyholder.folder import Generation, KeyHolderKeys
+from veilmatch.keyholder.key_store import KeyStore
+from veilmatch.keyholder.tables import KEYHOLDER
+from veilmatch.shared.keys import Key, frame
 
 
 def test_replicas_open_a_result_once_between_them_share_new_keys_and_stand_in_for_each_other(tmp_path, new_postgres):
@@ -37,7 +47,7 @@ def test_replicas_open_a_result_once_between_them_share_new_keys_and_stand_in_fo
 
             with ThreadPoolExecutor(4) as threads:
                 for _ in range(5):
-                    result = raws[0].query("ann", raws[0].code("ann", FACES[0])).result
+                    result = raws[0].query("ann", raws[0].code("ann", FACES[0]))
                     outcomes = threads.map(opens, raws * 2, [result] * 4)
                     assert sorted(map(str, outcomes)) == ["RESULT_REPLAYED"] * 3 + ["True"]
 
@@ -53,6 +63,38 @@ def test_replicas_open_a_result_once_between_them_share_new_keys_and_stand_in_fo
             assert staff.verify("ann", FACES[0])
             running.kill("keyholder")
             assert [bool(staff.verify("ann", sign * FACES[0])) for sign in (1, -1)] == [True, False]
+
+
+def test_the_old_decryption_key_alone_neither_opens_nor_forges_the_first_new_keys(tmp_path, new_postgres):
+    shutil.unpack_archive(Path(__file__).parents[1] / "promises/deployment-0.2.0.tar.xz", tmp_path)
+    keys = KeyHolderKeys.load(tmp_path / "keyholder", PASSPHRASE)
+    old = keys.generations[-1]
+    stolen = Key(hashlib.sha256(old.decryption_keys[0].coefficients).digest()).derive("next generation")
+    with closing(KEYHOLDER.create(tmp_path / "unused.db", new_postgres())) as database:
+
+        def replica(name):
+            folder = shutil.copytree(tmp_path / "keyholder", tmp_path / name)
+            return KeyStore(folder, keys, PASSPHRASE, database, replicated=True)
+
+        made = replica("first").create(old.number + 1)
+        ((number, sealed),) = database.lookup(sa.select(tables.generations))
+        assert (old.old, made.old, number) == (True, False, old.number + 1)
+        with pytest.raises(InvalidTag):
+            stolen.unseal(sealed, frame(number))
+        replica("second").follow()
+        assert KeyHolderKeys.load(tmp_path / "second", PASSPHRASE).generations[-1].model_dump() == made.model_dump()
+
+        def plant(generation):
+            planted = stolen.seal(generation.model_dump_json().encode(), frame(number))
+            with database.write() as connection:
+                connection.execute(tables.generations.update().values(sealed=planted))
+
+        plant(Generation.generate(number))
+        with pytest.raises(ServiceError, match="has missed a key"):
+            replica("third").follow()
+        plant(old.model_copy(update={"number": number}))  # This is how an earlier release handed its own keys on.
+        replica("fourth").follow()
+        assert KeyHolderKeys.load(tmp_path / "fourth", PASSPHRASE).generations[-1].number == number
 
 
 def test_the_two_services_cannot_share_a_database(tmp_path, new_postgres):

@@ -4,12 +4,12 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
+from itertools import islice
 
 import numpy as np
 import pytest
 
 from tests.deployments import FACES, Carrier, Raw, edit
-from tests.server.storage.test_storage import enrolment
 from tests.thresholds import MARGIN, decisions_around, group_score, search_threshold_of, subject_score
 from veilmatch import (
     Client,
@@ -25,6 +25,7 @@ from veilmatch.evaluation.simulation.deployment import ServiceProcess
 from veilmatch.keyholder.folder import KeyHolderKeys
 from veilmatch.service.rate_limits import RateLimiter, Rates
 from veilmatch.service.tables import ALLOWANCES
+from veilmatch.shared.encryption import locks
 from veilmatch.shared.encryption.lanes import SCALE
 from veilmatch.shared.schemes.quantised import quantise
 from veilmatch.shared.vectors import unit
@@ -41,11 +42,11 @@ def database(request):
 
 @pytest.fixture
 def raw(admin):
-    return Raw(admin.create_collection("raw", dimension=32, threshold=0.5))
+    return Raw(admin.create_collection("raw", dimension=8, threshold=0.9))
 
 
 def test_a_retry_counts_once_even_at_the_same_moment(raw):
-    request = enrolment(raw, "ann")
+    request = raw.enrolment("ann", FACES[0])
     with ThreadPoolExecutor(6) as threads:
         counts = set(threads.map(lambda _: raw.enrollment("Enroll", request).template_count, range(6)))
     assert counts == {1}
@@ -53,7 +54,7 @@ def test_a_retry_counts_once_even_at_the_same_moment(raw):
 
 
 def test_a_late_retry_does_not_bring_back_a_revoked_subject(raw):
-    request = enrolment(raw, "ann")
+    request = raw.enrolment("ann", FACES[0])
     raw.enrollment("Enroll", request)
     raw.collection.revoke("ann")
     raw.enrollment("Enroll", request)
@@ -61,7 +62,7 @@ def test_a_late_retry_does_not_bring_back_a_revoked_subject(raw):
 
 
 def test_a_request_id_cannot_be_used_for_something_else(raw):
-    first, second = enrolment(raw, "ann"), enrolment(raw, "bob")
+    first, second = raw.enrolment("ann", FACES[0]), raw.enrolment("bob", FACES[0])
     second.request_id = first.request_id
     raw.enrollment("Enroll", first)
     with pytest.raises(InvalidInputError, match="used for another request"):
@@ -85,8 +86,9 @@ def test_pages_cover_a_list_exactly_once(admin):
         raw.enrollment("ListCollections", pb.ListCollectionsRequest(page_size=1001))
 
 
+@pytest.mark.filterwarnings("ignore:one search matched", "ignore:at the collection")
 def test_search_follows_a_dictionary_through_every_kind_of_change(own, admin, rng):
-    """A block of 4,096 dimensions holds 64, and the workers have memory for one."""
+    """The blocks are too large for the server to keep them all loaded."""
     centre, model = rng.normal(size=4096), {}
     gallery = admin.create_collection("gallery", dimension=4096, threshold=0.05)
 
@@ -129,8 +131,9 @@ def test_search_follows_a_dictionary_through_every_kind_of_change(own, admin, rn
             assert decisions_around(products[name] / SCALE**2, gallery, verify) == [True, False]
         if changes[-1] in (compact, rotate):
             count = sum(map(len, model.values()))
+            size = gallery._protector.scheme.layout.block_size(count)
             assert own.sql("SELECT sum(filled), min(CAST(packed AS INTEGER)), count(*) FROM blocks") == [
-                (count, 1, -(-count // 64))
+                (count, 1, -(-count // size))
             ]
 
 
@@ -196,17 +199,16 @@ def test_what_is_revoked_or_replaced_during_a_repacking_stays_so(staff):
     first, second = (carrier.repack(carrier.begin()) for _ in range(2))
     staff.revoke("ann")
     staff.enroll("di", FACES[9], replace=True)
-    with pytest.raises(UnavailableError, match="a template left"):
-        carrier.finish(first)
+    carrier.finish(first)
+    assert [staff.identify(FACES[n]).subjects for n in (0, 1, 3, 9)] == [[], ["bob"], [], ["di"]]
     staff.compact()
-    with pytest.raises(UnavailableError, match="a template left"):
-        carrier.finish(second)
+    carrier.finish(second)
     assert [staff.identify(FACES[n]).subjects for n in (0, 1, 3, 9)] == [[], ["bob"], [], ["di"]]
     with pytest.raises(NotFoundError):
         staff.verify("ann", FACES[0])
 
 
-def test_a_group_that_changes_during_its_repacking_is_not_overwritten(staff, rng):
+def test_a_group_that_is_repacked_during_its_repacking_is_not_overwritten(staff, rng):
     staff.compact()
     group, carrier = (
         staff.create_group("g", Embeddings(FACES[:2], ["a", "b"]), cohort=rng.normal(size=(99, 8))),
@@ -240,9 +242,41 @@ def test_a_backup_of_the_running_server_is_restored_but_brings_back_no_credentia
         lost.collections()
 
 
+@pytest.mark.parametrize("scheme", ["he", "biohash"])
+def test_a_search_follows_a_restore_and_its_undoing_although_the_counts_are_equal(own, admin, scheme, tmp_path):
+    staff = admin.create_collection("staff", scheme=scheme, dimension=8, threshold=0.95, shared_key=True)
+    names = (name for name in map(str, range(9_999)) if int(staff.pseudonym(name)[:2], 16) < 4)  # All in one shard.
+    staff.enroll_many(Embeddings(FACES[:3], people := list(islice(names, 3))))
+    group = staff.create_group("g", subjects=people) if scheme == "he" else None
+
+    def found():
+        answers = [staff.identify(face).subjects for face in FACES[:3]]
+        assert not group or [bool(group.verify(face)) for face in FACES[:3]] == list(map(bool, answers))
+        assert sorted(name for each in answers for name in each) == list(staff.subjects())
+        return [number for number, each in enumerate(answers) if each == [people[number]]]
+
+    backups.back_up(own.folder / "server", tmp_path / "all.db")
+    staff.revoke(people[0])
+    assert found() == [1, 2]
+    undoing = backups.restore(own.folder / "server", tmp_path / "all.db", None, bring_back=True).copy
+    assert found() == [0, 1, 2]
+    staff.revoke(people[1])
+    assert found() == [0, 2]
+    backups.restore(own.folder / "server", undoing, None, bring_back=True)
+    assert found() == [1, 2]
+
+
+def test_an_exact_group_can_have_more_locks_than_one_message_takes(staff, rng):
+    members = rng.normal(size=(locks.AT_ONCE + 1, 8))
+    group = staff.create_group("g", Embeddings(members, range(len(members))), cohort=rng.normal(size=(99, 8)))
+    score = group_score(group, members, FACES[0])
+    assert decisions_around(score, group, partial(group.verify, FACES[0])) == [True, False]
+
+
 def test_a_full_disk_or_an_outage_is_a_clear_error_and_then_passes(own, staff):
-    with own.broken_database(), pytest.raises(UnavailableError, match="database is down or its disk is full"):
-        staff.enroll("eve", FACES[9])
+    for write in (partial(staff.enroll, "eve", FACES[9]), staff.compact):
+        with own.broken_database(), pytest.raises(UnavailableError, match="database is down or its disk is full"):
+            write()
     assert staff.enroll("eve", FACES[9]) == 1
     assert [staff.identify(FACES[n]).subjects for n in (0, 9)] == [["ann"], ["eve"]]
 

@@ -29,21 +29,20 @@ RPCS = [
 ]
 # Written apart from the server's own table, so that a slip in either shows.
 RIGHTS = ("verify", "query", "enroll", "administer")
-ANY = ("GetCollection", "ListCollections", "GetSubject", "GetGroup", "GetKeys", "GetPublicKey", "GetSettings")
+ANY = ("GetCollection", "ListCollections", "GetSubject", "GetGroup", "GetKeys", "GetPublicKey")
 NEEDS = {
     **dict.fromkeys(ANY, RIGHTS),
-    **dict.fromkeys(("VerifySubject", "VerifyMember", "Decide", "Compare", "Conclude"), ("verify", "query")),
+    **dict.fromkeys(("VerifySubject", "VerifyMember", "Compare"), ("verify", "query")),
     **dict.fromkeys(("Identify", "Rank"), ("query",)),
     "GetShareKey": ("verify", "query", "enroll"),
-    **dict.fromkeys(("BeginGroupRepack", "BeginEnroll", "Approve", "FinishEnroll"), ("enroll",)),
+    **dict.fromkeys(("Submit", "SubmitMany", "PlanBatches", "Enroll", "EnrollMany", "RevokeSubject"), ("enroll",)),
+    **dict.fromkeys(("CreateGroup", "DeleteGroup", "AddMember", "AddSubjects", "RemoveMember"), ("enroll",)),
+    **dict.fromkeys(("FindSubjects", "ListGroups", "UpdateGroup", "Approve"), ("enroll", "administer")),
     **dict.fromkeys(
-        ("Enroll", "EnrollMany", "RevokeSubject", "CreateGroup", "DeleteGroup", "AddMember", "RemoveMember"),
-        ("enroll",),
+        ("PlanPacking", "BeginRepack", "Repack", "FinishRepack", "FinishUpgrade"), ("enroll", "administer")
     ),
-    **dict.fromkeys(("FindSubjects", "ListGroups", "UpdateGroup", "Repack", "FinishRepack"), ("enroll", "administer")),
-    "BeginPacking": ("enroll", "administer"),
 }
-ABOUT_NO_COLLECTION = ("ListCollections", "GetKeys", "GetPublicKey", "GetSettings", "BeginPacking")
+ABOUT_NO_COLLECTION = ("ListCollections", "GetKeys", "GetPublicKey", "PlanPacking")
 
 
 @pytest.fixture(scope="module")
@@ -66,10 +65,10 @@ def services(profiles):
 def about_staff(method):
     """A request that names the collection wherever this RPC does, and has nothing else."""
     request = message_factory.GetMessageClass(method.input_type)()
-    if method.name in ("Decide", "Rank", "Compare", "Inspect", "Approve"):
+    if method.name in ("Rank", "Compare", "Approve"):
         request.result.header.body = keyholder_pb2.ResultHeader(claim={"collection": "staff"}).SerializeToString()
-    elif method.name == "Conclude":
-        request.ticket.body = keyholder_pb2.Ticket(claim={"collection": "staff"}).SerializeToString()
+    elif method.name == "BeginRepack":
+        request.plan.collection = "staff"
     elif method.name == "Repack":
         request.parcel.body = maintenance_pb2.RepackOrder(collection="staff").SerializeToString()
     elif method.name in ("GetCollection", "DeleteCollection"):
@@ -168,7 +167,7 @@ def test_the_audit_log_says_who_did_what_to_which_pseudonym(own, staff, profiles
         for role in ("server", "keyholder")
     )
     about = {"credential": "query", "collection": "staff", "pseudonyms": [staff.pseudonym("ann")], "outcome": "OK"}
-    for entry, method in ((server[-2], "VerifySubject"), (keyholder[-1], "Decide")):
+    for entry, method in ((server[-2], "VerifySubject"), (keyholder[-1], "Compare")):
         assert entry == {"time": entry["time"], "method": method, **about}
     assert (server[-1]["method"], server[-1]["outcome"]) == ("RevokeSubject", "NOT_ALLOWED")
     assert (

@@ -19,6 +19,7 @@ from veilmatch.shared import limits
 from veilmatch.shared.access import Credential
 from veilmatch.shared.protocol import search
 from veilmatch.v1.maintenance_pb2 import ScrubRequest
+from veilmatch.v1.query_pb2 import IdentifyRequest
 
 
 @contextmanager
@@ -95,7 +96,7 @@ def test_a_search_that_is_not_read_holds_up_neither_compaction_nor_writes(admin,
         staff.enroll(str(number), *[FACES[number]] * 3)
     with device(admin, "slow", tmp_path) as slow:
         raw, server = Raw(slow.collection("staff")), slow._session.server
-        request = search.ask(raw.protector.protection(), raw.protector.codes(FACES[:1])[0], raw.reference, bytes(16), 1)
+        disclosure = raw.fill(request := IdentifyRequest(limit=1), raw.code("ann", FACES[0]))
         stream = raw.session.query.Identify(request, metadata=server._metadata)
         first = next(stream)
         staff.revoke("ann")
@@ -103,7 +104,7 @@ def test_a_search_that_is_not_read_holds_up_neither_compaction_nor_writes(admin,
         assert (staff.enroll("eve", FACES[0]), stream.done()) == (1, False)
         # It is still whole, and of the collection as it was.
         outcomes = (each.outcome for each in (first, *stream))
-        decision, _ = search.conclude(raw.session.party, request, raw.protector.protection(), outcomes)
+        decision, _ = search.carry(raw.session.party, request, disclosure, outcomes)
     assert decision.candidates[0].pseudonym == raw.pseudonym("ann")
 
 
@@ -168,6 +169,21 @@ def test_a_call_that_outstays_its_time_is_cancelled(monkeypatch):
         monkeypatch.setattr(time, "monotonic", lambda: now + limits.CALL_SECONDS + 5)
         shares.cancel_overdue()
     assert cancelled == ["call"]
+
+
+def test_a_two_way_stream_that_has_sent_its_answer_still_counts_as_waiting_for_its_client(monkeypatch):
+    shares, cancelled, now = admission.Admission(1, 1, 30), [], time.monotonic()
+    with shares.entering(SimpleNamespace(cancel=lambda: cancelled.append(True)), stream=True) as call:
+
+        def send():
+            with call.waiting():
+                pass
+
+        with call.waiting(), ThreadPoolExecutor(1) as thread:
+            thread.submit(send).result()
+            monkeypatch.setattr(time, "monotonic", lambda: now + 35)
+            shares.cancel_overdue()
+    assert cancelled == [True]
 
 
 def test_a_collections_administrator_may_scrub_only_a_small_file_and_must_let_it_rest(monkeypatch):

@@ -4,17 +4,18 @@ import base64
 import random
 import shutil
 import tracemalloc
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path
 
 import grpc
+import numpy as np
 import pytest
 from grpc import _channel
 
-from tests.deployments import FACES
+from tests.deployments import FACES, Carrier, Raw
 from tests.devices import sealed_for
 from tests.service.test_access import RPCS
-from veilmatch import Client, Embeddings, InvalidDecisionError, RelyingParty, VeilmatchError
+from veilmatch import Client, Embeddings, InvalidDecisionError, RelyingParty, UnavailableError, VeilmatchError
 from veilmatch.client import maintenance
 from veilmatch.client.profile import Profile
 from veilmatch.keyholder.folder import KeyHolderKeys, KeyHolderSettings
@@ -23,8 +24,10 @@ from veilmatch.server.folder import ServerKeys, ServerSettings
 from veilmatch.service import tls
 from veilmatch.shared.locked_files import Locked
 from veilmatch.v1.common_pb2 import Decision, Signed
+from veilmatch.v1.maintenance_pb2 import FinishUpgradeRequest
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* members are so few", "ignore:others can read")
+PEOPLE, COHORT = Embeddings(FACES[:3], list("abc")), np.random.default_rng(0).normal(size=(99, 8))
 EXTREMES = (0, 1, 2, 17, 8_191, 8_193, 2**31 - 1)
 
 
@@ -67,56 +70,63 @@ def with_a_field_changed(message, rng):
     return changed
 
 
+def intercept(patch, change):
+    """On channels that are opened from now on, `change(path, request)` returns what is sent in place of a request."""
+    for kind in ("unary_unary", "unary_stream", "stream_unary", "stream_stream"):
+
+        def intercepting(channel, path, request_serializer, original=getattr(_channel.Channel, kind), **options):  # noqa: B008
+            return original(channel, path, request_serializer=lambda request: change(path, request), **options)
+
+        patch.setattr(_channel.Channel, kind, intercepting)
+
+
+def spoiled(request, rng):
+    if rng.random() < 0.7:
+        return with_a_field_changed(request, rng).SerializeToString()
+    return mutated(request.SerializeToString(), rng)
+
+
 @pytest.fixture(scope="module")
 def recorded(own, tmp_path_factory):
-    """The requests of one real call of every RPC."""
-    calls, rng = {}, random.Random(0)
+    """The requests of some real calls of every RPC."""
+    calls = {}
+
+    def record(path, request):
+        calls.setdefault(path, []).append(request)
+        return request.SerializeToString()
+
     with pytest.MonkeyPatch.context() as patch:
-        for kind in ("unary_unary", "unary_stream", "stream_unary", "stream_stream"):
-
-            def recording(channel, path, request_serializer, original=getattr(_channel.Channel, kind), **options):  # noqa: B008
-                def serialise(request):
-                    calls.setdefault(path, []).append(request)
-                    return request_serializer(request)
-
-                return original(channel, path, request_serializer=serialise, **options)
-
-            patch.setattr(_channel.Channel, kind, recording)
+        intercept(patch, record)
         with Client.from_profile(own.profile) as admin:
-            cohort, people = (
-                [[rng.gauss(0, 1) for _ in range(8)] for _ in range(99)],
-                Embeddings(FACES[:3], list("abc")),
-            )
             for scheme in ("he", "biohash"):
                 staff = admin.create_collection(scheme, scheme=scheme, dimension=8, threshold=0.9, shared_key=True)
-                staff.enroll_many(people)
-                staff.enroll("d", FACES[3])
-                (
-                    staff.verify("a", FACES[0]),
-                    staff.identify(FACES[0]),
-                    staff.subjects(),
-                    staff.groups(),
-                    staff.revoke("c"),
-                )
+                staff.enroll_many(PEOPLE), staff.enroll("d", FACES[3]), staff.verify("a", FACES[0])
+                staff.identify(FACES[0]), staff.subjects(), staff.groups(), staff.revoke("c")
                 options = {} if scheme == "he" else {"method": "dense", "encrypted": False}
-                staff.create_group("g", people, cohort=cohort, **options).verify(FACES[0])
-            group = admin.collection("he").group("g")
-            admin._session.blind = True
-            group.verify(FACES[0]), admin.collection("he").check(), admin.collection("he").records("a")
-            group.update(threshold=0.8), admin.collection("he").update(threshold=0.8)
-            he = admin.collection("he")
+                staff.create_group("g", PEOPLE, cohort=COHORT, **options).verify(FACES[0])
+            he, session = admin.collection("he"), admin._session
+            group, enrolled = he.group("g"), he.create_group("enrolled", subjects=["a"])
+            he.check(), he.records("a"), group.update(threshold=0.8), he.update(threshold=0.8)
             he.enroll("s", sealed_for(own, he.challenge("enroll", "s"), FACES[5]))
             he.verify("s", sealed_for(own, he.challenge("verify", "s"), FACES[5]))
             he.identify(sealed_for(own, he.challenge("identify"), FACES[5]))
             group.verify(sealed_for(own, group.challenge(), FACES[0]))
             group.add("d", FACES[3]), group.remove("a"), group.members(), staff.delete_group("g")
+            enrolled.add("b"), enrolled.verify(FACES[0]), enrolled.remove("a")
             keyed = admin.create_collection("keyed", scheme="biohash", dimension=8, threshold=0.9)
             keyed.enroll("a", FACES[0]), admin.delete_collection("keyed")
-            maintenance.pack_newcomers(admin._session)
-            admin.rotate_keys(), admin.destroy_old_keys(), admin.collection("he").enroll("e", FACES[4])
+            maintenance.packing_plans(session, leavers=True), maintenance.set_aside(session, he._keys.reference)
+            request = FinishUpgradeRequest(collection="he", receipt=Raw(he).enrolment("e", FACES[4]).receipt)
+            with pytest.raises(UnavailableError, match="finished or forgotten"):
+                session.server.call(session.maintenance.FinishUpgrade, request)
+            admin.rotate_keys(), admin.destroy_old_keys(), he.enroll("e", FACES[4])
             admin.issue_credential("x", tmp_path_factory.mktemp("x") / "x", rights=["query"])
             admin.revoke_credential("x"), admin.credentials()
     return calls
+
+
+def fields_of(message):
+    return [field.name for field, _ in message.ListFields()]
 
 
 def peak_megabytes(pid):
@@ -130,16 +140,16 @@ def peak_megabytes(pid):
 def test_no_request_crashes_a_service_or_makes_it_allocate_much(own, recorded, role, method):
     path, rng = f"/{method.containing_service.full_name}/{method.name}", random.Random(method.name)
     endpoint, pid = getattr(Profile.load(own.profile).services, role), own.services[role].process.pid
-    before = peak_megabytes(pid)
+    before, head = peak_megabytes(pid), fields_of(recorded[path][0])
+    starts = [at for at, each in enumerate(recorded[path]) if not method.client_streaming or fields_of(each) == head]
     with grpc.secure_channel(endpoint.address, grpc.ssl_channel_credentials(endpoint.certificate)) as channel:
-        for turn in range(24):
-            requests = recorded[path][:3] if method.client_streaming else [rng.choice(recorded[path])]
+        for _ in range(24):
+            requests = recorded[path][rng.choice(starts) :][: 2 if method.client_streaming else 1]
+            for part in (requests[0], getattr(requests[0], "batch", None)):
+                if hasattr(part, "request_id"):
+                    part.request_id = rng.randbytes(16)
             bodies, at = [each.SerializeToString() for each in requests], rng.randrange(len(requests))
-            if "request_id" in method.input_type.fields_by_name:
-                requests[at].request_id = rng.randbytes(16)
-            bodies[at] = (
-                with_a_field_changed(requests[at], rng).SerializeToString() if turn % 3 else mutated(bodies[at], rng)
-            )
+            bodies[at] = spoiled(requests[at], rng)
             answer = channel.stream_stream(path)(
                 iter(bodies), timeout=30, metadata=[("authorization", f"Bearer {endpoint.token}")]
             )
@@ -149,6 +159,46 @@ def test_no_request_crashes_a_service_or_makes_it_allocate_much(own, recorded, r
                 role
             ].log.read_text()[-2000:]
     assert peak_megabytes(pid) - before < 200
+
+
+EXCHANGES = {
+    "enroll": lambda staff, name: staff.enroll(name, FACES[5]),
+    "enroll_many": lambda staff, name: staff.enroll_many(Embeddings(FACES[6:8], [name, f"{name}+"]), replace=True),
+    "create_group": lambda staff, name: staff.create_group(name, PEOPLE, cohort=COHORT),
+    "add": lambda staff, name: staff.group("exact").add(name, FACES[8]),
+    "verify": lambda staff, name: staff.verify("a", FACES[0]),
+    "verify_member": lambda staff, name: staff.group("enrolled").verify(FACES[0]),
+    "identify": lambda staff, name: staff.identify(FACES[0]),
+    "repack": lambda staff, name: (carrier := Carrier(staff)).finish(carrier.repack(carrier.begin())),
+}
+
+
+@pytest.mark.parametrize("exchange", EXCHANGES)
+def test_no_message_of_an_exchange_under_way_crashes_a_service(own, name, exchange, monkeypatch):
+    """A recorded request is refused early as a replay. These are fresh, and so reach the checks that come after."""
+    rng, sent, target, messages = random.Random(exchange), [], None, 0
+
+    def change(path, request):
+        sent.append(path)
+        return spoiled(request, rng) if len(sent) == target else request.SerializeToString()
+
+    intercept(monkeypatch, change)
+    logged = {role: len(service.log.read_text()) for role, service in own.services.items()}
+    with Client.from_profile(own.profile) as admin:
+        staff = admin.create_collection(name, dimension=8, threshold=0.99)
+        staff.enroll_many(PEOPLE)
+        staff.create_group("exact", PEOPLE, cohort=COHORT), staff.create_group("enrolled", subjects=["a"])
+        for turn in range(25):
+            if exchange == "repack":
+                staff.enroll(str(turn), FACES[9])
+            sent.clear()
+            target = turn and 1 + turn % messages
+            with suppress(VeilmatchError) if turn else nullcontext():
+                EXCHANGES[exchange](staff, str(turn))
+            target, messages = None, messages or len(sent)
+        assert (staff.identify(FACES[0]).subjects, staff.check()) == (["a"], [])
+    for role, service in own.services.items():
+        assert "Traceback" not in service.log.read_text()[logged[role] :]
 
 
 def open_database(folder):

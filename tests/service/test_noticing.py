@@ -106,7 +106,7 @@ def test_a_revocation_that_reached_one_service_says_so_and_can_be_finished(own, 
 
 def test_a_full_disk_leaves_no_half_done_files(own, tmp_path):
     def small_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
 
     folder = shutil.copytree(own.folder / "keyholder", tmp_path / "keyholder")
     before = {path.name: path.read_bytes() for path in folder.iterdir()}

@@ -14,11 +14,13 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from tests.deployments import FACES, Running, edit, free_ports, run_cli, until
+from tests.deployments import FACES, Raw, Running, edit, free_ports, run_cli, until
 from veilmatch import Client, InvalidInputError, UnavailableError
 from veilmatch.deployment import backups, passphrases
-from veilmatch.keyholder.folder import KeyHolderKeys
+from veilmatch.keyholder.folder import KeyHolderKeys, KeyHolderSettings
 from veilmatch.server.folder import ServerKeys, ServerSettings
+from veilmatch.v1.common_pb2 import Decision
+from veilmatch.v1.keyholder_pb2 import CompareRequest
 
 
 def health(client):
@@ -129,6 +131,42 @@ def test_an_operators_own_certificate_and_passphrases(tmp_path, monkeypatch):
     )
     passphrases.set_passphrase(tmp_path / "keyholder", "pässword", None)
     assert len(KeyHolderKeys.load(tmp_path / "keyholder").generations) == 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "line"), [(ServerSettings, "require_blind = false"), (KeyHolderSettings, "forged_probe_limit = 3")]
+)
+def test_a_setting_that_an_earlier_release_wrote_is_ignored_and_a_misspelt_one_is_not(tmp_path, kind, line):
+    (settings := kind(listen="127.0.0.1:0")).save(tmp_path)
+    path = tmp_path / f"{kind.role}.toml"
+    path.write_text(f"{path.read_text()}\n{line}\n")
+    assert kind.load(tmp_path) == settings
+    edit(path, line, f"x{line}")
+    with pytest.raises(InvalidInputError, match=f"x{line.split()[0]}"):
+        kind.load(tmp_path)
+
+
+@pytest.mark.parametrize("roles", [["server"], ["keyholder"], ["server", "keyholder"]], ids=" and ".join)
+def test_an_encrypted_decision_has_a_score_only_if_both_services_reveal_scores(tmp_path, roles):
+    running = Running(tmp_path)
+    for role in roles:
+        edit(tmp_path / role / f"{role}.toml", "reveal_scores = false", "reveal_scores = true")
+    with running, Client.from_profile(running.profile) as client:
+        staff = client.create_collection("staff", dimension=8, threshold=0.9)
+        staff.enroll("ann", FACES[0])
+        raw, group = Raw(staff), staff.create_group("g", subjects=["ann"])
+        scores = [staff.verify("ann", FACES[0]).score, group.verify(FACES[0]).score]
+        scores += staff.identify(FACES[0]).scores or [None]
+
+        # This client hands the offsets on although the key holder has not asked for them.
+        asked = raw.query("ann", raw.code("ann", FACES[0]))
+        requests = [
+            CompareRequest(result=asked.result, disclosure=asked.disclosure),
+            CompareRequest(sealed_offsets=asked.outcomes[0].sealed_offsets),
+        ]
+        *_, last = raw.session.party.compare(requests)
+        scores.append(Decision.FromString(last.decision.body).score or None)
+    assert scores == [pytest.approx(1, abs=0.01) if len(roles) == 2 else None] * 4
 
 
 def test_settings_and_keys_say_what_is_wrong_with_them(own, tmp_path, monkeypatch):

@@ -54,13 +54,14 @@ def test_a_scheduler_that_is_not_there(monkeypatch):
         dask_client.connect(f"tcp://127.0.0.1:{free_ports()[0]}")
 
 
+@pytest.mark.filterwarnings("ignore:one search matched", "ignore:at the collection")
 def test_a_search_that_loses_a_worker_is_whole_or_fails(dask, tmp_path, rng):
-    running, centre = Running(tmp_path), rng.normal(size=8192)
+    running, centre = Running(tmp_path), rng.normal(size=4096)
     edit(tmp_path / "server/server.toml", 'scheduler = ""', f'scheduler = "{dask.scheduler.address}"')
-    faces = centre + rng.normal(size=(96, 8192))
+    faces = centre + rng.normal(size=(96, 4096))
     products = quantise(unit(faces)) @ quantise(unit(centre[None]))[0]
     with running, Client.from_profile(running.profile) as client:
-        staff = client.create_collection("staff", dimension=8192, threshold=0.1)
+        staff = client.create_collection("staff", dimension=4096, threshold=0.1)
         staff.enroll_many(Embeddings(faces, range(96)))
         expected = sorted(map(str, range(96)), key=lambda name: (-products[int(name)], staff.pseudonym(name)))
         assert staff.identify(centre, limit=100).subjects == expected

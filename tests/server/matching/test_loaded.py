@@ -22,7 +22,7 @@ def test_a_collection_takes_room_from_the_one_searched_longest_ago_and_never_fro
     memory, loads = Memory(30), []
 
     def search(collection, *names):
-        memory.keep_only(collection, names)
+        memory.keep_only(collection, names.__contains__)
         loads.clear()
         for name in names:
             assert memory.get(collection, name, lambda name=name: (loads.append(name) or name, 10)) == name
@@ -56,7 +56,7 @@ def test_a_hashed_search_sees_every_change_at_once(admin, rng):
 
 
 def test_blocks_are_loaded_before_any_search_and_dropped_with_their_collection(own, admin, staff):
-    budget, block = 10**8, 8 * 2**18
+    budget, block = 10**8, 2**18
     with closing(SERVER.open(own.folder / "server/server.db")) as database, closing(Matcher(1)) as matcher:
         store, memory = Store(database, Key(ServerKeys.load(own.folder / "server").sealing_key)), Memory(budget)
         preloader = Preloader(store, Searcher(matcher, memory))

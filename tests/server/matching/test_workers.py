@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -23,7 +24,8 @@ def test_a_hung_worker_is_killed_and_replaced(monkeypatch):
         assert pool.run(os.getpid) == second
 
 
-def test_a_worker_repeats_its_last_work_only_when_it_is_asked_for_the_same():
-    with closing(workers.Workers(1)) as pool:
-        answers = [pool.run(work, number) for work, number in ((abs, -1), (abs, -2), (str, -3), (abs, -4))]
-    assert answers == [1, 2, "-3", 4]
+def test_a_worker_starts_only_when_all_others_are_busy():
+    before = set(multiprocessing.active_children())
+    with closing(workers.Workers(4)) as pool:
+        assert set(multiprocessing.active_children()) <= before
+        assert len({pool.run(os.getpid) for _ in range(5)}) == 1

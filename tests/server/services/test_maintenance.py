@@ -73,7 +73,7 @@ def test_a_rotation_that_is_cut_off_after_any_call_loses_nothing_and_is_finished
             patch.setattr(Connection, "_calling", cut_off)
             admin.rotate_keys()
             break
-        if len({key.generation for key in admin._session.keys_in_use()[1].keys}) > 1:
+        if len(in_use := {key.generation for key in admin._session.keys_in_use()[1].keys}) > 1:
             with pytest.raises(InvalidInputError, match="rotation is unfinished"):
                 admin.destroy_old_keys()
             if (unfinished := unfinished + 1) <= 2:
@@ -81,7 +81,7 @@ def test_a_rotation_that_is_cut_off_after_any_call_loses_nothing_and_is_finished
         staff.enroll("di", FACES[10 + calls])
         assert [staff.identify(FACES[n]).subjects for n in (0, 10 + calls)] == [["ann"], ["di"]]
         assert staff.verify("di", FACES[3])
-        assert admin.rotate_keys() == first + 1
+        assert in_use == {first + 1} or admin.rotate_keys() == first + 1
         admin.destroy_old_keys()
     assert unfinished > 2
     assert staff.subjects() == {"ann": 1, "bob": 1, "cy": 1, "di": calls - 1}

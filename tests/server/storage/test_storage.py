@@ -1,16 +1,14 @@
-import os
 import sqlite3
 from contextlib import closing
 
 import numpy as np
 import pytest
 
-from tests.deployments import Raw
+from tests.deployments import Raw, store_of
 from veilmatch import InvalidInputError, ServiceError, UnavailableError
 from veilmatch.keyholder.tables import KEYHOLDER
 from veilmatch.server.storage.tables import SERVER
 from veilmatch.service import engines
-from veilmatch.v1 import enrollment_pb2 as pb
 
 FACE = np.arange(1.0, 33)
 
@@ -18,15 +16,6 @@ FACE = np.arange(1.0, 33)
 @pytest.fixture
 def raw(client, name):
     return Raw(client.create_collection(name, scheme="he", dimension=32, threshold=0.5))
-
-
-def enrolment(raw, subject):
-    return pb.EnrollRequest(
-        request_id=os.urandom(16),
-        collection=raw.reference,
-        pseudonym=raw.pseudonym(subject),
-        templates=[raw.code(subject, FACE)],
-    )
 
 
 @pytest.mark.parametrize(
@@ -38,14 +27,16 @@ def enrolment(raw, subject):
     ],
 )
 def test_a_stored_template_is_no_probe_and_opens_in_its_own_row_only(raw, deployment, theft):
-    request = enrolment(raw, "ann")
-    raw.enrollment("Enroll", request)
+    raw.collection.enroll("ann", FACE)
+    with store_of(deployment) as store, store.read() as transaction:
+        blocks = transaction.blocks(raw.reference.id)
+        template = blocks.part(blocks.summaries()[0].id, raw.protector.protection().keys[0], 0)
     raw.collection.enroll("eve", -FACE)
     with closing(sqlite3.connect(deployment.folder / "server/server.db")) as database, database:
         query = "SELECT sealed FROM block_parts JOIN places USING (block_id) WHERE pseudonym = ?"
-        (sealed,) = database.execute(query, [request.pseudonym]).fetchone()
+        (sealed,) = database.execute(query, [raw.pseudonym("ann")]).fetchone()
         database.execute(theft, {name: raw.pseudonym(name) for name in ("ann", "eve")})
-    assert request.templates[0].ciphertext.coefficients[1000:1032] not in sealed
+    assert template.coefficients[1000:1032] not in sealed
     with pytest.raises(ServiceError, match="does not open"):
         raw.collection.verify("ann", -FACE)
 
@@ -64,7 +55,7 @@ def test_deleting_a_collection_leaves_none_of_its_rows(raw, client, deployment):
 def test_a_newer_format_is_refused_and_left_alone(tmp_path):
     SERVER.create(tmp_path / "server.db").close()
     with closing(sqlite3.connect(tmp_path / "server.db")) as database, database:
-        assert database.execute("SELECT * FROM server_format").fetchall() == [("server_5",)]
+        assert database.execute("SELECT * FROM server_format").fetchall() == [("server_6",)]
         database.execute("UPDATE server_format SET version_num = 'server_99'")
     with pytest.raises(InvalidInputError, match=r"server_99.*upgrade"):
         SERVER.open(tmp_path / "server.db")
