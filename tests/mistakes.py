@@ -241,7 +241,7 @@ MISTAKES = [
     ),
     *in_file(
         "client/access.py",
-        ("one-token-for-both-services", "token=new_token())", 'token=f"{credential.name}{folder}")',
+        ("one-token-for-both-services", "token=new_token())", "token=one) for one in [new_token()]",
          ACCESS + "a_token_of_its_own_and_refuses_the_others"),
         ("one-api-token-for-both-services", '"API key", role, ', '"API key", ',
          ACCESS + "a_token_of_its_own_and_refuses_the_others"),
