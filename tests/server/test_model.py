@@ -80,7 +80,7 @@ class Model:
             request_id=os.urandom(16),
             collection=self.raw.reference,
             threshold=threshold,
-            search_thresholds=np.clip(threshold + 0.02 * steps, 0, 1),
+            search_thresholds=np.clip(threshold + min(0.02, threshold) * steps, 0, 1),
         )
         self.raw.enrollment("UpdateCollection", request)
 
