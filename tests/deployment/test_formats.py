@@ -158,6 +158,5 @@ def test_a_key_holder_gets_its_files_from_a_newer_backup_and_keeps_its_database(
 def test_reinstating_keeps_the_format(old):
     live = old / "keyholder/keyholder.db"
     before = contents(live)
-    sql(live, "INSERT INTO forgeries VALUES (x'01', 'door')")
     assert run_cli("access", "reinstate", live.parent, "door").returncode == 0
     assert contents(live) == before

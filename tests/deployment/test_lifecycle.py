@@ -1,4 +1,4 @@
-"""A deployment with its default settings: restarts, suspension, and what its folders hold."""
+"""A deployment with its default settings: restarts, limits, and what its folders hold."""
 
 import base64
 import json
@@ -12,12 +12,13 @@ import numpy as np
 import pytest
 
 from tests.deployments import Raw, Running, edit, run_cli
-from veilmatch import Client, Embeddings, RefusedError, ServiceError, UnavailableError, VeilmatchError
+from veilmatch import Client, Embeddings, RateLimitedError, RefusedError, ServiceError, UnavailableError, VeilmatchError
 from veilmatch.client.profile import ClientKeys
 from veilmatch.keyholder.folder import KeyHolderKeys
 from veilmatch.keyholder.serving import reinstate
 from veilmatch.shared.schemes.quantised import quantise
 from veilmatch.shared.vectors import unit
+from veilmatch.v1.common_pb2 import ProtectedCode
 
 FACE = np.random.default_rng(0).normal(size=64)
 
@@ -47,8 +48,8 @@ def test_scores_are_not_revealed_by_default(own, staff):
 
 def test_acknowledged_writes_and_spent_results_survive_a_kill(own, staff):
     raw = Raw(staff)
-    result = raw.query("ann", raw.code("ann", FACE)).result
-    assert raw.decide(result).accepted
+    asked = raw.query("ann", raw.code("ann", FACE))
+    assert raw.decide(asked).accepted
     staff.enroll("bob", -FACE)
     staff.revoke("ann")
     own.kill("server")
@@ -59,32 +60,38 @@ def test_acknowledged_writes_and_spent_results_survive_a_kill(own, staff):
     assert staff.subjects() == {"bob": 1}
     assert staff.verify("bob", -FACE)
     with pytest.raises(RefusedError, match="replayed"):
-        raw.decide(result)
+        raw.decide(asked)
 
 
-def test_three_forged_probes_suspend_the_credential_even_if_sent_at_once(own, staff):
-    raw = Raw(staff)
-    results = [raw.query("ann", raw.encrypted(np.full(8192, 999))).result for _ in range(6)]
+def test_probes_of_the_wrong_length_use_up_failed_attempts_even_if_sent_at_once(tmp_path):
+    running = Running(tmp_path)
+    edit(tmp_path / "keyholder/keyholder.toml", "failures_per_credential = 5000", "failures_per_credential = 3")
 
-    def reason(result):
-        with pytest.raises(RefusedError) as refusal:
-            raw.decide(result)
+    def reason(asked):
+        with pytest.raises(ServiceError) as refusal:
+            raw.decide(asked)
         return refusal.value.reason
 
-    with ThreadPoolExecutor(6) as threads:
-        assert sorted(threads.map(reason, results)) == ["PROBE_REFUSED"] * 3 + ["SUSPENDED"] * 3
-    with pytest.raises(RefusedError, match="suspended"):
-        staff.verify("ann", FACE)
-    assert reinstate(own.folder / "keyholder", "admin") == 3
-    assert staff.verify("ann", FACE)
+    with running, Client.from_profile(running.profile) as client, ThreadPoolExecutor(6) as threads:
+        (staff := client.create_collection("staff", dimension=64, threshold=0.5)).enroll("ann", FACE)
+        raw = Raw(staff)
+        queries = [raw.query("ann", raw.encrypted(np.full(64, 999))) for _ in range(6)]
+        assert sorted(threads.map(reason, queries)) == ["PROBE_REFUSED"] * 3 + ["RATE_LIMITED"] * 3
+        with pytest.raises(RateLimitedError):
+            staff.verify("ann", FACE)
+        reinstate(tmp_path / "keyholder", "admin")
+        assert staff.verify("ann", FACE)
 
 
-def test_a_dead_worker_is_replaced(own, staff):
-    server = str(own.services["server"].process.pid)
-    workers = subprocess.check_output(["pgrep", "-P", server, "-f", "spawn_main"]).split()
-    assert len(workers) == 1
-    os.kill(int(workers[0]), signal.SIGKILL)
-    assert staff.verify("ann", FACE)
+def test_a_dead_worker_is_replaced(own):
+    """Only BFV's products are made in worker processes."""
+    with Client.from_profile(own.profile) as client:
+        (staff := client.create_collection("bfv", scheme="he-bfv", dimension=64, threshold=0.5)).enroll("ann", FACE)
+        server = str(own.services["server"].process.pid)
+        workers = subprocess.check_output(["pgrep", "-P", server, "-f", "spawn_main"]).split()
+        assert len(workers) == 1
+        os.kill(int(workers[0]), signal.SIGKILL)
+        assert staff.verify("ann", FACE)
 
 
 def test_a_second_server_does_not_share_the_port(own):
@@ -133,7 +140,7 @@ def test_no_marker_reaches_a_services_folder_log_or_errors(own, cohort, rng):
                 assert made.verify(face)
             raw = Raw(collection)
             code = raw.code(subject, face)
-            for claimed, probe in (("MARKER-stranger", code), (subject, type(code)(symbols=face.tobytes()))):
+            for claimed, probe in (("MARKER-stranger", code), (subject, ProtectedCode(symbols=face.tobytes()))):
                 with pytest.raises(VeilmatchError) as failure:
                     raw.query(claimed, probe)
                 errors.append(str(failure.value))

@@ -58,7 +58,7 @@ def test_old_profiles_work_until_the_switch_and_told_ones_throughout(tmp_path):
     for keys, decision in [*((door, each) for each in old), *((untold / "decision-keys.json", each) for each in new)]:
         with pytest.raises(InvalidDecisionError, match="signature"):
             accepts(keys, [decision])
-    assert json.loads(door.read_text()).keys() == {"format", "server", "keyholder"}
+    assert {key for key, value in json.loads(door.read_text()).items() if value} == {"format", "server", "keyholder"}
     assert not any(b"PRIVATE" in path.read_bytes() for path in (tmp_path / "server").iterdir())
 
 

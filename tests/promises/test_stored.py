@@ -8,22 +8,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.deployments import Running, edit, free_ports
+from tests.deployments import run_cli
 from tests.devices import Device, sealed_for
 from tests.promises.freeze import NONCE, PASSPHRASE
+from tests.promises.released import Moved
 from veilmatch import Client, NotFoundError, RefusedError, RelyingParty
-from veilmatch.client.profile import ClientSettings
 from veilmatch.deployment import backups, renewal
 from veilmatch.gateway.serving import run_gateway
 
 
-class Thawed(Running):
+class Thawed(Moved):
     def __init__(self, folder):
-        self.folder, self.profile, self.services = folder, folder / "client", {}
-        self.queries, old = json.loads((folder / "queries.json").read_text()), ClientSettings.load(self.profile)
-        for role, port in zip(("server", "keyholder"), free_ports(), strict=True):
-            for path in (folder / role / f"{role}.toml", *folder.glob("*/client.toml")):
-                edit(path, f'"{getattr(old, role)}"', f'"127.0.0.1:{port}"')
+        super().__init__(folder)
+        self.queries = json.loads((folder / "queries.json").read_text())
 
     def start(self, *roles):
         super().start(*roles, VEILMATCH_PASSPHRASE=PASSPHRASE)
@@ -49,6 +46,10 @@ def thawed(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("thawed")
     shutil.unpack_archive(request.param, folder)
     with Thawed(folder) as running:
+        with Client.from_profile(running.profile) as client, pytest.raises(RefusedError, match="`veilmatch upgrade`"):
+            running.answers_as_before(client)
+        done = run_cli("upgrade", "--json", "--profile", running.profile)
+        assert (done.returncode, json.loads(done.stdout)) == (0, {"upgraded": True, "findings": []}), done.stderr
         yield running
 
 
@@ -112,7 +113,12 @@ def test_its_extractor_and_its_embedded_file_are_still_known(thawed, admin):
 
 def test_its_backup_restores_and_its_key_can_be_rotated(thawed, admin):
     admin.delete_collection("he")
-    backups.restore(thawed.folder / "server", thawed.folder / "backup.db", PASSPHRASE)
+    with pytest.warns(UserWarning, match="the key holder was not asked"):
+        backups.restore(thawed.folder / "server", thawed.folder / "backup.db", PASSPHRASE)
+    with pytest.raises(RefusedError, match="`veilmatch upgrade`"):
+        thawed.answers_as_before(admin)
+    assert admin.upgrade() == []
+    thawed.answers_as_before(admin)
     admin.rotate_keys()
     assert admin.destroy_old_keys()
     thawed.answers_as_before(admin)
@@ -125,11 +131,13 @@ def test_api_keys_lists_of_members_revocations_backups_and_a_renewal_under_way_a
     backups.restore(tmp_path / "keyholder", tmp_path / "keyholder-backup.db", None)
     renewal.switch(tmp_path / "keyholder", None)
     with Thawed(tmp_path) as thawed, Client.from_profile(thawed.profile) as admin:
+        assert admin.upgrade() == []
         query = next(each for each in thawed.queries if (each["collection"], each["name"]) == ("he", "Zoë"))
         with run_gateway(admin, "127.0.0.1:0") as url:
             phone = Device(url, (tmp_path / "api-key").read_text(), "he")
             assert phone("verify", subject="Zoë", sample={"embedding": query["probe"]})["accepted"]
         assert len(admin.collection("he").group("dense clear types").members()) == 6
         assert admin.collection("changed").threshold == 0.8
-        assert backups.restore(tmp_path / "server", tmp_path / "earlier.db", PASSPHRASE).kept_out == 1
+        done = backups.restore(tmp_path / "server", tmp_path / "earlier.db", PASSPHRASE, admin._session.has_key)
+        assert done.kept_out == 1
         assert admin.collection("changed").subjects() == {"ann": 1, "bob": 1}

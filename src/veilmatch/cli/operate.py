@@ -172,34 +172,30 @@ def upgrade(client: "Client") -> Answer:
     again. If it is interrupted, run it again.
     """
     from veilmatch.client.maintenance import has_old_keys
-    from veilmatch.client.upgrading import NEGATIVE_THRESHOLD
 
     needed = has_old_keys(client._session)
     with progress_bars.progress_bar("Upgrading") as progress:
         findings = client.upgrade(progress=progress)
-    lines = ["Everything that is stored is up to date."]
-    if needed:
-        lines.append(
-            "Back up the key holder's folder and the server's. Once you need no backup from before today, run "
-            "`veilmatch keys destroy`: clients may have been able to read the old key."
-        )
-    for each in findings:
-        where = ", ".join(f"{key} {each[key]}" for key in ("collection", "group", "subject") if each[key])
-        if each["fault"] == NEGATIVE_THRESHOLD:
-            advice = (
-                f"refuses queries. Set another with `veilmatch {'group' if each['group'] else 'collection'} update`."
-            )
-            lines.append(f"{where}: its {each['fault']} {advice}")
-        else:
-            again = (
-                "Enrol them again with --replace."
-                if not each["group"]
-                else "Remove and add them again."
-                if each["subject"]
-                else "Make the group again."
-            )
-            lines.append(f"{where}: a template is {each['fault']}, so it is set aside and matches nobody. {again}")
-    return Answer({"upgraded": needed, "findings": findings}, *lines)
+    summary = (
+        "Moved all that is encrypted to a new key. Back up the key holder and the server now. Once you need no earlier "
+        "backup, run `veilmatch keys destroy`: clients may have been able to read the old key."
+        if needed
+        else "Nothing had to be moved. If an earlier release's key still exists, see `veilmatch keys destroy`."
+    )
+    return Answer({"upgraded": needed, "findings": findings}, *map(_advice, findings), summary)
+
+
+def _advice(finding: dict[str, str | None]) -> str:
+    from veilmatch.client.upgrading import NEGATIVE_THRESHOLD
+
+    where = ", ".join(f"{key} {finding[key]}" for key in ("collection", "group", "subject") if finding[key])
+    if finding["fault"] == NEGATIVE_THRESHOLD:
+        command = f"veilmatch {'group' if finding['group'] else 'collection'} update"
+        return f"{where}: a threshold is below 0, and queries that need it are refused. Set another with `{command}`."
+    cure = "Enrol them again with --replace."
+    if finding["group"]:
+        cure = "Remove them and add them again." if finding["subject"] else "Make the group again with --replace."
+    return f"{where}: a template is {finding['fault']}, so it is set aside and matches nobody. {cure}"
 
 
 @commands.command(epilog=options.example("backup deploy/server server-monday.db"))
@@ -267,11 +263,14 @@ def restore(
         )
     elif done.role == "keyholder":
         lines.append("The key holder's own database still exists, and is newer, so it was kept.")
+    if done.needs_upgrade:
+        lines.append("The backup is of an earlier release. To use it with this one, run `veilmatch upgrade`.")
     fields = {
         "restored": str(file),
         "files": done.files,
         "copy": done.copy and str(done.copy),
         "left_out": done.kept_out,
+        "needs_upgrade": done.needs_upgrade,
     }
     return Answer(fields, *lines)
 

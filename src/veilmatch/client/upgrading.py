@@ -7,7 +7,7 @@ from veilmatch.client import maintenance, people
 from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.session import OnProgress, Session
 from veilmatch.shared import schemes
-from veilmatch.shared.errors import NotFoundError
+from veilmatch.shared.errors import InvalidInputError, NotFoundError
 from veilmatch.v1 import enrollment_pb2 as pb
 
 Finding = dict[str, str | None]
@@ -17,6 +17,11 @@ NEGATIVE_THRESHOLD = "threshold below 0"
 def upgrade(session: Session, collections: Callable[[], Sequence[str]], progress: OnProgress) -> list[Finding]:
     """The findings are read from what is stored, so a run that follows one which was cut off names them all."""
     if maintenance.has_old_keys(session):
+        if any(session.has_key(key.key_id) is False for key in session.keys_in_use()[1].keys):
+            raise InvalidInputError(
+                "the key holder lacks a key that the server's database needs, as when a backup was restored after "
+                "`veilmatch keys destroy`; restore a later backup of the server, or the key holder's from that time"
+            )
         maintenance.rotate(session, collections, progress)
     found: list[Finding] = []
     for name in collections():

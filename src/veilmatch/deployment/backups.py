@@ -44,6 +44,8 @@ class Restored:
     """A backup of the database that was replaced."""
     kept_out: int | None = None
     """How many subjects, members and groups were erased again. None if there was no database to say who."""
+    needs_upgrade: bool = False
+    """Whether it is under the encryption of an earlier release."""
 
 
 def back_up(folder: Path, file: Path, *, with_files: bool = True) -> None:
@@ -78,10 +80,10 @@ def restore(
     with tempfile.TemporaryDirectory(dir=folder if folder.is_dir() else folder.parent) as name:
         scratch = Path(name)
         role, missing = saved_files.complete(folder, files, scratch, file)
-        copy = kept_out = None
+        copy, kept_out, needs_upgrade = None, None, False
         if role == "server":
             sealing_key = Key(ServerKeys.load(scratch, passphrase).sealing_key)
-            copy, kept_out = _restore_server(folder, file, scratch, sealing_key, has_key, bring_back)
+            copy, kept_out, needs_upgrade = _restore_server(folder, file, scratch, sealing_key, has_key, bring_back)
         elif role == "keyholder":
             _check_own(scratch, files, passphrase, file)
             with _staged(KEYHOLDER, file, scratch) as source, _writing(KEYHOLDER, folder, scratch) as target:
@@ -89,20 +91,21 @@ def restore(
     folder.mkdir(mode=0o700, exist_ok=True)
     for name, content in missing.items():
         write_new(folder / name, content)
-    return Restored(role, list(missing), copy, kept_out)
+    return Restored(role, list(missing), copy, kept_out, needs_upgrade)
 
 
 def _restore_server(
     folder: Path, file: Path, scratch: Path, sealing_key: Key, has_key: HasKey, bring_back: bool
-) -> tuple[Path | None, int | None]:
+) -> tuple[Path | None, int | None, bool]:
     with _staged(SERVER, file, scratch) as source:
         with _upgraded(source, sealing_key) as backup:
             key_is_held = restoring.check_keys(backup, has_key, file)
+            needs_upgrade = any(key.suite.old for _, key in backup.keyring.in_use)
         with _writing(SERVER, folder, scratch) as target:
             if _fill_if_empty(SERVER, source, target):
                 if not key_is_held:
                     warnings.warn("the key holder was not asked whether it still has this backup's key", stacklevel=3)
-                return None, None
+                return None, None, needs_upgrade
             _check_not_newer(SERVER.format_of(source), SERVER.format_of(target), file)
             _snapshot(SERVER, target, copy := scratch / "copy")
             SERVER.upgrade(source)
@@ -114,7 +117,7 @@ def _restore_server(
             kept_out = restoring.erase_again(backup, erased)
             copy = copy.rename(folder / f"before-restore-{_now()}.db")
             _replace_rows(SERVER, source, target, _KEPT)
-            return copy, kept_out
+            return copy, kept_out, needs_upgrade
 
 
 def _check_not_newer(saved: str, live: str, file: Path) -> None:
