@@ -1,7 +1,8 @@
 """A door that admits the members of a group from a photo, and trusts nothing but the signed decision.
 
     veilmatch collection create staff --extractor sface
-    veilmatch group create staff night-shift --from members --calibrate others --json    # prints the pseudonym
+    veilmatch enroll staff --from photos
+    veilmatch group create staff night-shift --subjects-from rota.csv --json    # prints the pseudonym
     python examples/door.py deploy/client staff night-shift PSEUDONYM visitor.jpg
 
 The camera holds the client's profile. The door holds public keys and the group's pseudonym, so a camera that lies,

@@ -60,7 +60,7 @@ const ERRANDS: Record<string, Errand> = {
           "Somebody else has enrolled under it. Please add an initial, or ask at the desk.",
         ];
       }
-      const detail = await lobby.join(embeddings[0]).then(
+      const detail = await lobby.join(name).then(
         () => "From now on you can check in with a glance.",
         () => "You can check in by name or by face, but we could not add you to the members.",
       );

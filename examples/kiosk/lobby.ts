@@ -12,8 +12,8 @@ export interface Settings {
   keys: DecisionKeys;
   model: ModelSource;
   collection: string;
-  /** An exact group, or one subject whom all members share. */
-  members: { collection: string; claim: Claim };
+  /** The name of a group of enrolled people in that collection. */
+  group: string;
 }
 
 /** The gateway's `reason`, or UNAVAILABLE if it gave none. */
@@ -40,62 +40,52 @@ export class Lobby {
   /** Resolves to false if the name is somebody else's. Enrolling under it would add this face to theirs. */
   async enrol(subject: string, embeddings: Float64Array[]): Promise<boolean> {
     if ((await this.byName(subject, embeddings[0])) === "stranger") return false;
-    await this.store(this.settings.collection, { subject }, embeddings);
+    const { samples } = await this.sealed("enroll", { subject }, embeddings);
+    await this.post("enroll", { subject, samples });
     return true;
   }
 
-  /** A sealed sample cannot join an exact group, so this does nothing if the members are one. */
-  async join(embedding: Float64Array): Promise<void> {
-    const { collection, claim } = this.settings.members;
-    if ("subject" in claim && (await this.asMember(embedding)) !== "match")
-      await this.store(collection, claim, [embedding]);
+  async join(subject: string): Promise<void> {
+    await this.post("join", { subject, group: this.settings.group });
   }
 
   byName(subject: string, embedding: Float64Array) {
-    return this.verify(this.settings.collection, { subject }, embedding);
+    return this.verify({ subject }, embedding);
   }
 
   asMember(embedding: Float64Array) {
-    return this.verify(this.settings.members.collection, this.settings.members.claim, embedding);
+    return this.verify({ group: this.settings.group }, embedding);
   }
 
   /** Resolves to the name, or to nothing for a stranger. */
   async byFace(embedding: Float64Array): Promise<string | undefined> {
     const { collection, keys } = this.settings;
     const nonce = crypto.randomUUID();
-    const { samples } = await this.sealed(collection, "identify", { nonce }, [embedding]);
-    const found = await this.post<{ subjects: string[]; token: string }>(collection, "identify", {
+    const { samples } = await this.sealed("identify", { nonce }, [embedding]);
+    const found = await this.post<{ subjects: string[]; token: string }>("identify", {
       sample: samples[0],
       limit: 1,
     });
     return (await matches(requireIdentity(found.token, keys, { collection, nonce }))) ? found.subjects[0] : undefined;
   }
 
-  private async verify(
-    collection: string,
-    claim: Claim,
-    embedding: Float64Array,
-  ): Promise<"match" | "stranger" | "unknown"> {
+  private async verify(claim: Claim, embedding: Float64Array): Promise<"match" | "stranger" | "unknown"> {
+    const { collection, keys } = this.settings;
     const nonce = crypto.randomUUID();
-    const { samples, pseudonym } = await this.sealed(collection, "verify", { ...claim, nonce }, [embedding]);
+    const { samples, pseudonym } = await this.sealed("verify", { ...claim, nonce }, [embedding]);
     try {
-      const { token } = await this.post<{ token: string }>(collection, "verify", { ...claim, sample: samples[0] });
+      const { token } = await this.post<{ token: string }>("verify", { ...claim, sample: samples[0] });
       const question = { collection, nonce, pseudonym, purpose: "group" in claim ? "group" : "subject" } as const;
-      return (await matches(requireMatch(token, this.settings.keys, question))) ? "match" : "stranger";
+      return (await matches(requireMatch(token, keys, question))) ? "match" : "stranger";
     } catch (error) {
       if (error instanceof Refusal && error.reason === "UNKNOWN_SUBJECT") return "unknown";
       throw error;
     }
   }
 
-  private async store(collection: string, claim: Claim, embeddings: Float64Array[]): Promise<void> {
-    const { samples } = await this.sealed(collection, "enroll", claim, embeddings);
-    await this.post(collection, "enroll", { ...claim, samples });
-  }
-
   /** The kiosk keeps no records, so it takes the pseudonym from the challenge. A door would keep it from enrolment. */
-  private async sealed(collection: string, purpose: Challenge["purpose"], about: object, embeddings: Float64Array[]) {
-    const challenge = await this.post<Challenge>(collection, "challenge", { purpose, ...about });
+  private async sealed(purpose: Challenge["purpose"], about: object, embeddings: Float64Array[]) {
+    const challenge = await this.post<Challenge>("challenge", { purpose, ...about });
     const texts = await Promise.all(
       embeddings.map((each) => seal(each, challenge, this.settings.keys, { purpose, model: this.model })),
     );
@@ -104,9 +94,9 @@ export class Lobby {
     return { samples: texts.map((sealed) => ({ sealed })), pseudonym };
   }
 
-  private async post<Answer>(collection: string, call: string, fields: object): Promise<Answer> {
+  private async post<Answer>(call: string, fields: object): Promise<Answer> {
     const body = JSON.stringify(fields);
-    const response = await fetch(`${this.settings.gateway}/v1/collections/${collection}/${call}`, {
+    const response = await fetch(`${this.settings.gateway}/v1/collections/${this.settings.collection}/${call}`, {
       method: "POST",
       headers: { Authorization: `Bearer ${this.settings.apiKey}`, "Content-Type": "application/json" },
       body,

@@ -23,6 +23,7 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 RUNTIME = ROOT / "web/node_modules/onnxruntime-web/dist/ort-wasm-simd-threaded.wasm"
 GUESSED_THRESHOLD = 0.5
+COLLECTION, GROUP = "lobby", "members"
 
 
 class Page(SimpleHTTPRequestHandler):
@@ -56,20 +57,14 @@ def publish_model(folder: Path | None, site: Path) -> dict[str, Any]:
     return source | {role: path.name for role, path in files.items()}
 
 
-def create_collections(client: veilmatch.Client, model: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
-    """Returns how the page is to ask whether someone is a member."""
+def create_lobby(client: veilmatch.Client, model: dict[str, Any], options: argparse.Namespace) -> None:
     threshold = options.threshold
     if threshold is None and not options.cohort and model["extractor"] == "onnx" and model["threshold"] is None:
         threshold = GUESSED_THRESHOLD
         print(f"No threshold is known for this model, so {threshold} is a guess. Give --threshold or --cohort.")
     calibrate = options.cohort if threshold is None else None
-    create = partial(client.create_collection, extractor=model["extractor"], threshold=threshold, calibrate=calibrate)
-    lobby = create("lobby")
-    if options.members:
-        lobby.create_group("members", options.members, cohort=options.cohort)
-        return {"collection": "lobby", "claim": {"group": "members"}}
-    create("members")
-    return {"collection": "members", "claim": {"subject": "any member"}}
+    lobby = client.create_collection(COLLECTION, extractor=model["extractor"], threshold=threshold, calibrate=calibrate)
+    lobby.create_group(GROUP, subjects=lobby.enroll_many(options.members) if options.members else ())
 
 
 def serve(options: argparse.Namespace) -> None:
@@ -87,13 +82,14 @@ def serve(options: argparse.Namespace) -> None:
         profile = stack.enter_context(running_deployment(folder))
         client = stack.enter_context(veilmatch.Client.from_profile(profile, model_dir=options.model_dir))
         Page.gateway = stack.enter_context(run_gateway(client, "127.0.0.1:0", origins=origins))
+        create_lobby(client, model, options)
         settings = {
             "gateway": Page.gateway,
-            "apiKey": client.issue_api_key("kiosk", rights=["enroll", "query"], collections=["lobby", "members"]),
+            "apiKey": client.issue_api_key("kiosk", rights=["enroll", "query"], collections=[COLLECTION]),
             "keys": json.loads((profile / "decision-keys.json").read_text()),
             "model": model,
-            "collection": "lobby",
-            "members": create_collections(client, model, options),
+            "collection": COLLECTION,
+            "group": GROUP,
         }
         (site / "settings.json").write_text(json.dumps(settings))
         print(f"The administrator's profile is {profile}\nOpen the kiosk at {origins[0]}", flush=True)
@@ -106,10 +102,8 @@ def main() -> None:
     parser.add_argument("--model-dir", type=Path, help="a folder with onnx.toml, or with SFace's files")
     parser.add_argument("--threshold", type=float, help="the cosine that is a match")
     parser.add_argument("--cohort", type=Path, help="photos or embeddings of other people, to set thresholds on")
-    parser.add_argument("--members", type=Path, help="photos or embeddings of an exact group; it needs --cohort")
+    parser.add_argument("--members", type=Path, help="photos or embeddings of people who are members from the start")
     options = parser.parse_args()
-    if options.members and not options.cohort:
-        parser.error("--members needs --cohort")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with suppress(KeyboardInterrupt):

@@ -108,7 +108,7 @@ def test_a_group_of_enrolled_people(cli, name, tmp_path):
     (tmp_path / "rota.csv").write_text("Night shift\n\nName;Team\nbo;A\nbo;B\n")
     said = cli(f"group create {name} night --subject ann --subjects-from rota.csv --replace")[1]
     assert ("Read rota.csv (subjects: 1; subject column: Name" in said, members()) == (True, ["ann", "bo"])
-    assert "The group 'night' lists that pseudonym" in cli(f"records {name} ann")[1]
+    assert "They are in the group 'night'" in cli(f"records {name} ann")[1]
     assert "Took them out of the group 'night'" in cli(f"forget {name} ann")[1]
     assert ("in no group of enrolled people" in cli(f"revoke {name} bo")[1], members()) == (True, [])
 

@@ -8,19 +8,21 @@ import numpy as np
 import pytest
 
 from tests.deployments import Raw
-from tests.thresholds import decisions_around, group_score
+from tests.thresholds import MARGIN, decisions_around, group_score, threshold_of
 from veilmatch import AlreadyExistsError, Embeddings, InvalidInputError, NotFoundError
 from veilmatch.client.fitting.cohort import fit_cohort
 from veilmatch.evaluation.groups.experiment import Cast, try_groups
 from veilmatch.evaluation.population import synthesise
 from veilmatch.inputs.embeddings import select
 from veilmatch.keyholder.folder import KeyHolderKeys
-from veilmatch.shared.groups.design import Design
+from veilmatch.shared.encryption.formats import Reading
+from veilmatch.shared.encryption.lanes import centred, lane_sums
+from veilmatch.shared.groups.design import Design, capacity
 from veilmatch.shared.groups.methods import method_for
 from veilmatch.shared.keys import Key
 from veilmatch.shared.protocol import parties, results
 from veilmatch.v1 import enrollment_pb2 as pb
-from veilmatch.v1.query_pb2 import VerifyMemberRequest
+from veilmatch.v1.keyholder_pb2 import ResultHeader
 
 PEOPLE = synthesise(1500, seed=9, samples=2, dimension=64, correlation=0.8)
 FIRST, SECOND, NAMES = PEOPLE.vectors[::2], PEOPLE.vectors[1::2], PEOPLE.subjects[::2].tolist()
@@ -75,7 +77,11 @@ def test_the_server_reaches_the_decisions_that_group_evaluate_computes(staff, de
     (scores,) = method.scores(method.represent(enrolled[None]), 9, method.probes(np.vstack([returning, impostors])))
     assert np.corrcoef(scores, computed)[0, 1] > 1 - 1e-9
     for score, probe in zip(scores, probes, strict=True):
-        assert decisions_around(score, group, partial(group.verify, probe)) == [True, False]
+        if score > 0 or not design.encrypted:
+            assert decisions_around(score, group, partial(group.verify, probe)) == [True, False]
+        else:  # No encrypted threshold is lower.
+            with threshold_of(group, 0):
+                assert group.verify(probe).accepted == (score == 0)
     assert computed[:9].mean() > computed[9:].mean() + 1
 
 
@@ -117,18 +123,17 @@ def test_a_removed_members_lane_is_not_revealed_to_the_key_holder(staff, deploym
     group.update(threshold=0.6)
     assert not group.verify(FIRST[0])
     raw, state = Raw(staff), group._state
-    probe = raw.encrypted(state.protection.layout.spread(state.method.probes(state.preprocessing.apply(FIRST[:1]))[0]))
-    probe.key_id = state.message.key_id
-    request = VerifyMemberRequest(collection=raw.reference, pseudonym=group._pseudonym, probe=probe, nonce=bytes(16))
-    result = raw.session.server.call(raw.session.query.VerifyMember, request).outcome.result
+    result = raw.query_group(group, raw.encrypted(state.method.probes(state.preprocessing.apply(FIRST[:1])))).result
     keys = KeyHolderKeys.load(deployment.folder / "keyholder")
     keyholder = parties.Service(None, keys.peer_keys, Key(keys.link_key), None, reveal_scores=True)
-    scores, _ = results.read(keyholder, result, "Decide")[1][-1]
+    products = results.read(keyholder, ResultHeader.FromString(result.header.body), [result])
+    (scores,) = (each for each in products if each.reading is Reading.SCORES)
     assert len(scores.lanes) == len(scores.mask_sums) == 2
-    assert (
-        np.abs(state.protection.layout.sums(keys.generations[0].decryption_keys[0].decrypt(scores.coefficients))).min()
-        > 100
-    )
+    sums = centred(lane_sums(keys.generations[0].decryption_keys[0].decrypt(scores.coefficients), scores.lane_width))
+    (removed,) = {0, 1, 2} - set(scores.lanes.tolist())
+    own = state.method.probes(state.preprocessing.apply(FIRST[:1]))[0]
+    assert sums[removed] != own @ own
+    assert np.count_nonzero(sums) > len(sums) - 2  # Unmasked, all empty lanes would read 0.
 
 
 def test_devices_can_add_members_at_the_same_time(staff):
@@ -154,10 +159,9 @@ def test_an_aggregate_changes_only_by_being_made_again_under_a_new_key(staff):
     with pytest.raises(AlreadyExistsError, match="has a group 'g'"):
         staff.create_group("g", members(9), cohort=COHORT, method="dense")
     old_key = stale._state.message.key_id
-    assert (
-        staff.create_group("g", members(9), cohort=COHORT, method="dense", replace=True)._state.message.key_id
-        != old_key
-    )
+    fresh = staff.create_group("g", members(9), cohort=COHORT, method="dense", replace=True)
+    assert fresh._state.message.key_id != old_key
+    fresh.update(threshold=group_score(fresh, FIRST[:9], FIRST[8]) - MARGIN)  # Its own would miss under a few keys.
     assert (stale.verify(FIRST[8]).accepted, stale.size, staff.groups()) == (True, 9, ["g"])
     staff.delete_group("g")
     with pytest.raises(NotFoundError, match="no group 'g'"):
@@ -202,3 +206,16 @@ def test_an_exact_groups_threshold_holds_as_it_grows(staff):
         group.add(NAMES[n], FIRST[n])
     vectors = group._state.preprocessing.apply(FIRST[:700])
     assert 0.02 < ((vectors[:32] @ vectors[32:].T).max(axis=0) >= group.threshold).mean() < 0.1
+
+
+@pytest.mark.thorough
+def test_an_exact_group_can_be_full_at_a_dimension_whose_lanes_are_half_empty(client, name, rng):
+    faces = rng.normal(size=(capacity(129) + 1, 129))
+    staff = client.create_collection(name, dimension=129, threshold=0.5)
+    group = staff.create_group("g", faces[:-1], cohort=rng.normal(size=(600, 129)))
+    group.update(threshold=0.9)
+    assert [bool(group.verify(face)) for face in faces[-2:]] == [True, False]
+    group.remove("0")
+    group.add("last", faces[-1])
+    staff.compact()
+    assert [bool(group.verify(face)) for face in faces[[-1, 0]]] == [True, False]

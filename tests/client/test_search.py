@@ -1,3 +1,4 @@
+import itertools
 import os
 
 import numpy as np
@@ -13,6 +14,7 @@ from veilmatch import (
     RelyingParty,
     UnavailableError,
 )
+from veilmatch.client import bulk, submitting
 from veilmatch.client.fitting import calibration
 from veilmatch.evaluation.population import synthesise
 from veilmatch.inputs.embeddings import select
@@ -76,16 +78,20 @@ def test_subjects_with_keys_of_their_own_are_enrolled_in_bulk_and_compacted_but_
         staff.identify(PROBES[0])
 
 
-def test_an_interrupted_bulk_enrolment_is_taken_up_where_it_stopped(client, name, rng):
+def test_an_interrupted_bulk_enrolment_is_taken_up_where_it_stopped(client, name, rng, monkeypatch):
     staff, faces = client.create_collection(name, dimension=8192, threshold=0.5), rng.normal(size=(70, 8192))
-    data, steps = Embeddings(faces, np.arange(70) // 2), []
+    data, steps, batches, submit = Embeddings(faces, np.arange(70) // 2), [], itertools.count(), submitting.submit
 
-    def fail_after_one_block(done, total):
-        if done:
+    def fail_after_one_block(*arguments):
+        if next(batches):
             raise UnavailableError("cut off")
+        return submit(*arguments)
 
-    with pytest.raises(UnavailableError):
-        staff.enroll_many(data, progress=fail_after_one_block)
+    with monkeypatch.context() as patch:
+        patch.setattr(bulk, "_MOST_AT_ONCE", 1)
+        patch.setattr(submitting, "submit", fail_after_one_block)
+        with pytest.raises(UnavailableError):
+            staff.enroll_many(data)
     assert list(staff.subjects().values()) == [2] * 16
     assert len(staff.enroll_many(data, progress=lambda *step: steps.append(step))) == 19
     assert (steps, staff.subjects()) == ([(0, 19), (16, 19), (19, 19)], dict.fromkeys(map(str, range(35)), 2))
@@ -94,7 +100,7 @@ def test_an_interrupted_bulk_enrolment_is_taken_up_where_it_stopped(client, name
     assert not staff.identify(faces[69])
 
 
-def test_bulk_enrolment_in_worker_processes(client, name, rng):
+def test_bulk_enrolment_in_threads(client, name, rng):
     staff, faces = (
         client.create_collection(name, scheme="biohash+he", dimension=8, threshold=0.9, code_length=4096),
         rng.normal(size=(260, 8)),

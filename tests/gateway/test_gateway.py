@@ -15,6 +15,7 @@ from tests.deployments import run_cli, until
 from tests.devices import Device, gateway_of, problem, sealed_for
 from tests.service.test_access import RPCS, status
 from veilmatch import Client, Embeddings, RelyingParty, VeilmatchError
+from veilmatch.client.connection import Connection
 from veilmatch.client.profile import Profile
 from veilmatch.evaluation.population import synthesise
 from veilmatch.gateway.admission import BODY_BYTES
@@ -39,6 +40,7 @@ def operator(own):
         staff.create_group(
             "night shift", Embeddings(FACES[:2], ["ann", "bob"]), cohort=COHORT, false_positive_rate=0.02
         )
+        staff.create_group("lobby", subjects=["ann"])
         yield client
 
 
@@ -87,6 +89,47 @@ def test_every_kind_of_group(operator, door, name, method, encrypted):
         True,
         False,
     ]
+
+
+def test_a_sealed_enrolment_joins_a_group_of_enrolled_people_and_leaves_it(operator, door, seal, name):
+    def admitted():
+        samples = (plain(FACES[3]), seal(FACES[3], purpose="verify", group=name))
+        return [door("verify", group=name, sample=each)["accepted"] for each in samples]
+
+    operator.collection("staff").create_group(name, subjects=["ann"])
+    assert door.refusal("join", subject="di", group=name)[:2] == (404, "UNKNOWN_SUBJECT")
+    door("enroll", subject="di", samples=[seal(FACES[3], purpose="enroll", subject="di")])
+    assert admitted() == [False, False]
+    assert [door("join", subject="di", group=name) for _ in range(2)] == [{"members": 2}] * 2
+    assert admitted() == [True, True]
+    assert door.refusal("join", subject="di", group="nowhere")[:2] == (404, "UNKNOWN_GROUP")
+    assert "stores templates" in door.refusal("join", subject="di", group="night shift")[2]
+    door("revoke", subject="di")
+    assert admitted() == [False, False]
+
+
+@pytest.mark.parametrize("group", ["lobby", "night shift"])
+def test_a_group_is_fetched_once_for_a_request(own, operator, api_key, group, monkeypatch):
+    def fetches(call, **body):
+        sent.clear()
+        return door(call, group=group, **body), sent.count("GetGroupRequest")
+
+    def recording(self, method, request, **how):
+        sent.append(type(request).__name__)
+        return call(self, method, request, **how)
+
+    sent, call = [], Connection.call
+    monkeypatch.setattr(Connection, "call", recording)
+    with run_gateway(operator, "127.0.0.1:0") as at:
+        door = Device(at, api_key, "staff")
+        challenge, count = fetches("challenge", purpose="verify")
+        samples = ({"sealed": sealed_for(own, challenge, FACES[0]).text}, plain(FACES[0]), plain(FACES[7]))
+        answers = [fetches("verify", sample=each) for each in samples]
+        door.http.close()
+    assert (count, [(answer["accepted"], count) for answer, count in answers]) == (
+        1,
+        [(True, 1), (True, 1), (False, 1)],
+    )
 
 
 def test_photos(own, operator, api_key, name, real_data):
@@ -138,10 +181,11 @@ def test_each_bad_sealed_sample_is_refused_with_its_reason(door, seal):
     assert sorted(each.get("reason", "answered") for each in answers) == ["RESULT_REPLAYED"] * 3 + ["answered"]
 
 
-def test_forgeries_suspend_their_own_key_and_no_other(url, operator, door, seal, name):
+def test_a_sample_of_the_wrong_length_is_refused_and_suspends_nobody(door, seal):
     scaled, random = np.full(128, 50), np.random.default_rng(0).integers(2**39, size=128)
     for call, body in (
         ("verify", {"subject": "ann", "sample": seal(code=scaled, purpose="verify", subject="ann")}),
+        ("verify", {"group": "lobby", "sample": seal(code=scaled, purpose="verify", group="lobby")}),
         ("identify", {"sample": seal(code=random, purpose="identify")}),
         (
             "enroll",
@@ -149,9 +193,7 @@ def test_forgeries_suspend_their_own_key_and_no_other(url, operator, door, seal,
         ),
     ):
         assert door.refusal(call, **body)[:2] == (403, "PROBE_REFUSED")
-    assert door.refusal("verify", subject="ann", sample=plain(FACES[0]))[:2] == (403, "SUSPENDED")
-    other = Device(url, operator.issue_api_key(f"{name}2", rights=["verify"]), "staff")
-    assert other("verify", subject="ann", sample=plain(FACES[0]))["accepted"]
+    assert door("verify", subject="ann", sample=plain(FACES[0]))["accepted"]
 
 
 def test_an_api_key_is_a_credential_of_its_own(own, url, operator):
@@ -174,6 +216,8 @@ def test_an_api_key_is_a_credential_of_its_own(own, url, operator):
     for refusal in (
         device.refusal("identify", sample=ann["sample"]),
         device.refusal("revoke", subject="ann"),
+        device.refusal("join", subject="bob", group="lobby"),
+        device.refusal("join", subject="nobody", group="lobby"),
         Device(url, key, "visitors").refusal("verify", **ann),
     ):
         assert refusal[:2] == (403, "NOT_ALLOWED")
@@ -266,7 +310,7 @@ def test_schemathesis_finds_no_server_error_and_no_undocumented_answer(url, api_
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{url}/openapi.json", *options]
     command += ["--header", f"Authorization: Bearer {api_key}"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert (done.returncode, "Tested: 7" in done.stdout) == (0, True), done.stdout + done.stderr
+    assert (done.returncode, "Tested: 8" in done.stdout) == (0, True), done.stdout + done.stderr
 
 
 def test_health_metrics_and_a_service_that_is_down(own, url, door):

@@ -10,7 +10,6 @@ from scipy import stats
 from tests.web.vectors import parse
 from veilmatch import Client, Extractor, UnusablePhotoError
 from veilmatch.inputs.extractors.extractor import acquire, recipe_of
-from veilmatch.shared.encryption.formats import PLAIN_MODULUS
 from veilmatch.shared.protocol import sealed
 from veilmatch.shared.vectors import unit
 
@@ -40,7 +39,8 @@ def test_the_kiosk(kiosk, real_data, tmp_path):
         lobby.enroll("Bob", bob)
         requests = kiosk.run("kiosk", films=tmp_path)
         assert [bool(lobby.verify("Ann <b>", photo)) for photo in (ann_again, stranger)] == [True, False]
-        keys = {name: client.collection(name)._keys.key for name in ("lobby", "members")}
+        assert (client.collections(), lobby.group("members").members()) == (["lobby"], ["Ann <b>"])
+        key = lobby._keys.key
 
     fetched = {each["url"].removeprefix(kiosk.url) for each in requests if each["method"] == "GET"}
     assert fetched <= FILES | {f"/{each.name}" for each in kiosk.models.iterdir()}
@@ -55,11 +55,14 @@ def test_the_kiosk(kiosk, real_data, tmp_path):
             share = sealed.pb.Share(terms=content.terms, sealed=content.client_share)
             with pytest.MonkeyPatch.context() as patch:
                 patch.setattr(sealed.time, "time", lambda: 0)
-                pads += sealed._open_share(share, keys[url.path.split("/")[3]], "client", content.terms, 128).tolist()
-        assert (set(body) <= {"purpose", "subject", "nonce", "limit"}, len(json.dumps(body)) < 120) == (True, True)
+                pads += sealed._open_share(share, key, "client", content.terms, 128).tolist()
+        assert (set(body) <= {"purpose", "subject", "group", "nonce", "limit"}, len(json.dumps(body)) < 120) == (
+            True,
+            True,
+        )
     assert len(pads) > 12 * 128
     assert (
-        stats.kstest(np.array(pads) / PLAIN_MODULUS, "uniform").pvalue > 1e-6
+        stats.kstest(np.array(pads) / sealed.SHARE_MODULUS, "uniform").pvalue > 1e-6
     )  # This is all that the gateway can read.
 
 

@@ -1,7 +1,9 @@
 import json
 import time
+from functools import partial
 
 import numpy as np
+import pytest
 
 from tests.thresholds import decisions_around, group_score, subject_score
 from tests.web import vectors
@@ -15,6 +17,13 @@ SEAL_ALL = """
 import { readFileSync } from "node:fs";
 import { seal } from "veilmatch";
 console.log(JSON.stringify(await Promise.all(JSON.parse(readFileSync(0, "utf8")).map((each) => seal(...each)))));
+"""
+CHECK_ALL = """
+import { readFileSync } from "node:fs";
+import { requireIdentity, requireMatch } from "veilmatch";
+const check = ([token, keys, asked]) => (asked.purpose ? requireMatch : requireIdentity)(token, keys, asked);
+const outcome = (each) => check(each).then(({ pseudonym }) => pseudonym, ({ reason }) => reason);
+console.log(JSON.stringify(await Promise.all(JSON.parse(readFileSync(0, "utf8")).map(outcome))));
 """
 
 
@@ -30,7 +39,7 @@ def code_in(text, width):
         )
         for role, share in (("client", sample.client_share), ("server", sample.server_share))
     )
-    return centred(sum(shares)).tolist()
+    return centred(sum(shares), sealed.SHARE_MODULUS).tolist()
 
 
 def test_python_keeps_to_the_vectors(monkeypatch):
@@ -82,3 +91,27 @@ def test_what_node_seals_gets_the_score_of_the_plain_embedding(node, client, dep
     assert decisions_around(subject_score(staff, "ann", first, second), staff, verify) == [True, False]
     score = group_score(group, cohort.vectors[[0, 2, 3]], second)
     assert decisions_around(score, group, lambda: group.verify(seal(second, group.challenge()))) == [True, False]
+    enrolled = staff.create_group("enrolled", subjects=["ann"])
+    assert [bool(enrolled.verify(seal(row, enrolled.challenge()))) for row in (first, -first)] == [True, False]
+    assert staff.identify(seal(first, staff.challenge("identify"))).subjects == ["ann"]
+
+
+@pytest.mark.parametrize("scheme", ["he", "biohash"])
+def test_node_checks_the_padded_decisions_of_both_services(node, client, deployment, name, cohort, scheme):
+    staff = client.create_collection(name, scheme=scheme, dimension=64, threshold=0.9, shared_key=True)
+    staff.enroll("ann", face := cohort.vectors[0])
+    keys, ann = json.loads((deployment.profile / "decision-keys.json").read_text()), staff.pseudonym("ann")
+    queries = [
+        (partial(staff.verify, "ann"), {"purpose": "subject", "pseudonym": ann}),
+        *((partial(staff.identify, limit=limit), {}) for limit in (1, 100)),
+    ]
+    if scheme == "he":
+        group = staff.create_group("g", subjects=["ann"])
+        queries.append((group.verify, {"purpose": "group", "pseudonym": group.pseudonym}))
+    asked = [
+        (query(sample, nonce=vectors.NONCE).token, keys, {"collection": name, "nonce": vectors.NONCE.decode(), **claim})
+        for query, claim in queries
+        for sample in (face, -face)
+    ]
+    found = json.loads(node("--input-type=module", "--eval", CHECK_ALL, given=json.dumps(asked)))
+    assert found == [each for _, claim in queries for each in (claim.get("pseudonym", ann), "NO_MATCH")]

@@ -53,6 +53,7 @@ test("a person enrols, and is admitted in all three ways", async () => {
   assert.equal(await visit("ann", "enrol", "Ann <b>"), "yes: You are enrolled, Ann <b>");
   assert.equal(await visit("ann-again", "by-name", "Ann <b>"), "yes: Welcome, Ann <b>");
   assert.equal(await visit("ann-again", "as-member"), "yes: Welcome, member");
+  await picture("member");
   const before = requests.length;
   assert.equal(await visit("ann-again", "by-face"), "yes: Welcome, Ann <b>");
   const sent = requests.slice(before).reduce((sum, { body }) => sum + (body?.length ?? 0), 0);
@@ -67,8 +68,9 @@ test("a stranger is not admitted, and cannot take her name", async () => {
   assert.equal(await visit("stranger", "enrol", "Ann <b>"), "no: That name is taken");
 });
 
-test("someone whom Python enrolled is admitted", async () => {
+test("someone whom Python enrolled is admitted, but is no member", async () => {
   assert.equal(await visit("bob", "by-name", "Bob"), "yes: Welcome, Bob");
+  assert.equal(await visit("bob", "as-member"), "no: We could not recognise you");
 });
 
 test("a poor frame is explained, and nothing is sent", async () => {

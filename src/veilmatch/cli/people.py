@@ -66,7 +66,7 @@ def records(client: "Client", name: options.CollectionName, subject: options.Sub
         {**held, "collection": name, "scheme": collection.scheme, "extractor": collection.extractor},
         f"{subject} has {output.counted(held['templates'], 'template')} in '{name}', protected by {collection.scheme}.",
         f"Their pseudonym is {held['pseudonym']}",
-        *(f"The group '{group}' lists that pseudonym, and has no template." for group in held["enrolled_groups"]),
+        *(f"They are in the group '{group}', which stores no template." for group in held["enrolled_groups"]),
         *(
             f"The exact group '{group}' has a template of them, as {each}"
             for group, each in held["exact_groups"].items()

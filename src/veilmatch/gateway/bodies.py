@@ -86,6 +86,11 @@ class Identify(_Query):
     limit: int = Field(default=5, ge=limits.CANDIDATES[0], le=limits.CANDIDATES[-1])
 
 
+class Join(_Body):
+    subject: Name
+    group: Name
+
+
 class Revoke(_Body):
     subject: Name
 
@@ -127,6 +132,10 @@ class Identified(BaseModel):
         room = limit * (2 * limits.PSEUDONYM_BYTES[-1] + len('"",'))
         body, empty = (each.model_dump_json().encode() for each in (self, self.model_copy(update={"subjects": []})))
         return body.ljust(len(empty) + room)
+
+
+class Joined(BaseModel):
+    members: int = Field(description="How many the group now has.")
 
 
 class Revoked(BaseModel):

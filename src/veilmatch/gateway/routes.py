@@ -60,6 +60,14 @@ async def identify(body: bodies.Identify, caller: _Caller) -> Response:
     return _json(bodies.Identified(subjects=found.subjects, token=found.token).padded(body.limit))
 
 
+@router.post("/join")
+async def join(body: bodies.Join, caller: _Caller) -> bodies.Joined:
+    """Adds a subject to a group of enrolled people, unless they are in it. It needs the right `enroll`."""
+    group = await caller.turns.run(lambda: caller.collection.group(body.group))
+    await caller.turns.run(lambda: group.add(body.subject))
+    return bodies.Joined(members=group.size)
+
+
 @router.post("/revoke")
 async def revoke(body: bodies.Revoke, caller: _Caller) -> bodies.Revoked:
     """The subject never matches again, except in groups that store templates. It needs the right `enroll`."""
