@@ -38,7 +38,7 @@ def test_the_sum_of_products_is_seals_bit_for_bit(rng):
     for ours, theirs in zip(probe, block, strict=True):
         terms.append(load(Suite.BGV, ours))
         evaluator.multiply_inplace(terms[-1], load(Suite.BGV, theirs))
-    for count in (1, 2, 4, 8, 16, 32, 64, MOST_ROTATIONS):
+    for count in (1, 2, 3, 4, 8, 16, 32, 64, 127, MOST_ROTATIONS):
         evaluator.add_many(terms[:count], total := sealapi.Ciphertext())
         (found,) = ring.products(ring.interleaved(probe[:count]), [ring.interleaved(block[:count])])
         assert np.array_equal(found, dump(Suite.BGV, total)), count

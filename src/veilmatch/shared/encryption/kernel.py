@@ -96,7 +96,7 @@ def accumulate(probe: Any, blocks: Any, primes: Any, out: Any) -> None:
         for start in range(0, probe.shape[1], tile):
             for number in range(len(out)):
                 ours, theirs = probe[at].ravel(), blocks[number][at].ravel()
-                for slot in range(np.uint64(start), np.uint64(start + tile)):
+                for slot in range(np.uint64(start), np.uint64(min(start + tile, probe.shape[1]))):
                     first = last = both = (_ZERO, _ZERO)
                     for word in range(slot * width, slot * width + width, _ONE + _ONE):
                         a, b, c, d = ours[word], ours[word + _ONE], theirs[word], theirs[word + _ONE]
