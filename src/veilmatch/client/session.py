@@ -14,7 +14,7 @@ from veilmatch.client.connection import Connection
 from veilmatch.client.profile import Profile
 from veilmatch.shared import limits, wire
 from veilmatch.shared.encryption.formats import PublicKey, Suite
-from veilmatch.shared.errors import Reason, ServiceError
+from veilmatch.shared.errors import Reason, RefusedError, ServiceError
 from veilmatch.shared.invitation import Invitation
 from veilmatch.shared.protocol import parties, rotation
 from veilmatch.v1 import common_pb2, keyholder_pb2, maintenance_pb2
@@ -102,9 +102,7 @@ class Session:
 
     def public_key(self, key_id: bytes) -> PublicKey:
         """It comes from the key holder, since a key that the server offered could be its own."""
-        if key_id not in self._fetched:
-            self._fetched[key_id] = self._fetch(key_id)
-        return self._fetched[key_id]
+        return self._fetched.get(key_id) or self._fetch(key_id)
 
     def has_key(self, key_id: bytes) -> bool | None:
         """Asks the key holder. Returns None if it gives no answer."""
@@ -121,7 +119,14 @@ class Session:
 
     def _fetch(self, key_id: bytes) -> PublicKey:
         request = keyholder_pb2.GetPublicKeyRequest(key_id=key_id, protocol=rotation.PROTOCOL)
-        return wire.parse_public_key(self.keyholder.call(self.opening.GetPublicKey, request).key)
+        key = wire.parse_public_key(self.keyholder.call(self.opening.GetPublicKey, request).key)
+        # Under a crafted key, an honest encryption is any ciphertext that the key holder likes.
+        if key.key_id != key_id:
+            raise RefusedError(
+                "the key holder sent another key than the one asked for; tell its operator", Reason.RESULT_INVALID
+            )
+        self._fetched[key_id] = key
+        return key
 
     def _party(self) -> parties.Client:
         return parties.Client(
