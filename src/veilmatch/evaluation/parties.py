@@ -13,7 +13,7 @@ from veilmatch.shared.keys import Key
 from veilmatch.shared.protocol import parties, splitting, verification
 from veilmatch.shared.protocol.protection import Encrypted
 from veilmatch.shared.signing import Signer
-from veilmatch.v1.common_pb2 import Claim, Decision
+from veilmatch.v1.common_pb2 import PURPOSE_ENROLL, Claim, Decision
 from veilmatch.v1.keyholder_pb2 import CompareRequest, CompareResponse
 from veilmatch.v1.query_pb2 import Outcome, VerifySubjectRequest
 from veilmatch.v1.sealed_pb2 import Disclosure, Split, Terms
@@ -62,7 +62,8 @@ class Parties:
     def stored(self, codes: Integers, arrangement: Arrangement) -> list[Ciphertext]:
         """Returns the ciphertexts that the server keeps when these codes are enrolled."""
         split, _ = splitting.Shares.of(self.layout.values(codes)).encrypt([self.public], arrangement)
-        return splitting.join(self.server, split, [self.public], arrangement, Terms()).ciphertexts[self.public]
+        terms = Terms(purpose=PURPOSE_ENROLL)
+        return splitting.join(self.server, split, [self.public], arrangement, terms).ciphertexts[self.public]
 
     def ask(self, values: Integers) -> Query:
         """Splits and encrypts any values as an honest client does its code."""
@@ -74,7 +75,7 @@ class Parties:
     def verify(self, query: Query, rows: list[Row], threshold: float) -> Decision:
         """Raises `RefusedError` if a check fails."""
         reference = verification.EncryptedReference(self._protection, _allowed(threshold), {self.public: rows})
-        return self._carry(query, iter([reference.answer(self.server, query.request, _CREDENTIAL)]))
+        return self._carry(query, reference.answer(self.server, query.request, _CREDENTIAL))
 
     def verify_scores(self, query: Query, scores: Iterable[Product], threshold: float) -> Decision:
         """Has the server sign these scores in place of the probe's own, as a thief of its keys can."""

@@ -770,7 +770,7 @@ class Batch(_message.Message):
 
     @_builtins.property
     def subjects(self) -> _containers.RepeatedCompositeFieldContainer[Global___Subject]:
-        """Distinct. Their templates are in this order. For a hashed scheme there are at most 8,192."""
+        """Distinct. Their templates are in this order. There are at most 8,192."""
 
     @_builtins.property
     def receipt(self) -> _common_pb2.Signed:

@@ -238,8 +238,9 @@ class Outcome(_message.Message):
     LOCKS_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
     SEALED_OFFSETS_FIELD_NUMBER: _builtins.int
+    TABLE_FIELD_NUMBER: _builtins.int
     locks: _builtins.bytes
-    """256 bytes for each of 2,048 comparisons, or for as many as are left. Never send them to the key holder, which could
+    """256 bytes for each of 2,048 positions, or for as many as are left. Never send them to the key holder, which could
     then work out the scores.
     """
     revision: _builtins.int
@@ -248,6 +249,10 @@ class Outcome(_message.Message):
     """
     sealed_offsets: _builtins.bytes
     """With the last part, if the server has reveal_scores set. The client cannot read it. See CompareRequest."""
+    table: _builtins.bytes
+    """With the last part of a verification's: under the hash of each possible sum of labels, the pass, or zeros for the
+    sum that means no match. The entries have 16 bytes each, and are sorted.
+    """
     @_builtins.property
     def decision(self) -> _common_pb2.Signed:
         """For a hashed probe: a Decision that the server signed."""
@@ -264,10 +269,11 @@ class Outcome(_message.Message):
         locks: _builtins.bytes = ...,
         revision: _builtins.int = ...,
         sealed_offsets: _builtins.bytes = ...,
+        table: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "kind", b"kind", "result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "kind", b"kind", "locks", b"locks", "result", b"result", "revision", b"revision", "sealed_offsets", b"sealed_offsets"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "kind", b"kind", "locks", b"locks", "result", b"result", "revision", b"revision", "sealed_offsets", b"sealed_offsets", "table", b"table"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["decision", "result"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015

@@ -21,6 +21,7 @@ from veilmatch.shared.protocol import approval, parties, repacking, search, spli
 from veilmatch.shared.protocol.protection import Encrypted
 from veilmatch.shared.signing import Signer
 from veilmatch.v1 import query_pb2
+from veilmatch.v1.common_pb2 import PURPOSE_ENROLL
 from veilmatch.v1.sealed_pb2 import Disclosure, Terms
 
 SUBJECT, MEMBER, SEARCH = query_pb2.VerifySubjectRequest, query_pb2.VerifyMemberRequest, query_pb2.IdentifyRequest
@@ -146,7 +147,7 @@ class World:
         request = query.request
         verification.admit(self.server, request, "door")
         if isinstance(request, SUBJECT):
-            return [self.reference(query.protection.layout, blocks, threshold).answer(self.server, request, "door")]
+            return list(self.reference(query.protection.layout, blocks, threshold).answer(self.server, request, "door"))
         probe = verification.read_probe(self.server, request, query.protection)
         scores = (each for block in blocks for each in self._scores(probe, block, isinstance(request, SEARCH)))
         step = search.answer_encrypted if isinstance(request, SEARCH) else verification.answer
@@ -165,7 +166,9 @@ class World:
 
     def submit(self, arrangement, split, terms=None):
         """Returns the templates that wait, the id of their receipt, and the parts of their checks."""
-        templates = splitting.join(self.server, split, self.keys[:1], arrangement, terms or Terms())
+        templates = splitting.join(
+            self.server, split, self.keys[:1], arrangement, terms or Terms(purpose=PURPOSE_ENROLL)
+        )
         name, parts = approval.begin(self.server, "staff", "door", templates)
         return templates, name, list(parts)
 

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import warnings
-from itertools import product
+from itertools import combinations, product
 
 import numpy as np
 import pytest
@@ -14,7 +14,7 @@ from tests.shared.protocol.parties import CODES, KINDS, LAYOUT, MEMBER, SEARCH, 
 from tests.shared.protocol.test_results import call_for, requests_of
 from veilmatch import RefusedError
 from veilmatch.shared import limits, wire
-from veilmatch.shared.encryption import locks
+from veilmatch.shared.encryption import labels, locks
 from veilmatch.shared.encryption.checks import sums_of
 from veilmatch.shared.encryption.formats import PLAIN_MODULUS, Reading
 from veilmatch.shared.encryption.lanes import SCALE
@@ -27,7 +27,7 @@ NOTHING = b"\xff" * 20
 
 @dataclasses.dataclass
 class View:
-    """All that the key holder has of one query, and where the client found its hits."""
+    """All that the key holder has of one query, and what the client found."""
 
     fixed: tuple
     """What is not drawn at random."""
@@ -37,6 +37,9 @@ class View:
     lengths: np.ndarray
     passes: bytes
     hits: list[int]
+    found: list[bytes]
+    table: bytes
+    result_id: bytes
 
 
 def view_of(world, probe, blocks, kind, threshold=0.9):
@@ -53,6 +56,7 @@ def view_of(world, probe, blocks, kind, threshold=0.9):
     assert [[each.name for each, _ in one.ListFields()] for one in carried] == [["result", "disclosure"]]
     everything = b"".join(each.SerializeToString() for each in world.received)
     assert not any(outcomes[0].locks[at : at + 8] in everything for at in range(0, len(outcomes[0].locks), 1_000))
+    result_id = header.result_id
     for field in ("result_id", "expires_at", "pass_digest", "ciphertexts_digest"):
         header.ClearField(field)
     openings = [(each.reading, each.lane_width, *each.lanes, *each.codes, each.roster) for each in products]
@@ -65,6 +69,9 @@ def view_of(world, probe, blocks, kind, threshold=0.9):
         np.array(sums[Reading.LENGTHS]),
         last.passes,
         np.flatnonzero(ours == theirs).tolist(),
+        [each for _, each in locks.unlock(outcomes[0].locks, world.sent[0].openers, labels.ZEROS)],
+        outcomes[0].table,
+        result_id,
     )
 
 
@@ -107,18 +114,37 @@ def test_in_a_group_query_nothing_depends_on_which_member_came_for_the_key_holde
     for views, member in ((first, 0), (last, 3)):
         assert_blind(views, spikes @ spikes[member])
         positions, levels = np.divmod([hit for each in views for hit in each.hits], locks.LEVELS)
-        assert (len(positions), is_even(positions, 4), is_even(levels, locks.LEVELS)) == (60, True, True)
+        assert {len(each.hits) for each in views} == {4}
+        assert (is_even(positions, 4 * labels.RANGES), is_even(levels, locks.LEVELS)) == (True, True)
         assert is_even(np.frombuffer(b"".join(each.passes[:12] for each in views), np.uint8) // 16, 16)
 
 
+@pytest.mark.parametrize("member", [0, 1, 2, 3], ids=["one template", "two", "three", "a stranger"])
+def test_the_clients_view_is_the_same_however_many_templates_match(world, member):
+    blocks = [world.block(CODES[[0, 1, 1, 2, 2, 2]])]
+    views = [view_of(world, CODES[member], blocks, MEMBER) for _ in range(40)]
+    assert {(len(each.hits), len(each.table), any(each.passes)) for each in views} == {(6, 16 * 7, member < 3)}
+    positions, levels = np.divmod([each.hits for each in views], locks.LEVELS)
+    assert (is_even(positions, 6 * labels.RANGES), is_even(levels, locks.LEVELS)) == (True, True)
+    totals, places = [labels.add_up(each.found) for each in views], []
+    for view, total in zip(views, totals, strict=True):
+        entries = (view.table[at : at + 16] for at in range(0, len(view.table), 16))
+        places += [at for at, each in enumerate(entries) if list(labels.look_up(total, each, view.result_id))]
+    assert (len(places), is_even(places, 7), is_uniform(np.array(totals), 2**32 - 5)) == (40, True, True)
+
+
 def test_a_non_match_shows_the_client_only_noise(world):
+    """Each comparison has one hit, whose last 4 bytes are zero."""
     blocks, seen = [world.block(CODES[:16])], []
     for _ in range(3):
         world.carry(query := world.ask(CODES[20], MEMBER), outcomes := world.answer(query, blocks))
         ours, theirs = (np.frombuffer(each, "<u8") for each in (outcomes[0].locks, world.sent[-2].openers))
-        seen += [ours, theirs, ours ^ theirs]
-    assert len(np.unique(seen)) == np.size(seen)
-    assert is_even(np.array(seen).view(np.uint8), 256)
+        ends = (np.arange(len(ours)) % 2 == 1) & (ours ^ theirs < 2**32)
+        assert ends.sum() == 16
+        seen += [ours, theirs, (ours ^ theirs)[~ends], np.frombuffer(outcomes[0].table, "<u8")]
+    words = np.concatenate(seen)
+    assert len(np.unique(words)) == len(words)
+    assert is_even(words.view(np.uint8), 256)
 
 
 @KINDS
@@ -155,6 +181,10 @@ class Cheat:
         self.openers = next(self._responses).openers
         self.hits = list(locks.unlock(self.outcome.locks, self.openers, 32))
 
+    def look_up(self, found):
+        result_id = ResultHeader.FromString(self.outcome.result.header.body).result_id
+        return list(labels.look_up(labels.add_up(each for _, each in found), self.outcome.table, result_id))
+
     def show(self, passes, **more):
         self._requests.append(CompareRequest(passes=passes, **more))
         return Decision.FromString(next(self._responses).decision.body)
@@ -168,18 +198,22 @@ class Cheat:
 def test_no_verification_is_accepted_without_its_own_pass(world, kind):
     blocks = [world.block(CODES[:3])]
     honest = Cheat(world, CODES[0], blocks, kind)
-    ((_, old),) = honest.hits
+    (old,) = honest.look_up(honest.hits)
     guesses = [
         lambda cheat: old,
         lambda cheat: b"",
         lambda cheat: bytes(16),
         lambda cheat: os.urandom(12) + bytes(4),
         lambda cheat: cheat.outcome.locks[:16],
+        lambda cheat: cheat.hits[0][1],
+        *(lambda cheat, at=at: cheat.outcome.table[16 * at :][:12] + bytes(4) for at in range(4)),
         lambda cheat: ResultHeader.FromString(cheat.outcome.result.header.body).pass_digest,
     ]
     for guess in guesses:
         stranger = Cheat(world, CODES[9], blocks, kind)
-        assert (stranger.hits, stranger.show(guess(stranger)).accepted) == ([], False)
+        subsets = (some for size in range(4) for some in combinations(stranger.hits, size))
+        assert [each for some in subsets for each in stranger.look_up(some)] == [labels.NO_MATCH]
+        assert not stranger.show(guess(stranger)).accepted
     assert (honest.show(old).accepted, world.failures.used) == (True, len(guesses))
 
 
@@ -221,7 +255,7 @@ def test_the_openers_of_one_result_fit_the_locks_of_no_other(world, kind):
     ours, own, other = (
         set(np.frombuffer(each, "<u4")[3::4]) for each in (first.outcome.locks, first.openers, second.openers)
     )
-    assert (len(ours & own), len(ours & other), len(own & other)) == (1, 0, 0)
+    assert (len(ours & own), len(ours & other), len(own & other)) == (1 if kind is SEARCH else 3, 0, 0)
 
 
 def test_a_client_cannot_get_scores_from_one_service_alone_or_with_other_offsets():
@@ -261,8 +295,37 @@ def test_a_marked_opener_never_comes_back_to_the_key_holder(world):
         return [response]
 
     tampering(world, MEMBER, marking)
-    assert not world.decide(CODES[1], [world.block(CODES[:3])], MEMBER).accepted
+    assert refusal(world.decide, CODES[1], [world.block(CODES[:3])], MEMBER) == "RESULT_INVALID"
     assert world.received[-1].passes == bytes(16)
+
+
+@pytest.mark.parametrize("kind", [SUBJECT, MEMBER], ids=["subject", "member"])
+@pytest.mark.parametrize("probe", [1, 9], ids=["match", "non-match"])
+@pytest.mark.parametrize("fault", ["all openers", "a label", "a hit lost", "a stray hit", "the table"])
+def test_garbled_lists_are_an_error_and_never_a_non_match(world, kind, probe, fault):
+    def garbling(response):
+        if response.openers:
+            ours, theirs = (np.frombuffer(each, "<u4").reshape(-1, 4) for each in (outcome.locks, response.openers))
+            theirs, hits = theirs.copy(), ours[:, 3] == theirs[:, 3]
+            theirs[:] ^= np.frombuffer(os.urandom(theirs.nbytes), "<u4").reshape(-1, 4) * (fault == "all openers")
+            theirs[hits.argmax()] ^= np.array([fault == "a label", 0, 0, fault == "a hit lost"], "<u4")
+            if fault == "a stray hit":
+                theirs[hits.argmin(), 3] = ours[hits.argmin(), 3]
+            response.openers = theirs.tobytes()
+        return [response]
+
+    (outcome,) = world.answer(query := world.ask(CODES[probe], kind), [world.block(CODES[:3])])
+    outcome.table = b"" if fault == "the table" else outcome.table
+    tampering(world, kind, garbling)
+    with pytest.raises(RefusedError, match="do not fit the locks"):
+        world.carry(query, [outcome])
+    assert (world.received[-1].passes, world.failures.used) == (bytes(16), 1)
+
+
+def test_a_marked_table_gives_no_pass_to_show(world):
+    (outcome,) = world.answer(query := world.ask(CODES[1], MEMBER), [world.block(CODES[:3])])
+    outcome.table = (np.frombuffer(outcome.table, "<u4").reshape(-1, 4) ^ np.array([1, 0, 0, 0], "<u4")).tobytes()
+    assert (refusal(world.carry, query, [outcome]), world.received[-1].passes) == ("RESULT_INVALID", bytes(16))
 
 
 @pytest.mark.parametrize("matching", [False, True])
@@ -292,7 +355,8 @@ def test_a_wrong_count_shows_at_the_client(world, probe, accepted, matches, name
 
 
 @pytest.mark.parametrize(
-    ("forced", "limit", "shows"), [(2, 5, False), (3, 5, True), (33, 1, True), (256, 1, True), (257, 1, True)]
+    ("forced", "limit", "shows"),
+    [(2, 5, False), (3, 5, True), (16, 1, False), (17, 1, True), (256, 1, True), (257, 1, True)],
 )
 def test_a_key_holder_that_forces_the_hits_of_many_subjects_shows_at_the_client(
     world, forced, limit, shows, monkeypatch

@@ -124,6 +124,16 @@ def test_a_threshold_below_zero_is_refused(world):
         world.decide(CODES[0], [world.block(CODES[:1])], SUBJECT, -0.01)
 
 
+@pytest.mark.parametrize("place", [0, 699])
+def test_a_group_with_more_locks_than_one_message_takes_is_answered_in_several(world, place):
+    codes = random_codes(layout := Layout(64, signs=False), 700)
+    reference = world.reference(layout, [world.block(codes, layout.packed(700, diagonals=False))], 0.9)
+    query = world.ask(codes[place], MEMBER, layout)
+    outcomes = list(reference.answer(world.server, query.request, "door"))
+    assert [len(each.locks) // 256 for each in outcomes] == [locks.AT_ONCE, 3 * 700 - locks.AT_ONCE]
+    assert world.carry(query, outcomes).accepted
+
+
 @KINDS
 def test_nobody_matches_where_no_template_is(world, kind):
     assert not world.decide(CODES[0], [], kind, 0).accepted
@@ -167,7 +177,7 @@ def test_a_hashed_query_is_decided_by_the_server_and_never_reaches_the_key_holde
 
     def verify(probe):
         disclosure = verification.ask(request := SUBJECT(collection=STAFF, nonce=bytes(16)), protection, probe)
-        outcomes = iter([reference.answer(world.server, request, "door")])
+        outcomes = reference.answer(world.server, request, "door")
         return verification.carry(world.client, request, disclosure, outcomes)[0]
 
     disclosure = verification.ask(request := SEARCH(collection=STAFF, nonce=bytes(16), limit=5), protection, bits)

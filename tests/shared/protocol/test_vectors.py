@@ -20,14 +20,14 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from veilmatch.client.profile import ClientKeys, Profile
 from veilmatch.shared import keys
-from veilmatch.shared.encryption import checks, encrypting, formats, lanes, locks
+from veilmatch.shared.encryption import checks, encrypting, formats, labels, lanes, locks
 from veilmatch.shared.encryption.opening import generate_keys
 from veilmatch.shared.protocol import blind, results, sealed, search, splitting, verification
 from veilmatch.shared.pseudonyms import Pseudonyms
 from veilmatch.shared.schemes.quantised import quantise
 from veilmatch.shared.signing import Signer
 from veilmatch.shared.vectors import unit
-from veilmatch.v1.common_pb2 import Decision
+from veilmatch.v1.common_pb2 import PURPOSE_IDENTIFY, PURPOSE_VERIFY_MEMBER, Decision
 from veilmatch.v1.keyholder_pb2 import ResultHeader
 from veilmatch.v1.sealed_pb2 import Disclosure
 
@@ -41,7 +41,8 @@ SUITES = ("bgv-8192-26", "bfv-8192-26")
 
 KEY, ID = bytes(range(32)), bytes(range(16))
 PADS = [[1, 2, 3, 4, 5], [T - 1, 0, 33521664, 33521665, 7]]
-COMPARISONS = [(1000, 1001), (1000, 1000), (67043000, 500), (70000, 135536)]
+COMPARISONS = [(1000, 1001), (1000, 1000), (67043000, 500), (70000, 3000)]
+LABEL_PRIME = 2**32 - 5
 PASS = bytes(range(1, 13)) + bytes(4)
 
 
@@ -179,27 +180,50 @@ def run(a, j):
     return (((a + 2**16) >> j) - 1 if a >> j & 1 else (a >> j) + 1) % ((T - 1) >> j)
 
 
-def lists(comparisons, pass_at):
-    """Returns the order, the first levels, the locks and the openers."""
+def lists(comparisons, held_at):
+    """Returns the order, the first levels, the locks and the openers. `held_at` takes a position and its range."""
     key = derive(KEY, "locks", ID)
     words, pad = stream(derive(key, "order")), prf(derive(key, "pads"))
     order = permutation(words, len(comparisons))
     first_levels, locked, openers = integers(words, 16, len(comparisons)), [], []
     for n, number in enumerate(order):
-        (a, x), secret = comparisons[number], pass_at(n)
+        (a, x), secret = comparisons[number], held_at(n, number)
         for j in ((first_levels[n] + i) % 16 for i in range(16)):
             locked.append(xor(pad(n, j, run(a, j)), secret))
             openers.append(pad(n, j, x % (T - 1) >> j))
     return order, first_levels, b"".join(locked), b"".join(openers)
 
 
-def search_pass(n):
+def search_pass(n, number=None):
     return prf(derive(KEY, "search passes", ID))(n, 1_000 + n, 0)[:8] + struct.pack("<Q", 1_000 + n)
 
 
-def hits(locked, openers):
+def hits(locked, openers, below=2**26):
     entries = struct.iter_unpack("<8sQ", xor(locked, openers))
-    return [(at // 16, struct.pack("<8sQ", *each)) for at, each in enumerate(entries) if each[1] < 2**26]
+    return [(at // 16, struct.pack("<8sQ", *each)) for at, each in enumerate(entries) if each[1] < below]
+
+
+def label(*terms):
+    return struct.pack("<4I", *(sum(each[i] for each in terms) % LABEL_PRIME for i in range(3)), 0)
+
+
+def table_mask(*terms):
+    return labelled_hash("labels", ID, label(*terms)[:12])[:16]
+
+
+def verification_lists(comparisons):
+    """Returns the same as `lists`, and the table."""
+    words, count = stream(KEY), len(comparisons)
+    step, *shares = (integers(words, LABEL_PRIME, 3) for _ in range(count + 1))
+    ranges = [((a - k * (2**16 - 1)) % (T - 1), x) for k in range(3) for a, x in comparisons]
+    made = lists(ranges, lambda n, number: label(shares[number % count], *[step] * (number < count)))
+    table = [xor(table_mask(*shares, *[step] * h), PASS if h else bytes(16)) for h in range(count + 1)]
+    return *made, b"".join(sorted(table))
+
+
+def read_table(locked, openers, table):
+    mask = table_mask(*(struct.unpack("<4I", each) for _, each in hits(locked, openers, 2**32)))
+    return [found for at in range(0, len(table), 16) if (found := xor(table[at : at + 16], mask)).endswith(bytes(4))]
 
 
 # What follows computes the same things with veilmatch, and compares both with the page.
@@ -212,15 +236,19 @@ def the_codes_ciphertexts(suite, key, pads, seed):
 
 
 def the_codes_lists(comparisons, *, searching):
-    service, header = SimpleNamespace(link_key=keys.Key(KEY)), ResultHeader(result_id=ID)
-    made, (starts, values) = blind.lists_of(service, header, len(comparisons)), np.array(comparisons).T
-
-    def passes(positions):
-        if searching:
-            return search._passes(results.key_of(service, header, "search passes"), positions, 1_000 + positions)
-        return np.tile(np.frombuffer(PASS, "<u8"), (len(positions), 1))
-
-    return made.order.tolist(), b"".join(made.locks(starts, passes)), b"".join(made.openers(values))
+    """A verification's lists come with its table."""
+    purpose, ranges = (PURPOSE_IDENTIFY, 1) if searching else (PURPOSE_VERIFY_MEMBER, labels.RANGES)
+    service, header = SimpleNamespace(link_key=keys.Key(KEY)), ResultHeader(result_id=ID, claim={"purpose": purpose})
+    made, (starts, values), table = blind.lists_of(service, header, len(comparisons)), np.array(comparisons).T, []
+    if searching:
+        positions = np.arange(len(comparisons))
+        held = search._passes(results.key_of(service, header, "search passes"), positions, 1_000 + positions)
+    else:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(keys.Key, "generate", lambda: keys.Key(KEY))
+            held, *table = labels.deal(made.order, PASS, ID)
+    locked = made.locks(labels.range_starts(starts, ranges), held.__getitem__)
+    return made.order.tolist(), b"".join(locked), b"".join(made.openers(np.tile(values, ranges))), *table
 
 
 def assert_frozen(vectors):
@@ -302,23 +330,38 @@ def test_seal_decrypts_what_the_page_encrypts_under_a_real_key(suite, rng):
     assert sha256(made) == sha256(*the_codes_ciphertexts(suite, public.coefficients, [slots], KEY))
 
 
-def test_the_locks():
-    order, first_levels, locked, openers = lists(COMPARISONS, lambda _: PASS)
-    for_search, digest = lists(COMPARISONS, search_pass)[2], labelled_hash("pass", ID, PASS)
-    assert the_codes_lists(COMPARISONS, searching=False) == (order, locked, openers)
-    assert the_codes_lists(COMPARISONS, searching=True) == (order, for_search, openers)
-    assert verification._digest(ResultHeader(result_id=ID), PASS) == digest
-    assert sorted(order[n] for n, _ in hits(for_search, openers)) == [0, 2]
+def test_the_locks_of_a_search():
+    order, first_levels, locked, openers = lists(COMPARISONS, search_pass)
+    assert the_codes_lists(COMPARISONS, searching=True) == (order, locked, openers)
+    assert sorted(order[n] for n, _ in hits(locked, openers)) == [0, 2]
     assert_frozen(
         {
             "order": bytes(order),
             "first levels": bytes(first_levels),
             "first opener": openers[:16],
             "SHA-256 of the openers": sha256(openers),
+            "SHA-256 of the locks of the search": sha256(locked),
+            "hits of the search": b"".join(struct.pack("<I", n) + each for n, each in hits(locked, openers)),
+        }
+    )
+
+
+def test_the_locks_and_the_table_of_a_verification():
+    order, _, locked, openers, table = verification_lists(COMPARISONS)
+    found, digest = hits(locked, openers, 2**32), labelled_hash("pass", ID, PASS)
+    assert the_codes_lists(COMPARISONS, searching=False) == (order, locked, openers, table)
+    assert verification._digest(ResultHeader(result_id=ID), PASS) == digest
+    assert sorted(order[n] for n, _ in found) == [0, 2, 4 + 1, 8 + 3]
+    assert read_table(locked, openers, table) == [PASS]
+    assert read_table(*the_codes_lists(COMPARISONS[1::2], searching=False)[1:]) == [bytes(16)]
+    assert_frozen(
+        {
+            "order of the verification": bytes(order),
+            "SHA-256 of the openers of the verification": sha256(openers),
             "SHA-256 of the locks of the verification": sha256(locked),
+            "sum of the labels": label(*(struct.unpack("<4I", each) for _, each in found))[:12],
+            "table": table,
             "hash of the pass": digest,
-            "SHA-256 of the locks of the search": sha256(for_search),
-            "hits of the search": b"".join(struct.pack("<I", n) + each for n, each in hits(for_search, openers)),
         }
     )
 
@@ -333,6 +376,10 @@ def test_lists_of_two_messages_with_scores_at_the_threshold_and_across_the_wrap(
     assert the_codes_lists(comparisons, searching=True) == (order, locked, openers)
     expected = [(n, search_pass(n)) for n, number in enumerate(order) if cases[number][1] >= least]
     assert hits(locked, openers) == list(locks.unlock(locked, openers, search._ZEROS)) == expected
+    some = comparisons[: locks.AT_ONCE // 3 + 1]
+    order, _, locked, openers, table = verification_lists(some)
+    assert the_codes_lists(some, searching=False) == (order, locked, openers, table)
+    assert (len(hits(locked, openers, 2**32)), read_table(locked, openers, table)) == (len(some), [PASS])
 
 
 def test_the_numbers_in_the_argument_for_the_length_check():

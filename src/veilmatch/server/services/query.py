@@ -32,7 +32,7 @@ class QueryService:
             collection = CollectionRecord.load(transaction, request.collection)
             records.check_key_id(request.probe, transaction.subject(collection.id, request.pseudonym).key_id)
             reference = gallery_of(transaction, collection).reference(request.pseudonym)
-        outcome = reference.answer(self._server, request, caller.name)
+        (outcome,) = reference.answer(self._server, request, caller.name)
         outcome.revision = collection.revision
         return pb.VerifySubjectResponse(outcome=outcome)
 
@@ -46,7 +46,8 @@ class QueryService:
             if transaction.find_subject(collection.id, request.pseudonym):  # An earlier release allowed it.
                 raise InvalidInputError(records.SHARED_PSEUDONYM)
             own = None if group.method == ENROLLED else GroupRecord.parse(group, transaction.keyring).reference(stored)
-        for outcome in self._compare(own, request, caller) if own else self._scan(collection, request, caller):
+        outcomes = own.answer(self._server, request, caller.name) if own else self._scan(collection, request, caller)
+        for outcome in outcomes:
             outcome.revision = group.revision
             yield pb.VerifyMemberResponse(outcome=outcome)
 
@@ -61,16 +62,6 @@ class QueryService:
         for outcome in self._scan(collection, request, caller):
             outcome.revision = collection.revision
             yield pb.IdentifyResponse(outcome=outcome)
-
-    def _compare(
-        self, group: verification.Reference, request: pb.VerifyMemberRequest, caller: Credential
-    ) -> Iterator[pb.Outcome]:
-        """A large exact group has more locks than one message takes."""
-        if isinstance(group, verification.HashedReference):
-            return iter([group.answer(self._server, request, caller.name)])
-        probe, ((key, rows),) = verification.read_probe(self._server, request, group.protection), group.rows.items()
-        scores = self._server.multiplier(key).row_scores(group.protection.layout, probe.ciphertexts[key][0], rows)
-        return verification.answer(self._server, request, caller.name, probe, group.threshold, scores)
 
     def _scan(
         self, seen: CollectionRecord, request: pb.IdentifyRequest | pb.VerifyMemberRequest, caller: Credential

@@ -1,12 +1,12 @@
 """Blind decisions, in which nobody sees a score. Verifications, group queries and searches all end in this way.
 
 1. For each comparison with a template, the server draws a uniform offset r, and takes it off the mask's sum. The key
-   holder will get x = score + r, which is uniform whatever the score. The server also locks a pass to the values of x
+   holder will get x = score + r, which is uniform whatever the score. The server also makes locks for the values of x
    that mean a match (`encryption.locks`). The locks go to the client, and never to the key holder.
 2. The key holder opens the result as `results` says, and counts the attempt as failed. Only then, and only if the probe
    has the right length, does it send the openers for each x. They go to the client, and never to the server.
-3. The client finds a pass for each comparison that matched. It sends the key holder one more message, whose size does
-   not depend on what it found. `verification` and `search` say what their passes are.
+3. The client opens the locks that its openers fit. It sends the key holder one more message, whose size does
+   not depend on what it found. `verification` and `search` say what their locks hold.
 4. With a right pass, the key holder takes the failure back and signs a match. Without, it signs a non-match.
 
 Where both services are set to reveal scores, the client also hands the offsets on, under a key that it lacks.
@@ -24,7 +24,7 @@ from cryptography.exceptions import InvalidTag
 
 from veilmatch.shared import limits, wire
 from veilmatch.shared.arrays import Floats, Integers, Words
-from veilmatch.shared.encryption import locks
+from veilmatch.shared.encryption import labels, locks
 from veilmatch.shared.encryption.formats import PLAIN_MODULUS, Product
 from veilmatch.shared.encryption.lanes import Layout, centred
 from veilmatch.shared.errors import Reason, RefusedError
@@ -33,14 +33,15 @@ from veilmatch.shared.protocol import results
 from veilmatch.shared.protocol.parties import Compare, KeyHolder, Server, Service
 from veilmatch.shared.protocol.splitting import Joined
 from veilmatch.v1 import keyholder_pb2 as pb
-from veilmatch.v1.common_pb2 import Signed
+from veilmatch.v1.common_pb2 import PURPOSE_IDENTIFY, Signed
 from veilmatch.v1.query_pb2 import Outcome
 from veilmatch.v1.sealed_pb2 import Disclosure
 
-Passes = Callable[[Integers, Integers], Words]
-"""From some positions in the lists and the offsets there, it makes the two words of each one's pass."""
+Contents = Callable[[Integers, Integers], tuple[Words, bytes]]
+"""From the order of the lists and each comparison's offset, it makes the two words that each position's locks hold, and
+any table that the client needs with them."""
 Hit = tuple[int, bytes]
-"""A position in the lists, and the pass that was found there."""
+"""A position in the lists, and what its lock held."""
 
 
 def answer(
@@ -49,7 +50,7 @@ def answer(
     probe: Joined,
     threshold: float,
     scores: Iterable[Product],
-    passes: Passes,
+    contents: Contents,
     part_size: int = results.PRODUCTS_A_PART,
 ) -> Iterator[Outcome]:
     """Step 1."""
@@ -66,9 +67,10 @@ def answer(
             yield outcome
     starts = np.concatenate(drawn)
     offsets, lists = (starts - below) % PLAIN_MODULUS, lists_of(server, header, len(starts))
+    held, outcome.table = contents(lists.order, offsets)
     if server.reveal_scores:
         outcome.sealed_offsets = results.key_of(server, header, "offsets").seal(wire.write_numbers(offsets), b"")
-    for some in lists.locks(starts, lambda positions: passes(positions, offsets[lists.order[positions]])):
+    for some in lists.locks(labels.range_starts(starts, _ranges(header)), held.__getitem__):
         outcome.locks = some
         yield outcome
         outcome = Outcome()
@@ -81,7 +83,12 @@ def least_match(layout: Layout, threshold: float) -> int:
 
 
 def lists_of(service: Service, header: pb.ResultHeader, comparisons: int) -> locks.Lists:
-    return locks.Lists(results.key_of(service, header, "locks"), comparisons)
+    return locks.Lists(results.key_of(service, header, "locks"), comparisons * _ranges(header))
+
+
+def _ranges(header: pb.ResultHeader) -> int:
+    """A search locks only the range that matches, since its client is to learn which templates did."""
+    return 1 if header.claim.purpose == PURPOSE_IDENTIFY else labels.RANGES
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -101,12 +108,13 @@ def compare(
 ) -> Generator[pb.CompareResponse, None, Shown]:
     """Step 2. It returns when the client has sent what it found."""
     opened = results.open_result(keyholder, coming := iter(requests), credential, purposes)
-    header, count = opened.header, len(opened.values)
+    header = opened.header
     keyholder.failures.spend(header.claim, credential)
     if opened.faults:
         raise RefusedError("the probe is not a well-formed sample: its length is wrong", Reason.PROBE_REFUSED)
-    lists, messages = lists_of(keyholder, header, count), max(math.ceil(count / locks.AT_ONCE), 1)
-    for number, some in enumerate(lists.openers(opened.values), 1):
+    lists = lists_of(keyholder, header, len(opened.values))
+    messages = max(math.ceil(len(lists.order) / locks.AT_ONCE), 1)
+    for number, some in enumerate(lists.openers(np.tile(opened.values, _ranges(header))), 1):
         yield pb.CompareResponse(openers=some, last=number == messages, reveals_scores=keyholder.reveal_scores)
     found, scores = next(coming, pb.CompareRequest()), None
     if keyholder.reveal_scores and found.sealed_offsets:
@@ -118,16 +126,31 @@ def compare(
     return Shown(opened, lists.order, found.passes, scores)
 
 
+class Unlocking:
+    """The client's view of the two lists, which come a message at a time. Its fields are set once `hits` has ended."""
+
+    def __init__(self, messages: Iterator[tuple[Outcome, pb.CompareResponse]]) -> None:
+        self._messages = messages
+        self.table, self.sealed_offsets = b"", b""
+
+    def hits(self, zeros: int) -> Iterator[Hit]:
+        """Yields the entries that end in so many zero bits."""
+        for number, (outcome, response) in enumerate(self._messages):
+            for at, each in locks.unlock(outcome.locks, response.openers, zeros):
+                yield number * locks.AT_ONCE + at, each
+            self.table += outcome.table
+            self.sealed_offsets += outcome.sealed_offsets * response.reveals_scores
+
+
 def carry(
     call: Compare,
     outcomes: Iterator[Outcome],
     disclosure: Disclosure,
-    zeros: int,
-    show: Callable[[Iterator[Hit]], bytes],
+    show: Callable[[Unlocking], bytes],
 ) -> Signed:
     """The client's part. Parts and lists pass through as they come, so its memory does not grow with the gallery.
 
-    `show` takes the entries that end in `zeros` zero bits, and returns what to tell the key holder.
+    `show` reads all of the lists, and returns what to tell the key holder.
     """
     with_locks: list[Outcome] = []
     found: SimpleQueue[pb.CompareRequest | None] = SimpleQueue()
@@ -140,26 +163,22 @@ def carry(
                 yield from filter(None, [found.get()])
                 return
 
-    def hits() -> Iterator[Hit]:
+    def messages() -> Iterator[tuple[Outcome, pb.CompareResponse]]:
         for number, response in enumerate(responses):
             if not with_locks:  # The openers have come before the last part has gone.
                 break
-            locked = (next(outcomes, Outcome()) if number else with_locks[0]).locks
-            if len(locked) != len(response.openers) or (response.last and next(outcomes, None)):
+            outcome = next(outcomes, Outcome()) if number else with_locks[0]
+            if len(outcome.locks) != len(response.openers) or (response.last and next(outcomes, None)):
                 break
-            yield from (
-                (number * locks.AT_ONCE + at, each) for at, each in locks.unlock(locked, response.openers, zeros)
-            )
+            yield outcome, response
             if response.last:
-                last.sealed_offsets = with_locks[0].sealed_offsets * response.reveals_scores
                 return
         raise RefusedError("the key holder's answer does not fit the server's", Reason.RESULT_INVALID)
 
     first = next(outcomes, Outcome())  # If the server refuses, the key holder is not called.
-    responses, last = call(requests()), pb.CompareRequest()
+    responses, lists = call(requests()), Unlocking(messages())
     try:
-        last.passes = show(hits())
-        found.put(last)
+        found.put(pb.CompareRequest(passes=show(lists), sealed_offsets=lists.sealed_offsets))
         return next(iter(list(responses)), pb.CompareResponse()).decision
     finally:
         found.put(None)

@@ -14,7 +14,6 @@
 import hmac
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -77,10 +76,12 @@ def answer_encrypted(
         results.new_header(claim_of(request), credential, probe),
         Key.generate().draws().integers(PLAIN_MODULUS, 1),
     )
-    header.limit, passes = request.limit, partial(_passes, results.key_of(server, header, "search passes"))
-    return blind.answer(
-        server, header, probe, threshold, scores, lambda at, offsets: passes(at, (offsets - secret) % PLAIN_MODULUS)
-    )
+    header.limit, key = request.limit, results.key_of(server, header, "search passes")
+
+    def passes(order: Integers, offsets: Integers) -> tuple[Words, bytes]:
+        return _passes(key, np.arange(len(order)), (offsets[order] - secret) % PLAIN_MODULUS), b""
+
+    return blind.answer(server, header, probe, threshold, scores, passes)
 
 
 def rank(keyholder: KeyHolder, requests: Iterable[CompareRequest], credential: str) -> Iterator[CompareResponse]:
@@ -107,7 +108,8 @@ def carry(
         return servers_decision(client, request, outcomes)
     found: list[bytes] = []
 
-    def show(hits: Iterator[blind.Hit]) -> bytes:
+    def show(lists: blind.Unlocking) -> bytes:
+        hits = lists.hits(_ZEROS)
         found.extend(at.to_bytes(4, "little") + each for at, each in islice(hits, limits.MATCHES_A_SEARCH))
         if sum(1 for _ in hits):
             raise RefusedError(
@@ -117,14 +119,14 @@ def carry(
             )
         return b"".join(found) + _NOTHING * (limits.MATCHES_A_SEARCH - len(found))
 
-    signed = blind.carry(client.rank, outcomes, disclosure, _ZEROS, show)
+    signed = blind.carry(client.rank, outcomes, disclosure, show)
     decision, _ = decisions.read_as_client(signed, client.keyholder_keys, claim_of(request))
     named = len(decision.candidates)
     if decision.matches != len(found) or not decision.accepted == bool(found) == bool(named) or named > len(found):
         raise RefusedError("the key holder miscounted the matches; tell its operator", Reason.RESULT_INVALID)
-    if (subjects := max(named, -(-len(found) // limits.TEMPLATES_PER_SUBJECT))) >= _MANY_SUBJECTS:
+    if named >= _MANY_SUBJECTS or len(found) > limits.TEMPLATES_PER_SUBJECT:
         warnings.warn(
-            f"one search matched {len(found)} templates, of at least {subjects} subjects. If that goes on, the "
+            f"one search matched {len(found)} templates, of several subjects. If that goes on, the "
             "threshold is too low, or the key holder is forcing matches in order to learn scores",
             stacklevel=1,
         )

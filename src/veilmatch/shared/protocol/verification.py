@@ -4,7 +4,8 @@
 2. The server counts the attempt. It learns who is claimed, and when.
 3. If the probe is hashed, the server scores it and signs the decision. It learns the score.
    If the probe is encrypted, the server multiplies it with the templates, and the three parties go on as `blind` says.
-   One random pass serves all comparisons, so it does not say which matched. Its hash is in the signed header.
+   The locks hold labels, which add up to one random pass if any comparison matched (`encryption.labels`). So the
+   client learns neither which did, nor how many. The pass's hash is in the signed header.
 4. The client shows the key holder a pass only if its hash is right, since a key holder could mark its openers to learn
    which template matched. The key holder learns the claim and the outcome, and neither probe nor template.
 5. The client checks the decision, as `decisions` says.
@@ -17,10 +18,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
-import numpy as np
-
 from veilmatch.shared import limits
 from veilmatch.shared.arrays import Integers
+from veilmatch.shared.encryption import labels
 from veilmatch.shared.encryption.formats import Product, PublicKey, Row
 from veilmatch.shared.errors import Reason, RefusedError
 from veilmatch.shared.keys import DOMAIN, frame
@@ -42,7 +42,8 @@ from veilmatch.v1.sealed_pb2 import Disclosure, Terms
 
 Request = pb.VerifySubjectRequest | pb.VerifyMemberRequest
 Query = Request | pb.IdentifyRequest
-_PASS_BYTES, _ZERO_BYTES = 12, 4
+_ZERO_BYTES = labels.ZEROS // 8
+_PASS_BYTES = 16 - _ZERO_BYTES
 _PRODUCTS_A_MESSAGE = 100
 """No subject has more, so its result is one part."""
 
@@ -94,11 +95,11 @@ class HashedReference:
     threshold: float
     score: Callable[[Integers], float]
 
-    def answer(self, server: Server, request: Request, credential: str) -> pb.Outcome:
+    def answer(self, server: Server, request: Request, credential: str) -> Iterator[pb.Outcome]:
         """Step 3, for a hashed probe."""
         score = float(self.score(self.protection.read(request.probe)))
         decision = Decision(claim=claim_of(request), accepted=score >= self.threshold, score=score)
-        return pb.Outcome(decision=decisions.count_and_sign(server, decision, credential))
+        return iter([pb.Outcome(decision=decisions.count_and_sign(server, decision, credential))])
 
 
 @dataclass(frozen=True)
@@ -109,16 +110,14 @@ class EncryptedReference:
     threshold: float
     rows: Mapping[PublicKey, Sequence[Row]]
 
-    def answer(self, server: Server, request: Request, credential: str) -> pb.Outcome:
-        """Step 3, for an encrypted probe."""
+    def answer(self, server: Server, request: Request, credential: str) -> Iterator[pb.Outcome]:
+        """Step 3, for an encrypted probe. A subject has one outcome, and a large group has several."""
         probe, layout = read_probe(server, request, self.protection), self.protection.layout
         scores = chain.from_iterable(
             server.multiplier(key).row_scores(layout, probe.ciphertexts[key][0], rows)
             for key, rows in self.rows.items()
         )
-        first, *more = answer(server, request, credential, probe, self.threshold, scores, _PRODUCTS_A_MESSAGE)
-        assert not more
-        return first
+        return answer(server, request, credential, probe, self.threshold, scores)
 
 
 Reference = HashedReference | EncryptedReference
@@ -131,15 +130,22 @@ def answer(
     probe: Joined,
     threshold: float,
     scores: Iterable[Product],
-    part_size: int = results.PRODUCTS_A_PART,
 ) -> Iterator[pb.Outcome]:
     """The rest of step 3."""
     header, secret = (
         results.new_header(claim_of(request), credential, probe),
         os.urandom(_PASS_BYTES) + bytes(_ZERO_BYTES),
     )
-    header.pass_digest, words = _digest(header, secret), np.frombuffer(secret, "<u8")
-    return blind.answer(server, header, probe, threshold, scores, lambda at, _: np.tile(words, (len(at), 1)), part_size)
+    header.pass_digest = _digest(header, secret)
+    return blind.answer(
+        server,
+        header,
+        probe,
+        threshold,
+        scores,
+        lambda order, _: labels.deal(order, secret, header.result_id),
+        _PRODUCTS_A_MESSAGE if isinstance(request, pb.VerifySubjectRequest) else results.PRODUCTS_A_PART,
+    )
 
 
 def decide(keyholder: KeyHolder, requests: Iterable[CompareRequest], credential: str) -> Iterator[CompareResponse]:
@@ -162,16 +168,26 @@ def carry(
     if not disclosure.seed:
         return servers_decision(client, request, outcomes)
     first = next(outcomes, pb.Outcome())
-    header, found = ResultHeader.FromString(first.result.header.body), list[bytes]()
+    header, found, answered = ResultHeader.FromString(first.result.header.body), None, False
 
-    def show(hits: Iterator[blind.Hit]) -> bytes:
-        found.extend({each for _, each in hits if _digest(header, each) == header.pass_digest})
-        return found[0] if found else bytes(_PASS_BYTES + _ZERO_BYTES)
+    def show(lists: blind.Unlocking) -> bytes:
+        nonlocal found, answered
+        total = labels.add_up(label for _, label in lists.hits(labels.ZEROS))
+        candidates = list(labels.look_up(total, lists.table, header.result_id))
+        found = next((each for each in candidates if _digest(header, each) == header.pass_digest), None)
+        answered = bool(found) or labels.NO_MATCH in candidates
+        return found or bytes(_PASS_BYTES + _ZERO_BYTES)
 
-    signed = blind.carry(client.compare, chain([first], outcomes), disclosure, 8 * _ZERO_BYTES, show)
+    signed = blind.carry(client.compare, chain([first], outcomes), disclosure, show)
     decision, _ = decisions.read_as_client(signed, client.keyholder_keys, claim_of(request))
     if decision.accepted != bool(found):
         raise RefusedError("the key holder did not follow the protocol; tell its operator", Reason.RESULT_INVALID)
+    if not answered:  # By chance, that happens once in 90 million comparisons.
+        raise RefusedError(
+            "the key holder's openers do not fit the locks; query again. If that fails too, a template is spoiled, "
+            f"over {labels.MOST_MATCHES:,} templates match, or the key holder is at fault",
+            Reason.RESULT_INVALID,
+        )
     return decision, signed
 
 
