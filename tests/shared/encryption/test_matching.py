@@ -10,9 +10,10 @@ from veilmatch import Key
 from veilmatch.shared.encryption import matching, ring
 from veilmatch.shared.encryption.checks import sums_of
 from veilmatch.shared.encryption.encrypting import conceal, encrypt
-from veilmatch.shared.encryption.formats import PLAIN_MODULUS, RESULT, SLOTS, SUITES, Ciphertext, Suite
+from veilmatch.shared.encryption.formats import FRESH, PLAIN_MODULUS, RESULT, SLOTS, SUITES, Ciphertext, Suite
 from veilmatch.shared.encryption.lanes import Arrangement, Layout, centred, lane_sums
 from veilmatch.shared.encryption.matching import Multiplier
+from veilmatch.shared.protocol.splitting import refreshed
 
 
 def encrypted(public, arrangement, values, which=None):
@@ -26,13 +27,21 @@ def encrypted(public, arrangement, values, which=None):
     ]
 
 
+def stored(public, arrangement, values):
+    """Returns a block's diagonals, or its first row if it has none, with the server's own randomness added."""
+    came = encrypted(public, arrangement, values, arrangement.diagonals or range(1))
+    return [FRESH.view(refreshed(public, each.tobytes())) for each in came]
+
+
 def multiplied(pair, arrangement, probe, block, lanes):
-    """Returns the product of a probe with a block's diagonals, or with its first row if it has none."""
-    (public, secret), layout, which = pair, arrangement.layout, arrangement.diagonals or range(1)
+    return product_with(pair, arrangement, probe, stored(pair[0], arrangement, block), lanes)
+
+
+def product_with(pair, arrangement, probe, parts, lanes):
+    (public, secret), layout = pair, arrangement.layout
     (words,) = encrypted(public, layout.singly(), probe[None])
-    rotated = ring.rotations(public.suite, rotation_keys(secret), words, arrangement.step, len(which))
-    stored = ring.interleaved(encrypted(public, arrangement, block, which))
-    return Multiplier(public).scores(arrangement.step, ring.interleaved(rotated), [(stored, lanes)])[0]
+    rotated = ring.rotations(public.suite, rotation_keys(secret), words, arrangement.step, len(parts))
+    return Multiplier(public).scores(arrangement.step, ring.interleaved(rotated), [(ring.interleaved(parts), lanes)])[0]
 
 
 def scores(suite, arrangement, probe, block, lanes):
@@ -96,11 +105,13 @@ def margins(pair, arrangement):
         return result
 
     codes = random_codes(arrangement.layout, arrangement.count)
-    stored = [Ciphertext(public.suite, public.key_id, each.tobytes()) for each in encrypted(public, arrangement, codes)]
+    parts = stored(public, arrangement, codes)
+    wrapped = (Ciphertext(public.suite, public.key_id, each.tobytes()) for each in parts)
+    by_number = dict(zip(arrangement.diagonals or range(1), wrapped, strict=True))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(matching, "conceal", recording)
-        multiplied(pair, arrangement, codes[0], codes, np.arange(1))
-        next(Multiplier(public).checks(arrangement, stored, 1))
+        product_with(pair, arrangement, codes[0], parts, np.arange(1))
+        next(Multiplier(public).checks(arrangement, by_number, 1))
     return found
 
 

@@ -8,7 +8,7 @@ import pytest
 from tests.shared.encryption import reference
 from tests.shared.encryption.reference import decrypted, is_uniform, keys, random_codes, rotation_keys
 from tests.shared.protocol.parties import CODES, LAYOUT, MEMBER, SEARCH, SUBJECT, World, later, refusal
-from tests.shared.protocol.test_splitting import CRAFTED, craft, refused_unopened
+from tests.shared.protocol.test_splitting import CRAFTED, craft, opened_by_seed, refused_unopened
 from veilmatch import Key, RefusedError, UnavailableError
 from veilmatch.shared import wire
 from veilmatch.shared.encryption import seal
@@ -62,6 +62,21 @@ def test_a_repacking_moves_the_lanes_under_the_new_key_and_shows_the_others_only
     assert begun.arrangement.diagonals
     assert np.array_equal(slots_of(world, templates), list(begun.arrangement.slots(moved)))
     assert [each.pseudonym for each in world.decide(CODES[35], [world.stored(templates)], SEARCH).candidates] == [b"18"]
+
+
+@pytest.mark.parametrize("suite", SUITES)
+def test_a_kept_seed_does_not_open_a_repacked_block(suite):
+    """The control is what the server would store without randomness of its own."""
+    world, responses = World(keys(suite)), []
+    begun, parcels = begin(world, world.block(CODES[:20]).ciphertexts, [range(16), range(4)])
+    client = dataclasses.replace(
+        world.client, repack=lambda requests: responses.append(world.client.repack(requests)) or responses[0]
+    )
+    requests = repacking.carry(client, iter(parcels))
+    bare = begun.without_pads([one for each in requests for one in each.ciphertexts], True)
+    for stored, opens in ((bare, True), (finish(world, begun, requests).ciphertexts[begun.key], False)):
+        found = opened_by_seed(begun.key, begun.arrangement, responses[0].disclosure, stored, CODES[:20])
+        assert set(found) == {opens}
 
 
 def test_whoever_leaves_during_a_repacking_is_erased_and_costs_nobody_else(world):

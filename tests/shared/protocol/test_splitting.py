@@ -16,11 +16,11 @@ from veilmatch.shared.encryption import ring
 from veilmatch.shared.encryption.formats import FRESH, PLAIN_MODULUS, PRIMES, SLOTS, SUITES, Reading, Suite
 from veilmatch.shared.encryption.lanes import Layout, centred
 from veilmatch.shared.encryption.matching import Multiplier
-from veilmatch.shared.protocol import approval, results
+from veilmatch.shared.protocol import approval, results, splitting
 from veilmatch.shared.protocol.splitting import Joined, Shares
 from veilmatch.v1.common_pb2 import FAULT_MALFORMED, FAULT_TOO_LONG
 from veilmatch.v1.keyholder_pb2 import ResultHeader
-from veilmatch.v1.sealed_pb2 import Disclosure
+from veilmatch.v1.sealed_pb2 import Disclosure, Terms
 
 SIGNS = Layout(400, signs=True)
 FORMS = {
@@ -130,6 +130,39 @@ def test_an_approved_template_holds_its_code_in_every_ciphertext(world, form):
     assert world.failures.used == 0
 
 
+def slots_by_seed(key, arrangement, disclosure, stored):
+    """Takes what the seed and the pads encrypt to off each stored ciphertext, and reads the remainder with no key."""
+    for ours, theirs in zip(splitting.encryptions([key], arrangement, disclosure), stored, strict=True):
+        remainder = (theirs.words.astype(object) - FRESH.view(ours)) % MODULI
+        plain = coefficients_of(remainder[0])
+        if not key.suite.is_bgv:
+            plain = (2 * plain * PLAIN_MODULUS + (modulus := PRIMES[0] * PRIMES[1])) // (2 * modulus)
+        yield remainder[1], (plain % PLAIN_MODULUS).astype(int)
+
+
+def opened_by_seed(key, arrangement, disclosure, stored, codes):
+    """Returns for each ciphertext whether the seed and the pads show its codes. If not, they must show only noise."""
+    rests, opened = arrangement.slots((codes - wire.parse_shares(disclosure.pads, arrangement)) % PLAIN_MODULUS), []
+    for (mask, plain), rest in zip(slots_by_seed(key, arrangement, disclosure, stored), rests, strict=True):
+        gaps = (plain - ring.encode(key.suite, rest)) % PLAIN_MODULUS
+        opened.append(not gaps.any())
+        assert opened[-1] or (is_uniform(gaps) and is_uniform(coefficients_of(mask), PRIMES[0] * PRIMES[1]))
+    return opened
+
+
+@pytest.mark.parametrize("suite", SUITES)
+@pytest.mark.parametrize("form", ["several templates", "rows and diagonals"])
+def test_a_kept_seed_does_not_open_an_enrolled_template(suite, form):
+    """The control is joined as a probe is, which is never stored and gets no fresh randomness."""
+    world, arrangement = World(keys(suite)), FORMS[form]
+    split, disclosure = Shares.of(codes := CODES[: arrangement.count]).encrypt(world.keys, arrangement)
+    for terms, opens in ((Terms(), True), (None, False)):
+        stored = world.submit(arrangement, split, terms)[0].ciphertexts[world.keys[0]]
+        assert set(opened_by_seed(world.keys[0], arrangement, disclosure, stored, codes)) == {opens}
+    again = world.submit(arrangement, split)[0].ciphertexts[world.keys[0]]
+    assert not {each.coefficients for each in stored} & {each.coefficients for each in again}
+
+
 def test_each_share_is_uniform_and_no_two_ciphertexts_share_their_randomness(world):
     """With one seed, the difference of two ciphertexts would be small, and would show the difference of their slots."""
     both = [Shares.of(CODES[:2]) for _ in range(2)]
@@ -206,11 +239,11 @@ def checks_made(world, parts):
     ]
 
 
-@pytest.mark.parametrize("dimension", [20, 512, 1_000])
-def test_a_probe_gets_16_checks_under_each_key_a_single_template_64_and_one_in_bulk_16(dimension):
+@pytest.mark.parametrize(("dimension", "of_a_probe"), [(20, 64), (200, 32), (512, 16), (1_000, 16)])
+def test_a_probe_gets_16_checks_or_more_under_each_key_a_single_template_64_and_one_in_bulk_16(dimension, of_a_probe):
     world, layout = World(keys(Suite.BGV), keys(Suite.BGV, 1)), Layout(dimension, signs=False)
     (outcome,) = world.answer(world.ask(random_codes(layout, 1)[0], SUBJECT, layout), [])
-    assert checks_made(world, [outcome.result]) == [{16}, {16}]
+    assert checks_made(world, [outcome.result]) == [{of_a_probe}] * 2
     for arrangement, checks in ((layout.singly(2), 64), (layout.packed(17), 16)):
         split, _ = Shares.of(random_codes(layout, arrangement.count)).encrypt(world.keys[:1], arrangement)
         assert checks_made(world, world.submit(arrangement, split)[2]) == [{checks}]

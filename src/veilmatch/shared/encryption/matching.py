@@ -15,6 +15,9 @@ from veilmatch.shared.encryption.formats import PLAIN_MODULUS, SLOTS, Ciphertext
 from veilmatch.shared.encryption.lanes import Arrangement, Layout, lane_sums
 from veilmatch.shared.keys import Key
 
+_MOST_FREE_CHECKS = 64
+"""A short code has more lanes than it needs checks. Up to this many are used, since they take no further product."""
+
 
 class Multiplier:
     """Makes concealed products under one key, from any thread. SEAL holds the GIL, so its calls go through `run`."""
@@ -53,7 +56,7 @@ class Multiplier:
                 codes = np.arange(row * layout.lanes, min((row + 1) * layout.lanes, count))
             else:  # The code is in every lane, and each lane is another check.
                 codes, repeats = (
-                    np.full(1 if layout.signs else min(layout.lanes, times), row),
+                    np.full(1 if layout.signs else min(layout.lanes, _MOST_FREE_CHECKS), row),
                     -(-times // layout.lanes),
                 )
             if layout.signs:

@@ -8,8 +8,8 @@ It is `splitting` with the roles swapped, so that nothing is multiplied that the
    and drops the others. It encrypts them from a fresh seed, and signs the hash. All that it sees is uniform.
 3. The client gets the padded templates and the seed. It encrypts them again, compares the hash, and sends its own
    ciphertexts to the server. All that it sees is uniform too.
-4. The server compares the hash as well. It moves its pads in the same way, and subtracts them. It leaves the pad on the
-   lane of anyone who has left meanwhile, and forgets it, which erases them.
+4. The server compares the hash as well. It adds fresh randomness, moves its pads in the same way, and subtracts them.
+   It leaves the pad on the lane of anyone who has left meanwhile, and forgets it, which erases them.
 
 Templates of an old suite were a client's free choice, so they also need `approval` before they are stored.
 """
@@ -153,7 +153,7 @@ def receive(repacking: Repacking, repacked: pb.Repacked, requests: Iterable[pb.F
         (one for each in requests for one in each.ciphertexts), len(repacking.arrangement)
     )
     _check_digest(repacked, padded)
-    return padded
+    return [splitting.refreshed(repacking.key, each) for each in padded]
 
 
 def _check_digest(repacked: pb.Repacked, ciphertexts: Iterable[bytes]) -> None:

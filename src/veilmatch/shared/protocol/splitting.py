@@ -3,7 +3,7 @@
 1. The client splits each code q into a uniform pad p and the rest, q − p, unless a device has done so (`sealed`). It
    arranges the pads in slots, and encrypts them with randomness that a fresh seed fixes.
 2. The server gets the ciphertexts and the rest. It arranges the rest in the same way and adds it, and it signs the hash
-   of the ciphertexts as they came. It never sees a pad or the seed.
+   of the ciphertexts as they came. It never sees a pad or the seed. Templates also get fresh randomness of its own.
 3. The key holder gets the pads and the seed, and never the rest. It encrypts again and compares the hash, before it
    decrypts anything. This is the check of Fujisaki and Okamoto.
 
@@ -13,17 +13,21 @@ Each party arranges its own share, so the lanes of a probe cannot differ, nor a 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count, islice
 from typing import Self
 
+import numpy as np
+
 from veilmatch.shared import wire
 from veilmatch.shared.arrays import Integers
-from veilmatch.shared.encryption.formats import FRESH, PLAIN_MODULUS, Ciphertext, PublicKey
+from veilmatch.shared.encryption.formats import FRESH, PLAIN_MODULUS, SLOTS, Ciphertext, PublicKey
 from veilmatch.shared.encryption.lanes import Arrangement
 from veilmatch.shared.errors import InvalidInputError, Reason, RefusedError
 from veilmatch.shared.keys import DOMAIN, Key, frame
 from veilmatch.shared.protocol import sealed
 from veilmatch.shared.protocol.parties import Server
+from veilmatch.v1.common_pb2 import PURPOSE_ENROLL
 from veilmatch.v1.sealed_pb2 import Disclosure, Share, Split, Terms
 
 CIPHERTEXTS_A_MESSAGE = 4
@@ -80,7 +84,7 @@ def join(
         rest = sealed.spend_shares(server, split.sealed, terms, arrangement)
     else:
         rest = wire.parse_shares(split.rest, arrangement)
-    each_in_turn = iter(came)
+    each_in_turn = map(partial(refreshed, keys[0]), came) if terms.purpose == PURPOSE_ENROLL else iter(came)
     return Joined(arrangement, {key: add(key, arrangement, rest, each_in_turn) for key in keys}, digest(came))
 
 
@@ -120,6 +124,14 @@ def add(key: PublicKey, arrangement: Arrangement, values: Integers, ciphertexts:
 
     sums = (add_slots(key.suite, FRESH.view(next(ciphertexts)), slots) for slots in arrangement.slots(values))
     return [Ciphertext(key.suite, key.key_id, each.tobytes()) for each in sums]
+
+
+def refreshed(key: PublicKey, ciphertext: bytes) -> bytes:
+    """Adds a fresh encryption of zero, as all that is stored needs: whoever knows a ciphertext's seed can open it."""
+    from veilmatch.shared.encryption import encrypting, ring
+
+    zero = encrypting.encrypt(key, np.zeros(SLOTS, np.int64), Key.generate())
+    return ring.add(FRESH.view(ciphertext), zero).tobytes()
 
 
 def in_messages(ciphertexts: Sequence[bytes]) -> list[Sequence[bytes]]:
