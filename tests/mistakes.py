@@ -35,8 +35,8 @@ def in_file(source: str, *mistakes: tuple[str, str, str, str]) -> list[Mistake]:
     return [Mistake(name, source, *rest) for name, *rest in mistakes]
 
 
-ENCRYPTION, MATCHING, CHECKS, LOCKS = (
-    f"shared/encryption/test_{each}.py:" for each in ("encryption", "matching", "checks", "locks")
+ENCRYPTION, MATCHING, CHECKS, LOCKS, LABELS = (
+    f"shared/encryption/test_{each}.py:" for each in ("encryption", "matching", "checks", "locks", "labels")
 )
 SPLITTING, RESULTS, BLIND, DECISIONS, REPACKING, SEALED = (
     f"shared/protocol/test_{each}.py:" for each in ("splitting", "results", "blind", "decisions", "repacking", "sealed")
@@ -97,6 +97,17 @@ MISTAKES = [
         ("values-do-not-wrap", "values % MODULUS", "values", DECISIONS + "decisions_are_numpys"),
     ),
     *in_file(
+        "shared/encryption/labels.py",
+        ("two-ranges", "RANGES = 3", "RANGES = 2", LABELS + "exactly_one_range"),
+        ("gap-between-ranges", "(2**locks.LEVELS - 1) *", "2**locks.LEVELS *", LABELS + "exactly_one_range"),
+        ("labels-without-shares", "draws.integers(_PRIME, 3 * count)", "draws.integers(1, 3 * count)",
+         BLIND + "however_many_templates"),
+        ("labels-without-a-base", "    labels = np.zeros(",
+         "    shares[:1] = -shares[1:].sum(axis=0)\n    labels = np.zeros(", LABELS + "no_other_entry"),
+        ("unsorted-table", 'np.sort(table.view("S16").ravel())', "table", BLIND + "however_many_templates"),
+        ("pass-for-no-match", "table[1:] ^=", "table[:] ^=", BLIND + "without_its_own_pass"),
+    ),
+    *in_file(
         "shared/keys.py",
         ("fixed-gcm-nonce", "os.urandom(_NONCE_BYTES)", "bytes(_NONCE_BYTES)",
          "shared/test_keys.py:no_two_seals_share_a_nonce"),
@@ -114,6 +125,9 @@ MISTAKES = [
          SPLITTING + "crafted_template"),
         ("hash-in-any-order", '"ciphertexts", *hashes', '"ciphertexts", *sorted(hashes)', SPLITTING + "another_order"),
         ("any-key-ids", "list(split.key_ids) != [key.key_id for key in keys]", "False", SEALED + "stale_key"),
+        ("enrolment-not-refreshed", "terms.purpose == PURPOSE_ENROLL", "False", SPLITTING + "kept_seed"),
+        ("refreshed-from-a-known-seed", "np.int64), Key.generate())", "np.int64), Key(bytes(32)))",
+         SPLITTING + "kept_seed"),
     ),
     *in_file(
         "shared/protocol/results.py",
@@ -164,8 +178,9 @@ MISTAKES = [
          "any(shown.passes)", BLIND + "without_its_own_pass"),
         ("one-pass-for-all-results", "os.urandom(_PASS_BYTES)", 'b"p" * _PASS_BYTES', BLIND + "without_its_own_pass"),
         ("refund-always", "count=decision.accepted", "count=True", RESULTS + "counts_as_failed"),
-        ("marked-pass-shown", " if _digest(header, each) == header.pass_digest}", "}", BLIND + "marked_opener"),
-        ("non-match-sends-less", "else bytes(_PASS_BYTES + _ZERO_BYTES)", 'else b""', BLIND + "equal_sizes"),
+        ("marked-pass-shown", " if _digest(header, each) == header.pass_digest)", ")", BLIND + "marked_table"),
+        ("garbled-lists-are-a-non-match", "if not answered:", "if False:", BLIND + "garbled_lists"),
+        ("non-match-sends-less", "or bytes(_PASS_BYTES + _ZERO_BYTES)", 'or b""', BLIND + "equal_sizes"),
         ("key-holder-believed", "decision.accepted != bool(found)", "False", BLIND + "other_outcome"),
     ),
     *in_file(
@@ -176,7 +191,7 @@ MISTAKES = [
         ("one-mac-key-for-all-searches", 'header, "search passes")', 'type(header)(), "search passes")',
          BLIND + "voids_a_search"),
         ("pass-shown-twice", " and len(set(positions.tolist())) == len(positions)", "", BLIND + "voids_a_search"),
-        ("no-secret-in-a-search", "(offsets - secret)", "offsets", BLIND + "one_match_or_none"),
+        ("no-secret-in-a-search", "(offsets[order] - secret)", "offsets[order]", BLIND + "one_match_or_none"),
         ("search-refunds-always", "count=decision.accepted", "count=True", RESULTS + "counts_as_failed"),
         ("search-shows-scores", "None if shown.scores is None else score", "score", BLIND + "both_services_reveal"),
         ("count-not-checked", "decision.matches != len(found) or ", "", BLIND + "wrong_count"),
@@ -197,6 +212,7 @@ MISTAKES = [
         ("client-takes-any-row", "    _check_digest(read_repacked(", "    (read_repacked(",
          REPACKING + "key_holder_has_crafted"),
         ("server-takes-any-row", "    _check_digest(repacked, padded)\n", "", REPACKING + "client_has_crafted"),
+        ("repacking-not-refreshed", "splitting.refreshed(repacking.key, each)", "each", REPACKING + "kept_seed"),
         ("repacking-without-pads", "margin + draws.integers(", "margin + 0 * draws.integers(",
          REPACKING + "only_noise"),
         ("one-pad-for-all-rows", "margin + draws.integers(", "margin + self.secret.draws().integers(",
@@ -245,6 +261,10 @@ MISTAKES = [
          ACCESS + "a_token_of_its_own_and_refuses_the_others"),
         ("one-api-token-for-both-services", '"API key", role, ', '"API key", ',
          ACCESS + "a_token_of_its_own_and_refuses_the_others"),
+    ),
+    *in_file(
+        "client/session.py",
+        ("any-public-key", "if key.key_id != key_id:", "if False:", "client/test_session.py:another_id"),
     ),
     *in_file(
         "server/services/submission.py",
