@@ -2,8 +2,8 @@
 
     python benchmarks/releases.py COMMIT TEMPLATES DIMENSION [SCHEME]
 
-Both deployments run at once and take turns to search, so that a machine whose speed drifts treats them alike. It runs on
-Linux. A million templates of 128 dimensions need 16 GB of memory and 20 GB of disk.
+Both deployments run at once and take turns to search, so that a machine whose speed drifts treats them alike. It runs
+on Linux. A million templates of 128 dimensions need 16 GB of memory and 20 GB of disk.
 """
 
 import os

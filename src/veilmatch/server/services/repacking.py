@@ -14,7 +14,7 @@ from veilmatch.server.waiting import Waiting
 from veilmatch.service.authorisation import Target, no_collection, rpc
 from veilmatch.shared.access import ADMINISTER, ENROLL, Credential, covers
 from veilmatch.shared.errors import Reason, UnavailableError
-from veilmatch.shared.protocol import approval, repacking
+from veilmatch.shared.protocol import approval, repacking, rotation
 from veilmatch.shared.protocol.parties import Server
 from veilmatch.shared.protocol.splitting import Joined
 from veilmatch.v1 import maintenance_pb2 as pb
@@ -65,6 +65,8 @@ class Repacking:
 
     @rpc(ENROLL, ADMINISTER, target=lambda request: Target(request.plan.collection), long=True)
     def begin_repack(self, request: pb.BeginRepackRequest, caller: Credential) -> Iterator[pb.BeginRepackResponse]:
+        if not request.HasField("plan"):  # No earlier release sends one.
+            rotation.check_protocol(0)
         with self._store.read() as transaction:
             collection = _collection(transaction, request.plan.collection)
             if step := repack_plans.next_step(transaction, collection, request.plan):
