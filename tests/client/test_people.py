@@ -1,6 +1,7 @@
 """Changing thresholds, and a person's rights."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -56,10 +57,12 @@ def test_a_groups_threshold_can_be_changed(staff):
     people = Embeddings(FACES[:3], list("abc"))
     for method, encrypted in (("dense", False), ("two-sided", True), ("exact", True)):
         group = staff.create_group(method, people, cohort=COHORT, method=method, encrypted=encrypted)
-        door, score = staff.group(method), group_score(group, FACES[:3], FACES[5])
+        # An encrypted threshold cannot be below 0, so this takes the stranger who scores best.
+        probe = max(FACES[5:], key=partial(group_score, group, FACES[:3]))
+        door, score = staff.group(method), group_score(group, FACES[:3], probe)
         for step in (-1e-3, 1e-3):
             group.update(threshold=score + step)
-            assert (bool(door.verify(FACES[5])), door.threshold) == (step < 0, pytest.approx(score + step))
+            assert (bool(door.verify(probe)), door.threshold) == (step < 0, pytest.approx(score + step))
     strangers = np.random.default_rng(2).normal(size=(4_000, 8))
     group.update(calibrate=COHORT, false_positive_rate=0.2)
     inside, outside = map(group._state.preprocessing.apply, (FACES[:3], strangers))

@@ -70,7 +70,13 @@ def test_enrolling_several_people_as_one(scheme, client, name, orl):
 
 @pytest.mark.parametrize(
     ("extractor", "scheme", "too_low", "fitting"),
-    [("dlib", "he", 0.6, 0.91), ("dlib", "biohash", 0.6, 0.75), ("sface", "he", 0.2, 0.3), ("dlib", "he", -1, 1)],
+    [
+        ("dlib", "he", 0.6, 0.91),
+        ("dlib", "biohash", 0.6, 0.75),
+        ("sface", "he", 0.2, 0.3),
+        ("dlib", "he", 0, 1),
+        ("dlib", "biohash", -1, 1),
+    ],
 )
 def test_a_threshold_far_below_the_extractors(extractor, scheme, too_low, fitting, client, name):
     client.create_collection(name, scheme=scheme, extractor=extractor, threshold=fitting)
