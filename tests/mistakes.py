@@ -63,6 +63,12 @@ MISTAKES = [
         ("narrow-errors", "_COIN_FLIPS = 21", "_COIN_FLIPS = 19", ENCRYPTION + "centred_binomial"),
     ),
     *in_file(
+        "shared/encryption/stock.py",
+        ("stock-used-twice", "coming.pop(0) if", "coming[0] if", "tests/shared/encryption/test_stock.py"),
+        ("stock-survives-a-fork", "if self._process != os.getpid():", "if False:",
+         "tests/shared/encryption/test_stock.py"),
+    ),
+    *in_file(
         "shared/encryption/matching.py",
         ("no-mask", "integers(PLAIN_MODULUS, SLOTS)", "integers(1, SLOTS)", MATCHING + "revealed_lanes"),
         ("one-mask-for-all", "mask = Key.generate()", "mask = Key(bytes(32))", MATCHING + "revealed_lanes"),

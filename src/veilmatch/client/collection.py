@@ -332,7 +332,7 @@ class Collection:
         request = query_pb2.VerifySubjectRequest(
             collection=self._keys.reference, pseudonym=pseudonym, probe=ProtectedCode(key_id=key_id), nonce=nonce
         )
-        disclosure = verification.ask(request, protection, self._code(probe, pseudonym, key_id))
+        disclosure = verification.ask(request, protection, self._code(probe, pseudonym, key_id), session.pads.take)
         outcome = session.server.call(session.query.VerifySubject, request, once=isinstance(probe, Shares)).outcome
         return decision_of(
             *verification.carry(session.party, request, disclosure, iter([self._follow_revision(outcome)]))
@@ -343,7 +343,7 @@ class Collection:
             self._session,
             query_pb2.IdentifyRequest(collection=self._keys.reference, nonce=nonce, limit=limit),
         )
-        disclosure = verification.ask(request, self._protector.protection(), self._code(probe))
+        disclosure = verification.ask(request, self._protector.protection(), self._code(probe), session.pads.take)
         responses = session.server.receive(session.query.Identify, request, once=isinstance(probe, Shares))
         outcomes = (self._follow_revision(each.outcome) for each in responses)
         decision, signed = search.carry(session.party, request, disclosure, outcomes)

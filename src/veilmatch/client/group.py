@@ -255,7 +255,7 @@ class Group:
             probe=common_pb2.ProtectedCode(key_id=state.message.key_id),
             nonce=nonce_or_new(nonce),
         )
-        disclosure = verification.ask(request, self._protection(state), code)
+        disclosure = verification.ask(request, self._protection(state), code, session.pads.take)
         responses = session.server.receive(
             session.query.VerifyMember, request, long=False, once=isinstance(code, Shares)
         )

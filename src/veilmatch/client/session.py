@@ -14,6 +14,7 @@ from veilmatch.client.connection import Connection
 from veilmatch.client.profile import Profile
 from veilmatch.shared import limits, wire
 from veilmatch.shared.encryption.formats import PublicKey, Suite
+from veilmatch.shared.encryption.stock import Stock
 from veilmatch.shared.errors import Reason, RefusedError, ServiceError
 from veilmatch.shared.invitation import Invitation
 from veilmatch.shared.protocol import parties, rotation
@@ -62,6 +63,7 @@ class Session:
         self.maintenance = MaintenanceServiceStub(self.server.channel)
         self.opening = KeyHolderServiceStub(self.keyholder.channel)
         self.party = self._party()
+        self.pads = Stock()
         self._fetched: dict[bytes, PublicKey] = {}
         self._in_use: dict[Suite, list[PublicKey]] = {}
 

@@ -28,11 +28,11 @@ class KeyHolderService:
         self._keyholder = keyholder
         self._keys = keys
 
-    @rpc(QUERY, VERIFY, target=_its_claim)
+    @rpc(QUERY, VERIFY, target=_its_claim, spooled=False)
     def compare(self, requests: Iterator[pb.CompareRequest], caller: Credential) -> Iterator[pb.CompareResponse]:
         return verification.decide(self._keyholder, requests, caller.name)
 
-    @rpc(QUERY, target=_its_claim, long=True)
+    @rpc(QUERY, target=_its_claim, long=True, spooled=False)
     def rank(self, requests: Iterator[pb.CompareRequest], caller: Credential) -> Iterator[pb.CompareResponse]:
         return search.rank(self._keyholder, requests, caller.name)
 

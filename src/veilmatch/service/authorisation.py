@@ -37,6 +37,7 @@ class Rule:
     target: Callable[[Any], Target]
     audited: bool
     long: bool
+    spooled: bool
 
     def check_rights(self, caller: Credential) -> None:
         if not set(self.rights) & set(caller.rights):
@@ -51,14 +52,17 @@ class Rule:
             return Target(Scope.EVERY_COLLECTION)
 
 
-def rpc(*rights: str, target: Callable[[Any], Target], audited: bool = True, long: bool = False) -> Callable[[F], F]:
+def rpc(
+    *rights: str, target: Callable[[Any], Target], audited: bool = True, long: bool = False, spooled: bool = True
+) -> Callable[[F], F]:
     """Any one of `rights` will do. `target` reads the first request. Unless `audited`, only refusals are logged.
 
-    A `long` call gets more time, and takes one of the few places for such calls.
+    A `long` call gets more time, and takes one of the few places for such calls. Responses are made ahead of
+    the client and `spooled`, unless the method is to wait for the client between them.
     """
 
     def mark(method: F) -> F:
-        vars(method)["rule"] = Rule(rights, target, audited, long)
+        vars(method)["rule"] = Rule(rights, target, audited, long, spooled)
         return method
 
     return mark

@@ -70,7 +70,8 @@ class Handler:
             with self._admission.turn(call), closing(answer()) as each:
                 yield from (response.SerializeToString() for response in each)
 
-        with self._serving(bodies, context) as (call, answer), closing(spooled(responses())) as made:
+        pace = spooled if self._rule.spooled else lambda each: each
+        with self._serving(bodies, context) as (call, answer), closing(pace(responses())) as made:
             for body in made:
                 with call.waiting():
                     yield body

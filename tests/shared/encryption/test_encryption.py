@@ -35,8 +35,8 @@ def test_an_encryption_is_made_of_its_seeds_samples(suite, monkeypatch):
     public, seed, added = keys(suite)[0], Key.generate(), []
     draws = seed.draws()
     u, *errors = encrypting.ternary(draws), encrypting.errors(draws), encrypting.errors(draws)
-    drop_prime = ring.drop_prime
-    monkeypatch.setattr(ring, "drop_prime", lambda *given: added.extend(given[2]) or drop_prime(*given))
+    sum_of = ring.sum_of
+    monkeypatch.setattr(ring, "sum_of", lambda *given: added.extend(given[0]) or sum_of(*given))
     words = encrypt(public, ZEROS, seed).astype(object)
     transformed = ring.to_ntt((u % MODULI).astype(np.uint64)[None]).astype(object)
     for remainder in (words * PRIMES[2] - public.words[:, :2] * transformed) % MODULI:
@@ -74,9 +74,9 @@ def concealed(public, words, mask, monkeypatch):
     """Returns the result, and what it was while both primes were still there."""
     before, drop_prime = [], ring.drop_prime
 
-    def recording(suite, total, terms):
-        before.append(ring.add(total, ring.to_ntt(ring._sum_of(terms, len(total), 2))))
-        return drop_prime(suite, total, terms)
+    def recording(suite, total, addend):
+        before.append(ring.add(total, ring.to_ntt(addend)))
+        return drop_prime(suite, total, addend)
 
     with monkeypatch.context() as patch:
         patch.setattr(ring, "drop_prime", recording)

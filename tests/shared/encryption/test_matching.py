@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from tests.shared.encryption.reference import bits, extremes, is_uniform, keys, noise, random_codes, rotation_keys
 from veilmatch import Key
-from veilmatch.shared.encryption import matching, ring
+from veilmatch.shared.encryption import ring
 from veilmatch.shared.encryption.checks import sums_of
-from veilmatch.shared.encryption.encrypting import conceal, encrypt
+from veilmatch.shared.encryption.encrypting import Cover, encrypt
 from veilmatch.shared.encryption.formats import FRESH, PLAIN_MODULUS, RESULT, SLOTS, SUITES, Ciphertext, Suite
 from veilmatch.shared.encryption.lanes import Arrangement, Layout, centred, lane_sums
 from veilmatch.shared.encryption.matching import Multiplier
@@ -99,8 +99,8 @@ def margins(pair, arrangement):
     """Returns by how many bits the flood exceeds the noise, in a product of scores and in a check of the block."""
     (public, secret), found = pair, []
 
-    def recording(key, words, mask):
-        result = conceal(key, words, mask)
+    def recording(cover, words, conceal=Cover.conceal):
+        result = conceal(cover, words)
         found.append(bits(noise(secret, RESULT.view(result))) - bits(noise(secret, words)))
         return result
 
@@ -109,7 +109,7 @@ def margins(pair, arrangement):
     wrapped = (Ciphertext(public.suite, public.key_id, each.tobytes()) for each in parts)
     by_number = dict(zip(arrangement.diagonals or range(1), wrapped, strict=True))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(matching, "conceal", recording)
+        patch.setattr(Cover, "conceal", recording)
         product_with(pair, arrangement, codes[0], parts, np.arange(1))
         next(Multiplier(public).checks(arrangement, by_number, 1))
     return found

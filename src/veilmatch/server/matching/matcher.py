@@ -9,6 +9,7 @@ from veilmatch.shared.arrays import Words
 from veilmatch.shared.encryption import kernel
 from veilmatch.shared.encryption.formats import Product, PublicKey
 from veilmatch.shared.encryption.matching import Multiplier
+from veilmatch.shared.encryption.stock import Stock
 
 
 class Matcher:
@@ -18,9 +19,10 @@ class Matcher:
         self.workers = workers
         self._processes = Workers(workers)
         self._threads = ThreadPoolExecutor(workers)
+        self._covers = Stock()
 
     def multiplier(self, key: PublicKey) -> Multiplier:
-        return Multiplier(key, self._processes.run)
+        return Multiplier(key, self._processes.run, self._covers.take)
 
     def submit(self, work: Callable[..., list[Product]], key: PublicKey, *arguments: object) -> Future[list[Product]]:
         return self._threads.submit(work, self.multiplier(key), *arguments)

@@ -1,5 +1,7 @@
 """Encryption under the key holder's public key: from a seed, so that it can be checked, and afresh, to conceal."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from veilmatch.shared.arrays import Integers, Words
@@ -18,22 +20,39 @@ def encrypt(key: PublicKey, slots: Integers, seed: Key) -> Words:
     ring.multiply_add(ternary(draws), key.words, total)
     noise = [(number, errors(draws), suite.noise_factor) for number in range(2)]
     _, coefficients, factor = ring.message(suite, slots)
-    return ring.drop_prime(suite, total, [*noise, (0, coefficients, factor * PRIMES[-1])])
+    return ring.drop_prime(suite, total, ring.sum_of([*noise, (0, coefficients, factor * PRIMES[-1])], 2, len(PRIMES)))
 
 
-def conceal(key: PublicKey, ciphertext: Words, mask: Integers) -> bytes:
-    """All that goes to the key holder goes through here. It can then learn the slots plus the mask, and no more.
+@dataclass(frozen=True, eq=False, repr=False)
+class Cover:
+    """All that goes to the key holder goes under one. It can then learn the slots plus the mask, and no more.
 
-    The key holder knows the randomness of probes and templates. So fresh encryptions of zero hide each polynomial but
-    the first, and a flood hides the noise. A prime is dropped only after that.
+    The key holder knows the randomness of probes. So fresh encryptions of zero hide each polynomial but the first, and
+    a flood hides the noise. A prime is dropped only after that. None of it depends on what is concealed.
     """
-    suite, draws = key.suite, Key.generate().draws()
-    total = ring.to_ntt(ciphertext) if suite is Suite.OLD_BFV else ciphertext.copy()  # It was stored as coefficients.
+
+    suite: Suite
+    mask: Integers
+    in_ntt_form: Words
+    in_coefficients: Words
+
+    def conceal(self, ciphertext: Words) -> bytes:
+        """A cover must conceal one ciphertext only."""
+        own = ring.to_ntt(ciphertext) if self.suite is Suite.OLD_BFV else ciphertext  # It was stored as coefficients.
+        return ring.drop_prime(self.suite, ring.add(own, self.in_ntt_form), self.in_coefficients).tobytes()
+
+
+def cover(key: PublicKey, polynomials: int, mask: Integers) -> Cover:
+    suite, draws, total = key.suite, Key.generate().draws(), np.zeros((polynomials, 2, SLOTS), np.uint64)
     terms = [ring.message(suite, mask), *_flood(suite, draws)]
     for first in range(len(total) - 1):
         ring.multiply_add(ternary(draws), key.words, total[first:])
         terms += [(number, errors(draws), suite.noise_factor) for number in (first, first + 1)]
-    return ring.drop_prime(suite, total, terms).tobytes()
+    return Cover(suite, mask, total, ring.sum_of(terms, polynomials, 2))
+
+
+def conceal(key: PublicKey, ciphertext: Words, mask: Integers) -> bytes:
+    return cover(key, len(ciphertext), mask).conceal(ciphertext)
 
 
 def ternary(draws: Draws) -> Integers:

@@ -10,9 +10,19 @@ import numpy as np
 
 from veilmatch.shared.arrays import Integers, Words
 from veilmatch.shared.encryption import bfv, ring
-from veilmatch.shared.encryption.encrypting import conceal, ternary
-from veilmatch.shared.encryption.formats import PLAIN_MODULUS, SLOTS, Ciphertext, Product, PublicKey, Reading, Row
+from veilmatch.shared.encryption.encrypting import Cover, cover, ternary
+from veilmatch.shared.encryption.formats import (
+    PLAIN_MODULUS,
+    RESULT,
+    SLOTS,
+    Ciphertext,
+    Product,
+    PublicKey,
+    Reading,
+    Row,
+)
 from veilmatch.shared.encryption.lanes import Arrangement, Layout, lane_sums
+from veilmatch.shared.encryption.stock import Take
 from veilmatch.shared.keys import Key
 
 _MOST_FREE_CHECKS = 64
@@ -22,8 +32,9 @@ _MOST_FREE_CHECKS = 64
 class Multiplier:
     """Makes concealed products under one key, from any thread. SEAL holds the GIL, so its calls go through `run`."""
 
-    def __init__(self, key: PublicKey, run: Callable[..., Any] = operator.call) -> None:
+    def __init__(self, key: PublicKey, run: Callable[..., Any] = operator.call, take: Take = operator.call) -> None:
         self._key = key
+        self._take = take
         self._products: Callable[[Words, Sequence[Words]], list[Words]] = (
             ring.products if key.suite.is_bgv else partial(run, bfv.products)
         )
@@ -80,6 +91,11 @@ class Multiplier:
         return self._products(both := ring.interleaved(parts), [both])[0]
 
     def _concealed(self, product: Words, reading: Reading, lane_width: int, lanes: Integers) -> Product:
-        mask = Key.generate().draws().integers(PLAIN_MODULUS, SLOTS)
-        sums = lane_sums(mask, lane_width)[lanes] % PLAIN_MODULUS
-        return Product(reading, self._key.key_id, lane_width, lanes, sums, conceal(self._key, product, mask))
+        own: Cover = self._take(_new_cover, self._key)
+        sums = lane_sums(own.mask, lane_width)[lanes] % PLAIN_MODULUS
+        return Product(reading, self._key.key_id, lane_width, lanes, sums, own.conceal(product))
+
+
+def _new_cover(key: PublicKey) -> Cover:
+    mask = Key.generate().draws().integers(PLAIN_MODULUS, SLOTS)
+    return cover(key, RESULT.polynomials, mask)

@@ -83,7 +83,7 @@ def add(left: Words, right: Words) -> Words:
 
 def add_slots(suite: Suite, ciphertext: Words, slots: Integers) -> Words:
     total = ciphertext.copy()
-    total[0] = add(total[0], to_ntt(_sum_of([message(suite, slots)], 1, 2))[0])
+    total[0] = add(total[0], to_ntt(sum_of([message(suite, slots)], 1, 2))[0])
     return total
 
 
@@ -100,16 +100,18 @@ def multiply_add(small: Integers, pair: Words, total: Words) -> None:
     kernel.multiply_add(small, _as_compiled(pair), _ROOTS, _PRIMES, total)
 
 
-def drop_prime(suite: Suite, ciphertext: Words, terms: Sequence[Term] = ()) -> Words:
-    """Adds the terms, and divides by the last prime. BFV rounds.
+def drop_prime(suite: Suite, ciphertext: Words, addend: Words | None = None) -> Words:
+    """Adds what `sum_of` has made, which is used up, and divides by the last prime. BFV rounds.
 
     BGV first takes away a multiple of the plain modulus that lets the prime divide. SEAL takes the least positive one,
     and this takes the one nearest to zero, which leaves less noise.
     """
     polynomials, last = len(ciphertext), ciphertext.shape[1] - 1
     dropped, plain = PRIMES[last], suite.noise_factor
-    rounding = [] if suite.is_bgv else [(at, np.ones(SLOTS, np.int64), dropped // 2) for at in range(polynomials)]
-    addend, out = _sum_of([*terms, *rounding], polynomials, last + 1), np.empty((polynomials, last, SLOTS), np.uint64)
+    addend = np.zeros_like(ciphertext) if addend is None else addend
+    if not suite.is_bgv:
+        addend = add(addend, np.full_like(addend, dropped // 2))
+    out = np.empty((polynomials, last, SLOTS), np.uint64)
     kernel.drop_prime(ciphertext, addend, _ROOTS, _INVERSE_ROOTS, _PRIMES, plain, _dividing(last, plain), out)
     return out
 
@@ -149,7 +151,8 @@ def products(probe: Words, blocks: Sequence[Words]) -> list[Words]:
     return list(out)
 
 
-def _sum_of(terms: Iterable[Term], polynomials: int, primes: int) -> Words:
+def sum_of(terms: Iterable[Term], polynomials: int, primes: int) -> Words:
+    """Returns it as coefficients, and not in NTT form."""
     total = np.zeros((polynomials, primes, SLOTS), np.uint64)
     for number, values, factor in terms:
         for at, prime in enumerate(PRIMES[:primes]):

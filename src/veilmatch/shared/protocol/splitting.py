@@ -22,7 +22,8 @@ import numpy as np
 from veilmatch.shared import wire
 from veilmatch.shared.arrays import Integers
 from veilmatch.shared.encryption.formats import FRESH, PLAIN_MODULUS, SLOTS, Ciphertext, PublicKey
-from veilmatch.shared.encryption.lanes import Arrangement
+from veilmatch.shared.encryption.lanes import Arrangement, Layout
+from veilmatch.shared.encryption.stock import Take
 from veilmatch.shared.errors import InvalidInputError, Reason, RefusedError
 from veilmatch.shared.keys import DOMAIN, Key, frame
 from veilmatch.shared.protocol import sealed
@@ -52,6 +53,18 @@ class Shares:
         split = Split(key_ids=[key.key_id for key in keys], rest=self.rest, sealed=self.sealed)
         split.ciphertexts.extend(encryptions(keys, arrangement, disclosure))
         return split, disclosure
+
+
+def split_probe(keys: Sequence[PublicKey], layout: Layout, values: Integers, take: Take) -> tuple[Split, Disclosure]:
+    """Step 1, for one code. Its pad and their encryption do not depend on it, so `take` may have them ready."""
+    pads, split, disclosure = take(_encrypted_pad, tuple(keys), layout)
+    split.rest = wire.write_numbers((values - pads) % PLAIN_MODULUS)
+    return split, disclosure
+
+
+def _encrypted_pad(keys: Sequence[PublicKey], layout: Layout) -> tuple[Integers, Split, Disclosure]:
+    shares = Shares.of(np.zeros((1, layout.width), np.int64))
+    return shares.pads, *shares.encrypt(keys, layout.singly())
 
 
 @dataclass(frozen=True, eq=False)

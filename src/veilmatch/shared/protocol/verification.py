@@ -13,6 +13,7 @@
 
 import hashlib
 import hmac
+import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from veilmatch.shared import limits
 from veilmatch.shared.arrays import Integers
 from veilmatch.shared.encryption import labels
 from veilmatch.shared.encryption.formats import Product, PublicKey, Row
+from veilmatch.shared.encryption.stock import Take
 from veilmatch.shared.errors import Reason, RefusedError
 from veilmatch.shared.keys import DOMAIN, frame
 from veilmatch.shared.protocol import blind, decisions, results, splitting
@@ -48,14 +50,18 @@ _PRODUCTS_A_MESSAGE = 100
 """No subject has more, so its result is one part."""
 
 
-def ask(request: Query, protection: Protection, probe: Integers | Shares) -> Disclosure:
+def ask(request: Query, protection: Protection, probe: Integers | Shares, take: Take = operator.call) -> Disclosure:
     """Step 1, for a search too: puts a code, or the shares of a sealed sample, into a request that has the claim."""
     if isinstance(protection, Hashed):
         assert not isinstance(probe, Shares)
         request.probe.symbols = protection.write(probe).symbols
         return Disclosure()
-    shares = probe if isinstance(probe, Shares) else Shares.of(protection.layout.values(probe[None]))
-    split, disclosure = shares.encrypt(protection.keys, protection.layout.singly())
+    if isinstance(probe, Shares):
+        split, disclosure = probe.encrypt(protection.keys, protection.layout.singly())
+    else:
+        split, disclosure = splitting.split_probe(
+            protection.keys, protection.layout, protection.layout.values(probe), take
+        )
     request.encrypted_probe.CopyFrom(split)
     return disclosure
 
