@@ -141,7 +141,7 @@ def test_its_threshold_is_that_of_a_search_among_its_members_templates(client, n
     ratio = (1 - staff.threshold) / (1 - group.threshold)
     for wanted, accepted in ((score + MARGIN, False), (score - MARGIN, True)):
         staff.update(threshold=1 - (1 - wanted) * ratio)
-        assert (bool(group.verify(probe)), staff.group("g").threshold) == (accepted, pytest.approx(wanted, abs=1e-12))
+        assert (bool(group.verify(probe)), group.threshold) == (accepted, pytest.approx(wanted, abs=1e-12))
     group.add("8")
     assert (bool(group.verify(probe)), group.threshold) == (False, staff.search_threshold(18))
     staff.revoke("8")

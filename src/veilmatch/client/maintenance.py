@@ -34,6 +34,7 @@ def rotate(session: Session, collections: Callable[[], Sequence[str]], progress:
             session.opening.CreateKeys, keyholder_pb2.CreateKeysRequest(keys_in_use=signed)
         )
         session.server.call(session.maintenance.InstallKeys, pb.InstallKeysRequest(generation=created.generation))
+        _, in_use = session.keys_in_use()
 
     def move_all() -> None:
         plans, done = [], 0
@@ -47,7 +48,7 @@ def rotate(session: Session, collections: Callable[[], Sequence[str]], progress:
         session.server.call(session.maintenance.RetireKeys, pb.RetireKeysRequest())
 
     retrying(move_all, Reason.CONFLICT)
-    return session.keys_in_use()[1].keys[0].generation
+    return in_use.keys[0].generation
 
 
 def has_old_keys(session: Session) -> bool:

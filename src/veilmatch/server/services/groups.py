@@ -107,6 +107,7 @@ class GroupEnrollment:
             group = (stored := transaction.group(collection.id, request.pseudonym)).read()
             group.sealed_preprocessing = stored.sealed_preprocessing()
             if group.method == design.ENROLLED:
+                group.revision = collection.revision
                 group.thresholds.append(threshold_at(collection.search_thresholds, stored.templates_of_members()))
             return pb.GetGroupResponse(group=group)
 

@@ -48,7 +48,7 @@ class QueryService:
             own = None if group.method == ENROLLED else GroupRecord.parse(group, transaction.keyring).reference(stored)
         outcomes = own.answer(self._server, request, caller.name) if own else self._scan(collection, request, caller)
         for outcome in outcomes:
-            outcome.revision = group.revision
+            outcome.revision = group.revision if own else collection.revision
             yield pb.VerifyMemberResponse(outcome=outcome)
 
     @rpc(QUERY, target=its_collection, long=True)
