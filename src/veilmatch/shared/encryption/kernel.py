@@ -16,7 +16,8 @@ AT_ONCE = 4
 """Blocks that are multiplied in one pass over the probe."""
 _TILE_WORDS = 2**14
 """Words of the probe that stay in the processor's cache while those blocks go by."""
-_WORD, _ZERO, _ONE = numba.uint64, np.uint64(0), np.uint64(1)
+_WORD = numba.uint64
+_ZERO, _ONE, _TWO, _THREE, _HALF_BITS, _LOW_HALF = map(np.uint64, (0, 1, 2, 3, 32, 2**32 - 1))
 
 
 def _compiled(*arguments: Any) -> Callable[[Any], Any]:
@@ -49,8 +50,8 @@ def _multiply_add(_: Any, a: Any, b: Any, low: Any, high: Any) -> Any:
 
 @numba.njit(inline="always")  # type: ignore[untyped-decorator]
 def _below(value: Any, bound: Any) -> Any:
-    """For a value below twice the bound. If it is below the bound already, the difference wraps and is larger."""
-    return min(value, value - bound)
+    """For a value below twice the bound, and below 2^63. The test is of a sign, which vector instructions have."""
+    return value if np.int64(value - bound) < 0 else value - bound
 
 
 @numba.njit(inline="always")  # type: ignore[untyped-decorator]
@@ -69,9 +70,17 @@ def _times(value: Any, factor: Any, quotient: Any, prime: Any) -> Any:
 
 
 @numba.njit(inline="always")  # type: ignore[untyped-decorator]
+def _roughly_times(value: Any, factor: Any, quotient: Any, prime: Any) -> Any:
+    """The same, below four times the prime. It needs only products of half words, so loops of it are vectorised."""
+    high, quotient_high = value >> _HALF_BITS, quotient >> _HALF_BITS
+    crossed = (high * (quotient & _LOW_HALF) >> _HALF_BITS) + ((value & _LOW_HALF) * quotient_high >> _HALF_BITS)
+    return value * factor - (high * quotient_high + crossed) * prime
+
+
+@numba.njit(inline="always")  # type: ignore[untyped-decorator]
 def _scaled(value: Any, factor: Any, prime: Any) -> Any:
     """The same, below the prime, for a factor that has its quotient beside it."""
-    return _below(_times(value, factor[0], factor[1], prime), prime)
+    return _below(_below(_roughly_times(value, factor[0], factor[1], prime), prime + prime), prime)
 
 
 @numba.njit(inline="always")  # type: ignore[untyped-decorator]
@@ -121,33 +130,54 @@ def interleave(ciphertexts: Any, first: Any, out: Any) -> None:
 
 @_compiled(_array(1, written=True), _array(2), _WORD)
 def forward(values: Any, roots: Any, prime: Any) -> None:
-    """The negacyclic NTT with Harvey's butterflies, which let values grow to four times the prime."""
-    twice, groups, gap = prime + prime, _ONE, np.uint64(len(values)) >> _ONE
-    while gap:
+    """The negacyclic NTT with Harvey's butterflies, which here let values grow to eight times the prime.
+
+    The pairs of the last two levels lie too close together for vectors, so those levels are done four values at a time.
+    """
+    twice, fourfold, groups, gap = prime << _ONE, prime << _TWO, _ONE, np.uint64(len(values)) >> _ONE
+    while gap > _TWO:
         for group in range(groups):
             root, quotient, start = roots[groups + group, 0], roots[groups + group, 1], group * (gap + gap)
-            for at in range(start, start + gap):
-                left, right = _below(values[at], twice), _times(values[at + gap], root, quotient, prime)
-                values[at], values[at + gap] = left + right, left + twice - right
+            lefts, rights = values[start : start + gap], values[start + gap : start + gap + gap]
+            for at in range(gap):
+                left, right = _below(lefts[at], fourfold), _roughly_times(rights[at], root, quotient, prime)
+                lefts[at], rights[at] = left + right, left + fourfold - right
         groups, gap = groups << _ONE, gap >> _ONE
+    for group in range(groups, groups + groups):
+        at, root, quotient, child = (group - groups) << _TWO, roots[group, 0], roots[group, 1], group + group
+        a, b = _below(values[at], fourfold), values[at + _ONE]
+        c, d = _times(values[at + _TWO], root, quotient, prime), _times(values[at + _THREE], root, quotient, prime)
+        even = _times(b + d, roots[child, 0], roots[child, 1], prime)
+        odd = _times(b + twice - d, roots[child + _ONE, 0], roots[child + _ONE, 1], prime)
+        values[at], values[at + _ONE] = a + c + even, a + c + twice - even
+        values[at + _TWO], values[at + _THREE] = a + twice - c + odd, a + fourfold - c - odd
     for at in range(len(values)):
-        values[at] = _below(_below(values[at], twice), prime)
+        values[at] = _below(_below(_below(values[at], fourfold), twice), prime)
 
 
 @_compiled(_array(1, written=True), _array(2), _WORD)
 def inverse(values: Any, roots: Any, prime: Any) -> None:
     """Undoes `forward`, given the inverse roots. The first of those is the inverse of the length."""
-    twice, groups, gap = prime + prime, np.uint64(len(values)) >> _ONE, _ONE
-    while groups:
+    twice, fourfold, groups, gap = prime << _ONE, prime << _TWO, np.uint64(len(values)) >> _TWO, _TWO
+    for group in range(groups, groups + groups):
+        at, root, quotient, child = (group - groups) << _TWO, roots[group, 0], roots[group, 1], group + group
+        a, b, c, d = values[at], values[at + _ONE], values[at + _TWO], values[at + _THREE]
+        even = _times(a + prime - b, roots[child, 0], roots[child, 1], prime)
+        odd = _times(c + prime - d, roots[child + _ONE, 0], roots[child + _ONE, 1], prime)
+        values[at], values[at + _TWO] = a + b + c + d, _times(a + b + twice - c - d, root, quotient, prime)
+        values[at + _ONE], values[at + _THREE] = even + odd, _times(even + twice - odd, root, quotient, prime)
+    while groups > _ONE:
+        groups, gap = groups >> _ONE, gap << _ONE
         for group in range(groups):
             root, quotient, start = roots[groups + group, 0], roots[groups + group, 1], group * (gap + gap)
-            for at in range(start, start + gap):
-                left, right = values[at], values[at + gap]
-                values[at] = _below(left + right, twice)
-                values[at + gap] = _times(left + twice - right, root, quotient, prime)
-        groups, gap = groups >> _ONE, gap << _ONE
+            lefts, rights = values[start : start + gap], values[start + gap : start + gap + gap]
+            for at in range(gap):
+                left, right = lefts[at], rights[at]
+                lefts[at] = _below(left + right, fourfold)
+                rights[at] = _roughly_times(left + fourfold - right, root, quotient, prime)
+    factor = roots[0, 0], roots[0, 1]
     for at in range(len(values)):
-        values[at] = _scaled(values[at], roots[0], prime)
+        values[at] = _scaled(values[at], factor, prime)
 
 
 @_compiled(_array(1, of=numba.int64), _array(1), _WORD, _array(1, written=True))
@@ -218,7 +248,7 @@ def drop_prime(
             target, added, kept = out[number, at], addend[number, at], ciphertext[number, at]
             for slot in range(size):
                 difference = added[slot] + prime + prime - remainder[slot]
-                target[slot] = _times(difference, factor[0], factor[1], prime) + prime + half - quotient[slot]
+                target[slot] = _roughly_times(difference, factor[0], factor[1], prime) + prime + half - quotient[slot]
             forward(target, roots[at], prime)
             for slot in range(size):
                 target[slot] = _below(target[slot] + _scaled(kept[slot], factor, prime), prime)
