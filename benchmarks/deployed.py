@@ -45,12 +45,12 @@ def new_deployment() -> Iterator[Path]:
 
 
 @contextmanager
-def services(folder: Path) -> Iterator[float]:
+def services(folder: Path, **variables: str) -> Iterator[float]:
     """Runs both, with no score revealed. Yields the seconds that they took to start."""
     start, blind = time.perf_counter(), {f"VEILMATCH_{role}_REVEAL_SCORES": "0" for role in ("SERVER", "KEYHOLDER")}
     with ExitStack() as stack:
         started = [
-            stack.enter_context(ServiceProcess(command, folder / role, **blind))
+            stack.enter_context(ServiceProcess(command, folder / role, **blind, **variables))
             for command, role in (("serve", "server"), ("keyholder", "keyholder"))
         ]
         for each in started:

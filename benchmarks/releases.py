@@ -18,7 +18,7 @@ from pathlib import Path
 
 import running
 
-ROUNDS = 7
+ROOT, ROUNDS = Path(__file__).resolve().parents[1], 7
 DEPLOYMENT = """
 import sys, time, numpy, veilmatch
 from deployed import new_deployment, services
@@ -59,6 +59,14 @@ def program(source: Path, text: str, *arguments: str) -> Iterator["subprocess.Po
         yield process
 
 
+@contextmanager
+def source_of(commit: str) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", commit, "src"], cwd=ROOT)
+        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+        yield Path(folder, "src")
+
+
 def answer(process: "subprocess.Popen[str]") -> list[str]:
     assert process.stdout
     return process.stdout.readline().split()
@@ -71,12 +79,9 @@ def search(client: "subprocess.Popen[str]") -> float:
 
 
 def main(commit: str, templates: str, dimension: str, scheme: str = "he") -> None:
-    root, deployments, clients, rates = Path(__file__).resolve().parents[1], [], [], []
+    deployments, clients, rates = [], [], []
     with ExitStack() as stack:
-        earlier = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        archive = subprocess.check_output(["git", "archive", commit, "src"], cwd=root)
-        subprocess.run(["tar", "-x"], input=archive, cwd=earlier, check=True)
-        for source in (earlier / "src", root / "src"):
+        for source in (stack.enter_context(source_of(commit)), ROOT / "src"):
             deployments.append(stack.enter_context(program(source, DEPLOYMENT, templates, dimension, scheme)))
             folder, rate = answer(deployments[-1])
             rates.append(float(rate))

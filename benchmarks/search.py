@@ -1,8 +1,9 @@
-"""Encrypted search at 512 dimensions through real gRPC, beside its baselines in one run, and then with newcomers.
+"""Encrypted search at 512 dimensions through real gRPC: beside its baselines, with newcomers, and on Dask.
 
     python benchmarks/search.py [TEMPLATES]
 
-The templates, 100,000 unless given, are synthetic. It runs on Linux, and needs 6 GB of memory and 4 GB of disk.
+The templates are synthetic: 100,000 unless given, and at least 4,096. It runs on Linux, and needs 6 GB of memory and
+4 GB of disk.
 """
 
 import os
@@ -15,6 +16,7 @@ import baselines
 import numpy as np
 import running
 from deployed import cost, new_deployment, services
+from distributed import LocalCluster
 from threadpoolctl import threadpool_limits
 
 from veilmatch import Client, Collection, Embeddings
@@ -87,6 +89,22 @@ def with_newcomers(folder: Path, collection: Collection, newcomers: Floats, prob
     )
 
 
+def on_dask(folder: Path, probe: Floats) -> float:
+    """The seconds of a search on two workers, once they have the blocks. They share the cores with the services."""
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": 0}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,  # type: ignore[no-untyped-call]
+        services(folder, VEILMATCH_SERVER_SCHEDULER=cluster.scheduler_address),
+        Client.from_profile(folder / "client") as client,
+    ):
+        work, walls = partial(search, client.collection("gallery"), probe), []
+        for _ in range(1 + ROUNDS):
+            start = time.perf_counter()
+            work()
+            walls.append(time.perf_counter() - start)
+    return float(np.median(walls[1:]))
+
+
 def main() -> None:
     count, rng = int(sys.argv[1]) if len(sys.argv) > 1 else 100_000, np.random.default_rng(0)
     gallery, newcomers = (unit(rng.normal(size=(each, DIMENSION))) for each in (count, NEWCOMERS))
@@ -101,6 +119,8 @@ def main() -> None:
             print(f"A search takes {later.wall:.2f} s, and the first {first.wall / later.wall:.2f} times that")
             compare(collection, gallery, probe)
             with_newcomers(folder, collection, newcomers, probe)
+        seconds = on_dask(folder, probe)
+        print(f"On Dask with two workers a search takes {seconds:.2f} s, {seconds / later.wall:.2f} times as long")
 
 
 if __name__ == "__main__":

@@ -85,7 +85,7 @@ def check_encrypted_threshold(threshold: float) -> float:
     if threshold < 0:
         raise InvalidInputError(
             f"an encrypted comparison needs a threshold of 0 or more, not {threshold:g}, which would let in most "
-            "strangers; set another with `veilmatch collection update` or `veilmatch group update`"
+            "strangers; if it is stored already, set another with `veilmatch collection update` or `group update`"
         )
     return threshold
 

@@ -144,13 +144,13 @@ def forward(values: Any, roots: Any, prime: Any) -> None:
                 lefts[at], rights[at] = left + right, left + fourfold - right
         groups, gap = groups << _ONE, gap >> _ONE
     for group in range(groups, groups + groups):
-        at, root, quotient, child = (group - groups) << _TWO, roots[group, 0], roots[group, 1], group + group
-        a, b = _below(values[at], fourfold), values[at + _ONE]
-        c, d = _times(values[at + _TWO], root, quotient, prime), _times(values[at + _THREE], root, quotient, prime)
+        i, root, quotient, child = (group - groups) << _TWO, roots[group, 0], roots[group, 1], group + group
+        a, b = _below(values[i], fourfold), values[i + _ONE]
+        c, d = _times(values[i + _TWO], root, quotient, prime), _times(values[i + _THREE], root, quotient, prime)
         even = _times(b + d, roots[child, 0], roots[child, 1], prime)
         odd = _times(b + twice - d, roots[child + _ONE, 0], roots[child + _ONE, 1], prime)
-        values[at], values[at + _ONE] = a + c + even, a + c + twice - even
-        values[at + _TWO], values[at + _THREE] = a + twice - c + odd, a + fourfold - c - odd
+        values[i], values[i + _ONE] = a + c + even, a + c + twice - even
+        values[i + _TWO], values[i + _THREE] = a + twice - c + odd, a + fourfold - c - odd
     for at in range(len(values)):
         values[at] = _below(_below(_below(values[at], fourfold), twice), prime)
 
@@ -160,12 +160,12 @@ def inverse(values: Any, roots: Any, prime: Any) -> None:
     """Undoes `forward`, given the inverse roots. The first of those is the inverse of the length."""
     twice, fourfold, groups, gap = prime << _ONE, prime << _TWO, np.uint64(len(values)) >> _TWO, _TWO
     for group in range(groups, groups + groups):
-        at, root, quotient, child = (group - groups) << _TWO, roots[group, 0], roots[group, 1], group + group
-        a, b, c, d = values[at], values[at + _ONE], values[at + _TWO], values[at + _THREE]
+        i, root, quotient, child = (group - groups) << _TWO, roots[group, 0], roots[group, 1], group + group
+        a, b, c, d = values[i], values[i + _ONE], values[i + _TWO], values[i + _THREE]
         even = _times(a + prime - b, roots[child, 0], roots[child, 1], prime)
         odd = _times(c + prime - d, roots[child + _ONE, 0], roots[child + _ONE, 1], prime)
-        values[at], values[at + _TWO] = a + b + c + d, _times(a + b + twice - c - d, root, quotient, prime)
-        values[at + _ONE], values[at + _THREE] = even + odd, _times(even + twice - odd, root, quotient, prime)
+        values[i], values[i + _TWO] = a + b + c + d, _times(a + b + twice - c - d, root, quotient, prime)
+        values[i + _ONE], values[i + _THREE] = even + odd, _times(even + twice - odd, root, quotient, prime)
     while groups > _ONE:
         groups, gap = groups >> _ONE, gap << _ONE
         for group in range(groups):
