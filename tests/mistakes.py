@@ -64,9 +64,9 @@ MISTAKES = [
     ),
     *in_file(
         "shared/encryption/stock.py",
-        ("stock-used-twice", "coming.pop(0) if", "coming[0] if", "tests/shared/encryption/test_stock.py"),
+        ("stock-used-twice", "coming.pop(0) if", "coming[0] if", "shared/encryption/test_stock.py:handed_out_twice"),
         ("stock-survives-a-fork", "if self._process != os.getpid():", "if False:",
-         "tests/shared/encryption/test_stock.py"),
+         "shared/encryption/test_stock.py:forked_process"),
     ),
     *in_file(
         "shared/encryption/matching.py",
