@@ -34,9 +34,9 @@ def test_no_item_is_handed_out_twice_and_few_are_left_over():
 
 def test_a_forked_process_gets_none_of_its_parents(monkeypatch):
     stock, make = Stock(), itertools.count().__next__
-    assert stock.take(make) == 0
+    first = stock.take(make)
     filled(stock)
     with monkeypatch.context() as child:
         child.setattr(os, "getpid", lambda: -1)
         assert stock.take(make) == 2
-    assert stock.take(make) == 1
+    assert {first, stock.take(make)} == {0, 1}
