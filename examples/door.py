@@ -46,7 +46,7 @@ def main() -> int:
         parser.add_argument(name)
     given = parser.parse_args()
     try:
-        door = Door(Path(given.profile, "decision-keys.json"), given.collection, given.pseudonym)
+        door = Door(Path(given.profile, "jwks.json"), given.collection, given.pseudonym)
         # Whoever stands at the door is nearer than the people behind them.
         with veilmatch.Client.from_profile(given.profile, largest_face=True) as client:
             group = client.collection(given.collection).group(given.group)

@@ -275,7 +275,7 @@ class Raw:
     def decide(self, asked):
         """Finishes any query as the SDK does, and returns the `Decision` message."""
         exchange = search if isinstance(asked.request, query_pb2.IdentifyRequest) else verification
-        return exchange.carry(self.session.party, asked.request, asked.disclosure, iter(asked.outcomes))[0]
+        return exchange.carry(self.session.party, asked.request, asked.disclosure, iter(asked.outcomes))
 
     def submit(self, pseudonym, templates):
         """Returns the parts of the templates' checks. The pseudonym is empty for a batch."""

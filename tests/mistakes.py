@@ -42,6 +42,7 @@ SPLITTING, RESULTS, BLIND, DECISIONS, REPACKING, SEALED = (
     f"shared/protocol/test_{each}.py:" for each in ("splitting", "results", "blind", "decisions", "repacking", "sealed")
 )
 ACCESS, APPROVAL = "service/test_access.py:", "server/services/test_approval.py:"
+TOKENS = "client/test_tokens.py:"
 
 # Each row is a name, the right code, the wrong code, and the test that must fail.
 # fmt: off
@@ -243,12 +244,35 @@ MISTAKES = [
     ),
     *in_file(
         "shared/protocol/decisions.py",
-        ("decision-not-padded", "while missing:", "while False:", BLIND + "equal_sizes"),
+        ("decision-not-padded", "while missing > 1:", "while False:", BLIND + "equal_sizes"),
         ("decision-for-any-nonce", ', ("nonce", "nonce"))', ")", DECISIONS + "that_it_asked_for"),
-        ("decision-for-any-purpose", "claim.purpose not in (PURPOSE_UNSPECIFIED, decision.claim.purpose)", "False",
+        ("decision-for-any-purpose", "decision.claim.purpose != claim.purpose", "False",
          DECISIONS + "genuine_and_recent_match"),
+        ("anyone-is-endorsed", "open_signed(signed, Decision, keyholder.peer_keys)", "Decision.FromString(signed.body)",
+         DECISIONS + "endorses_only"),
+        ("endorsed-for-any-bearer", "decision.credential != credential or ", "", DECISIONS + "endorses_only"),
+        ("endorsed-at-any-time", "- decision.issued_at) > _CLOCK_SKEW_SECONDS", "- decision.issued_at) < 0",
+         DECISIONS + "endorses_only"),
+        ("endorsing-makes-it-fresh", "min(decision.issued_at, now)", "now", DECISIONS + "endorses_only"),
+        ("endorsed-with-its-score", "_as_revealed(keyholder, decision)", "decision", DECISIONS + "if_both_reveal_it"),
         ("decision-from-the-future", "-_CLOCK_SKEW_SECONDS <= age <= max_age", "age <= max_age",
          "client/test_sdk.py:a_minute_of_clock_skew_and_no_decision_from_further_ahead"),
+    ),
+    *in_file(
+        "shared/protocol/tokens.py",
+        ("token-not-padded", '"0" * (', '"" * (', DECISIONS + "its_limit_alone"),
+        ("non-match-with-its-aud", "outcome + claim.collection", "claim.collection", TOKENS + "stops_a_non_match"),
+        ("group-token-as-a-subjects", '"group": "group:"', '"group": ""', TOKENS + "lines_for_pyjwt"),
+        ("search-token-as-a-subjects", '"search": "search:"', '"search": ""', TOKENS + "lines_for_pyjwt"),
+    ),
+    *in_file(
+        "client/decisions.py",
+        ("server-signs-tokens", "return self.keyholder, *", "return self.server, self.keyholder, *",
+         TOKENS + "names_no_purpose"),
+    ),
+    *in_file(
+        "keyholder/service.py",
+        ("search-endorsed-for-a-door", "QUERY not in caller.rights", "False", TOKENS + "no_search_endorsed"),
     ),
     *in_file(
         "service/authorisation.py",
@@ -298,6 +322,7 @@ class Copy:
         subprocess.run([sys.executable, "-c", "import veilmatch.shared.encryption.kernel"], check=True)
         shutil.copytree(ROOT / "src", folder / "src")
         shutil.copytree(ROOT / "tests", folder / "tests", ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(ROOT / "docs", folder / "docs")
         shutil.copy(ROOT / "pyproject.toml", folder)
 
     def source(self, mistake: Mistake) -> Path:

@@ -7,4 +7,4 @@ plugins:
     opt: [target=ts, import_extension=js]
 inputs:
   - directory: proto
-    types: [veilmatch.v1.Decision, veilmatch.v1.SealedSample, veilmatch.v1.ShareKey, veilmatch.v1.Signed]
+    types: [veilmatch.v1.SealedSample, veilmatch.v1.ShareKey, veilmatch.v1.Signed]

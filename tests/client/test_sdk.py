@@ -1,4 +1,3 @@
-import base64
 import time
 from functools import partial
 
@@ -12,7 +11,6 @@ from veilmatch.shared.keys import Key
 from veilmatch.shared.pseudonyms import Pseudonyms
 from veilmatch.shared.schemes.quantised import quantise
 from veilmatch.shared.vectors import unit
-from veilmatch.v1 import common_pb2
 
 NONCE = b"a nonce of the door"
 
@@ -146,9 +144,8 @@ def test_a_relying_party_accepts_only_the_answer_to_its_own_question(client, dep
         with pytest.raises(InvalidDecisionError, match="made for another"):
             door.require_match(yes.token, **asked | {key: other})
 
-    signed = [common_pb2.Signed.FromString(base64.urlsafe_b64decode(each.token)) for each in (yes, no)]
-    spliced = common_pb2.Signed(body=signed[0].body, signature=signed[1].signature).SerializeToString()
-    for token in (base64.urlsafe_b64encode(spliced).decode(), "", "é", yes.token[:-9], None):
+    spliced = f"{yes.token.rpartition('.')[0]}.{no.token.rpartition('.')[2]}"
+    for token in (spliced, "..", "a.b.c", "", "é", yes.token[:-9], None):
         with pytest.raises(InvalidDecisionError, match=r"signature|not a decision"):
             door.require_match(token, **asked)
     later = time.time() + 400

@@ -158,10 +158,7 @@ def test_between_a_client_and_each_service(own, relayed, collection, claim, seal
     def ask(face, nonce):
         return query(sealed_for(own, challenge(nonce=nonce.encode()), face) if sealed else face, nonce=nonce.encode())
 
-    hashed = collection == "biohash" or claim.get("group") == "clear aggregate"
-    relays[1].sizes()
-    assert_alike(ask, relays[:1] if hashed else relays, claim)
-    assert relays[1].sizes() == []
+    assert_alike(ask, relays, claim)
 
 
 @pytest.mark.parametrize(("collection", "claim", "sealed"), QUERIES, ids=str)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -12,9 +13,10 @@ from tests.deployments import run_cli
 from tests.devices import Device, sealed_for
 from tests.promises.freeze import NONCE, PASSPHRASE
 from tests.promises.released import Moved
-from veilmatch import Client, NotFoundError, RefusedError, RelyingParty
+from veilmatch import Client, InvalidDecisionError, NotFoundError, RefusedError, RelyingParty
 from veilmatch.deployment import backups, renewal
 from veilmatch.gateway.serving import run_gateway
+from veilmatch.shared import schemes
 
 
 class Thawed(Moved):
@@ -89,11 +91,21 @@ def test_every_scheme_and_kind_of_group_answers_as_it_did(thawed, admin):
         admin.collection("search-he").verify("gone", np.eye(3)[2])
 
 
-def test_its_decisions_still_check(thawed):
-    door = RelyingParty.from_file(thawed.profile / "decision-keys.json")
+@pytest.mark.parametrize("file", ["decision-keys.json", "jwks.json"])
+def test_its_key_holders_decisions_still_check_and_its_servers_do_not(thawed, admin, file):
+    door, seen = RelyingParty.from_file(thawed.profile / file), set()
     for query in thawed.queries[::2]:
-        asked = {key: query[key] for key in ("collection", "pseudonym")}
-        assert door.require_match(query["token"], nonce=NONCE, max_age=np.inf, **asked)
+        collection, group = admin.collection(query["collection"]), query["kind"] == "group"
+        asked = {key: query[key] for key in ("token", "collection", "pseudonym")}
+        check = partial(door.require_match, nonce=NONCE, max_age=np.inf, purpose="group" if group else None, **asked)
+        encrypted = collection.group(query["name"]).encrypted if group else bool(schemes.named(collection.scheme).suite)
+        seen.add((group, encrypted))
+        if encrypted:
+            assert check()
+        else:
+            with pytest.raises(InvalidDecisionError, match="had the server sign"):
+                check()
+    assert len(seen) == 4
 
 
 def test_its_credentials_keep_their_rights(thawed):

@@ -12,7 +12,7 @@ from veilmatch import AlreadyExistsError, Client, Embeddings, InvalidInputError,
 from veilmatch.client.access import ApiKey
 from veilmatch.client.profile import ClientKeys, Profile
 from veilmatch.service.dispatch import Handler
-from veilmatch.v1 import access_pb2, keyholder_pb2, maintenance_pb2
+from veilmatch.v1 import access_pb2, common_pb2, keyholder_pb2, maintenance_pb2
 
 FILES = [
     importlib.import_module(f"veilmatch.v1.{each.name}")
@@ -32,7 +32,7 @@ RIGHTS = ("verify", "query", "enroll", "administer")
 ANY = ("GetCollection", "ListCollections", "GetSubject", "GetGroup", "GetKeys", "GetPublicKey")
 NEEDS = {
     **dict.fromkeys(ANY, RIGHTS),
-    **dict.fromkeys(("VerifySubject", "VerifyMember", "Compare"), ("verify", "query")),
+    **dict.fromkeys(("VerifySubject", "VerifyMember", "Compare", "Endorse"), ("verify", "query")),
     **dict.fromkeys(("Identify", "Rank"), ("query",)),
     "GetShareKey": ("verify", "query", "enroll"),
     **dict.fromkeys(("Submit", "SubmitMany", "PlanBatches", "Enroll", "EnrollMany", "RevokeSubject"), ("enroll",)),
@@ -67,6 +67,8 @@ def about_staff(method):
     request = message_factory.GetMessageClass(method.input_type)()
     if method.name in ("Rank", "Compare", "Approve"):
         request.result.header.body = keyholder_pb2.ResultHeader(claim={"collection": "staff"}).SerializeToString()
+    elif method.name == "Endorse":
+        request.decision.body = common_pb2.Decision(claim={"collection": "staff"}).SerializeToString()
     elif method.name == "BeginRepack":
         request.plan.collection = "staff"
     elif method.name == "Repack":

@@ -104,7 +104,7 @@ def test_a_search_that_is_not_read_holds_up_neither_compaction_nor_writes(admin,
         assert (staff.enroll("eve", FACES[0]), stream.done()) == (1, False)
         # It is still whole, and of the collection as it was.
         outcomes = (each.outcome for each in (first, *stream))
-        decision, _ = search.carry(raw.session.party, request, disclosure, outcomes)
+        decision = search.carry(raw.session.party, request, disclosure, outcomes)
     assert decision.candidates[0].pseudonym == raw.pseudonym("ann")
 
 

@@ -1,10 +1,10 @@
 """Mutated bytes into every parser that faces the network or a role's folder. Each reads them or refuses them."""
 
-import base64
 import random
 import shutil
 import tracemalloc
 from contextlib import closing, nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import grpc
@@ -23,7 +23,6 @@ from veilmatch.keyholder.tables import KEYHOLDER
 from veilmatch.server.folder import ServerKeys, ServerSettings
 from veilmatch.service import tls
 from veilmatch.shared.locked_files import Locked
-from veilmatch.v1.common_pb2 import Decision, Signed
 from veilmatch.v1.maintenance_pb2 import FinishUpgradeRequest
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* members are so few", "ignore:others can read")
@@ -274,8 +273,6 @@ def test_a_mutated_token_is_refused_or_says_the_same(client, deployment, name):
     assert check(match.token) == match
     for _ in range(500):
         with suppress(InvalidDecisionError):
-            assert check(mutated(match.token.encode(), rng).decode("latin-1")) == match
-    signed = Signed.FromString(base64.urlsafe_b64decode(other.token))
-    signed.body += Decision(accepted=True).SerializeToString()
+            assert replace(check(mutated(match.token.encode(), rng).decode("latin-1")), token=match.token) == match
     with pytest.raises(InvalidDecisionError, match="signature"):
-        check(base64.urlsafe_b64encode(signed.SerializeToString()).decode())
+        check(f"{match.token.rpartition('.')[0]}.{other.token.rpartition('.')[2]}")

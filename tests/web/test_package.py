@@ -82,7 +82,7 @@ def test_what_node_seals_gets_the_score_of_the_plain_embedding(node, client, dep
     keys = json.loads((deployment.profile / "decision-keys.json").read_text())
 
     def seal(row, challenge):
-        return Sealed(*sealed_by_node(node, (row.tolist(), challenge, keys)))
+        return Sealed(*sealed_by_node(node, (row.tolist(), challenge, keys, {"purpose": challenge["purpose"]})))
 
     def verify():
         return staff.verify("ann", seal(second, staff.challenge("verify", "ann")))
@@ -97,7 +97,7 @@ def test_what_node_seals_gets_the_score_of_the_plain_embedding(node, client, dep
 
 
 @pytest.mark.parametrize("scheme", ["he", "biohash"])
-def test_node_checks_the_padded_decisions_of_both_services(node, client, deployment, name, cohort, scheme):
+def test_node_checks_the_tokens_of_encrypted_and_hashed_probes(node, client, deployment, name, cohort, scheme):
     staff = client.create_collection(name, scheme=scheme, dimension=64, threshold=0.9, shared_key=True)
     staff.enroll("ann", face := cohort.vectors[0])
     keys, ann = json.loads((deployment.profile / "decision-keys.json").read_text()), staff.pseudonym("ann")

@@ -11,8 +11,8 @@ from types import SimpleNamespace
 import numpy as np
 
 from veilmatch import Key
-from veilmatch.client.decisions import DecisionKeys
-from veilmatch.shared.protocol import sealed
+from veilmatch.client.decisions import DecisionKeys, jwks_of
+from veilmatch.shared.protocol import sealed, tokens
 from veilmatch.shared.schemes.quantised import quantise
 from veilmatch.shared.signing import Signer
 from veilmatch.shared.vectors import Preprocessing
@@ -64,19 +64,21 @@ def _sample(name, purpose, key_id, embedding, preprocessing):
 
 def _token(signer, accepted, purpose=common_pb2.PURPOSE_VERIFY_SUBJECT, pseudonym=b"\n\x0b", **more):
     claim = {"purpose": purpose, "collection": "staff", "pseudonym": pseudonym, "nonce": NONCE}
-    signed = signer.sign(common_pb2.Decision(claim=claim, accepted=accepted, issued_at=TIME, **more))
-    return base64.urlsafe_b64encode(signed.SerializeToString()).decode()
+    return tokens.issue(signer, common_pb2.Decision(claim=claim, accepted=accepted, issued_at=TIME, **more))
 
 
 def make():
     keys = DecisionKeys(server=SERVER.public_key, keyholder=KEYHOLDER.public_key)
     return {
         "keys": keys.model_dump(mode="json", include={"server", "keyholder"}),
+        "jwks": json.loads(jwks_of(keys.keyholder_keys)),
         "private_keys": {role: sealed._private_key(key).private_bytes_raw().hex() for role, key in OWNERS.items()},
         "samples": [_sample(name, *each) for name, each in SAMPLES.items()],
         "decisions": {
             "issued_at": TIME,
-            "match": _token(SERVER, True),
+            "match": _token(KEYHOLDER, True),
+            "by_the_server": _token(SERVER, True),
+            "member": _token(KEYHOLDER, True, common_pb2.PURPOSE_VERIFY_MEMBER),
             "no_match": _token(KEYHOLDER, False),
             "found": _token(KEYHOLDER, True, common_pb2.PURPOSE_IDENTIFY, b"", candidates=[{"pseudonym": b"\x0c\r"}]),
         },

@@ -28,7 +28,10 @@ export interface Challenge {
 
 /** What the page asked for, so that it need not trust the gateway to have done as it was asked. */
 export interface Expected {
-  /** A gateway that passed off an enrolment as a verification could go on to read the sample. */
+  /**
+   * A gateway that passed off an enrolment as a verification could go on to read the sample. So a
+   * challenge to enrol is refused unless this is "enroll".
+   */
   purpose?: Challenge["purpose"];
   /** `FaceModel.digest`. It is not checked if the collection does not know its own model. */
   model?: string;
@@ -47,12 +50,18 @@ export async function seal(
   expected: Expected = {},
 ): Promise<string> {
   const { terms, clientKey, mean, matrix } = parse(challenge);
-  const serverKey = await openSigned(challenge.server_key, ShareKeySchema, keys, ["server"]);
+  const serverKey = await openSigned(challenge.server_key, ShareKeySchema, keys);
   if (!serverKey) {
     throw new VeilmatchError("KEY_MISMATCH", "the challenge has a key that this deployment's server did not sign");
   }
   if (expected.purpose && expected.purpose !== challenge.purpose) {
     throw new VeilmatchError("RESULT_INVALID", `the challenge is to ${challenge.purpose}, not to ${expected.purpose}`);
+  }
+  if (challenge.purpose === "enroll" && !expected.purpose) {
+    throw new VeilmatchError(
+      "RESULT_INVALID",
+      'the challenge is to enroll; if you asked for that, pass { purpose: "enroll" }',
+    );
   }
   if (expected.model && challenge.model && expected.model !== challenge.model) {
     throw new VeilmatchError("INVALID_INPUT", "the collection holds embeddings of another model than this page's");

@@ -13,16 +13,13 @@ export interface DecisionKeys {
   other_keyholder_keys?: readonly string[];
 }
 
-type Role = "server" | "keyholder";
-
-/** Returns the message, if one of these services signed it as this type. Its body is not parsed before that is known. */
+/** Returns the message, if the server signed it as this type. Its body is not parsed before that is known. */
 export async function openSigned<Schema extends DescMessage>(
   text: string,
   schema: Schema,
   keys: DecisionKeys | string,
-  roles: Role[],
 ): Promise<MessageShape<Schema> | undefined> {
-  const trusted = publicKeys(keys, roles);
+  const trusted = publicKeys(keys, "server");
   let signed: Signed;
   try {
     signed = fromBinary(SignedSchema, base64Decode(text));
@@ -39,12 +36,10 @@ export async function openSigned<Schema extends DescMessage>(
   return undefined;
 }
 
-function publicKeys(keys: DecisionKeys | string, roles: Role[]): Uint8Array[] {
+export function publicKeys(keys: DecisionKeys | string, role: "server" | "keyholder"): Uint8Array[] {
   try {
     const pinned: DecisionKeys = typeof keys === "string" ? JSON.parse(keys) : keys;
-    return roles
-      .flatMap((role) => [pinned[role], ...(pinned[`other_${role}_keys`] ?? [])])
-      .map((key) => base64Decode(key));
+    return [pinned[role], ...(pinned[`other_${role}_keys`] ?? [])].map((key) => base64Decode(key));
   } catch {
     throw new VeilmatchError("INVALID_INPUT", "the keys must be the content of the deployment's decision-keys.json");
   }

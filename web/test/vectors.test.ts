@@ -10,7 +10,7 @@ import { type Challenge, requireIdentity, requireMatch, seal } from "veilmatch";
 import { SealedSampleSchema } from "../dist/generated/veilmatch/v1/sealed_pb.js";
 
 const vectors = JSON.parse(readFileSync("test/vectors.json", "utf8"));
-const { keys, samples, decisions } = vectors;
+const { keys, jwks, samples, decisions } = vectors;
 const [{ embedding, challenge }] = samples;
 const PLAIN_MODULUS = 1_099_511_480_321;
 const suite = new CipherSuite({ kem: new DhkemX25519HkdfSha256(), kdf: new HkdfSha256(), aead: new Aes128Gcm() });
@@ -25,7 +25,10 @@ async function open(share: Uint8Array, role: string, info: string): Promise<numb
 
 for (const sample of samples) {
   test(`the shares add up to the code: ${sample.name}`, async () => {
-    const texts = [await seal(sample.embedding, sample.challenge, keys), sample.sealed_by_python];
+    const texts = [
+      await seal(sample.embedding, sample.challenge, keys, { purpose: sample.challenge.purpose }),
+      sample.sealed_by_python,
+    ];
     const [ours, theirs] = texts.map((text) => fromBinary(SealedSampleSchema, Buffer.from(text, "base64url")));
     assert.deepEqual(ours.terms, theirs.terms);
     for (const { clientShare, serverShare } of [ours, theirs]) {
@@ -56,6 +59,7 @@ test("it takes the server's key only under the server's signature", async () => 
 test("it explains what it cannot seal", async () => {
   const cases: [() => Promise<string>, RegExp][] = [
     [() => seal(embedding, challenge, keys, { purpose: "identify" }), /to verify, not to identify/],
+    [() => seal(embedding, { ...challenge, purpose: "enroll" }, keys), /pass { purpose: "enroll" }/],
     [() => seal(embedding, challenge, keys, { model: "ff" }), /another model/],
     [() => seal([1, 2], challenge, keys), /2 dimensions/],
     [() => seal([Number.NaN, ...embedding.slice(1)], challenge, keys), /NaN/],
@@ -83,13 +87,23 @@ test("only a genuine, recent match for this question passes", async ({ mock }) =
   assert.ok(
     await requireMatch(
       decisions.match,
-      { server: stranger, keyholder: stranger, other_keyholder_keys: [keys.server] },
+      { server: keys.server, keyholder: keys.server, other_keyholder_keys: [keys.keyholder] },
       question,
     ),
   );
   await assert.rejects(requireMatch(decisions.no_match, keys, question), { reason: "NO_MATCH" });
   await assert.rejects(requireIdentity(decisions.match, keys, question), /another purpose/);
-  await assert.rejects(requireMatch(decisions.match, { ...keys, server: stranger }, question), /signature/);
+  const { purpose: _, ...open } = question;
+  for (const pinned of [keys, jwks, JSON.stringify(jwks)]) {
+    assert.ok(await requireMatch(decisions.match, pinned, open));
+    assert.ok(await requireMatch(decisions.member, pinned, { ...open, purpose: "group" }));
+    await assert.rejects(requireMatch(decisions.member, pinned, open), /another purpose/);
+    await assert.rejects(requireMatch(decisions.found, pinned, { ...open, pseudonym: "0c0d" }), /another purpose/);
+    await assert.rejects(requireMatch(decisions.by_the_server, pinned, question), /signature/);
+  }
+  for (const wrong of ["jwks.json", "{}", '{"keys": [{}]}']) {
+    await assert.rejects(requireMatch(decisions.match, wrong, question), { reason: "INVALID_INPUT" });
+  }
   for (const change of [
     { collection: "x" },
     { nonce: "x" },

@@ -82,7 +82,10 @@ def renew(
 @answering
 def trust(
     target: Annotated[
-        Path, typer.Argument(metavar="TARGET", help="A profile, the other service's folder, or a decision-keys.json.")
+        Path,
+        typer.Argument(
+            metavar="TARGET", help="A profile, the other service's folder, a jwks.json or a decision-keys.json."
+        ),
     ],
     announcement: Annotated[Path, typer.Argument(metavar="FILE", help="What `keys renew` or `keys switch` wrote.")],
 ) -> Answer:

@@ -84,12 +84,12 @@ def identify(
 
 
 @commands.command(
-    epilog=options.example("check decision.txt --keys decision-keys.json --collection staff --pseudonym $P --nonce $N")
+    epilog=options.example("check decision.txt --keys jwks.json --collection staff --pseudonym $P --nonce $N")
 )
 @answering
 def check(
     decision: Annotated[Path, typer.Argument(metavar="DECISION", help="A file that `--decision` wrote.")],
-    keys: Annotated[Path, typer.Option(metavar="FILE", help="A copy of a profile's decision-keys.json.")],
+    keys: Annotated[Path, typer.Option(metavar="FILE", help="A copy of a profile's jwks.json or decision-keys.json.")],
     collection: Annotated[str, typer.Option(metavar="NAME", help="The collection that you asked about.")],
     nonce: Annotated[str, typer.Option(metavar="TEXT", help="The nonce that you gave for this attempt.")],
     pseudonym: Annotated[
@@ -97,15 +97,17 @@ def check(
         typer.Option(metavar="HEX", help="From `pseudonym` or `group show --json`. Leave it out for a search."),
     ] = None,
     purpose: Annotated[
-        Literal["subject", "group"] | None, typer.Option(case_sensitive=False, help="Whose the pseudonym is.")
+        Literal["subject", "group"] | None,
+        typer.Option(case_sensitive=False, help="Whose the pseudonym is: a subject's unless given."),
     ] = None,
     max_age: Annotated[float, typer.Option(metavar="SECONDS", help="Refuse an older decision.")] = 300,
 ) -> Answer:
     """Check a signed decision offline. Exits with 0 for a genuine match and 1 for a genuine non-match."""
-    from veilmatch.client.decisions import LONGEST_TOKEN, RelyingParty
+    from veilmatch.client.decisions import RelyingParty
+    from veilmatch.shared.protocol import tokens
 
     with decision.open(encoding="utf-8-sig", errors="replace") as file:
-        token = file.read(LONGEST_TOKEN).strip()
+        token = file.read(tokens.LONGEST).strip()
     party, asked = RelyingParty.from_file(keys), options.nonce_bytes(nonce)
     if purpose and pseudonym is None:
         raise InvalidInputError("--purpose goes with --pseudonym")

@@ -335,7 +335,7 @@ class Collection:
         disclosure = verification.ask(request, protection, self._code(probe, pseudonym, key_id), session.pads.take)
         outcome = session.server.call(session.query.VerifySubject, request, once=isinstance(probe, Shares)).outcome
         return decision_of(
-            *verification.carry(session.party, request, disclosure, iter([self._follow_revision(outcome)]))
+            verification.carry(session.party, request, disclosure, iter([self._follow_revision(outcome)]))
         )
 
     def _identify(self, probe: Floats | Shares, limit: int, nonce: bytes) -> Identification:
@@ -346,8 +346,8 @@ class Collection:
         disclosure = verification.ask(request, self._protector.protection(), self._code(probe), session.pads.take)
         responses = session.server.receive(session.query.Identify, request, once=isinstance(probe, Shares))
         outcomes = (self._follow_revision(each.outcome) for each in responses)
-        decision, signed = search.carry(session.party, request, disclosure, outcomes)
-        return identification_of(decision, signed, partial(self._keys.pseudonyms.reveal, "subject"))
+        decision = search.carry(session.party, request, disclosure, outcomes)
+        return identification_of(decision, partial(self._keys.pseudonyms.reveal, "subject"))
 
     def _key_id(self, pseudonym: bytes) -> bytes:
         if not self._protector.keyed:

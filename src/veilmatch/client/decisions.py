@@ -1,27 +1,23 @@
 """Signed decisions, and how a door or a web service checks one offline with public keys alone."""
 
-import base64
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from os import PathLike
 from pathlib import Path
 from typing import Literal, Self
 
-from google.protobuf.message import DecodeError
+from pydantic import BaseModel, ConfigDict, Field
 
 from veilmatch.shared import limits
 from veilmatch.shared.errors import InvalidDecisionError, InvalidInputError
-from veilmatch.shared.folders import Bytes32, KeysFile, PublicBytes32
-from veilmatch.shared.protocol import decisions
+from veilmatch.shared.folders import Bytes32, KeysFile, PublicBytes32, read_file
+from veilmatch.shared.protocol import decisions, tokens
+from veilmatch.shared.signing import web_key
 from veilmatch.v1 import common_pb2
 
-LONGEST_TOKEN = 65_536
-_PURPOSES = {
-    None: common_pb2.PURPOSE_UNSPECIFIED,
-    "subject": common_pb2.PURPOSE_VERIFY_SUBJECT,
-    "group": common_pb2.PURPOSE_VERIFY_MEMBER,
-}
+JWKS = "jwks.json"
 
 
 class DecisionKeys(KeysFile):
@@ -33,6 +29,35 @@ class DecisionKeys(KeysFile):
     other_server_keys: tuple[PublicBytes32, ...] = ()
     """These are set only while a service's signing key is being changed."""
     other_keyholder_keys: tuple[PublicBytes32, ...] = ()
+
+    @property
+    def keyholder_keys(self) -> tuple[bytes, ...]:
+        return self.keyholder, *self.other_keyholder_keys
+
+
+class _WebKey(BaseModel):
+    model_config = ConfigDict(val_json_bytes="base64")
+
+    crv: Literal["Ed25519"]
+    x: PublicBytes32
+
+
+class _WebKeys(BaseModel):
+    keys: tuple[_WebKey, ...] = Field(min_length=1)
+
+
+def jwks_of(keyholder_keys: Sequence[bytes]) -> bytes:
+    """Returns the content of `jwks.json`. A stock library accepts any key in it, so the server's is never there."""
+    return json.dumps({"keys": list(map(web_key, keyholder_keys))}, indent=2).encode() + b"\n"
+
+
+def read_jwks(path: Path) -> tuple[bytes, ...] | None:
+    """Returns the keys of a `jwks.json`, whatever it is named, or None for any other JSON."""
+
+    def parse(content: bytes) -> tuple[bytes, ...] | None:
+        return tuple(key.x for key in _WebKeys.model_validate_json(content).keys) if b'"keys"' in content else None
+
+    return read_file(path, "client", parse)
 
 
 @dataclass(frozen=True)
@@ -48,7 +73,7 @@ class Decision:
     score: float | None
     """None, unless the deployment is configured to reveal scores."""
     token: str = field(repr=False)
-    """All of the above, signed, for a `RelyingParty`."""
+    """All of the above as a JWT, for a `RelyingParty` or any library that checks one."""
 
     def __bool__(self) -> bool:
         return self.accepted
@@ -66,13 +91,13 @@ class Identification:
     nonce: bytes
     issued_at: datetime
     token: str = field(repr=False)
-    """The subjects' pseudonyms, signed, for a `RelyingParty`."""
+    """A JWT with the best subject's pseudonym, for a `RelyingParty`."""
 
     def __bool__(self) -> bool:
         return bool(self.subjects)
 
 
-def decision_of(message: common_pb2.Decision, signed: common_pb2.Signed) -> Decision:
+def decision_of(message: common_pb2.Decision) -> Decision:
     return Decision(
         accepted=message.accepted,
         collection=message.claim.collection,
@@ -80,14 +105,12 @@ def decision_of(message: common_pb2.Decision, signed: common_pb2.Signed) -> Deci
         nonce=message.claim.nonce,
         issued_at=datetime.fromtimestamp(message.issued_at, UTC),
         score=message.score if message.HasField("score") else None,
-        token=base64.urlsafe_b64encode(signed.SerializeToString()).decode(),
+        token=message.token,
     )
 
 
-def identification_of(
-    message: common_pb2.Decision, signed: common_pb2.Signed, name_of: Callable[[bytes], str]
-) -> Identification:
-    decision, found = decision_of(message, signed), message.candidates
+def identification_of(message: common_pb2.Decision, name_of: Callable[[bytes], str]) -> Identification:
+    decision, found = decision_of(message), message.candidates
     scores = [each.score for each in found if each.HasField("score")] or None
     subjects = [name_of(each.pseudonym) for each in found]
     return Identification(subjects, scores, decision.collection, decision.nonce, decision.issued_at, decision.token)
@@ -96,13 +119,13 @@ def identification_of(
 class RelyingParty:
     """Checks decisions. It needs no network and no secret, so it need not trust the device that brings them."""
 
-    def __init__(self, keys: DecisionKeys) -> None:
-        self._public_keys = (keys.server, keys.keyholder, *keys.other_server_keys, *keys.other_keyholder_keys)
+    def __init__(self, keyholder_keys: Sequence[bytes]) -> None:
+        self._public_keys = keyholder_keys
 
     @classmethod
     def from_file(cls, path: str | PathLike[str]) -> Self:
-        """`path` is a copy of a profile's `decision-keys.json`."""
-        return cls(DecisionKeys.read(Path(path)))
+        """`path` is a copy of a profile's `jwks.json` or `decision-keys.json`. Only the key holder's keys count."""
+        return cls(read_jwks(Path(path)) or DecisionKeys.read(Path(path)).keyholder_keys)
 
     def require_match(
         self,
@@ -117,32 +140,26 @@ class RelyingParty:
         """Return only for a genuine, recent match; raise `NoMatchError` or `InvalidDecisionError` otherwise.
 
         Draw `nonce` yourself for each attempt, and accept it once. Take `pseudonym` from your own records, where
-        you put it at enrolment, and never from the device. Say with `purpose` whether it is a subject's or a group's.
+        you put it at enrolment, and never from the device. It is a subject's, unless `purpose` is 'group'.
         """
-        if purpose not in _PURPOSES:
+        if purpose not in (None, "subject", "group"):
             raise InvalidInputError(f"the purpose is 'subject' or 'group', not {purpose!r}")
         if not pseudonym.strip():
             raise InvalidInputError("the pseudonym is empty; give the one that you kept at enrolment")
-        claim = common_pb2.Claim(purpose=_PURPOSES[purpose], collection=collection, nonce=limits.check_nonce(nonce))
+        claim = common_pb2.Claim(
+            purpose=tokens.PURPOSES[purpose or "subject"], collection=collection, nonce=limits.check_nonce(nonce)
+        )
         try:
             claim.pseudonym = bytes.fromhex(pseudonym)
         except ValueError:
             raise InvalidDecisionError(
                 "the decision was made for another subject or group: a pseudonym is hex"
             ) from None
-        signed = _parse(token)
-        return decision_of(decisions.require_match(signed, self._public_keys, claim, max_age), signed)
+        return decision_of(decisions.require_match(token, self._public_keys, claim, max_age))
 
     def require_identity(self, token: str, *, collection: str, nonce: bytes, max_age: float = 300) -> str:
         """The pseudonym of the best subject that a genuine, recent search found. It raises as `require_match` does."""
         claim = common_pb2.Claim(
             purpose=common_pb2.PURPOSE_IDENTIFY, collection=collection, nonce=limits.check_nonce(nonce)
         )
-        return decisions.require_match(_parse(token), self._public_keys, claim, max_age).candidates[0].pseudonym.hex()
-
-
-def _parse(token: str) -> common_pb2.Signed:
-    try:
-        return common_pb2.Signed.FromString(base64.urlsafe_b64decode(token[:LONGEST_TOKEN]))
-    except (ValueError, TypeError, DecodeError):
-        raise InvalidDecisionError("this is not a decision's token") from None
+        return decisions.require_match(token, self._public_keys, claim, max_age).candidates[0].pseudonym.hex()

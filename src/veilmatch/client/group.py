@@ -264,7 +264,7 @@ class Group:
         if first.outcome.revision != state.message.revision:
             self._refresh()
         outcomes = (each.outcome for each in chain([first], responses))
-        return decision_of(*verification.carry(session.party, request, disclosure, outcomes))
+        return decision_of(verification.carry(session.party, request, disclosure, outcomes))
 
     def _add(self, member: str, rows: Floats) -> pb.AddMemberResponse:
         state = self._state

@@ -11,7 +11,7 @@ from typing import Annotated, Self
 from cryptography import x509
 from pydantic import Field
 
-from veilmatch.client.decisions import DecisionKeys
+from veilmatch.client.decisions import JWKS, DecisionKeys, jwks_of
 from veilmatch.shared import limits
 from veilmatch.shared.errors import Reason, RefusedError
 from veilmatch.shared.folders import Addresses, KeysFile, SettingsFile, read_file, write_new
@@ -53,6 +53,8 @@ class Profile:
     timeout: float = _TIMEOUT
     collection_secrets: Mapping[str, Key] = field(default_factory=dict)
     """What a profile that is limited to some collections has in place of the secret."""
+    folder: Path | None = field(default=None, compare=False)
+    """Where it was loaded from."""
 
     @classmethod
     def load(cls, folder: Path, passphrase: str | None = None) -> Self:
@@ -69,7 +71,7 @@ class Profile:
             ),
         )
         limited = {name: Key(secret) for name, secret in keys.collection_secrets.items()}
-        return cls(services, Key(keys.secret) if keys.secret else None, settings.timeout, limited)
+        return cls(services, Key(keys.secret) if keys.secret else None, settings.timeout, limited, folder)
 
     def collection_key(self, name: str, collection_id: bytes) -> Key:
         return self.secret_of(name).derive("collection", collection_id)
@@ -108,6 +110,7 @@ def write_profile(folder: Path, profile: Profile) -> None:
         other_server_keys=server.other_signing_keys,
         other_keyholder_keys=keyholder.other_signing_keys,
     ).save(folder)
+    write_new(folder / JWKS, jwks_of(keyholder.signing_keys))
     write_new(folder / "server.crt", server.certificate)
     write_new(folder / "keyholder.crt", keyholder.certificate)
 

@@ -15,7 +15,7 @@ from veilmatch.client.profile import Profile
 from veilmatch.shared import limits, wire
 from veilmatch.shared.encryption.formats import PublicKey, Suite
 from veilmatch.shared.encryption.stock import Stock
-from veilmatch.shared.errors import Reason, RefusedError, ServiceError
+from veilmatch.shared.errors import Reason, RefusedError, ServiceError, UnavailableError
 from veilmatch.shared.invitation import Invitation
 from veilmatch.shared.protocol import parties, rotation
 from veilmatch.v1 import common_pb2, keyholder_pb2, maintenance_pb2
@@ -130,6 +130,14 @@ class Session:
         self._fetched[key_id] = key
         return key
 
+    def _endorse(self, request: keyholder_pb2.EndorseRequest) -> keyholder_pb2.EndorseResponse:
+        try:
+            return self.keyholder.call(self.opening.Endorse, request)
+        except UnavailableError as error:
+            raise UnavailableError(
+                f"a hashed decision needs `veilmatch keyholder` too, which signs it: {error}", error.reason
+            ) from None
+
     def _party(self) -> parties.Client:
         return parties.Client(
             self.profile.services.server.signing_keys,
@@ -139,4 +147,5 @@ class Session:
             partial(self.keyholder.send, self.opening.Approve, once=True),
             partial(self.keyholder.send, self.opening.Repack, once=True),
             self.public_key,
+            self._endorse,
         )

@@ -1,13 +1,17 @@
 """Bringing what an earlier release stored up to date, and saying what then needs an administrator's hand."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from veilmatch.client import maintenance, people
 from veilmatch.client.collection_keys import CollectionKeys
+from veilmatch.client.decisions import JWKS, DecisionKeys, jwks_of
 from veilmatch.client.session import OnProgress, Session
 from veilmatch.shared import schemes
 from veilmatch.shared.errors import InvalidInputError, NotFoundError
+from veilmatch.shared.folders import replace_file
 from veilmatch.v1 import enrollment_pb2 as pb
 
 Finding = dict[str, str | None]
@@ -16,6 +20,8 @@ NEGATIVE_THRESHOLD = "threshold below 0"
 
 def upgrade(session: Session, collections: Callable[[], Sequence[str]], progress: OnProgress) -> list[Finding]:
     """The findings are read from what is stored, so a run that follows one which was cut off names them all."""
+    if session.profile.folder:
+        _add_jwks(session.profile.folder)
     if maintenance.has_old_keys(session):
         if any(session.has_key(key.key_id) is False for key in session.keys_in_use()[1].keys):
             raise InvalidInputError(
@@ -28,6 +34,18 @@ def upgrade(session: Session, collections: Callable[[], Sequence[str]], progress
         with suppress(NotFoundError):  # It was deleted meanwhile.
             found += ({"collection": name, **each} for each in _findings(session, name))
     return found
+
+
+def _add_jwks(profile: Path) -> None:
+    """The keys are read anew, since `keys trust` may have changed them while this client was open."""
+    try:
+        if not (profile / JWKS).exists():
+            replace_file(profile / JWKS, jwks_of(DecisionKeys.load(profile).keyholder_keys))
+    except OSError as error:
+        warnings.warn(
+            f"cannot write {profile / JWKS}: {error.strerror}; to get it, run this again with a copy of the profile",
+            stacklevel=4,
+        )
 
 
 def _findings(session: Session, name: str) -> Iterator[Finding]:

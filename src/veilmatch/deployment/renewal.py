@@ -12,7 +12,7 @@ from typing import Literal
 from cryptography import x509
 from pydantic import Field
 
-from veilmatch.client.decisions import DecisionKeys
+from veilmatch.client.decisions import JWKS, DecisionKeys, jwks_of, read_jwks
 from veilmatch.deployment import certificates
 from veilmatch.keyholder.folder import KeyHolderKeys, KeyHolderSettings
 from veilmatch.server.folder import ServerKeys, ServerSettings
@@ -74,7 +74,7 @@ def switch(folder: Path, passphrase: str | None) -> Path:
 
 
 def trust(target: Path, file: Path, passphrase: str | None) -> str:
-    """`target` is a profile, the other service's folder, or a decision-keys.json. Returns the service's role.
+    """`target` is a profile, the other service's folder, or a relying party's file. Returns the service's role.
 
     It must trust one of the announced keys already, which guards against a mix-up and not against a forgery.
     """
@@ -83,6 +83,12 @@ def trust(target: Path, file: Path, passphrase: str | None) -> str:
     role = "relying party" if target.is_file() else folders.role_of(target)
     if role == service:
         raise InvalidInputError(f"{target} is the {role}'s own folder; give the other service's, or a profile")
+    if target.is_file() and (trusted := read_jwks(target)):
+        if service != "keyholder":
+            raise InvalidInputError(f"{target} has only the key holder's keys, so it needs nothing of the server's")
+        _check_continues(trusted, announced, target, file)
+        replace_files({target: jwks_of(announced.signing_keys)})
+        return service
     keys: KeysFile
     fields: tuple[str, str]
     if role in ("relying party", "client"):
@@ -90,15 +96,22 @@ def trust(target: Path, file: Path, passphrase: str | None) -> str:
         keys, fields, passphrase = DecisionKeys.read(path), (service, f"other_{service}_keys"), None
     else:
         path, keys, fields = target / KEYS, _keys(target, passphrase), (f"{service}_public_key", "other_peer_keys")
-    if not {getattr(keys, fields[0]), *getattr(keys, fields[1])} & {first, *others}:
-        raise InvalidInputError(
-            f"{target} trusts none of the keys in {file}; give it this deployment's announcement from before the switch"
-        )
-    changes[path] = keys.model_copy(update={fields[0]: first, fields[1]: tuple(others)}).replacing(path, passphrase)
+    _check_continues([getattr(keys, fields[0]), *getattr(keys, fields[1])], announced, target, file)
+    keys = keys.model_copy(update={fields[0]: first, fields[1]: tuple(others)})
+    changes[path] = keys.replacing(path, passphrase)
+    if isinstance(keys, DecisionKeys) and path.name == keys.file_name and path.with_name("client.toml").exists():
+        changes[path.with_name(JWKS)] = jwks_of(keys.keyholder_keys)
     if role == "client" and announced.certificates:
         changes[target / f"{service}.crt"] = "".join(announced.certificates).encode()
     replace_files(changes)
     return service
+
+
+def _check_continues(trusted: Sequence[bytes], announced: Announcement, target: Path, file: Path) -> None:
+    if not set(trusted) & set(announced.signing_keys):
+        raise InvalidInputError(
+            f"{target} trusts none of the keys in {file}; give it this deployment's announcement from before the switch"
+        )
 
 
 def _keys(folder: Path, passphrase: str | None) -> ServerKeys | KeyHolderKeys:

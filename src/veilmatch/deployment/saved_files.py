@@ -20,7 +20,7 @@ _OF_A_SERVICE = (KEYS, tls.KEY, tls.CERTIFICATE, tls.NEXT_KEY, tls.NEXT_CERTIFIC
 _NAMES = {
     "server": ("server.toml", *_OF_A_SERVICE),
     "keyholder": ("keyholder.toml", *_OF_A_SERVICE),
-    "client": ("client.toml", KEYS, "decision-keys.json", "server.crt", "keyholder.crt"),
+    "client": ("client.toml", KEYS, "decision-keys.json", "jwks.json", "server.crt", "keyholder.crt"),
 }
 
 

@@ -47,7 +47,7 @@ class Parties:
         )
         self.keyholder = parties.KeyHolder(theirs, [ours.public_key], link, free, reveal_scores, self, _unspent)
         self._client = parties.Client(
-            [ours.public_key], [theirs.public_key], self.compare, _unused, _unused, _unused, self.public_key
+            [ours.public_key], [theirs.public_key], self.compare, _unused, _unused, _unused, self.public_key, _unused
         )
 
     def public_key(self, key_id: bytes) -> PublicKey:
@@ -83,7 +83,7 @@ class Parties:
         return self._carry(query, verification.answer(self.server, query.request, _CREDENTIAL, probe, least, scores))
 
     def _carry(self, query: Query, outcomes: Iterator[Outcome]) -> Decision:
-        return verification.carry(self._client, query.request, query.disclosure, outcomes)[0]
+        return verification.carry(self._client, query.request, query.disclosure, outcomes)
 
 
 def _allowed(threshold: float) -> float:

@@ -12,7 +12,7 @@ from veilmatch.shared.errors import InvalidInputError, Reason
 from veilmatch.shared.protocol.sealed import Purpose
 
 Name = Annotated[str, Field(min_length=1, max_length=limits.NAME_BYTES, description="At most 255 bytes of UTF-8.")]
-_Token = Annotated[str, Field(description="The signed decision, for a relying party.")]
+_Token = Annotated[str, Field(description="The decision as a JWT, for a relying party.")]
 _LONGEST_SEALED = 2**17
 
 

@@ -6,9 +6,11 @@ from veilmatch.keyholder.key_store import KeyStore
 from veilmatch.service.authorisation import Target, every_collection, no_collection, rpc
 from veilmatch.shared import wire
 from veilmatch.shared.access import ADMINISTER, ENROLL, QUERY, RIGHTS, VERIFY, Credential
-from veilmatch.shared.protocol import approval, repacking, rotation, search, verification
+from veilmatch.shared.errors import Reason, RefusedError
+from veilmatch.shared.protocol import approval, decisions, repacking, rotation, search, verification
 from veilmatch.shared.protocol.parties import KeyHolder
 from veilmatch.v1 import keyholder_pb2 as pb
+from veilmatch.v1.common_pb2 import PURPOSE_IDENTIFY, Decision
 from veilmatch.v1.maintenance_pb2 import RepackOrder
 
 DESCRIPTOR = pb.DESCRIPTOR.services_by_name["KeyHolderService"]
@@ -16,6 +18,11 @@ DESCRIPTOR = pb.DESCRIPTOR.services_by_name["KeyHolderService"]
 
 def _its_claim(request: pb.CompareRequest | pb.ApproveRequest) -> Target:
     claim = pb.ResultHeader.FromString(request.result.header.body).claim
+    return Target(claim.collection, [claim.pseudonym])
+
+
+def _its_decision(request: pb.EndorseRequest) -> Target:
+    claim = Decision.FromString(request.decision.body).claim
     return Target(claim.collection, [claim.pseudonym])
 
 
@@ -35,6 +42,13 @@ class KeyHolderService:
     @rpc(QUERY, target=_its_claim, long=True, spooled=False)
     def rank(self, requests: Iterator[pb.CompareRequest], caller: Credential) -> Iterator[pb.CompareResponse]:
         return search.rank(self._keyholder, requests, caller.name)
+
+    @rpc(QUERY, VERIFY, target=_its_decision)
+    def endorse(self, request: pb.EndorseRequest, caller: Credential) -> pb.EndorseResponse:
+        endorsed = decisions.endorse(self._keyholder, request.decision, caller.name)
+        if Decision.FromString(endorsed.body).claim.purpose == PURPOSE_IDENTIFY and QUERY not in caller.rights:
+            raise RefusedError(f"credential '{caller.name}' lacks the right to {QUERY}", Reason.NOT_ALLOWED)
+        return pb.EndorseResponse(decision=endorsed)
 
     @rpc(ENROLL, ADMINISTER, target=_its_claim)
     def approve(self, requests: Iterator[pb.ApproveRequest], caller: Credential) -> pb.ApproveResponse:

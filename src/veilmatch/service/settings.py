@@ -46,7 +46,7 @@ class ServiceSettings(SettingsFile):
     failures_per_credential: int = Field(default=5_000, ge=1)
     reveal_scores: bool = Field(
         default=False,
-        description="Put the score in each decision. For an encrypted probe, that takes this setting at both services. "
+        description="Put the score in each decision. That takes this setting at both services. "
         "For evaluation only: 50 to 200 scores are enough for a client to rebuild someone's template.",
     )
 

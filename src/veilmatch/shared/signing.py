@@ -1,11 +1,18 @@
-"""Ed25519 signatures over protobuf messages, bound to their type so that one kind cannot pass for another."""
+"""Ed25519 signatures over protobuf messages, bound to their type so that one kind cannot pass for another.
 
+The same key signs tokens. What a JWT's signature covers is text, and a frame starts with a zero byte, so they differ.
+"""
+
+import hashlib
+import json
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import jwt
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from google.protobuf.message import Message
+from jwt.utils import base64url_encode
 
 from veilmatch.shared.keys import DOMAIN, frame
 from veilmatch.v1 import common_pb2
@@ -25,6 +32,16 @@ class Signer:
         body = message.SerializeToString()
         signature = self._key.sign(frame(DOMAIN, message.DESCRIPTOR.full_name, body))
         return common_pb2.Signed(body=body, signature=signature)
+
+    def sign_token(self, claims: dict[str, Any]) -> str:
+        return jwt.encode(claims, self._key, "EdDSA", {"kid": web_key(self.public_key)["kid"]})
+
+
+def web_key(public_key: bytes) -> dict[str, str]:
+    """Returns the key as a JWK (RFC 8037), whose `kid` is its thumbprint (RFC 7638)."""
+    key = {"crv": "Ed25519", "kty": "OKP", "x": base64url_encode(public_key).decode()}
+    thumbprint = hashlib.sha256(json.dumps(key, separators=(",", ":")).encode()).digest()
+    return key | {"kid": base64url_encode(thumbprint).decode(), "alg": "EdDSA", "use": "sig"}
 
 
 def open_signed(signed: common_pb2.Signed, kind: type[M], public_keys: Iterable[bytes]) -> M | None:

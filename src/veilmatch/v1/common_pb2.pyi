@@ -401,10 +401,8 @@ Global___Signed: _TypeAlias = Signed  # noqa: Y015
 
 @_typing.final
 class Decision(_message.Message):
-    """The answer to a query. The server signs it for hashed codes, and the key holder for encrypted ones.
-
-    A relying party checks the signature, that the claim is the one it asked about, purpose and nonce included,
-    that issued_at is recent, and that accepted is true. The SDK's token is the serialised Signed in padded base64url.
+    """The answer to a query, which the key holder signs for the client. For a hashed probe the server signs one first, and
+    the client takes that to KeyHolderService.Endorse. A relying party gets `token` alone.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -416,16 +414,25 @@ class Decision(_message.Message):
     CANDIDATES_FIELD_NUMBER: _builtins.int
     MATCHES_FIELD_NUMBER: _builtins.int
     PADDING_FIELD_NUMBER: _builtins.int
+    TOKEN_FIELD_NUMBER: _builtins.int
+    CREDENTIAL_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
     accepted: _builtins.bool
     """Whether the score, the best one if the subject has several templates, reached the threshold."""
     issued_at: _builtins.int
     """Seconds since 1970, UTC."""
     score: _builtins.float
-    """Set only where reveal_scores is, which for an encrypted probe means at both services:
+    """Set by the key holder only where both services have reveal_scores:
     a few hundred scores rebuild a template.
     """
     matches: _builtins.int
     """For an encrypted search: how many templates reached the threshold."""
+    token: _builtins.str
+    """From the key holder: the decision as a JWT, for a relying party. docs/tokens.md gives its claims."""
+    credential: _builtins.str
+    """From the server: the only credential that may have it endorsed."""
+    limit: _builtins.int
+    """IdentifyRequest.limit."""
     @_builtins.property
     def claim(self) -> Global___Claim:
         """What was asked."""
@@ -448,10 +455,13 @@ class Decision(_message.Message):
         candidates: _abc.Iterable[Global___Candidate] | None = ...,
         matches: _builtins.int = ...,
         padding: _abc.Iterable[_builtins.bytes] | None = ...,
+        token: _builtins.str = ...,
+        credential: _builtins.str = ...,
+        limit: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "claim", b"claim", "score", b"score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "accepted", b"accepted", "candidates", b"candidates", "claim", b"claim", "issued_at", b"issued_at", "matches", b"matches", "padding", b"padding", "score", b"score"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "accepted", b"accepted", "candidates", b"candidates", "claim", b"claim", "credential", b"credential", "issued_at", b"issued_at", "limit", b"limit", "matches", b"matches", "padding", b"padding", "score", b"score", "token", b"token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
     _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015

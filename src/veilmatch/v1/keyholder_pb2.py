@@ -26,7 +26,7 @@ from veilmatch.v1 import common_pb2 as veilmatch_dot_v1_dot_common__pb2
 from veilmatch.v1 import sealed_pb2 as veilmatch_dot_v1_dot_sealed__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cveilmatch/v1/keyholder.proto\x12\x0cveilmatch.v1\x1a\x19veilmatch/v1/common.proto\x1a\x19veilmatch/v1/sealed.proto\"\xfa\x01\n\x0cResultHeader\x12\x11\n\tresult_id\x18\x01 \x01(\x0c\x12\"\n\x05\x63laim\x18\x02 \x01(\x0b\x32\x13.veilmatch.v1.Claim\x12\x12\n\ncredential\x18\x03 \x01(\t\x12\x12\n\nexpires_at\x18\x04 \x01(\x03\x12\r\n\x05limit\x18\x0b \x01(\r\x12\x13\n\x0bpass_digest\x18\x0c \x01(\x0c\x12.\n\x0b\x61rrangement\x18\x0e \x01(\x0b\x32\x19.veilmatch.v1.Arrangement\x12\x0f\n\x07key_ids\x18\x0f \x03(\x0c\x12\x1a\n\x12\x63iphertexts_digest\x18\x10 \x01(\x0cJ\x04\x08\x05\x10\x0bJ\x04\x08\r\x10\x0e\"\xa2\x01\n\x07Opening\x12\x0e\n\x06key_id\x18\x02 \x01(\x0c\x12&\n\x07reading\x18\x03 \x01(\x0e\x32\x15.veilmatch.v1.Reading\x12\x12\n\nlane_width\x18\x04 \x01(\r\x12\r\n\x05lanes\x18\x05 \x01(\x0c\x12\x11\n\tmask_sums\x18\x06 \x01(\x0c\x12\r\n\x05\x63odes\x18\x08 \x01(\x0c\x12\x0e\n\x06roster\x18\t \x01(\x0cJ\x04\x08\x01\x10\x02J\x04\x08\x07\x10\x08\"3\n\x08Openings\x12\'\n\x08openings\x18\x01 \x03(\x0b\x32\x15.veilmatch.v1.Opening\"m\n\x0cMaskedResult\x12$\n\x06header\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\x12\x10\n\x08products\x18\x02 \x03(\x0c\x12\x17\n\x0fsealed_openings\x18\x03 \x01(\x0c\x12\x0c\n\x04last\x18\x04 \x01(\x08\"\x92\x01\n\x0e\x43ompareRequest\x12*\n\x06result\x18\x01 \x01(\x0b\x32\x1a.veilmatch.v1.MaskedResult\x12,\n\ndisclosure\x18\x02 \x01(\x0b\x32\x18.veilmatch.v1.Disclosure\x12\x0e\n\x06passes\x18\x03 \x01(\x0c\x12\x16\n\x0esealed_offsets\x18\x04 \x01(\x0c\"|\n\x0f\x43ompareResponse\x12\x0f\n\x07openers\x18\x03 \x01(\x0c\x12\x0c\n\x04last\x18\x04 \x01(\x08\x12\x16\n\x0ereveals_scores\x18\x05 \x01(\x08\x12&\n\x08\x64\x65\x63ision\x18\x06 \x01(\x0b\x32\x14.veilmatch.v1.SignedJ\x04\x08\x01\x10\x02J\x04\x08\x02\x10\x03\"j\n\x0e\x41pproveRequest\x12*\n\x06result\x18\x01 \x01(\x0b\x32\x1a.veilmatch.v1.MaskedResult\x12,\n\ndisclosure\x18\x02 \x01(\x0b\x32\x18.veilmatch.v1.Disclosure\"8\n\x0f\x41pproveResponse\x12%\n\x07receipt\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"\x99\x01\n\x07Receipt\x12\x11\n\tresult_id\x18\x01 \x01(\x0c\x12\x31\n\x06\x66\x61ults\x18\x03 \x03(\x0b\x32!.veilmatch.v1.Receipt.FaultsEntry\x1a\x42\n\x0b\x46\x61ultsEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\"\n\x05value\x18\x02 \x01(\x0e\x32\x13.veilmatch.v1.Fault:\x02\x38\x01J\x04\x08\x02\x10\x03\"7\n\x13GetPublicKeyRequest\x12\x0e\n\x06key_id\x18\x01 \x01(\x0c\x12\x10\n\x08protocol\x18\x02 \x01(\r\"<\n\x14GetPublicKeyResponse\x12$\n\x03key\x18\x01 \x01(\x0b\x32\x17.veilmatch.v1.PublicKey\">\n\x11\x43reateKeysRequest\x12)\n\x0bkeys_in_use\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\">\n\x12\x43reateKeysResponse\x12(\n\ngeneration\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"?\n\x12\x44\x65stroyKeysRequest\x12)\n\x0bkeys_in_use\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"*\n\x13\x44\x65stroyKeysResponse\x12\x13\n\x0bgenerations\x18\x01 \x03(\r\"5\n\rRepackRequest\x12$\n\x06parcel\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"l\n\x0eRepackResponse\x12&\n\x08repacked\x18\x02 \x01(\x0b\x32\x14.veilmatch.v1.Signed\x12,\n\ndisclosure\x18\x03 \x01(\x0b\x32\x18.veilmatch.v1.DisclosureJ\x04\x08\x01\x10\x02*l\n\x07Reading\x12\x17\n\x13READING_UNSPECIFIED\x10\x00\x12\x13\n\x0fREADING_LENGTHS\x10\x01\x12\x13\n\x0fREADING_SQUARES\x10\x02\x12\x12\n\x0eREADING_SCORES\x10\x03\"\x04\x08\x04\x10\x04\"\x04\x08\x05\x10\x05\x32\xb4\x04\n\x10KeyHolderService\x12J\n\x07\x43ompare\x12\x1c.veilmatch.v1.CompareRequest\x1a\x1d.veilmatch.v1.CompareResponse(\x01\x30\x01\x12G\n\x04Rank\x12\x1c.veilmatch.v1.CompareRequest\x1a\x1d.veilmatch.v1.CompareResponse(\x01\x30\x01\x12H\n\x07\x41pprove\x12\x1c.veilmatch.v1.ApproveRequest\x1a\x1d.veilmatch.v1.ApproveResponse(\x01\x12U\n\x0cGetPublicKey\x12!.veilmatch.v1.GetPublicKeyRequest\x1a\".veilmatch.v1.GetPublicKeyResponse\x12O\n\nCreateKeys\x12\x1f.veilmatch.v1.CreateKeysRequest\x1a .veilmatch.v1.CreateKeysResponse\x12R\n\x0b\x44\x65stroyKeys\x12 .veilmatch.v1.DestroyKeysRequest\x1a!.veilmatch.v1.DestroyKeysResponse\x12\x45\n\x06Repack\x12\x1b.veilmatch.v1.RepackRequest\x1a\x1c.veilmatch.v1.RepackResponse(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cveilmatch/v1/keyholder.proto\x12\x0cveilmatch.v1\x1a\x19veilmatch/v1/common.proto\x1a\x19veilmatch/v1/sealed.proto\"\xfa\x01\n\x0cResultHeader\x12\x11\n\tresult_id\x18\x01 \x01(\x0c\x12\"\n\x05\x63laim\x18\x02 \x01(\x0b\x32\x13.veilmatch.v1.Claim\x12\x12\n\ncredential\x18\x03 \x01(\t\x12\x12\n\nexpires_at\x18\x04 \x01(\x03\x12\r\n\x05limit\x18\x0b \x01(\r\x12\x13\n\x0bpass_digest\x18\x0c \x01(\x0c\x12.\n\x0b\x61rrangement\x18\x0e \x01(\x0b\x32\x19.veilmatch.v1.Arrangement\x12\x0f\n\x07key_ids\x18\x0f \x03(\x0c\x12\x1a\n\x12\x63iphertexts_digest\x18\x10 \x01(\x0cJ\x04\x08\x05\x10\x0bJ\x04\x08\r\x10\x0e\"\xa2\x01\n\x07Opening\x12\x0e\n\x06key_id\x18\x02 \x01(\x0c\x12&\n\x07reading\x18\x03 \x01(\x0e\x32\x15.veilmatch.v1.Reading\x12\x12\n\nlane_width\x18\x04 \x01(\r\x12\r\n\x05lanes\x18\x05 \x01(\x0c\x12\x11\n\tmask_sums\x18\x06 \x01(\x0c\x12\r\n\x05\x63odes\x18\x08 \x01(\x0c\x12\x0e\n\x06roster\x18\t \x01(\x0cJ\x04\x08\x01\x10\x02J\x04\x08\x07\x10\x08\"3\n\x08Openings\x12\'\n\x08openings\x18\x01 \x03(\x0b\x32\x15.veilmatch.v1.Opening\"m\n\x0cMaskedResult\x12$\n\x06header\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\x12\x10\n\x08products\x18\x02 \x03(\x0c\x12\x17\n\x0fsealed_openings\x18\x03 \x01(\x0c\x12\x0c\n\x04last\x18\x04 \x01(\x08\"\x92\x01\n\x0e\x43ompareRequest\x12*\n\x06result\x18\x01 \x01(\x0b\x32\x1a.veilmatch.v1.MaskedResult\x12,\n\ndisclosure\x18\x02 \x01(\x0b\x32\x18.veilmatch.v1.Disclosure\x12\x0e\n\x06passes\x18\x03 \x01(\x0c\x12\x16\n\x0esealed_offsets\x18\x04 \x01(\x0c\"|\n\x0f\x43ompareResponse\x12\x0f\n\x07openers\x18\x03 \x01(\x0c\x12\x0c\n\x04last\x18\x04 \x01(\x08\x12\x16\n\x0ereveals_scores\x18\x05 \x01(\x08\x12&\n\x08\x64\x65\x63ision\x18\x06 \x01(\x0b\x32\x14.veilmatch.v1.SignedJ\x04\x08\x01\x10\x02J\x04\x08\x02\x10\x03\"8\n\x0e\x45ndorseRequest\x12&\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"9\n\x0f\x45ndorseResponse\x12&\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"j\n\x0e\x41pproveRequest\x12*\n\x06result\x18\x01 \x01(\x0b\x32\x1a.veilmatch.v1.MaskedResult\x12,\n\ndisclosure\x18\x02 \x01(\x0b\x32\x18.veilmatch.v1.Disclosure\"8\n\x0f\x41pproveResponse\x12%\n\x07receipt\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"\x99\x01\n\x07Receipt\x12\x11\n\tresult_id\x18\x01 \x01(\x0c\x12\x31\n\x06\x66\x61ults\x18\x03 \x03(\x0b\x32!.veilmatch.v1.Receipt.FaultsEntry\x1a\x42\n\x0b\x46\x61ultsEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\"\n\x05value\x18\x02 \x01(\x0e\x32\x13.veilmatch.v1.Fault:\x02\x38\x01J\x04\x08\x02\x10\x03\"7\n\x13GetPublicKeyRequest\x12\x0e\n\x06key_id\x18\x01 \x01(\x0c\x12\x10\n\x08protocol\x18\x02 \x01(\r\"<\n\x14GetPublicKeyResponse\x12$\n\x03key\x18\x01 \x01(\x0b\x32\x17.veilmatch.v1.PublicKey\">\n\x11\x43reateKeysRequest\x12)\n\x0bkeys_in_use\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\">\n\x12\x43reateKeysResponse\x12(\n\ngeneration\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"?\n\x12\x44\x65stroyKeysRequest\x12)\n\x0bkeys_in_use\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"*\n\x13\x44\x65stroyKeysResponse\x12\x13\n\x0bgenerations\x18\x01 \x03(\r\"5\n\rRepackRequest\x12$\n\x06parcel\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"l\n\x0eRepackResponse\x12&\n\x08repacked\x18\x02 \x01(\x0b\x32\x14.veilmatch.v1.Signed\x12,\n\ndisclosure\x18\x03 \x01(\x0b\x32\x18.veilmatch.v1.DisclosureJ\x04\x08\x01\x10\x02*l\n\x07Reading\x12\x17\n\x13READING_UNSPECIFIED\x10\x00\x12\x13\n\x0fREADING_LENGTHS\x10\x01\x12\x13\n\x0fREADING_SQUARES\x10\x02\x12\x12\n\x0eREADING_SCORES\x10\x03\"\x04\x08\x04\x10\x04\"\x04\x08\x05\x10\x05\x32\xfc\x04\n\x10KeyHolderService\x12J\n\x07\x43ompare\x12\x1c.veilmatch.v1.CompareRequest\x1a\x1d.veilmatch.v1.CompareResponse(\x01\x30\x01\x12G\n\x04Rank\x12\x1c.veilmatch.v1.CompareRequest\x1a\x1d.veilmatch.v1.CompareResponse(\x01\x30\x01\x12\x46\n\x07\x45ndorse\x12\x1c.veilmatch.v1.EndorseRequest\x1a\x1d.veilmatch.v1.EndorseResponse\x12H\n\x07\x41pprove\x12\x1c.veilmatch.v1.ApproveRequest\x1a\x1d.veilmatch.v1.ApproveResponse(\x01\x12U\n\x0cGetPublicKey\x12!.veilmatch.v1.GetPublicKeyRequest\x1a\".veilmatch.v1.GetPublicKeyResponse\x12O\n\nCreateKeys\x12\x1f.veilmatch.v1.CreateKeysRequest\x1a .veilmatch.v1.CreateKeysResponse\x12R\n\x0b\x44\x65stroyKeys\x12 .veilmatch.v1.DestroyKeysRequest\x1a!.veilmatch.v1.DestroyKeysResponse\x12\x45\n\x06Repack\x12\x1b.veilmatch.v1.RepackRequest\x1a\x1c.veilmatch.v1.RepackResponse(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,8 +35,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_RECEIPT_FAULTSENTRY']._loaded_options = None
   _globals['_RECEIPT_FAULTSENTRY']._serialized_options = b'8\001'
-  _globals['_READING']._serialized_start=1800
-  _globals['_READING']._serialized_end=1908
+  _globals['_READING']._serialized_start=1917
+  _globals['_READING']._serialized_end=2025
   _globals['_RESULTHEADER']._serialized_start=101
   _globals['_RESULTHEADER']._serialized_end=351
   _globals['_OPENING']._serialized_start=354
@@ -49,30 +49,34 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_COMPAREREQUEST']._serialized_end=829
   _globals['_COMPARERESPONSE']._serialized_start=831
   _globals['_COMPARERESPONSE']._serialized_end=955
-  _globals['_APPROVEREQUEST']._serialized_start=957
-  _globals['_APPROVEREQUEST']._serialized_end=1063
-  _globals['_APPROVERESPONSE']._serialized_start=1065
-  _globals['_APPROVERESPONSE']._serialized_end=1121
-  _globals['_RECEIPT']._serialized_start=1124
-  _globals['_RECEIPT']._serialized_end=1277
-  _globals['_RECEIPT_FAULTSENTRY']._serialized_start=1205
-  _globals['_RECEIPT_FAULTSENTRY']._serialized_end=1271
-  _globals['_GETPUBLICKEYREQUEST']._serialized_start=1279
-  _globals['_GETPUBLICKEYREQUEST']._serialized_end=1334
-  _globals['_GETPUBLICKEYRESPONSE']._serialized_start=1336
-  _globals['_GETPUBLICKEYRESPONSE']._serialized_end=1396
-  _globals['_CREATEKEYSREQUEST']._serialized_start=1398
-  _globals['_CREATEKEYSREQUEST']._serialized_end=1460
-  _globals['_CREATEKEYSRESPONSE']._serialized_start=1462
-  _globals['_CREATEKEYSRESPONSE']._serialized_end=1524
-  _globals['_DESTROYKEYSREQUEST']._serialized_start=1526
-  _globals['_DESTROYKEYSREQUEST']._serialized_end=1589
-  _globals['_DESTROYKEYSRESPONSE']._serialized_start=1591
-  _globals['_DESTROYKEYSRESPONSE']._serialized_end=1633
-  _globals['_REPACKREQUEST']._serialized_start=1635
-  _globals['_REPACKREQUEST']._serialized_end=1688
-  _globals['_REPACKRESPONSE']._serialized_start=1690
-  _globals['_REPACKRESPONSE']._serialized_end=1798
-  _globals['_KEYHOLDERSERVICE']._serialized_start=1911
-  _globals['_KEYHOLDERSERVICE']._serialized_end=2475
+  _globals['_ENDORSEREQUEST']._serialized_start=957
+  _globals['_ENDORSEREQUEST']._serialized_end=1013
+  _globals['_ENDORSERESPONSE']._serialized_start=1015
+  _globals['_ENDORSERESPONSE']._serialized_end=1072
+  _globals['_APPROVEREQUEST']._serialized_start=1074
+  _globals['_APPROVEREQUEST']._serialized_end=1180
+  _globals['_APPROVERESPONSE']._serialized_start=1182
+  _globals['_APPROVERESPONSE']._serialized_end=1238
+  _globals['_RECEIPT']._serialized_start=1241
+  _globals['_RECEIPT']._serialized_end=1394
+  _globals['_RECEIPT_FAULTSENTRY']._serialized_start=1322
+  _globals['_RECEIPT_FAULTSENTRY']._serialized_end=1388
+  _globals['_GETPUBLICKEYREQUEST']._serialized_start=1396
+  _globals['_GETPUBLICKEYREQUEST']._serialized_end=1451
+  _globals['_GETPUBLICKEYRESPONSE']._serialized_start=1453
+  _globals['_GETPUBLICKEYRESPONSE']._serialized_end=1513
+  _globals['_CREATEKEYSREQUEST']._serialized_start=1515
+  _globals['_CREATEKEYSREQUEST']._serialized_end=1577
+  _globals['_CREATEKEYSRESPONSE']._serialized_start=1579
+  _globals['_CREATEKEYSRESPONSE']._serialized_end=1641
+  _globals['_DESTROYKEYSREQUEST']._serialized_start=1643
+  _globals['_DESTROYKEYSREQUEST']._serialized_end=1706
+  _globals['_DESTROYKEYSRESPONSE']._serialized_start=1708
+  _globals['_DESTROYKEYSRESPONSE']._serialized_end=1750
+  _globals['_REPACKREQUEST']._serialized_start=1752
+  _globals['_REPACKREQUEST']._serialized_end=1805
+  _globals['_REPACKRESPONSE']._serialized_start=1807
+  _globals['_REPACKRESPONSE']._serialized_end=1915
+  _globals['_KEYHOLDERSERVICE']._serialized_start=2028
+  _globals['_KEYHOLDERSERVICE']._serialized_end=2664
 # @@protoc_insertion_point(module_scope)

@@ -46,6 +46,11 @@ class KeyHolderServiceStub:
                 request_serializer=veilmatch_dot_v1_dot_keyholder__pb2.CompareRequest.SerializeToString,
                 response_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.CompareResponse.FromString,
                 _registered_method=True)
+        self.Endorse = channel.unary_unary(
+                '/veilmatch.v1.KeyHolderService/Endorse',
+                request_serializer=veilmatch_dot_v1_dot_keyholder__pb2.EndorseRequest.SerializeToString,
+                response_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.EndorseResponse.FromString,
+                _registered_method=True)
         self.Approve = channel.stream_unary(
                 '/veilmatch.v1.KeyHolderService/Approve',
                 request_serializer=veilmatch_dot_v1_dot_keyholder__pb2.ApproveRequest.SerializeToString,
@@ -88,6 +93,13 @@ class KeyHolderServiceServicer:
 
     def Rank(self, request_iterator, context):
         """The same for a search.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Endorse(self, request, context):
+        """Takes the server's decision on a hashed probe, and answers with its own, which has a token. It is safe to repeat.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -140,6 +152,11 @@ def add_KeyHolderServiceServicer_to_server(servicer, server):
                     servicer.Rank,
                     request_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.CompareRequest.FromString,
                     response_serializer=veilmatch_dot_v1_dot_keyholder__pb2.CompareResponse.SerializeToString,
+            ),
+            'Endorse': grpc.unary_unary_rpc_method_handler(
+                    servicer.Endorse,
+                    request_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.EndorseRequest.FromString,
+                    response_serializer=veilmatch_dot_v1_dot_keyholder__pb2.EndorseResponse.SerializeToString,
             ),
             'Approve': grpc.stream_unary_rpc_method_handler(
                     servicer.Approve,
@@ -223,6 +240,33 @@ class KeyHolderService:
             '/veilmatch.v1.KeyHolderService/Rank',
             veilmatch_dot_v1_dot_keyholder__pb2.CompareRequest.SerializeToString,
             veilmatch_dot_v1_dot_keyholder__pb2.CompareResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Endorse(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/veilmatch.v1.KeyHolderService/Endorse',
+            veilmatch_dot_v1_dot_keyholder__pb2.EndorseRequest.SerializeToString,
+            veilmatch_dot_v1_dot_keyholder__pb2.EndorseResponse.FromString,
             options,
             channel_credentials,
             insecure,

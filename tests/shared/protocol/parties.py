@@ -17,11 +17,12 @@ from veilmatch.shared.encryption.formats import PLAIN_MODULUS, Ciphertext, Publi
 from veilmatch.shared.encryption.lanes import Arrangement, Layout
 from veilmatch.shared.encryption.matching import Multiplier
 from veilmatch.shared.keys import Draws
-from veilmatch.shared.protocol import approval, parties, repacking, search, splitting, verification
+from veilmatch.shared.protocol import approval, decisions, parties, repacking, search, splitting, verification
 from veilmatch.shared.protocol.protection import Encrypted
 from veilmatch.shared.signing import Signer
 from veilmatch.v1 import query_pb2
 from veilmatch.v1.common_pb2 import PURPOSE_ENROLL
+from veilmatch.v1.keyholder_pb2 import EndorseResponse
 from veilmatch.v1.sealed_pb2 import Disclosure, Terms
 
 SUBJECT, MEMBER, SEARCH = query_pb2.VerifySubjectRequest, query_pb2.VerifyMemberRequest, query_pb2.IdentifyRequest
@@ -117,8 +118,13 @@ class World:
         def stream(step):
             return lambda requests: recorded(call(step)(requests), self.sent)
 
+        def endorse(request):
+            return EndorseResponse(decision=decisions.endorse(self.keyholder, request.decision, credential))
+
         calls = stream(verification.decide), stream(search.rank), call(approval.approve), call(repacking.repack)
-        return parties.Client(self.keyholder.peer_keys, self.server.peer_keys, *calls, self.keyholder.keys.public_key)
+        return parties.Client(
+            self.keyholder.peer_keys, self.server.peer_keys, *calls, self.keyholder.keys.public_key, endorse
+        )
 
     def block(self, values, arrangement=None, *, key=0, places=None, names=None):
         """Stores templates without their approval. Each is named after its place, unless `names` are given."""
@@ -155,7 +161,7 @@ class World:
 
     def carry(self, query, outcomes):
         step = search.carry if isinstance(query.request, SEARCH) else verification.carry
-        return step(self.client, query.request, query.disclosure, iter(outcomes))[0]
+        return step(self.client, query.request, query.disclosure, iter(outcomes))
 
     def conclude(self, query, blocks, threshold=0.9):
         return self.carry(query, self.answer(query, blocks, threshold))

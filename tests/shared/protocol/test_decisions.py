@@ -26,10 +26,17 @@ from veilmatch.shared import limits
 from veilmatch.shared.encryption import locks
 from veilmatch.shared.encryption.formats import Suite
 from veilmatch.shared.encryption.lanes import Arrangement, Layout
-from veilmatch.shared.protocol import blind, decisions, search, verification
+from veilmatch.shared.protocol import blind, decisions, search, tokens, verification
 from veilmatch.shared.protocol.protection import Encrypted, Hashed
 from veilmatch.shared.ranking import Ranking
-from veilmatch.v1.common_pb2 import PURPOSE_VERIFY_MEMBER, PURPOSE_VERIFY_SUBJECT, Claim, Decision, Signed
+from veilmatch.v1.common_pb2 import (
+    PURPOSE_ENROLL,
+    PURPOSE_VERIFY_MEMBER,
+    PURPOSE_VERIFY_SUBJECT,
+    Claim,
+    Decision,
+    Signed,
+)
 
 BGV, BFV = Suite.BGV, Suite.BFV
 SHAPES = ("singly", "rows", "diagonals", "more diagonals")
@@ -170,23 +177,28 @@ def test_a_ranking_in_parts_is_the_ranking_of_the_whole(parts, limit):
     assert ranking.best == [each for each in in_order if each[1] >= 3][:limit]
 
 
-@pytest.mark.parametrize("reveals", [False, True])
-def test_a_hashed_query_is_decided_by_the_server_and_never_reaches_the_key_holder(reveals):
-    world, bits, protection = World(server_reveals=reveals), np.arange(64) % 2, Hashed(2, 64)
+@pytest.mark.parametrize("server", [False, True])
+@pytest.mark.parametrize("keyholder", [False, True])
+def test_a_hashed_query_is_decided_by_the_server_and_has_a_score_if_both_reveal_it(server, keyholder):
+    world, bits, protection = (
+        World(server_reveals=server, keyholder_reveals=keyholder),
+        np.arange(64) % 2,
+        Hashed(2, 64),
+    )
     reference = verification.HashedReference(protection, 1, lambda probe: (probe == bits).mean())
 
     def verify(probe):
         disclosure = verification.ask(request := SUBJECT(collection=STAFF, nonce=bytes(16)), protection, probe)
         outcomes = reference.answer(world.server, request, "door")
-        return verification.carry(world.client, request, disclosure, outcomes)[0]
+        return verification.carry(world.client, request, disclosure, outcomes)
 
     disclosure = verification.ask(request := SEARCH(collection=STAFF, nonce=bytes(16), limit=5), protection, bits)
     scores = [([b"ann", b"bob"], np.array([0.6, 0.2])), ([b"cy"], np.array([0.7]))]
     outcomes = search.answer_hashed(world.server, request, "door", 0.5, scores)
-    found, yes, no = search.carry(world.client, request, disclosure, outcomes)[0], verify(bits), verify(1 - bits)
+    found, yes, no = search.carry(world.client, request, disclosure, outcomes), verify(bits), verify(1 - bits)
     assert [each.pseudonym for each in found.candidates] == [b"cy", b"ann"]
     assert (yes.accepted, no.accepted, world.server.failures.used, world.received) == (True, False, 1, [])
-    assert {each.HasField("score") for each in (yes, no, *found.candidates)} == {reveals}
+    assert {each.HasField("score") for each in (yes, no, *found.candidates)} == {server and keyholder}
     world.server.failures.limit = 1
     with pytest.raises(RateLimitedError):
         verify(bits)
@@ -204,28 +216,65 @@ def test_a_client_takes_only_the_decision_that_it_asked_for(world, field):
     assert refusal(world.carry, query, outcomes) == "RESULT_INVALID"
 
 
+def hashed_decision(world, purpose=PURPOSE_VERIFY_SUBJECT):
+    claim = Claim(purpose=purpose, collection="staff", pseudonym=b"ann", nonce=bytes(16))
+    return decisions.count_and_sign(world.server, Decision(claim=claim, accepted=True), "door")
+
+
+def test_the_key_holder_endorses_only_the_servers_recent_decision_for_its_bearer(world):
+    signed, keyholder = hashed_decision(world), world.keyholder
+    endorsed = decisions.endorse(keyholder, signed, "door")
+    for wrong in (hashed_decision(World()), endorsed, Signed(), hashed_decision(world, PURPOSE_ENROLL)):
+        assert refusal(decisions.endorse, keyholder, wrong, "door") == "RESULT_INVALID"
+    assert refusal(decisions.endorse, keyholder, signed, "another door") == "RESULT_INVALID"
+    with later(120):
+        assert refusal(decisions.endorse, keyholder, signed, "door") == "RESULT_EXPIRED"
+        ahead = hashed_decision(world)
+    assert refusal(decisions.endorse, keyholder, ahead, "door") == "RESULT_EXPIRED"
+    with later(30):
+        assert decisions.endorse(keyholder, signed, "door") == endorsed
+
+
 def test_a_relying_party_takes_only_a_genuine_and_recent_match(world):
-    claim, public = Claim(purpose=PURPOSE_VERIFY_MEMBER, collection="staff", nonce=bytes(16)), world.client.server_keys
-    yes, no = (decisions.sign(world.server, Decision(claim=claim, accepted=each)) for each in (True, False))
+    claim = Claim(purpose=PURPOSE_VERIFY_MEMBER, collection="staff", nonce=bytes(16))
+    public = world.client.keyholder_keys
+    signed = (decisions.sign(world.keyholder, Decision(claim=claim, accepted=each)) for each in (True, False))
+    yes, no = (Decision.FromString(each.body).token for each in signed)
     assert decisions.require_match(yes, public, claim, 60).accepted
     with pytest.raises(NoMatchError):
         decisions.require_match(no, public, claim, 60)
     for seconds in (62, -62):
         with later(seconds), pytest.raises(InvalidDecisionError, match="seconds old"):
             decisions.require_match(yes, public, claim, 60)
+    with later(1_000):
+        assert decisions.require_match(yes, public, claim, 2_000).accepted
     with pytest.raises(InvalidDecisionError, match="signature"):
-        decisions.require_match(Signed(body=yes.body, signature=no.signature), public, claim, 60)
+        decisions.require_match(f"{yes.rpartition('.')[0]}.{no.rpartition('.')[2]}", public, claim, 60)
     claim.purpose = PURPOSE_VERIFY_SUBJECT
     with pytest.raises(InvalidDecisionError, match="another purpose"):
         decisions.require_match(yes, public, claim, 60)
 
 
-@given(st.integers(1, 100), st.lists(st.sampled_from(limits.PSEUDONYM_BYTES), max_size=100), st.booleans())
-def test_a_decisions_size_depends_on_its_claim_and_its_limit_alone(limit, lengths, scores):
-    server, score = World().server, 0.5 if scores else None
-    found = [{"pseudonym": bytes(each), "score": score} for each in lengths[:limit]]
-    full = Decision(claim={}, accepted=True, score=score, candidates=found, matches=limits.MATCHES_A_SEARCH)
-    assert len({decisions.sign(server, each, limit).ByteSize() for each in (full, Decision(claim={}))}) == 1
+@given(
+    st.sampled_from(list(tokens.PURPOSES)),
+    st.integers(1, 100),
+    st.lists(st.sampled_from(limits.PSEUDONYM_BYTES), max_size=100),
+    st.none() | st.floats(allow_nan=False, allow_infinity=False),
+)
+def test_the_size_of_a_decision_and_its_token_depends_on_its_claim_and_its_limit_alone(purpose, limit, lengths, score):
+    world, limit = World(server_reveals=True), limit * (purpose == "search")
+    claim, found = (
+        {"purpose": tokens.PURPOSES[purpose]},
+        [{"pseudonym": bytes(each), "score": score} for each in lengths],
+    )
+
+    def sizes(**outcome):
+        servers = decisions.count_and_sign(world.server, Decision(claim=claim, **outcome), "door", limit)
+        endorsed = decisions.endorse(world.keyholder, servers, "door")
+        own = decisions.sign(world.keyholder, Decision(claim=claim, **outcome), limit)
+        return servers.ByteSize(), endorsed.ByteSize(), own.ByteSize(), len(Decision.FromString(own.body).token)
+
+    assert sizes(accepted=True, score=score, candidates=found[:limit], matches=limits.MATCHES_A_SEARCH) == sizes()
 
 
 def test_what_is_stored_under_no_key_in_use_awaits_the_upgrade(world):

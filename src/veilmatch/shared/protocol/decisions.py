@@ -3,18 +3,21 @@
 1. The service counts a non-match against the limits on failed attempts, and signs the outcome with the claim (purpose,
    collection, pseudonym and nonce) and the time. It leaves the score out, unless the deployment reveals scores. It pads
    the decision, so that its size does not show the outcome to someone on the network.
-2. The client checks that the right service signed it, and for the claim that it made. It learns the outcome.
-3. A relying party checks the same with public keys alone, and that the decision is recent and says yes.
+2. Only the key holder's decision has a token. So the client takes the server's to the key holder, which endorses it for
+   the credential that asked. The key holder learns the claim and the outcome, and cannot check the comparison.
+3. The client checks that the key holder signed it, and for the claim that it made. It learns the outcome.
+4. A relying party checks the same of the token with public keys alone, and that it is recent and says yes.
 """
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from veilmatch.shared import limits
-from veilmatch.shared.errors import InvalidDecisionError, NoMatchError, RefusedError
-from veilmatch.shared.protocol.parties import Service
+from veilmatch.shared.errors import InvalidDecisionError, NoMatchError, Reason, RefusedError
+from veilmatch.shared.protocol import tokens
+from veilmatch.shared.protocol.parties import KeyHolder, Service
 from veilmatch.shared.signing import open_signed
-from veilmatch.v1.common_pb2 import PURPOSE_UNSPECIFIED, Claim, Decision, Signed
+from veilmatch.v1.common_pb2 import Claim, Decision, Signed
 
 _CLOCK_SKEW_SECONDS = 60
 _OUTCOME_BYTES, _CANDIDATE_BYTES = 16, 16 + limits.PSEUDONYM_BYTES[-1]
@@ -24,32 +27,45 @@ def count_and_sign(server: Service, decision: Decision, credential: str, candida
     """Step 1, for a hashed probe, whose scores the server has put into the decision."""
     # Past the limit, matches are refused too, so that a rate-limit error does not reveal a non-match.
     server.failures.spend(decision.claim, credential, count=not decision.accepted)
-    for each in () if server.reveal_scores else (decision, *decision.candidates):
-        each.ClearField("score")
-    return sign(server, decision, candidates)
+    decision.issued_at, decision.credential, decision.limit = int(time.time()), credential, candidates
+    return _sign_padded(server, _as_revealed(server, decision))
 
 
-def sign(service: Service, decision: Decision, candidates: int = 0) -> Signed:
-    """`candidates` is the most that the query has asked for."""
-    decision.issued_at = int(time.time())
-    bare = Decision(claim=decision.claim, issued_at=decision.issued_at)
-    missing = bare.ByteSize() + _OUTCOME_BYTES + candidates * _CANDIDATE_BYTES - decision.ByteSize()
-    while missing:  # An entry of under 128 bytes takes two more.
-        decision.padding.append(bytes(missing - 2 if missing < 130 else 120))
-        missing -= len(decision.padding[-1]) + 2
-    return service.signer.sign(decision)
+def endorse(keyholder: KeyHolder, signed: Signed, credential: str) -> Signed:
+    """Step 2. The time stays the server's, so a decision that is endorsed again is no fresher for it."""
+    decision = open_signed(signed, Decision, keyholder.peer_keys)
+    if decision is None:
+        raise RefusedError("the decision was altered, or is another server's", Reason.RESULT_INVALID)
+    if decision.credential != credential or decision.claim.purpose not in tokens.PURPOSES.values():
+        raise RefusedError("the decision was made for another credential or purpose", Reason.RESULT_INVALID)
+    if abs((now := int(time.time())) - decision.issued_at) > _CLOCK_SKEW_SECONDS:
+        raise RefusedError(
+            "the decision has expired; query again, or compare the two services' clocks", Reason.RESULT_EXPIRED
+        )
+    limits.check_range("the number of candidates", decision.limit, range(limits.CANDIDATES.stop))
+    decision.issued_at, decision.credential = min(decision.issued_at, now), ""
+    return _sign_with_token(keyholder, _as_revealed(keyholder, decision))
 
 
-def read_as_client(signed: Signed, public_keys: Iterable[bytes], claim: Claim) -> tuple[Decision, Signed]:
+def sign(keyholder: KeyHolder, decision: Decision, candidates: int = 0) -> Signed:
+    """Step 1, for an encrypted probe. `candidates` is the most that the query has asked for."""
+    decision.issued_at, decision.limit = int(time.time()), candidates
+    return _sign_with_token(keyholder, decision)
+
+
+def read_as_client(signed: Signed, keyholder_keys: Iterable[bytes], claim: Claim) -> Decision:
+    """Step 3."""
     try:
-        return _read(signed, public_keys, claim), signed
+        if (decision := open_signed(signed, Decision, keyholder_keys)) is None:
+            raise InvalidDecisionError("the decision's signature does not hold: it is not this deployment's")
+        return _answering(decision, claim)
     except InvalidDecisionError as error:
         raise RefusedError(str(error), error.reason) from None
 
 
-def require_match(signed: Signed, public_keys: Iterable[bytes], claim: Claim, max_age: float) -> Decision:
-    """The relying party's step. It returns only for a genuine, recent match. It may leave the purpose open."""
-    decision = _read(signed, public_keys, claim)
+def require_match(token: str, keyholder_keys: Sequence[bytes], claim: Claim, max_age: float) -> Decision:
+    """Step 4. It returns only for a genuine, recent match. `max_age` takes the place of the token's own expiry."""
+    decision = _answering(tokens.read(token, keyholder_keys), claim)
     age = time.time() - decision.issued_at
     if not -_CLOCK_SKEW_SECONDS <= age <= max_age:
         raise InvalidDecisionError(
@@ -60,13 +76,35 @@ def require_match(signed: Signed, public_keys: Iterable[bytes], claim: Claim, ma
     return decision
 
 
-def _read(signed: Signed, public_keys: Iterable[bytes], claim: Claim) -> Decision:
-    decision = open_signed(signed, Decision, public_keys)
-    if decision is None:
-        raise InvalidDecisionError("the decision's signature does not hold: it was altered, or is another deployment's")
+def _as_revealed(service: Service, decision: Decision) -> Decision:
+    for each in () if service.reveal_scores else (decision, *decision.candidates):
+        each.ClearField("score")
+    return decision
+
+
+def _sign_with_token(keyholder: KeyHolder, decision: Decision) -> Signed:
+    decision.token = tokens.issue(keyholder.signer, decision)
+    return _sign_padded(keyholder, decision)
+
+
+def _sign_padded(service: Service, decision: Decision) -> Signed:
+    decision.ClearField("padding")
+    same = ("claim", "issued_at", "token", "credential", "limit")
+    bare = Decision(**{field: getattr(decision, field) for field in same})
+    missing = bare.ByteSize() + _OUTCOME_BYTES + decision.limit * _CANDIDATE_BYTES - decision.ByteSize()
+    while missing > 1:  # An entry of under 128 bytes takes two more.
+        decision.padding.append(bytes(missing - 2 if missing < 130 else 120))
+        missing -= len(decision.padding[-1]) + 2
+    return service.signer.sign(decision)
+
+
+def _answering(decision: Decision, claim: Claim) -> Decision:
     for field, what in (("collection", "collection"), ("pseudonym", "subject or group"), ("nonce", "nonce")):
         if getattr(decision.claim, field) != getattr(claim, field):
             raise InvalidDecisionError(f"the decision was made for another {what}")
-    if claim.purpose not in (PURPOSE_UNSPECIFIED, decision.claim.purpose):
-        raise InvalidDecisionError("the decision was made for another purpose: a subject's is not a group's")
+    if decision.claim.purpose != claim.purpose:
+        raise InvalidDecisionError(
+            "the decision was made for another purpose: a subject's is not a group's. To check a group's, give the "
+            "purpose 'group'"
+        )
     return decision

@@ -75,3 +75,4 @@ class Client:
     approve: Callable[[Iterable[keyholder_pb2.ApproveRequest]], keyholder_pb2.ApproveResponse]
     repack: Callable[[Iterable[keyholder_pb2.RepackRequest]], keyholder_pb2.RepackResponse]
     public_key: Callable[[bytes], PublicKey]
+    endorse: Callable[[keyholder_pb2.EndorseRequest], keyholder_pb2.EndorseResponse]

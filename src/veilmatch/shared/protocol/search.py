@@ -31,7 +31,7 @@ from veilmatch.shared.protocol.splitting import Joined
 from veilmatch.shared.protocol.verification import claim_of, servers_decision
 from veilmatch.shared.ranking import Ranking
 from veilmatch.v1 import query_pb2 as pb
-from veilmatch.v1.common_pb2 import PURPOSE_IDENTIFY, Candidate, Decision, Signed
+from veilmatch.v1.common_pb2 import PURPOSE_IDENTIFY, Candidate, Decision
 from veilmatch.v1.keyholder_pb2 import CompareRequest, CompareResponse
 from veilmatch.v1.sealed_pb2 import Disclosure
 from veilmatch.v1.storage_pb2 import Roster
@@ -102,7 +102,7 @@ def rank(keyholder: KeyHolder, requests: Iterable[CompareRequest], credential: s
 
 def carry(
     client: Client, request: pb.IdentifyRequest, disclosure: Disclosure, outcomes: Iterator[pb.Outcome]
-) -> tuple[Decision, Signed]:
+) -> Decision:
     """The client's part of steps 2 to 5."""
     if not disclosure.seed:
         return servers_decision(client, request, outcomes)
@@ -120,7 +120,7 @@ def carry(
         return b"".join(found) + _NOTHING * (limits.MATCHES_A_SEARCH - len(found))
 
     signed = blind.carry(client.rank, outcomes, disclosure, show)
-    decision, _ = decisions.read_as_client(signed, client.keyholder_keys, claim_of(request))
+    decision = decisions.read_as_client(signed, client.keyholder_keys, claim_of(request))
     named = len(decision.candidates)
     if decision.matches != len(found) or not decision.accepted == bool(found) == bool(named) or named > len(found):
         raise RefusedError("the key holder miscounted the matches; tell its operator", Reason.RESULT_INVALID)
@@ -130,7 +130,7 @@ def carry(
             "threshold is too low, or the key holder is forcing matches in order to learn scores",
             stacklevel=1,
         )
-    return decision, signed
+    return decision
 
 
 def _passes(key: Key, positions: Integers, shifts: Integers) -> Words:

@@ -8,7 +8,7 @@
    client learns neither which did, nor how many. The pass's hash is in the signed header.
 4. The client shows the key holder a pass only if its hash is right, since a key holder could mark its openers to learn
    which template matched. The key holder learns the claim and the outcome, and neither probe nor template.
-5. The client checks the decision, as `decisions` says.
+5. The client has the server's decision endorsed, and checks the key holder's, as `decisions` says.
 """
 
 import hashlib
@@ -37,9 +37,8 @@ from veilmatch.v1.common_pb2 import (
     PURPOSE_VERIFY_SUBJECT,
     Claim,
     Decision,
-    Signed,
 )
-from veilmatch.v1.keyholder_pb2 import CompareRequest, CompareResponse, ResultHeader
+from veilmatch.v1.keyholder_pb2 import CompareRequest, CompareResponse, EndorseRequest, ResultHeader
 from veilmatch.v1.sealed_pb2 import Disclosure, Terms
 
 Request = pb.VerifySubjectRequest | pb.VerifyMemberRequest
@@ -167,9 +166,7 @@ def decide(keyholder: KeyHolder, requests: Iterable[CompareRequest], credential:
     yield CompareResponse(decision=decisions.sign(keyholder, decision))
 
 
-def carry(
-    client: Client, request: Request, disclosure: Disclosure, outcomes: Iterator[pb.Outcome]
-) -> tuple[Decision, Signed]:
+def carry(client: Client, request: Request, disclosure: Disclosure, outcomes: Iterator[pb.Outcome]) -> Decision:
     """The client's part of steps 3 to 5."""
     if not disclosure.seed:
         return servers_decision(client, request, outcomes)
@@ -185,7 +182,7 @@ def carry(
         return found or bytes(_PASS_BYTES + _ZERO_BYTES)
 
     signed = blind.carry(client.compare, chain([first], outcomes), disclosure, show)
-    decision, _ = decisions.read_as_client(signed, client.keyholder_keys, claim_of(request))
+    decision = decisions.read_as_client(signed, client.keyholder_keys, claim_of(request))
     if decision.accepted != bool(found):
         raise RefusedError("the key holder did not follow the protocol; tell its operator", Reason.RESULT_INVALID)
     if not answered:  # By chance, that happens once in 90 million comparisons.
@@ -194,13 +191,14 @@ def carry(
             f"over {labels.MOST_MATCHES:,} templates match, or the key holder is at fault",
             Reason.RESULT_INVALID,
         )
-    return decision, signed
+    return decision
 
 
-def servers_decision(client: Client, request: Query, outcomes: Iterator[pb.Outcome]) -> tuple[Decision, Signed]:
+def servers_decision(client: Client, request: Query, outcomes: Iterator[pb.Outcome]) -> Decision:
     """Step 5, for a hashed probe. The stream is read to its end, or the server would log the call as cancelled."""
     first, *_ = *outcomes, pb.Outcome()
-    return decisions.read_as_client(first.decision, client.server_keys, claim_of(request))
+    endorsed = client.endorse(EndorseRequest(decision=first.decision)).decision
+    return decisions.read_as_client(endorsed, client.keyholder_keys, claim_of(request))
 
 
 def _digest(header: ResultHeader, secret: bytes) -> bytes:

@@ -41,49 +41,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file veilmatch/v1/common.proto.
  */
 export const file_veilmatch_v1_common: GenFile = /*@__PURE__*/
-  fileDesc("Chl2ZWlsbWF0Y2gvdjEvY29tbW9uLnByb3RvEgx2ZWlsbWF0Y2gudjEiZQoFQ2xhaW0SJgoHcHVycG9zZRgBIAEoDjIVLnZlaWxtYXRjaC52MS5QdXJwb3NlEhIKCmNvbGxlY3Rpb24YAiABKAkSEQoJcHNldWRvbnltGAMgASgMEg0KBW5vbmNlGAQgASgMIikKBlNpZ25lZBIMCgRib2R5GAEgASgMEhEKCXNpZ25hdHVyZRgCIAEoDCLAAQoIRGVjaXNpb24SIgoFY2xhaW0YASABKAsyEy52ZWlsbWF0Y2gudjEuQ2xhaW0SEAoIYWNjZXB0ZWQYAiABKAgSEQoJaXNzdWVkX2F0GAMgASgDEhIKBXNjb3JlGAQgASgBSACIAQESKwoKY2FuZGlkYXRlcxgFIAMoCzIXLnZlaWxtYXRjaC52MS5DYW5kaWRhdGUSDwoHbWF0Y2hlcxgGIAEoDRIPCgdwYWRkaW5nGAcgAygMQggKBl9zY29yZSI8CglDYW5kaWRhdGUSEQoJcHNldWRvbnltGAEgASgMEhIKBXNjb3JlGAIgASgBSACIAQFCCAoGX3Njb3JlKqABCgdQdXJwb3NlEhcKE1BVUlBPU0VfVU5TUEVDSUZJRUQQABIaChZQVVJQT1NFX1ZFUklGWV9TVUJKRUNUEAESGQoVUFVSUE9TRV9WRVJJRllfTUVNQkVSEAISFAoQUFVSUE9TRV9JREVOVElGWRADEhsKF1BVUlBPU0VfQ0hFQ0tfVEVNUExBVEVTEAQSEgoOUFVSUE9TRV9FTlJPTEwQBWIGcHJvdG8z");
-
-/**
- * The question that a result or a decision answers.
- *
- * @generated from message veilmatch.v1.Claim
- */
-export type Claim = Message<"veilmatch.v1.Claim"> & {
-  /**
-   * The kind of question.
-   *
-   * @generated from field: veilmatch.v1.Purpose purpose = 1;
-   */
-  purpose: Purpose;
-
-  /**
-   * The collection's name.
-   *
-   * @generated from field: string collection = 2;
-   */
-  collection: string;
-
-  /**
-   * The claimed subject or group. Empty in a search.
-   *
-   * @generated from field: bytes pseudonym = 3;
-   */
-  pseudonym: Uint8Array;
-
-  /**
-   * The caller's nonce.
-   *
-   * @generated from field: bytes nonce = 4;
-   */
-  nonce: Uint8Array;
-};
-
-/**
- * Describes the message veilmatch.v1.Claim.
- * Use `create(ClaimSchema)` to create a new message.
- */
-export const ClaimSchema: GenMessage<Claim> = /*@__PURE__*/
-  messageDesc(file_veilmatch_v1_common, 0);
+  fileDesc("Chl2ZWlsbWF0Y2gvdjEvY29tbW9uLnByb3RvEgx2ZWlsbWF0Y2gudjEiKQoGU2lnbmVkEgwKBGJvZHkYASABKAwSEQoJc2lnbmF0dXJlGAIgASgMKqABCgdQdXJwb3NlEhcKE1BVUlBPU0VfVU5TUEVDSUZJRUQQABIaChZQVVJQT1NFX1ZFUklGWV9TVUJKRUNUEAESGQoVUFVSUE9TRV9WRVJJRllfTUVNQkVSEAISFAoQUFVSUE9TRV9JREVOVElGWRADEhsKF1BVUlBPU0VfQ0hFQ0tfVEVNUExBVEVTEAQSEgoOUFVSUE9TRV9FTlJPTEwQBWIGcHJvdG8z");
 
 /**
  * A message with an Ed25519 signature. Check the signature over the bytes as received, and only then parse them.
@@ -111,102 +69,7 @@ export type Signed = Message<"veilmatch.v1.Signed"> & {
  * Use `create(SignedSchema)` to create a new message.
  */
 export const SignedSchema: GenMessage<Signed> = /*@__PURE__*/
-  messageDesc(file_veilmatch_v1_common, 1);
-
-/**
- * The answer to a query. The server signs it for hashed codes, and the key holder for encrypted ones.
- *
- * A relying party checks the signature, that the claim is the one it asked about, purpose and nonce included,
- * that issued_at is recent, and that accepted is true. The SDK's token is the serialised Signed in padded base64url.
- *
- * @generated from message veilmatch.v1.Decision
- */
-export type Decision = Message<"veilmatch.v1.Decision"> & {
-  /**
-   * What was asked.
-   *
-   * @generated from field: veilmatch.v1.Claim claim = 1;
-   */
-  claim?: Claim | undefined;
-
-  /**
-   * Whether the score, the best one if the subject has several templates, reached the threshold.
-   *
-   * @generated from field: bool accepted = 2;
-   */
-  accepted: boolean;
-
-  /**
-   * Seconds since 1970, UTC.
-   *
-   * @generated from field: int64 issued_at = 3;
-   */
-  issuedAt: bigint;
-
-  /**
-   * Set only where reveal_scores is, which for an encrypted probe means at both services:
-   * a few hundred scores rebuild a template.
-   *
-   * @generated from field: optional double score = 4;
-   */
-  score?: number | undefined;
-
-  /**
-   * For a search: the subjects who reached the threshold, best first, each once.
-   *
-   * @generated from field: repeated veilmatch.v1.Candidate candidates = 5;
-   */
-  candidates: Candidate[];
-
-  /**
-   * For an encrypted search: how many templates reached the threshold.
-   *
-   * @generated from field: uint32 matches = 6;
-   */
-  matches: number;
-
-  /**
-   * Zeros, so that the size of a decision depends on its claim and on IdentifyRequest.limit alone.
-   *
-   * @generated from field: repeated bytes padding = 7;
-   */
-  padding: Uint8Array[];
-};
-
-/**
- * Describes the message veilmatch.v1.Decision.
- * Use `create(DecisionSchema)` to create a new message.
- */
-export const DecisionSchema: GenMessage<Decision> = /*@__PURE__*/
-  messageDesc(file_veilmatch_v1_common, 2);
-
-/**
- * A subject whom a search found.
- *
- * @generated from message veilmatch.v1.Candidate
- */
-export type Candidate = Message<"veilmatch.v1.Candidate"> & {
-  /**
-   * Who.
-   *
-   * @generated from field: bytes pseudonym = 1;
-   */
-  pseudonym: Uint8Array;
-
-  /**
-   * As Decision.score.
-   *
-   * @generated from field: optional double score = 2;
-   */
-  score?: number | undefined;
-};
-
-/**
- * Describes the message veilmatch.v1.Candidate.
- * Use `create(CandidateSchema)` to create a new message.
- */
-export const CandidateSchema: GenMessage<Candidate> = /*@__PURE__*/
-  messageDesc(file_veilmatch_v1_common, 3);
+  messageDesc(file_veilmatch_v1_common, 0);
 
 /**
  * What a query asks.
