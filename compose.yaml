@@ -9,9 +9,9 @@
 #   docker compose up --detach
 #   veilmatch --profile client collection list
 #
-# The gateway gets a profile of its own, and then answers at http://127.0.0.1:7463:
+# The gateway gets a profile of its own, for the collections that it is to serve, and then answers at http://127.0.0.1:7463:
 #
-#   veilmatch --profile client access issue gateway --right enroll --out gateway
+#   veilmatch --profile client access issue gateway --right gateway --collection staff --out gateway
 #   docker compose --profile gateway up --detach
 
 x-veilmatch: &veilmatch

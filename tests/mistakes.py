@@ -43,6 +43,7 @@ SPLITTING, RESULTS, BLIND, DECISIONS, REPACKING, SEALED = (
 )
 ACCESS, APPROVAL = "service/test_access.py:", "server/services/test_approval.py:"
 TOKENS = "client/test_tokens.py:"
+CREDENTIALS = "service/test_credentials.py:"
 
 # Each row is a name, the right code, the wrong code, and the test that must fail.
 # fmt: off
@@ -283,7 +284,7 @@ MISTAKES = [
     ),
     *in_file(
         "service/credentials.py",
-        ("revoked-credential-accepted", "not found or found[0].revoked", "not found", ACCESS + "every_rpc_is_denied"),
+        ("revoked-credential-accepted", "not found or ended(found[0])", "not found", ACCESS + "every_rpc_is_denied"),
     ),
     *in_file(
         "client/access.py",
@@ -295,6 +296,41 @@ MISTAKES = [
     *in_file(
         "client/session.py",
         ("any-public-key", "if key.key_id != key_id:", "if False:", "client/test_session.py:another_id"),
+    ),
+    *in_file(
+        "service/credentials.py",
+        ("api-key-needs-no-gateway", "gateway_token or access.is_of_an_api_key(token)", "gateway_token",
+         CREDENTIALS + "only_with_a_live_gateway"),
+        ("revoked-gateway-serves", "why := ended(gateway := _parsed(rows)[0])",
+         "why := not (gateway := _parsed(rows)[0])", CREDENTIALS + "only_with_a_live_gateway"),
+        ("api-key-is-its-own-gateway", "not rows or access.is_of_an_api_key(token)", "not rows",
+         CREDENTIALS + "who_may_be_a_gateway"),
+        ("door-is-a-gateway", "not rows[0].carries_keys", "False", CREDENTIALS + "who_may_be_a_gateway"),
+        ("gateway-for-any-collection", "shared or key.collections", "key.collections",
+         CREDENTIALS + "its_gateways_collections"),
+        ("gateway-for-other-collections", "gateway.collections and not shared", "False",
+         CREDENTIALS + "its_gateways_collections"),
+        ("api-key-administers", " if right != ADMINISTER", "", CREDENTIALS + "never_administers"),
+        ("last-administrator-expires", " and not each.until", "", CREDENTIALS + "never_expires_must_remain"),
+    ),
+    *in_file(
+        "service/admission.py",
+        ("call-outlives-its-gateway", "{call.token_digest, call.gateway_digest}", "{call.token_digest}",
+         CREDENTIALS + "running_calls_end"),
+    ),
+    *in_file(
+        "shared/access.py",
+        ("credential-never-expires", "credential.until <= datetime.now(UTC)", "False", CREDENTIALS + "expire_at_both"),
+    ),
+    *in_file(
+        "client/access.py",
+        ("whole-secret-unasked", "not (credential.collections or all_collections)", "False",
+         CREDENTIALS + "the_whole_secret"),
+        ("packer-reads-names", "if not needs_secrets:", "if False:", CREDENTIALS + "packer_holds_no_secret"),
+    ),
+    *in_file(
+        "server/services/repacking.py",
+        ("packer-upgrades", "if begun.upgrades and not", "if False and not", "promises/test_stored.py:may_only_pack"),
     ),
     *in_file(
         "server/services/submission.py",

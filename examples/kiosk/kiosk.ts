@@ -22,6 +22,7 @@ const DOWN = "The service cannot be reached just now. Please try again, or ask a
 const REFUSALS: Record<string, string> = {
   UNAVAILABLE: DOWN,
   OVERLOADED: DOWN,
+  GATEWAY_REFUSED: DOWN,
   RATE_LIMITED: "There have been too many attempts. Please wait a few minutes, or ask at the desk.",
 };
 

@@ -55,7 +55,7 @@ def test_the_decision_carries_the_nonce_of_the_challenge(own, staff):
 
 
 def test_a_malformed_template_replaces_nothing(own, admin, staff, tmp_path):
-    admin.issue_credential("desk", tmp_path / "desk", rights=["enroll"])
+    admin.issue_credential("desk", tmp_path / "desk", rights=["enroll"], all_collections=True)
     with Client.from_profile(tmp_path / "desk") as desk:
         theirs = desk.collection("staff")
         for subject in ("ann", "new"):

@@ -233,7 +233,7 @@ def test_an_api_key_is_a_credential_of_its_own(own, url, operator):
 
 
 def test_a_limited_profile_over_tls_serves_the_keys_of_its_collections(own, operator, api_key, tmp_path):
-    operator.issue_credential("gateway", tmp_path / "gateway", rights=["verify"], collections=["staff"])
+    operator.issue_credential("gateway", tmp_path / "gateway", rights=["gateway"], collections=["staff"])
     key = operator.issue_api_key("desk", rights=["enroll"], collections=["staff", "visitors"])
     tls = ["--certificate", own.folder / "server/tls.crt", "--private-key", own.folder / "server/tls.key"]
     trust = ssl.create_default_context(cafile=own.profile / "server.crt")

@@ -84,7 +84,7 @@ def fill(client, folder):
     (folder / "api-key").write_text(client.issue_api_key("phone", rights=["verify"]))
 
     client.issue_credential("door", folder / "door", rights=["query"], collections=["biohash"])
-    client.issue_credential("lost", folder / "lost", rights=["query"])
+    client.issue_credential("lost", folder / "lost", rights=["query"], all_collections=True)
     client.revoke_credential("lost")
     return queries
 

@@ -5,11 +5,12 @@ import shutil
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from tests.deployments import run_cli
+from tests.deployments import Carrier, run_cli
 from tests.devices import Device, sealed_for
 from tests.promises.freeze import NONCE, PASSPHRASE
 from tests.promises.released import Moved
@@ -118,6 +119,13 @@ def test_its_credentials_keep_their_rights(thawed):
         lost.ping()
 
 
+def test_its_profiles_can_still_be_gateways_whatever_their_rights(thawed, admin):
+    probe = next(each["probe"] for each in thawed.queries if each["collection"] == "biohash")
+    key = admin.issue_api_key("tablet", rights=["verify"], collections=["biohash"])
+    with Client.from_profile(thawed.folder / "door") as door, run_gateway(door, "127.0.0.1:0") as url:
+        assert Device(url, key, "biohash")("verify", subject="Zoë", sample={"embedding": probe})["accepted"]
+
+
 def test_its_extractor_and_its_embedded_file_are_still_known(thawed, admin):
     for sample in ("veins.npz", "fingers/ann/1.png"):
         assert admin.collection("veins").verify("ann", thawed.folder / sample).score == 1
@@ -148,8 +156,21 @@ def test_api_keys_lists_of_members_revocations_backups_and_a_renewal_under_way_a
         with run_gateway(admin, "127.0.0.1:0") as url:
             phone = Device(url, (tmp_path / "api-key").read_text(), "he")
             assert phone("verify", subject="Zoë", sample={"embedding": query["probe"]})["accepted"]
+        with Client.from_profile(tmp_path / "lost") as lost, run_gateway(lost, "127.0.0.1:0") as url:
+            phone = Device(url, (tmp_path / "api-key").read_text(), "he")
+            assert phone.refusal("challenge", purpose="verify", subject="Zoë")[:2] == (503, "GATEWAY_REFUSED")
         assert len(admin.collection("he").group("dense clear types").members()) == 6
         assert admin.collection("changed").threshold == 0.8
         done = backups.restore(tmp_path / "server", tmp_path / "earlier.db", PASSPHRASE, admin._session.has_key)
         assert done.kept_out == 1
         assert admin.collection("changed").subjects() == {"ann": 1, "bob": 1}
+
+
+def test_whoever_may_only_pack_cannot_move_what_is_under_an_old_key(tmp_path):
+    shutil.unpack_archive(ARCHIVES[0], tmp_path)
+    with Thawed(tmp_path) as thawed, Client.from_profile(thawed.profile) as admin:
+        (carrier := Carrier(admin.collection("he"))).install_keys()
+        admin.issue_credential("packer", tmp_path / "packer", rights=["pack", "gateway"], collections=["he"])
+        plan = carrier.plan()
+        with Client.from_profile(tmp_path / "packer") as packer, pytest.raises(RefusedError, match="but not upgrade"):
+            Carrier(SimpleNamespace(_session=packer._session, name="he")).begin(plan)

@@ -231,7 +231,7 @@ def test_a_hashed_collection_is_searched_and_a_revoked_subject_leaves_it(admin):
 
 
 def test_a_backup_of_the_running_server_is_restored_but_brings_back_no_credential(own, admin, staff, tmp_path):
-    admin.issue_credential("lost", tmp_path / "lost", rights=["query"])
+    admin.issue_credential("lost", tmp_path / "lost", rights=["query"], all_collections=True)
     backups.back_up(own.folder / "server", tmp_path / "monday.db")
     admin.revoke_credential("lost")
     staff.enroll("eve", FACES[9])
@@ -282,7 +282,7 @@ def test_a_full_disk_or_an_outage_is_a_clear_error_and_then_passes(own, staff):
 
 
 def test_a_replica_sees_a_revocation_at_once_and_shares_the_limits(own, admin, staff, tmp_path):
-    admin.issue_credential("door", tmp_path / "door", rights=["query"])
+    admin.issue_credential("door", tmp_path / "door", rights=["query"], all_collections=True)
     settings = {
         "VEILMATCH_SERVER_LISTEN": "127.0.0.1:0",
         "VEILMATCH_SERVER_ATTEMPTS_PER_SUBJECT": "1",

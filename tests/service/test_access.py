@@ -28,20 +28,21 @@ RPCS = [
     for method in service.methods
 ]
 # Written apart from the server's own table, so that a slip in either shows.
-RIGHTS = ("verify", "query", "enroll", "administer")
-ANY = ("GetCollection", "ListCollections", "GetSubject", "GetGroup", "GetKeys", "GetPublicKey")
+RIGHTS = ("verify", "query", "enroll", "administer", "gateway", "pack")
 NEEDS = {
-    **dict.fromkeys(ANY, RIGHTS),
+    **dict.fromkeys(("GetKeys", "GetPublicKey"), RIGHTS),
+    **dict.fromkeys(("GetCollection", "ListCollections", "GetSubject", "GetGroup"), RIGHTS[:4]),
     **dict.fromkeys(("VerifySubject", "VerifyMember", "Compare", "Endorse"), ("verify", "query")),
     **dict.fromkeys(("Identify", "Rank"), ("query",)),
     "GetShareKey": ("verify", "query", "enroll"),
     **dict.fromkeys(("Submit", "SubmitMany", "PlanBatches", "Enroll", "EnrollMany", "RevokeSubject"), ("enroll",)),
     **dict.fromkeys(("CreateGroup", "DeleteGroup", "AddMember", "AddSubjects", "RemoveMember"), ("enroll",)),
-    **dict.fromkeys(("FindSubjects", "ListGroups", "UpdateGroup", "Approve"), ("enroll", "administer")),
     **dict.fromkeys(
-        ("PlanPacking", "BeginRepack", "Repack", "FinishRepack", "FinishUpgrade"), ("enroll", "administer")
+        ("FindSubjects", "ListGroups", "UpdateGroup", "Approve", "FinishUpgrade"), ("enroll", "administer")
     ),
+    **dict.fromkeys(("PlanPacking", "BeginRepack", "Repack", "FinishRepack"), RIGHTS[2:]),
 }
+LIST = access_pb2.DESCRIPTOR.services_by_name["AccessService"].methods_by_name["ListCredentials"]
 ABOUT_NO_COLLECTION = ("ListCollections", "GetKeys", "GetPublicKey", "PlanPacking")
 
 
@@ -50,9 +51,9 @@ def profiles(own, tmp_path_factory):
     folder = tmp_path_factory.mktemp("profiles")
     with Client.from_profile(own.profile) as admin:
         for right in RIGHTS:
-            admin.issue_credential(right, folder / right, rights=right)
+            admin.issue_credential(right, folder / right, rights=right, all_collections=True)
         admin.issue_credential("elsewhere", folder / "elsewhere", rights=RIGHTS, collections=["visitors"])
-        admin.issue_credential("revoked", folder / "revoked", rights=RIGHTS)
+        admin.issue_credential("revoked", folder / "revoked", rights=RIGHTS, all_collections=True)
         admin.revoke_credential("revoked")
     return {each.name: each for each in folder.iterdir()} | {"admin": own.profile}
 
@@ -82,10 +83,11 @@ def about_staff(method):
     return request.SerializeToString()
 
 
-def status(endpoint, method, token, body):
+def status(endpoint, method, token, body, gateway=None):
     with grpc.secure_channel(endpoint.address, grpc.ssl_channel_credentials(endpoint.certificate)) as channel:
         call = channel.unary_stream(f"/{method.containing_service.full_name}/{method.name}")
-        answer = call(body, timeout=10, metadata=[("authorization", f"Bearer {token}")] if token else [])
+        tokens = {"authorization": token, "gateway-authorization": gateway}
+        answer = call(body, timeout=10, metadata=[(name, f"Bearer {each}") for name, each in tokens.items() if each])
         try:
             list(answer)
         except grpc.RpcError:
@@ -115,12 +117,14 @@ def test_every_rpc_is_denied_unless_a_credential_allows_it(services, role, metho
 def test_each_service_has_a_token_of_its_own_and_refuses_the_others(own, admin, services, name, origin):
     """A service sees every token that is sent to it, and must not be able to call the other with it."""
     if origin == "api-key":
-        held = ApiKey.parse(admin.issue_api_key(name, rights=["administer"])).services(Profile.load(own.profile))
+        held = ApiKey.parse(admin.issue_api_key(name, rights=["verify"])).services(Profile.load(own.profile))
     else:
         held = services["admin" if origin == "provisioned" else "administer"]
-    method = access_pb2.DESCRIPTOR.services_by_name["AccessService"].methods_by_name["ListCredentials"]
-    for here, there in ((held.server, held.keyholder), (held.keyholder, held.server)):
-        assert [status(here, method, each.token, b"") for each in (here, there)] == ["OK", "UNAUTHENTICATED"]
+    for role, other in (("server", "keyholder"), ("keyholder", "server")):
+        here, there = getattr(held, role), getattr(held, other)
+        gateway = getattr(services["gateway"], role).token if origin == "api-key" else None
+        known = [status(here, LIST, each.token, b"", gateway) != "UNAUTHENTICATED" for each in (here, there)]
+        assert known == [True, False]
 
 
 def test_reflection_is_off_unless_asked_for_and_then_needs_a_credential(own, services):
@@ -194,10 +198,10 @@ def test_what_cannot_be_issued_or_revoked(client, deployment, tmp_path):
         ({"name": "x y", "rights": ["query"]}, InvalidInputError, "credential's name"),
     ):
         with pytest.raises(error, match=cause):
-            client.issue_credential(folder=tmp_path / "new", **arguments)
+            client.issue_credential(folder=tmp_path / "new", all_collections=True, **arguments)
         assert not (tmp_path / "new").exists()
     with pytest.raises(InvalidInputError, match="never overwritten"):
-        client.issue_credential("x", deployment.profile, rights=["query"])
+        client.issue_credential("x", deployment.profile, rights=["query"], all_collections=True)
     with pytest.raises(InvalidInputError, match="only 'admin' may administer"):
         client.revoke_credential("admin")
     with pytest.raises(NotFoundError, match="no credential 'x'"):

@@ -119,7 +119,7 @@ def recorded(own, tmp_path_factory):
             with pytest.raises(UnavailableError, match="finished or forgotten"):
                 session.server.call(session.maintenance.FinishUpgrade, request)
             admin.rotate_keys(), admin.destroy_old_keys(), he.enroll("e", FACES[4])
-            admin.issue_credential("x", tmp_path_factory.mktemp("x") / "x", rights=["query"])
+            admin.issue_credential("x", tmp_path_factory.mktemp("x") / "x", rights=["query"], all_collections=True)
             admin.revoke_credential("x"), admin.credentials()
     return calls
 

@@ -114,16 +114,9 @@ def test_a_full_disk_leaves_no_half_done_files(own, tmp_path):
         "keys", "lock", folder, env=os.environ | {"VEILMATCH_NEW_PASSPHRASE": "word"}, preexec_fn=small_files
     )
     assert (locking.returncode, {path.name: path.read_bytes() for path in folder.iterdir()} == before) == (2, True)
-    options = ["--right", "verify", "--out", tmp_path / "gate", "--profile", own.profile]
+    options = ["--right", "verify", "--collection", "staff", "--out", tmp_path / "gate", "--profile", own.profile]
     issuing = run_cli("access", "issue", "gate", *options, preexec_fn=small_files)
     assert (issuing.returncode, "too large" in issuing.stderr, (tmp_path / "gate").exists()) == (2, True, False)
-
-
-def test_issuing_the_whole_secret_is_warned_of(admin, tmp_path, recwarn):
-    admin.issue_credential("limited", tmp_path / "limited", rights=["verify"], collections=["staff"])
-    assert not recwarn.list
-    with pytest.warns(UserWarning, match="client secret of the whole deployment"):
-        admin.issue_credential("whole", tmp_path / "whole", rights=["verify"])
 
 
 def test_init_keeps_a_password_from_the_environment_out_of_its_files(tmp_path, new_postgres):

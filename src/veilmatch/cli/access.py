@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -23,7 +23,9 @@ _Name = Annotated[str, typer.Argument(metavar="CREDENTIAL", help="The credential
 @commands.command(
     epilog=options.example(
         "access issue door-3 --right verify --collection staff --out door-3",
-        "access issue door-4 --right verify --collection staff --api-key",
+        "access issue door-4 --right verify --collection staff --api-key --until 2031-03-31",
+        "access issue gateway --right gateway --collection staff --out gateway",
+        "access issue deputy --right administer --all-collections --out deputy",
     )
 )
 @answering
@@ -33,11 +35,23 @@ def issue(
     right: Annotated[
         list[str],
         typer.Option(
-            metavar="NAME", help="verify, query (which may also search), enroll or administer. Repeat for several."
+            metavar="NAME",
+            help="verify, query (which may also search), enroll, administer, gateway (which may also pack) or pack. "
+            "Repeat for several.",
         ),
     ],
     collection: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Repeat for several.  [default: all]")
+        list[str] | None, typer.Option(metavar="NAME", help="A collection that it works on. Repeat for several.")
+    ] = None,
+    all_collections: Annotated[
+        bool,
+        typer.Option(
+            "--all-collections", help="It works on all, and a profile holds the secret of the whole deployment."
+        ),
+    ] = False,
+    until: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="When it expires, such as 2031-03-31 or '2031-03-31 18:00 +02:00'."),
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="A new folder, for the device's profile.")] = None,
     api_key: Annotated[
@@ -45,19 +59,27 @@ def issue(
     ] = False,
 ) -> Answer:
     """Make a credential, as a client profile or an API key."""
+    from veilmatch.cli.times import read_until
+    from veilmatch.shared.access import check_credential
+
     if api_key == (out is not None):
         raise InvalidInputError("give either --out DIR for a profile, or --api-key for a device that calls a gateway")
     rights = [each.strip().lower() for given in right for each in given.split(",")]
+    collections, end = collection or (), None if until is None else read_until(until)
+    credential = check_credential(name, rights, collections, end)
     if out is None:
-        from veilmatch.shared.access import check_credential
-
-        key = client.issue_api_key(name, rights=rights, collections=collection or ())
-        credential = check_credential(name, rights, collection or ())
+        if all_collections and collections:
+            raise InvalidInputError("give either --collection or --all-collections")
+        key = client.issue_api_key(name, rights=rights, collections=collections, until=end)
+        if not collections:
+            output.notice("Only a gateway whose profile has --all-collections serves a key without --collection.")
         output.notice(f"{_describe(credential)}. Its API key is shown this once:")
-        return Answer(asdict(credential) | {"api_key": key}, key)
-    credential = client.issue_credential(name, out, rights=rights, collections=collection or ())
+        return Answer(_fields(credential) | {"api_key": key}, key)
+    client.issue_credential(
+        name, out, rights=rights, collections=collections, all_collections=all_collections, until=end
+    )
     done = f"Wrote its profile to {out}. It holds secrets: move it to the device, and keep no copy."
-    return Answer(asdict(credential) | {"profile": str(out)}, _describe(credential), done)
+    return Answer(_fields(credential) | {"profile": str(out)}, _describe(credential), done)
 
 
 @commands.command("list", epilog=options.example("access list"))
@@ -65,7 +87,7 @@ def issue(
 def list_credentials(client: "Client") -> Answer:
     """List the credentials."""
     found = client.credentials()
-    return Answer({"credentials": list(map(asdict, found))}, *map(_describe, found))
+    return Answer({"credentials": list(map(_fields, found))}, *map(_describe, found))
 
 
 @commands.command(epilog=options.example("access revoke door-3"))
@@ -88,8 +110,16 @@ def reinstate(
     return Answer({"credential": credential}, f"Reinstated '{credential}': the key holder holds no failure against it.")
 
 
+def _fields(credential: "Credential") -> dict[str, Any]:
+    return asdict(credential) | {"until": credential.until.isoformat() if credential.until else None}
+
+
 def _describe(credential: "Credential") -> str:
+    from veilmatch.shared.access import GATEWAY, ended, written
+
+    rights = ", ".join("be a gateway" if right == GATEWAY else right for right in credential.rights)
     where = ", ".join(credential.collections) or "all collections"
-    state = "revoked" if credential.revoked else f"may {', '.join(credential.rights)} in {where}"
+    until = f", until {written(credential.until)}" if credential.until else ""
+    state = "revoked" if credential.revoked else ended(credential) or f"may {rights} in {where}{until}"
     left = f" (half revoked: the {credential.unfinished_at} still accepts it, so revoke it again)"
     return f"{credential.name}: {state}{left if credential.unfinished_at else ''}"

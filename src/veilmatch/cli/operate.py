@@ -139,7 +139,7 @@ def gateway(
 def pack(profile: options.Profile = None, until_input_ends: _UntilInputEnds = False) -> None:
     """Pack newcomers as they enrol, and erase leavers.
 
-    It runs until it is stopped, and needs the right `enroll` or `administer`. A gateway does the same by itself.
+    It runs until it is stopped, and needs the right `pack`. A gateway does the same by itself.
     """
     from veilmatch.client.maintenance import packing_plans
     from veilmatch.client.packer import packing

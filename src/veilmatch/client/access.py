@@ -9,7 +9,15 @@ from typing import Self
 from veilmatch.client.connection import Connection
 from veilmatch.client.profile import Profile, write_profile
 from veilmatch.client.session import Session
-from veilmatch.shared.access import Credential, credential_message, new_token, parse_credential, token_digest
+from veilmatch.shared.access import (
+    OF_API_KEYS,
+    PACK,
+    Credential,
+    credential_message,
+    new_token,
+    parse_credential,
+    token_digest,
+)
 from veilmatch.shared.errors import InvalidInputError, NotFoundError, Reason, RefusedError, VeilmatchError
 from veilmatch.shared.invitation import Invitation
 from veilmatch.v1 import access_pb2 as pb
@@ -24,6 +32,7 @@ class ApiKey:
 
     Its two tokens are derived from all of that and from a client secret. So it is of no use against the services
     themselves, a gateway needs no list of keys, and its name can be believed once a service has accepted its token.
+    A service accepts that only beside the token of a live gateway.
     COLLECTION is the first that the credential is limited to, or else empty. It says which secret to use, so that a
     gateway which is itself limited to some collections serves their keys.
     """
@@ -34,6 +43,11 @@ class ApiKey:
 
     @classmethod
     def generate(cls, credential: Credential) -> Self:
+        if not set(credential.rights) <= set(OF_API_KEYS):
+            raise InvalidInputError(
+                f"an API key can have only the rights {', '.join(OF_API_KEYS)}, since a gateway has no call for the "
+                "others; leave those out, or issue a profile with --out"
+            )
         return cls(credential.name, min(credential.collections, default=""), new_token())
 
     @classmethod
@@ -51,7 +65,8 @@ class ApiKey:
         """Returns the profile's services, with this key's tokens."""
         if profile.secret is None and self.collection not in profile.collection_secrets:
             raise RefusedError(
-                "the gateway's profile is limited to some collections; issue the key with --collection for those",
+                "the gateway's profile is limited to some collections; issue the key with --collection for those, "
+                "or the gateway's profile with --all-collections",
                 Reason.NOT_ALLOWED,
             )
         secret = profile.secret if profile.secret and not self.collection else profile.secret_of(self.collection)
@@ -64,8 +79,17 @@ class ApiKey:
         return dataclasses.replace(profile.services, server=server, keyholder=keyholder)
 
 
-def issue(session: Session, credential: Credential, folder: Path) -> None:
+def issue(session: Session, credential: Credential, folder: Path, *, all_collections: bool) -> None:
     """The profile is on disk before either service knows its token, and is removed unless both do."""
+    needs_secrets = credential.rights != (PACK,)
+    if all_collections and credential.collections:
+        raise InvalidInputError("give either --collection or --all-collections (`collections` or `all_collections`)")
+    if needs_secrets and not (credential.collections or all_collections):
+        raise InvalidInputError(
+            f"name the collections that '{credential.name}' needs with --collection (`collections=` in Python). Or "
+            "give --all-collections (`all_collections=True`): its profile then holds the secret of the whole "
+            "deployment, which revoking it does not take back"
+        )
     if folder.exists():
         raise InvalidInputError(f"{folder} exists, and a profile is never overwritten; choose a new folder")
     own = session.profile
@@ -74,6 +98,8 @@ def issue(session: Session, credential: Credential, folder: Path) -> None:
     )
     services = dataclasses.replace(own.services, server=server, keyholder=keyholder)
     profile = dataclasses.replace(own, services=services).limited_to(credential.collections)
+    if not needs_secrets:
+        profile = dataclasses.replace(profile, secret=None, collection_secrets={})
     try:
         write_profile(folder, profile)
         register(session, credential, services)

@@ -3,9 +3,9 @@
 import copy
 import os
 import time
-import warnings
 from collections.abc import Iterable
 from contextlib import suppress
+from datetime import datetime
 from os import PathLike
 from pathlib import Path
 from typing import Self
@@ -178,25 +178,33 @@ class Client:
         return maintenance.destroy_old_keys(self._session)
 
     def issue_credential(
-        self, name: str, folder: str | PathLike[str], *, rights: Iterable[str], collections: Iterable[str] = ()
+        self,
+        name: str,
+        folder: str | PathLike[str],
+        *,
+        rights: Iterable[str],
+        collections: Iterable[str] = (),
+        all_collections: bool = False,
+        until: datetime | None = None,
     ) -> Credential:
-        """Write a profile for a new device, with `rights` of 'verify', 'query', 'enroll' and 'administer'.
+        """Write a profile, with `rights` of 'verify', 'query', 'enroll', 'administer', 'gateway' and 'pack'.
 
-        If `collections` are named, it works on those alone, and holds the secrets of no other.
+        It works on the `collections` that are named, and holds the secrets of no other. With `all_collections` it
+        holds the secret of the whole deployment. One that may only pack holds no such secret, and needs neither.
+        It expires at `until`, which is this machine's local time unless it has a zone.
         """
-        credential = check_credential(name, rights, collections)
-        access.issue(self._session, credential, Path(folder).expanduser())
-        if not credential.collections:
-            warnings.warn(
-                f"the profile of '{name}' holds the client secret of the whole deployment, which revoking it does not "
-                "take back; for a device, name the collections that it needs",
-                stacklevel=2,
-            )
+        credential = check_credential(name, rights, collections, until)
+        access.issue(self._session, credential, Path(folder).expanduser(), all_collections=all_collections)
         return credential
 
-    def issue_api_key(self, name: str, *, rights: Iterable[str], collections: Iterable[str] = ()) -> str:
-        """As `issue_credential`, for a device that calls a gateway. The key is returned once, and kept nowhere."""
-        credential = check_credential(name, rights, collections)
+    def issue_api_key(
+        self, name: str, *, rights: Iterable[str], collections: Iterable[str] = (), until: datetime | None = None
+    ) -> str:
+        """As `issue_credential`, for a device that calls a gateway. The key is returned once, and kept nowhere.
+
+        Without `collections` it is for all, and only a gateway whose profile has `all_collections` serves it.
+        """
+        credential = check_credential(name, rights, collections, until)
         key = access.ApiKey.generate(credential)
         access.register(self._session, credential, key.services(self._session.profile))
         return key.text

@@ -17,6 +17,7 @@ from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_expo
 
 from veilmatch.client.channels import Replicas
 from veilmatch.shared import errors, limits
+from veilmatch.shared.access import GATEWAY_METADATA
 from veilmatch.shared.errors import InvalidInputError, Reason, ServiceError, UnavailableError, VeilmatchError
 from veilmatch.shared.invitation import Endpoint
 
@@ -33,6 +34,7 @@ _LONG = 20
 class Connection:
     def __init__(self, role: str, endpoint: Endpoint, timeout: float) -> None:
         self._name = f"the {role} at {endpoint.address}"
+        self._own_token = endpoint.token
         self._metadata = _bearing(endpoint.token)
         self._timeout = timeout
         self._closed = False
@@ -83,9 +85,9 @@ class Connection:
             yield from self._responses(lambda: method(carried(), timeout, self._metadata), once)
 
     def with_token(self, token: str) -> Self:
-        """Returns a connection for another credential, over the same channel."""
+        """Returns a connection for another credential, over the same channel, with this one as its gateway."""
         other = copy.copy(self)
-        other._metadata = _bearing(token)
+        other._metadata = _bearing(token) + _bearing(self._own_token, GATEWAY_METADATA)
         return other
 
     def close(self) -> None:
@@ -167,8 +169,8 @@ class Connection:
         return ServiceError(f"{self._name} failed with {failure.code().name}: {details}")
 
 
-def _bearing(token: str) -> tuple[tuple[str, str]]:
-    return (("authorization", f"Bearer {token}"),)
+def _bearing(token: str, name: str = "authorization") -> tuple[tuple[str, str], ...]:
+    return ((name, f"Bearer {token}"),)
 
 
 def _unpack(failure: grpc.RpcError, into: Message) -> bool:

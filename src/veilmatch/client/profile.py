@@ -83,6 +83,8 @@ class Profile:
     def secret_of(self, name: str) -> Key:
         if self.secret:
             return self.secret.derive("collection name", name)
+        if not self.collection_secrets:
+            raise RefusedError("this profile may only pack, and holds no collection's secret", Reason.NOT_ALLOWED)
         if name not in self.collection_secrets:
             raise RefusedError(limits.outside_scope(list(self.collection_secrets)), Reason.NOT_ALLOWED)
         return self.collection_secrets[name]

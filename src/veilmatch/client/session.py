@@ -68,7 +68,7 @@ class Session:
         self._in_use: dict[Suite, list[PublicKey]] = {}
 
     def with_tokens(self, services: Invitation) -> Self:
-        """Returns a session for another credential, which shares this one's channels and public keys."""
+        """Returns a session for an API key, with this one as its gateway. The two share channels and public keys."""
         other = copy.copy(self)
         other.server = self.server.with_token(services.server.token)
         other.keyholder = self.keyholder.with_token(services.keyholder.token)

@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from veilmatch.client.client import Client
 from veilmatch.gateway import bodies, problems, routes
 from veilmatch.gateway.admission import BODY_BYTES, BODY_SECONDS, REQUESTS_A_KEY, Admission
-from veilmatch.shared.errors import InvalidInputError, UnavailableError, VeilmatchError
+from veilmatch.shared.errors import InvalidInputError, Reason, UnavailableError, VeilmatchError
 
 _DESCRIPTION = (
     "Enrols, verifies and identifies people for devices that hold an API key. A body can have "
@@ -50,10 +50,12 @@ def create_app(client: Client, origins: Sequence[str] = ()) -> FastAPI:
 
     @app.get("/health")
     def health() -> bodies.Health:
-        """Succeeds if both services answer, and know the gateway's own credential."""
+        """Succeeds if both services answer, and accept the gateway's own credential as a gateway's."""
         try:
-            client.ping()
+            client._session.with_tokens(client._session.profile.services).ping()
         except VeilmatchError as error:
+            if error.reason is Reason.GATEWAY_REFUSED:
+                raise
             raise UnavailableError(str(error)) from None
         return bodies.Health(ready=True)
 

@@ -25,8 +25,10 @@ _STATUSES = {
     "INTERNAL": 502,
 }
 _OWN_WORDS = {
-    Reason.UNAUTHENTICATED: "the API key is missing, unknown or revoked; send `Authorization: Bearer KEY`, with a key "
-    "from `veilmatch access issue --api-key`",
+    Reason.UNAUTHENTICATED: "the API key is missing, unknown, revoked or expired; send `Authorization: Bearer KEY`, "
+    "with a key from `veilmatch access issue --api-key`",
+    Reason.GATEWAY_REFUSED: "the services refuse this gateway's own credential, so it serves no API key; its operator "
+    "must give it a new profile, from `veilmatch access issue --right gateway`",
     Reason.UNAVAILABLE: "a service behind the gateway cannot answer now; try again shortly",
     Reason.INTERNAL: "the gateway or a service behind it failed; the gateway's log says why",
 }
@@ -46,6 +48,9 @@ def problem_of(request: Request, error: Exception) -> ProblemResponse:
     match error:
         case RateLimitedError():
             return ProblemResponse(429, error.reason, str(error), {"Retry-After": str(error.retry_after)})
+        case VeilmatchError(reason=Reason.GATEWAY_REFUSED):  # A 401 would tell the device that its key is bad.
+            _log.error("%s", error)
+            return ProblemResponse(503, error.reason, _OWN_WORDS[error.reason])
         case VeilmatchError(reason=reason):
             if (status := _STATUSES[ON_THE_WIRE[reason][0]]) >= 500:
                 _log.warning("%s", error)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from veilmatch.keyholder.key_store import KeyStore
 from veilmatch.service.authorisation import Target, every_collection, no_collection, rpc
 from veilmatch.shared import wire
-from veilmatch.shared.access import ADMINISTER, ENROLL, QUERY, RIGHTS, VERIFY, Credential
+from veilmatch.shared.access import ADMINISTER, ENROLL, QUERY, RIGHTS, TO_PACK, VERIFY, Credential
 from veilmatch.shared.errors import Reason, RefusedError
 from veilmatch.shared.protocol import approval, decisions, repacking, rotation, search, verification
 from veilmatch.shared.protocol.parties import KeyHolder
@@ -54,7 +54,7 @@ class KeyHolderService:
     def approve(self, requests: Iterator[pb.ApproveRequest], caller: Credential) -> pb.ApproveResponse:
         return approval.approve(self._keyholder, requests, caller.name)
 
-    @rpc(ENROLL, ADMINISTER, target=_its_order, long=True)
+    @rpc(*TO_PACK, target=_its_order, long=True)
     def repack(self, requests: Iterator[pb.RepackRequest], caller: Credential) -> pb.RepackResponse:
         return repacking.repack(self._keyholder, requests, caller.name)
 

@@ -45,7 +45,7 @@ def reinstate(folder: Path, credential: str) -> None:
     """Forgets a credential's failed attempts, whether or not the key holder is running."""
     settings = KeyHolderSettings.load(folder)
     with closing(KEYHOLDER.open(KEYHOLDER.file(folder), settings.database)) as database:
-        known = [each.name for each in Credentials(database).all()]
+        known = Credentials(database).names()
     if credential not in known:
         raise InvalidInputError(f"there is no credential {credential!r}; choose from {', '.join(known[:20])}")
     with closing(ALLOWANCES.open_or_create(ALLOWANCES.file(folder), settings.database)) as allowances:

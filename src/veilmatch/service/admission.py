@@ -5,7 +5,8 @@
 - Some further places are kept for an administrator of all collections, who can so always revoke the culprit.
 - While several credentials are at work, each one's calls take turns on its share of the cores. One that floods
   rests after each call for as long as that took, since its calls also load the workers and the database.
-- A call is cancelled when it has waited too long for its client, has run too long, or its credential is revoked.
+- A call is cancelled when it has waited too long for its client, or has run too long. So is one whose credential, or
+  whose gateway's, is revoked or expires.
 """
 
 import threading
@@ -38,6 +39,8 @@ class Call:
     deadline: float
     token_digest: bytes = b""
     """Stands for the credential. It is empty until the call has a place, or waits for one."""
+    gateway_digest: bytes = b""
+    """Stands for the credential of the gateway that carries the call, if one does."""
     placed: bool = False
     waiting_since: dict[int, float] = field(default_factory=dict)
     """By thread, since a two-way stream reads in one and sends in another."""
@@ -138,10 +141,12 @@ class Admission:
     def cancel_revoked(self, still_valid: Callable[[Collection[bytes]], Collection[bytes]]) -> None:
         """Their calls get half a second more, so that a credential can finish revoking itself."""
         with self._changed:
-            running = [each for each in self._inside if each.token_digest]
-        valid = still_valid({call.token_digest for call in running}) if running else ()
-        for call in running:
-            if call.token_digest not in valid:
+            running = {
+                call: {call.token_digest, call.gateway_digest} - {b""} for call in self._inside if call.token_digest
+            }
+        valid = still_valid(set().union(*running.values())) if running else ()
+        for call, digests in running.items():
+            if not digests.issubset(valid):
                 call.deadline = min(call.deadline, time.monotonic() + 0.5)
 
     def _floods(self, token_digest: bytes) -> bool:

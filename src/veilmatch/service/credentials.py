@@ -2,9 +2,13 @@
 
 A credential has one token for the server and another for the key holder. With a single token the server could
 call the key holder in its client's name.
+
+An API key's tokens can be derived by whoever has the key and a client secret, and no revocation takes a secret back.
+So they count only together with the token of a gateway that is live.
 """
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sa
@@ -13,12 +17,12 @@ from veilmatch.service.authorisation import Scope, Target, every_collection, rpc
 from veilmatch.service.database import Database
 from veilmatch.service.tables import credentials
 from veilmatch.shared import access, limits
-from veilmatch.shared.access import ADMINISTER, Credential, token_digest
+from veilmatch.shared.access import ADMINISTER, Credential, ended, token_digest
 from veilmatch.shared.errors import AlreadyExistsError, InvalidInputError, NotFoundError, Reason, RefusedError
 from veilmatch.v1 import access_pb2 as pb
 
 DESCRIPTOR = pb.DESCRIPTOR.services_by_name["AccessService"]
-_ALL = sa.select(credentials.c.name, credentials.c.rights, credentials.c.collections, credentials.c.revoked)
+_ALL = sa.select(credentials)
 _BY_TOKEN = _ALL.where(credentials.c.token_digest == sa.bindparam("digest"))
 
 
@@ -33,25 +37,49 @@ class Credentials:
         self._database = database
         self._forget = forget
 
-    def authenticate(self, digest: bytes) -> Credential:
-        found = _parsed(self._database.lookup(_BY_TOKEN, digest=digest))
-        if not found or found[0].revoked:
-            fault = f"credential '{found[0].name}' was revoked" if found else "the credential is missing or unknown"
+    def authenticate(self, token: str, gateway_token: str) -> tuple[Credential, Credential | None]:
+        """Returns the caller, with what it may do in this call, and the gateway if one carries the call.
+
+        The gateway is checked first, so that one which was revoked cannot even find out which keys are good.
+        """
+        gateway = self._gateway(gateway_token) if gateway_token or access.is_of_an_api_key(token) else None
+        found = _parsed(self._database.lookup(_BY_TOKEN, digest=token_digest(token)))
+        if not found or ended(found[0]):
+            fault = (
+                f"credential '{found[0].name}' {ended(found[0])}" if found else "the credential is missing or unknown"
+            )
             raise RefusedError(f"{fault}; ask this deployment's administrator for a profile", Reason.UNAUTHENTICATED)
-        return found[0]
+        return _carried(found[0], gateway) if gateway else found[0], gateway
+
+    def _gateway(self, token: str) -> Credential:
+        rows = self._database.lookup(_BY_TOKEN, digest=token_digest(token))
+        if not rows or access.is_of_an_api_key(token):
+            fault = "is missing or unknown, or the gateway is of an earlier release"
+        elif why := ended(gateway := _parsed(rows)[0]):
+            fault = f"'{gateway.name}' {why}"
+        elif not rows[0].carries_keys:
+            fault = f"'{gateway.name}' lacks the right `gateway`"
+        else:
+            return gateway
+        raise RefusedError(
+            f"the gateway's own credential {fault}; it needs a profile from `veilmatch access issue --right gateway`",
+            Reason.GATEWAY_REFUSED,
+        )
 
     def still_valid(self, digests: Collection[bytes]) -> set[bytes]:
-        query = sa.select(credentials.c.token_digest).where(
-            credentials.c.token_digest.in_(digests), ~credentials.c.revoked
-        )
-        return {row.token_digest for row in self._database.lookup(query)}
+        rows = self._database.lookup(_ALL.where(credentials.c.token_digest.in_(digests)))
+        return {row.token_digest for row, each in zip(rows, _parsed(rows), strict=True) if not ended(each)}
 
     def all(self) -> list[Credential]:
         return sorted(_parsed(self._database.lookup(_ALL)), key=lambda each: each.name)
 
+    def names(self) -> list[str]:
+        """This also reads a database that is still in an earlier format."""
+        return sorted(row.name for row in self._database.lookup(sa.select(credentials.c.name)))
+
     def issue(self, credential: Credential, digest: bytes) -> None:
         named = credentials.c.name == credential.name
-        reissued = any(each.revoked for each in self._database.lookup(_ALL.where(named)))
+        reissued = any(map(ended, _parsed(self._database.lookup(_ALL.where(named)))))
         for forget in self._forget if reissued else ():
             forget(credential.name)
         with self._database.write() as connection:
@@ -59,13 +87,18 @@ class Credentials:
                 if same_token == [credential]:
                     return
                 raise InvalidInputError("that token was issued before; draw a new one")
-            if any(not each.revoked for each in _parsed(connection.execute(_ALL.where(named)))):
+            if any(not ended(each) for each in _parsed(connection.execute(_ALL.where(named)))):
                 raise AlreadyExistsError(f"credential '{credential.name}' exists; choose another name, or revoke it")
             connection.execute(credentials.delete().where(named))
             count = connection.execute(sa.select(sa.func.count()).select_from(credentials)).scalar_one()
             if count >= limits.CREDENTIALS:
                 raise InvalidInputError(f"there are {limits.CREDENTIALS:,} credentials; use a revoked one's name again")
-            row = {"rights": " ".join(credential.rights), "collections": " ".join(credential.collections)}
+            row = {
+                "rights": " ".join(credential.rights),
+                "collections": " ".join(credential.collections),
+                "until": access.in_seconds(credential.until),
+                "carries_keys": any(right in access.TO_CARRY_KEYS for right in credential.rights),
+            }
             connection.execute(
                 credentials.insert().values(name=credential.name, token_digest=digest, revoked=False, **row)
             )
@@ -74,8 +107,9 @@ class Credentials:
     def issue_credential(self, request: pb.IssueCredentialRequest, caller: Credential) -> pb.IssueCredentialResponse:
         if len(request.token_digest) != len(token_digest("")) or request.token_digest == token_digest(""):
             raise InvalidInputError("token_digest must be the SHA-256 of a random token")
-        wanted = request.credential
-        self.issue(access.check_credential(wanted.name, wanted.rights, wanted.collections), request.token_digest)
+        wanted = access.parse_credential(request.credential)
+        checked = access.check_credential(wanted.name, wanted.rights, wanted.collections, wanted.until)
+        self.issue(checked, request.token_digest)
         return pb.IssueCredentialResponse()
 
     @rpc(ADMINISTER, target=every_collection)
@@ -89,14 +123,33 @@ class Credentials:
             known = _parsed(connection.execute(_ALL))
             if name not in (each.name for each in known):
                 raise NotFoundError(f"there is no credential '{name}'", Reason.UNKNOWN_CREDENTIAL)
-            if [each.name for each in known if access.administers_all(each)] == [name]:
-                raise InvalidInputError(f"only '{name}' may administer all collections; issue another such one first")
+            if [each.name for each in known if access.administers_all(each) and not each.until] == [name]:
+                raise InvalidInputError(
+                    f"only '{name}' may administer all collections and never expires; first issue another profile "
+                    "with `--right administer --all-collections`, and without --until"
+                )
             connection.execute(credentials.update().where(credentials.c.name == name).values(revoked=True))
         return pb.RevokeCredentialResponse()
 
 
-def _parsed(rows: Iterable[Sequence[Any]]) -> list[Credential]:
+def _carried(key: Credential, gateway: Credential) -> Credential:
+    """A key works only in its gateway's collections. It never administers, or it could issue itself a profile that
+    outlives the gateway."""
+    shared = tuple(name for name in gateway.collections if access.covers(key, name))
+    if gateway.collections and not shared:
+        raise RefusedError("the gateway serves none of this API key's collections", Reason.NOT_ALLOWED)
+    rights = tuple(right for right in key.rights if right != ADMINISTER)
+    return replace(key, rights=rights, collections=shared or key.collections)
+
+
+def _parsed(rows: Iterable[sa.Row[Any]]) -> list[Credential]:
     return [
-        Credential(name, tuple(rights.split()), tuple(collections.split()), bool(revoked))
-        for name, rights, collections, revoked in rows
+        Credential(
+            row.name,
+            tuple(row.rights.split()),
+            tuple(row.collections.split()),
+            bool(row.revoked),
+            until=access.from_seconds(row.until),
+        )
+        for row in rows
     ]

@@ -21,7 +21,7 @@ from veilmatch.service.admission import Admission, Call
 from veilmatch.service.credentials import Credentials
 from veilmatch.service.spooling import spooled
 from veilmatch.service.watching import Watch
-from veilmatch.shared.access import ADMINISTER, administers_all, token_digest
+from veilmatch.shared.access import ADMINISTER, GATEWAY_METADATA, administers_all, token_digest
 from veilmatch.shared.errors import (
     ON_THE_WIRE,
     InvalidInputError,
@@ -89,11 +89,13 @@ class Handler:
         self, bodies: Iterator[bytes], context: grpc.ServicerContext
     ) -> Iterator[tuple[Call, Callable[[], Any]]]:
         method, start = self._method, time.perf_counter()
-        name, target, outcome = None, None, "CANCELLED"
+        name, gateway, target, outcome = None, None, None, "CANCELLED"
         try:
             self._watch.check_not_frozen()
             with self._admission.entering(context, stream=self._rule.long) as call:
-                caller = self._credentials.authenticate(digest := token_digest(_token(context)))
+                token, gateway_token = _token(context, "authorization"), _token(context, GATEWAY_METADATA)
+                caller, gateway = self._credentials.authenticate(token, gateway_token)
+                digest, call.gateway_digest = token_digest(token), token_digest(gateway_token) if gateway else b""
                 name, administration = caller.name, self._rule.rights == (ADMINISTER,)
                 self._rule.check_rights(caller)
                 self._admission.admit(call, digest, administration=administration and administers_all(caller))
@@ -118,11 +120,11 @@ class Handler:
         finally:
             logs.count(method.name, name, outcome, time.perf_counter() - start)
             if name and outcome != Reason.OVERLOADED and (self._rule.audited or outcome == Reason.NOT_ALLOWED):
-                logs.audit(method.name, name, target, outcome)
+                logs.audit(method.name, name, gateway.name if gateway else None, target, outcome)
 
 
-def _token(context: grpc.ServicerContext) -> str:
-    authorization = dict(context.invocation_metadata()).get("authorization", "")
+def _token(context: grpc.ServicerContext, name: str) -> str:
+    authorization = dict(context.invocation_metadata()).get(name, "")
     kind, _, token = str(authorization).partition(" ")
     return token if kind.lower() == "bearer" else ""
 

@@ -77,9 +77,9 @@ def count(method: str, caller: str | None, outcome: str, seconds: float) -> None
         _log.info("%s failed", method, extra={"method": method, "credential": caller, "outcome": outcome})
 
 
-def audit(method: str, caller: str, target: Target | None, outcome: str) -> None:
+def audit(method: str, caller: str, gateway: str | None, target: Target | None, outcome: str) -> None:
     """There is no `target` if the call was refused before its request was read."""
-    entry: dict[str, object] = {"credential": caller, "method": method}
+    entry: dict[str, object] = {"credential": caller, "gateway": gateway, "method": method}
     if target:
         entry["collection"] = isinstance(target.collection, str) and target.collection[:_LONGEST_FIELD]
         entry["pseudonyms"] = [each[:_LONGEST_FIELD].hex() for each in target.pseudonyms if each]

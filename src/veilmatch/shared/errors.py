@@ -26,6 +26,7 @@ class Reason(StrEnum):
     OVERLOADED = "OVERLOADED"
     UNKNOWN_CREDENTIAL = "UNKNOWN_CREDENTIAL"
     UPGRADE_NEEDED = "UPGRADE_NEEDED"
+    GATEWAY_REFUSED = "GATEWAY_REFUSED"
 
 
 class VeilmatchError(Exception):
@@ -107,6 +108,7 @@ ON_THE_WIRE: dict[Reason, tuple[str, type[VeilmatchError]]] = {
     Reason.ALREADY_EXISTS: ("ALREADY_EXISTS", AlreadyExistsError),
     Reason.KEY_MISMATCH: ("FAILED_PRECONDITION", RefusedError),
     Reason.UNAUTHENTICATED: ("UNAUTHENTICATED", RefusedError),
+    Reason.GATEWAY_REFUSED: ("UNAUTHENTICATED", RefusedError),
     Reason.RESULT_INVALID: ("PERMISSION_DENIED", RefusedError),
     Reason.RESULT_EXPIRED: ("FAILED_PRECONDITION", RefusedError),
     Reason.RESULT_REPLAYED: ("FAILED_PRECONDITION", RefusedError),

@@ -5,6 +5,10 @@ Credentials. Both endpoints run this service, each with its own list, and a clie
 
 Every call needs a credential with one of the rights that docs/operating.md lists for it, and one that is limited
 to some collections works on those alone. Only grpc.health.v1.Health is open to all.
+
+A token of 64 lower-case hex digits is an API key's. A call with one must also carry the metadata
+`gateway-authorization: Bearer TOKEN`, with the token of a live credential that may be a gateway. The call then has
+the key's rights, but never "administer", in the collections that both credentials are for.
 """
 
 from collections import abc as _abc
@@ -32,13 +36,18 @@ class Credential(_message.Message):
     RIGHTS_FIELD_NUMBER: _builtins.int
     COLLECTIONS_FIELD_NUMBER: _builtins.int
     REVOKED_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """As a collection's name."""
     revoked: _builtins.bool
     """Set by RevokeCredential."""
+    until: _builtins.int
+    """When it expires, in seconds since 1970 by each endpoint's own clock. 0 for never."""
     @_builtins.property
     def rights(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """One or more of "verify", "query", "enroll" and "administer". "query" allows all that "verify" does, and searching."""
+        """One or more of "verify", "query", "enroll", "administer", "gateway" and "pack". "query" allows all that "verify"
+        does, and searching. "gateway" allows all that "pack" does, and carrying the calls of API keys.
+        """
 
     @_builtins.property
     def collections(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -51,10 +60,11 @@ class Credential(_message.Message):
         rights: _abc.Iterable[_builtins.str] | None = ...,
         collections: _abc.Iterable[_builtins.str] | None = ...,
         revoked: _builtins.bool = ...,
+        until: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collections", b"collections", "name", b"name", "revoked", b"revoked", "rights", b"rights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collections", b"collections", "name", b"name", "revoked", b"revoked", "rights", b"rights", "until", b"until"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -69,7 +79,9 @@ class IssueCredentialRequest(_message.Message):
     CREDENTIAL_FIELD_NUMBER: _builtins.int
     TOKEN_DIGEST_FIELD_NUMBER: _builtins.int
     token_digest: _builtins.bytes
-    """SHA-256 of its token, which the client draws: at least 256 random bits, and another for each endpoint."""
+    """SHA-256 of its token, which the client draws: at least 256 random bits, and another for each endpoint.
+    Only an API key's token may be 64 hex digits.
+    """
     @_builtins.property
     def credential(self) -> Global___Credential:
         """The credential."""
@@ -131,7 +143,7 @@ class ListCredentialsResponse(_message.Message):
     CREDENTIALS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def credentials(self) -> _containers.RepeatedCompositeFieldContainer[Global___Credential]:
-        """Revoked ones too."""
+        """Revoked and expired ones too."""
 
     def __init__(
         self,

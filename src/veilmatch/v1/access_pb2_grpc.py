@@ -57,7 +57,7 @@ class AccessServiceServicer:
     """
 
     def IssueCredential(self, request, context):
-        """Stores a credential. The name of a revoked one can be used again. The same request twice counts once.
+        """Stores a credential. The name of a revoked or expired one can be used again. The same request twice counts once.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -71,7 +71,7 @@ class AccessServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RevokeCredential(self, request, context):
-        """Makes a credential's token useless at once. The last one that may administer all collections cannot be revoked.
+        """Makes a credential's token useless at once. One must remain that may administer all collections and never expires.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

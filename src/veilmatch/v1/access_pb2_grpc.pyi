@@ -5,6 +5,10 @@ Credentials. Both endpoints run this service, each with its own list, and a clie
 
 Every call needs a credential with one of the rights that docs/operating.md lists for it, and one that is limited
 to some collections works on those alone. Only grpc.health.v1.Health is open to all.
+
+A token of 64 lower-case hex digits is an API key's. A call with one must also carry the metadata
+`gateway-authorization: Bearer TOKEN`, with the token of a live credential that may be a gateway. The call then has
+the key's rights, but never "administer", in the collections that both credentials are for.
 """
 
 from collections import abc as _abc
@@ -38,11 +42,11 @@ class AccessServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> AccessServiceAsyncStub: ...
     IssueCredential: _grpc.UnaryUnaryMultiCallable[_access_pb2.IssueCredentialRequest, _access_pb2.IssueCredentialResponse]
-    """Stores a credential. The name of a revoked one can be used again. The same request twice counts once."""
+    """Stores a credential. The name of a revoked or expired one can be used again. The same request twice counts once."""
     ListCredentials: _grpc.UnaryUnaryMultiCallable[_access_pb2.ListCredentialsRequest, _access_pb2.ListCredentialsResponse]
     """Lists all credentials, in the order of their names. There are at most 10,000."""
     RevokeCredential: _grpc.UnaryUnaryMultiCallable[_access_pb2.RevokeCredentialRequest, _access_pb2.RevokeCredentialResponse]
-    """Makes a credential's token useless at once. The last one that may administer all collections cannot be revoked."""
+    """Makes a credential's token useless at once. One must remain that may administer all collections and never expires."""
 
 @_typing.type_check_only
 class AccessServiceAsyncStub(AccessServiceStub):
@@ -50,11 +54,11 @@ class AccessServiceAsyncStub(AccessServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     IssueCredential: _aio.UnaryUnaryMultiCallable[_access_pb2.IssueCredentialRequest, _access_pb2.IssueCredentialResponse]  # type: ignore[assignment]
-    """Stores a credential. The name of a revoked one can be used again. The same request twice counts once."""
+    """Stores a credential. The name of a revoked or expired one can be used again. The same request twice counts once."""
     ListCredentials: _aio.UnaryUnaryMultiCallable[_access_pb2.ListCredentialsRequest, _access_pb2.ListCredentialsResponse]  # type: ignore[assignment]
     """Lists all credentials, in the order of their names. There are at most 10,000."""
     RevokeCredential: _aio.UnaryUnaryMultiCallable[_access_pb2.RevokeCredentialRequest, _access_pb2.RevokeCredentialResponse]  # type: ignore[assignment]
-    """Makes a credential's token useless at once. The last one that may administer all collections cannot be revoked."""
+    """Makes a credential's token useless at once. One must remain that may administer all collections and never expires."""
 
 class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
     """For a credential that may administer all collections."""
@@ -65,7 +69,7 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _access_pb2.IssueCredentialRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_access_pb2.IssueCredentialResponse, _abc.Awaitable[_access_pb2.IssueCredentialResponse]]:
-        """Stores a credential. The name of a revoked one can be used again. The same request twice counts once."""
+        """Stores a credential. The name of a revoked or expired one can be used again. The same request twice counts once."""
 
     @_abc_1.abstractmethod
     def ListCredentials(
@@ -81,6 +85,6 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _access_pb2.RevokeCredentialRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_access_pb2.RevokeCredentialResponse, _abc.Awaitable[_access_pb2.RevokeCredentialResponse]]:
-        """Makes a credential's token useless at once. The last one that may administer all collections cannot be revoked."""
+        """Makes a credential's token useless at once. One must remain that may administer all collections and never expires."""
 
 def add_AccessServiceServicer_to_server(servicer: AccessServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -191,6 +191,10 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """NOT_FOUND: no credential has this name."""
     ERROR_REASON_UPGRADE_NEEDED: _ErrorReason.ValueType  # 21
     """FAILED_PRECONDITION: stored data await `veilmatch upgrade`, or the client is of an earlier release."""
+    ERROR_REASON_GATEWAY_REFUSED: _ErrorReason.ValueType  # 22
+    """UNAUTHENTICATED: the call is made with an API key, and its gateway's own credential is missing, revoked or
+    expired, or is not a gateway's. It says nothing about the key.
+    """
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call failed. The status details hold a google.rpc.ErrorInfo with the domain "veilmatch", whose reason
@@ -242,6 +246,10 @@ ERROR_REASON_UNKNOWN_CREDENTIAL: ErrorReason.ValueType  # 20
 """NOT_FOUND: no credential has this name."""
 ERROR_REASON_UPGRADE_NEEDED: ErrorReason.ValueType  # 21
 """FAILED_PRECONDITION: stored data await `veilmatch upgrade`, or the client is of an earlier release."""
+ERROR_REASON_GATEWAY_REFUSED: ErrorReason.ValueType  # 22
+"""UNAUTHENTICATED: the call is made with an API key, and its gateway's own credential is missing, revoked or
+expired, or is not a gateway's. It says nothing about the key.
+"""
 Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015
 
 @_typing.final

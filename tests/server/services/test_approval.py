@@ -206,7 +206,7 @@ def test_a_wrong_length_is_a_failed_attempt_which_suspends_nobody_and_can_be_for
     with running, Client.from_profile(running.profile) as admin:
         raw = Raw(staff := admin.create_collection("staff", dimension=8, threshold=0.9))
         staff.enroll("ann", FACES[0])
-        admin.issue_credential("door", tmp_path / "door", rights=["verify"])
+        admin.issue_credential("door", tmp_path / "door", rights=["verify"], all_collections=True)
         too_long = 2 * raw.values(FACES[0])
         forgeries = [
             lambda: raw.decide(raw.query("ann", raw.encrypted(too_long))),

@@ -45,7 +45,7 @@ def test_a_door_that_may_verify_cannot_search_and_searches_are_limited(admin, st
     hashed = admin.create_collection("hashed", scheme="biohash", dimension=8, threshold=0.9, shared_key=True)
     hashed.enroll("ann", FACES[0])
     for right in ("verify", "query"):
-        admin.issue_credential(right, tmp_path / right, rights=[right])
+        admin.issue_credential(right, tmp_path / right, rights=[right], all_collections=True)
     with Client.from_profile(tmp_path / "verify") as door, Client.from_profile(tmp_path / "query") as kiosk:
         assert door.collection("staff").verify("ann", FACES[0])
         with pytest.raises(RefusedError, match="lacks the right to query"):
@@ -59,7 +59,7 @@ def test_a_door_that_may_verify_cannot_search_and_searches_are_limited(admin, st
 
 def test_a_credential_that_is_issued_again_starts_clean(admin, staff, tmp_path):
     hashed = admin.create_collection("hashed", scheme="biohash", dimension=8, threshold=0.9, shared_key=True)
-    admin.issue_credential("door", tmp_path / "old", rights=["query"])
+    admin.issue_credential("door", tmp_path / "old", rights=["query"], all_collections=True)
     with Client.from_profile(tmp_path / "old") as old:
         assert not any(old.collection("staff").identify(FACES[9]) for _ in range(6))
         with pytest.raises(RateLimitedError, match="credential has had too many failed attempts"):
@@ -68,7 +68,7 @@ def test_a_credential_that_is_issued_again_starts_clean(admin, staff, tmp_path):
         with pytest.raises(RateLimitedError, match="too many searches"):
             old.collection(hashed.name).identify(FACES[0])
     admin.revoke_credential("door")
-    admin.issue_credential("door", tmp_path / "new", rights=["query"])
+    admin.issue_credential("door", tmp_path / "new", rights=["query"], all_collections=True)
     with Client.from_profile(tmp_path / "new") as new:
         assert new.collection("staff").identify(FACES[0]).subjects == ["ann"]
 

@@ -217,8 +217,8 @@ def test_packing_forgetting_and_a_rotation_keep_up_with_a_leaver_and_a_newcomer_
 def test_the_command_packs_only_the_collections_of_its_credential(own, admin, staff, tmp_path):
     visitors = admin.create_collection("visitors", dimension=8, threshold=0.99)
     enroll_singly(visitors, range(WORTH_PACKING))
-    admin.issue_credential("desk", tmp_path / "desk", rights=["enroll"], collections=["staff"])
-    with ServiceProcess("pack", tmp_path / "desk") as command:
+    admin.issue_credential("packer", tmp_path / "packer", rights=["pack"], collections=["staff"])
+    with ServiceProcess("pack", tmp_path / "packer") as command:
         command.wait_for_address()
         enroll_singly(staff, range(4, 3 + WORTH_PACKING))
         assert until(lambda: "packed 'staff'" in command.log.read_text())
@@ -227,12 +227,13 @@ def test_the_command_packs_only_the_collections_of_its_credential(own, admin, st
 
 def test_a_gateway_packs_or_says_that_it_may_not(own, admin, staff, tmp_path, caplog):
     enroll_singly(staff, range(4, 12))
-    admin.issue_credential("door", tmp_path / "door", rights=["verify"])
+    admin.issue_credential("door", tmp_path / "door", rights=["verify"], all_collections=True)
     with Client.from_profile(tmp_path / "door") as door, run_gateway(door, "127.0.0.1:0"):
         assert until(lambda: "will not be packed here" in caplog.text)
     refused = run_cli("pack", "--profile", tmp_path / "door")
     assert (refused.returncode, "lacks the right to enroll" in refused.stderr) == (3, True)
-    with run_gateway(admin, "127.0.0.1:0"):
+    admin.issue_credential("gateway", tmp_path / "gateway", rights=["gateway"], collections=["staff"])
+    with Client.from_profile(tmp_path / "gateway") as gateway, run_gateway(gateway, "127.0.0.1:0"):
         assert until(lambda: blocks(own) == [(1, 12)])
 
 

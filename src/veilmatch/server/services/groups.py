@@ -9,7 +9,7 @@ from veilmatch.server.storage.groups import StoredGroup
 from veilmatch.server.storage.store import Store, Transaction
 from veilmatch.service.authorisation import Target, its_collection, its_pseudonym, rpc
 from veilmatch.shared import limits, wire
-from veilmatch.shared.access import ADMINISTER, ENROLL, RIGHTS, Credential
+from veilmatch.shared.access import ADMINISTER, ENROLL, TO_READ, Credential
 from veilmatch.shared.encryption.formats import Suite
 from veilmatch.shared.errors import (
     AlreadyExistsError,
@@ -100,7 +100,7 @@ class GroupEnrollment:
         approved = self._submissions.approved(transaction, request.receipt, caller, wanted, group.protection.keys[0])
         return [wire.ciphertext_message(approved[at]) for at in arrangement.rows]  # Diagonals only served the checks.
 
-    @rpc(*RIGHTS, target=its_pseudonym, audited=False)
+    @rpc(*TO_READ, target=its_pseudonym, audited=False)
     def get_group(self, request: pb.GetGroupRequest, caller: Credential) -> pb.GetGroupResponse:
         with self._store.read() as transaction:
             collection = CollectionRecord.load(transaction, request.collection)

@@ -12,8 +12,8 @@ from veilmatch.server.records import CollectionRecord
 from veilmatch.server.storage.store import Store, Transaction
 from veilmatch.server.waiting import Waiting
 from veilmatch.service.authorisation import Target, no_collection, rpc
-from veilmatch.shared.access import ADMINISTER, ENROLL, Credential, covers
-from veilmatch.shared.errors import Reason, UnavailableError
+from veilmatch.shared.access import ADMINISTER, ENROLL, TO_PACK, Credential, covers
+from veilmatch.shared.errors import Reason, RefusedError, UnavailableError
 from veilmatch.shared.protocol import approval, repacking, rotation
 from veilmatch.shared.protocol.parties import Server
 from veilmatch.shared.protocol.splitting import Joined
@@ -55,7 +55,7 @@ class Repacking:
                 plan=repack_plans.compaction(transaction, _collection(transaction, request.collection))
             )
 
-    @rpc(ENROLL, ADMINISTER, target=no_collection, audited=False)
+    @rpc(*TO_PACK, target=no_collection, audited=False)
     def plan_packing(self, request: pb.PlanPackingRequest, caller: Credential) -> pb.PlanPackingResponse:
         with self._store.read() as transaction:
             due = transaction.collections_to_pack(repack_plans.WORTH_PACKING, leavers=request.leavers)
@@ -63,7 +63,7 @@ class Repacking:
             plans = [repack_plans.packing(transaction, each, leavers=request.leavers) for each in own]
         return pb.PlanPackingResponse(plans=[plan for plan in plans if plan.blocks or plan.groups])
 
-    @rpc(ENROLL, ADMINISTER, target=lambda request: Target(request.plan.collection), long=True)
+    @rpc(*TO_PACK, target=lambda request: Target(request.plan.collection), long=True)
     def begin_repack(self, request: pb.BeginRepackRequest, caller: Credential) -> Iterator[pb.BeginRepackResponse]:
         if not request.HasField("plan"):  # No earlier release sends one.
             rotation.check_protocol(0)
@@ -73,11 +73,13 @@ class Repacking:
                 begun, parcels = repacking.begin(
                     self._server, caller.name, collection.name, step.key, step.arrangement, step.sources
                 )
+                if begun.upgrades and not {ENROLL, ADMINISTER} & set(caller.rights):
+                    raise RefusedError(f"credential '{caller.name}' may pack, but not upgrade", Reason.NOT_ALLOWED)
                 self.begun.put(caller.name, begun.id, _Unfinished(step, begun, []), len(step.arrangement))
                 yield pb.BeginRepackResponse(parcel=next(parcels), remaining=step.remaining)
                 yield from (pb.BeginRepackResponse(parcel=each) for each in parcels)
 
-    @rpc(ENROLL, ADMINISTER, target=_named, long=True)
+    @rpc(*TO_PACK, target=_named, long=True)
     def finish_repack(
         self, requests: Iterator[pb.FinishRepackRequest], caller: Credential
     ) -> Iterator[pb.FinishRepackResponse]:

@@ -1,6 +1,7 @@
 """Rosters and shards have versions by which a search keeps them loaded, and a subject's groups can be looked up.
 
 From this format on, a database can hold keys and ciphertexts of the suites with a plain modulus of 26 bits.
+A credential can expire, and not every credential may be a gateway.
 """
 
 import os
@@ -13,6 +14,9 @@ down_revision = "server_5"
 
 
 def upgrade() -> None:
+    op.add_column("credentials", sa.Column("until", sa.BigInteger))
+    # A gateway could have any right before, and nothing says which credentials are those of gateways.
+    op.add_column("credentials", sa.Column("carries_keys", sa.Boolean, nullable=False, server_default=sa.true()))
     op.add_column("blocks", sa.Column("version", sa.LargeBinary))
     op.create_index("ix_members_member", "members", ["collection_id", "member"])
     # A shard without a version would look the same in any two backups, whatever it held.
