@@ -109,7 +109,7 @@ def main(seconds: float) -> None:
         client = stack.enter_context(Client.from_profile(profile))
         staff = client.create_collection("staff", dimension=128, threshold=0.7)
         staff.enroll_many(Embeddings(FACES, range(PEOPLE)))
-        staff.create_group("16", FACES[:16], cohort=synthesise(400, seed=1, dimension=128))
+        staff.create_group("16", FACES[:16], cohort=synthesise(400, seed=1, dimension=128), false_positive_rate=0.05)
         tls = ["--certificate", str(folder / "server/tls.crt"), "--private-key", str(folder / "server/tls.key")]
         gateway = stack.enter_context(ServiceProcess("gateway", profile, "--listen", "127.0.0.1:0", *tls))
         address = gateway.wait_for_address().removeprefix("https://")

@@ -34,9 +34,9 @@ def main() -> None:
     people = synthesise(600, 0, samples=2, dimension=DIMENSION)
     members, probe = select(people, range(0, 2 * MEMBERS, 2)), people.vectors[1]
     with throwaway_deployment(Key.generate()) as deployment, threadpool_limits(1):
-        collection = deployment.client.create_collection("staff", calibrate=people)
+        collection = deployment.client.create_collection("staff", calibrate=people, fmr=0.001, fpir=0.01)
         collection.enroll("first", people.vectors[0])
-        group = collection.create_group("shift", members, cohort=people)
+        group = collection.create_group("shift", members, cohort=people, false_positive_rate=0.05)
         pairs = [
             (seconds(lambda: collection.verify("first", probe)), seconds(lambda: group.verify(probe)))
             for _ in range(QUERIES)

@@ -22,7 +22,7 @@ GALLERY, CANDIDATES, DRAWS = 5_000, 5, 5
 def misses(people: list[np.ndarray], key: Key) -> tuple[float, float]:
     enrolled, others = people[:GALLERY], [rows[:10] for rows in people[GALLERY:]]
     cohort = Embeddings(np.vstack(others), np.repeat(range(len(others)), list(map(len, others))))
-    fitted = calibrate(scheme := Quantised(cohort.dimension), cohort, 0.001, key)
+    fitted = calibrate(scheme := Quantised(cohort.dimension), cohort, 0.001, key, 0.01)
     gallery, probes = (
         scheme.encode(fitted.preprocessing.apply(np.vstack([rows[part] for rows in enrolled])), key)
         for part in (np.s_[:1], np.s_[1:10])

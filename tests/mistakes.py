@@ -44,6 +44,7 @@ SPLITTING, RESULTS, BLIND, DECISIONS, REPACKING, SEALED = (
 ACCESS, APPROVAL = "service/test_access.py:", "server/services/test_approval.py:"
 TOKENS = "client/test_tokens.py:"
 CREDENTIALS = "service/test_credentials.py:"
+LIMITS = "service/test_rate_limits.py:"
 
 # Each row is a name, the right code, the wrong code, and the test that must fail.
 # fmt: off
@@ -201,10 +202,27 @@ MISTAKES = [
         ("pass-shown-twice", " and len(set(positions.tolist())) == len(positions)", "", BLIND + "voids_a_search"),
         ("no-secret-in-a-search", "(offsets[order] - secret)", "offsets[order]", BLIND + "one_match_or_none"),
         ("search-refunds-always", "count=decision.accepted", "count=True", RESULTS + "counts_as_failed"),
+        ("finds-of-all-subjects-as-one", ", found=decisions.best_of(decision)", "", LIMITS + "counts_finds"),
         ("search-shows-scores", "None if shown.scores is None else score", "score", BLIND + "both_services_reveal"),
         ("count-not-checked", "decision.matches != len(found) or ", "", BLIND + "wrong_count"),
         ("no-warning-of-many-subjects", "_MANY_SUBJECTS = 3", "_MANY_SUBJECTS = 300", BLIND + "forces_the_hits"),
         ("too-many-matches-dropped", "if sum(1 for _ in hits):", "if sum(0 for _ in hits):", BLIND + "forces_the_hits"),
+    ),
+    *in_file(
+        "service/rate_limits.py",
+        ("one-budget-for-all-devices", "frame(self._what, credential)", "frame(self._what)", LIMITS + "at_another"),
+        ("any-failure-forgiven", "_FORGIVEN_AT_ONCE, *about, claim.pseudonym)", "_FORGIVEN_AT_ONCE)",
+         LIMITS + "at_anything_else"),
+        ("forgiven-twice", "recent.owed = 0", "pass", LIMITS + "only_once"),
+        ("forgiven-without-bound", "recent.left, forgiven.left)", "recent.left, 9)", LIMITS + "daily_bound"),
+        ("finds-not-limited", "elif finds.left:", "else:", LIMITS + "keep_finding"),
+    ),
+    *in_file(
+        "client/fitting/calibration.py",
+        ("small-cohort-not-extrapolated", "max(threshold, float(extended", "min(threshold, float(extended",
+         "client/fitting/test_calibration.py:extrapolated"),
+        ("calibration-lost-at-1", "(1 - before), after, 1)", "(1 - before), new, 1)",
+         "client/test_people.py:1_and_back"),
     ),
     *in_file(
         "shared/protocol/approval.py",

@@ -83,6 +83,8 @@ def test_groups(cli, name):
     assert cli(f"group show {name} night --json")[1]["members"] == ["bo", "synthetic-00001", "synthetic-00002"]
     assert [cli(f"group verify {name} night {sample}.npy")[0] for sample in ("ann", "other")] == [1, 0]
     again = f"group create {name} night --from three.npz --calibrate cohort.npz --method sparse --clear --replace"
+    assert "so give its rate" in cli(again)[1]
+    again += " --false-positive-rate 0.05"
     assert "Warning: 3 members are so few" in cli(again)[1]
     code, said = cli(f"group add {name} night bo other.npy")
     assert (code, "give away the code of the member" in said) == (2, True)

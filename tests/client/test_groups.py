@@ -88,7 +88,9 @@ def test_the_server_reaches_the_decisions_that_group_evaluate_computes(staff, de
 @pytest.mark.parametrize(("method", "encrypted"), [("exact", True), ("two-sided", True), ("dense", False)])
 def test_a_groups_revealed_score_is_that_in_the_clear(revealing_client, name, method, encrypted):
     staff = revealing_client.create_collection(name, dimension=64, threshold=0.5)
-    group = staff.create_group("g", members(9), cohort=COHORT, method=method, encrypted=encrypted)
+    group = staff.create_group(
+        "g", members(9), cohort=COHORT, method=method, encrypted=encrypted, false_positive_rate=0.05
+    )
     for probe in SECOND[[0, 9]]:
         assert group.verify(probe).score == pytest.approx(group_score(group, FIRST[:9], probe), abs=1e-9)
 
@@ -147,7 +149,7 @@ def test_devices_can_add_members_at_the_same_time(staff):
 
 
 def test_an_aggregate_changes_only_by_being_made_again_under_a_new_key(staff):
-    stale = staff.create_group("g", members(8), cohort=COHORT, method="dense")
+    stale = staff.create_group("g", members(8), cohort=COHORT, method="dense", false_positive_rate=0.05)
     added = pb.AddMemberRequest(request_id=os.urandom(16), collection=staff._keys.reference, pseudonym=stale._pseudonym)
     for change in (
         lambda: stale.add("x", FIRST[9]),
@@ -157,9 +159,9 @@ def test_an_aggregate_changes_only_by_being_made_again_under_a_new_key(staff):
         with pytest.raises(InvalidInputError, match="give away the code of the member"):
             change()
     with pytest.raises(AlreadyExistsError, match="has a group 'g'"):
-        staff.create_group("g", members(9), cohort=COHORT, method="dense")
+        staff.create_group("g", members(9), cohort=COHORT, method="dense", false_positive_rate=0.05)
     old_key = stale._state.message.key_id
-    fresh = staff.create_group("g", members(9), cohort=COHORT, method="dense", replace=True)
+    fresh = staff.create_group("g", members(9), cohort=COHORT, method="dense", false_positive_rate=0.05, replace=True)
     assert fresh._state.message.key_id != old_key
     fresh.update(threshold=group_score(fresh, FIRST[:9], FIRST[8]) - MARGIN)  # Its own would miss under a few keys.
     assert (stale.verify(FIRST[8]).accepted, stale.size, staff.groups()) == (True, 9, ["g"])
@@ -170,7 +172,14 @@ def test_an_aggregate_changes_only_by_being_made_again_under_a_new_key(staff):
 
 def test_an_aggregate_is_stored_bit_packed(staff, deployment):
     group = staff.create_group(
-        "g", members(9), cohort=COHORT, method="dense", encrypted=False, code_length=2048, surjection="greedy:4"
+        "g",
+        members(9),
+        cohort=COHORT,
+        method="dense",
+        encrypted=False,
+        code_length=2048,
+        surjection="greedy:4",
+        false_positive_rate=0.05,
     )
     with closing(sqlite3.connect(deployment.folder / "server/server.db")) as database:
         (size,) = database.execute(
@@ -181,14 +190,17 @@ def test_an_aggregate_is_stored_bit_packed(staff, deployment):
 
 def test_a_group_that_gives_its_members_away_draws_a_warning(staff):
     with pytest.warns(UserWarning, match="can recover their embeddings"):
-        staff.create_group("g", members(16), cohort=COHORT, method="two-sided", code_length=8192)
+        staff.create_group(
+            "g", members(16), cohort=COHORT, method="two-sided", code_length=8192, false_positive_rate=0.05
+        )
 
 
 @pytest.mark.parametrize(
     ("count", "options", "cause"),
     [
-        (1, {"method": "dense"}, "from 2 to"),
-        (40, {"method": "dense", "surjection": "all-1"}, "one symbol everywhere"),
+        (1, {"method": "dense", "false_positive_rate": 0.05}, "from 2 to"),
+        (9, {"method": "dense"}, "misses most members.*--false-positive-rate 0.05"),
+        (40, {"method": "dense", "surjection": "all-1", "false_positive_rate": 0.05}, "one symbol everywhere"),
         (4, {"method": "eoa-sp"}, "choose from"),
         (4, {"false_positive_rate": 0.001}, "800 non-members are too few.*at least 3,010"),
         (4, {"dimension": 65}, "from 2 to 64"),
@@ -201,11 +213,22 @@ def test_bad_groups(staff, count, options, cause):
 
 
 def test_an_exact_groups_threshold_holds_as_it_grows(staff):
-    group = staff.create_group("g", members(2), cohort=COHORT)
+    group = staff.create_group("g", members(2), cohort=COHORT, false_positive_rate=0.05)
     for n in range(2, 32):
         group.add(NAMES[n], FIRST[n])
     vectors = group._state.preprocessing.apply(FIRST[:700])
     assert 0.02 < ((vectors[:32] @ vectors[32:].T).max(axis=0) >= group.threshold).mean() < 0.1
+
+
+def test_an_exact_group_lets_in_one_stranger_in_1000_by_default(staff, rng):
+    with pytest.warns(UserWarning, match=r"rate of 0\.001 for a group of 32, so the threshold is extrapolated"):
+        group = staff.create_group("g", members(32), cohort=rng.normal(size=(200, 64)))
+    inside, strangers = map(group._state.preprocessing.apply, (FIRST[:32], rng.normal(size=(50_000, 64))))
+    for _ in range(2):
+        assert 0.0001 < ((inside @ strangers.T).max(axis=0) >= group.threshold).mean() < 0.002
+        group.update(calibrate=rng.normal(size=(600, 64)))
+    with pytest.raises(InvalidInputError, match=r"69 non-members are too few.*at least 70"):
+        group.update(calibrate=rng.normal(size=(69, 64)))
 
 
 @pytest.mark.thorough

@@ -38,6 +38,20 @@ def test_a_running_client_follows_a_new_threshold(own, admin, scheme):
             staff.update(**arguments)
 
 
+def test_a_threshold_of_1_and_back_keeps_the_calibration_of_searches(admin):
+    people = synthesise(300, seed=0, samples=2, dimension=32)
+    staff = admin.create_collection("staff", calibrate=people)
+    staff.enroll("ann", people.vectors[0])
+    threshold, sizes, near = staff.threshold, (1, 1_000, 10**6), people.vectors[0] + 0.3 * people.vectors[2]
+    before = [staff.search_threshold(each) for each in sizes]
+    for _ in range(2):
+        staff.update(threshold=1)
+    assert (staff.search_threshold(1), staff.identify(near).subjects) == (1, [])
+    (staff := admin.collection("staff")).update(threshold=threshold)
+    assert [staff.search_threshold(each) for each in sizes] == pytest.approx(before, abs=1e-6)
+    assert staff.identify(near).subjects == ["ann"]
+
+
 def test_a_new_calibration_keeps_the_centring_and_meets_its_rate(own, admin, tmp_path):
     first, other = (synthesise(300, seed=seed, samples=2, dimension=32) for seed in (0, 1))
     staff = admin.create_collection("staff", calibrate=first, fmr=0.001)
@@ -56,7 +70,9 @@ def test_a_new_calibration_keeps_the_centring_and_meets_its_rate(own, admin, tmp
 def test_a_groups_threshold_can_be_changed(staff):
     people = Embeddings(FACES[:3], list("abc"))
     for method, encrypted in (("dense", False), ("two-sided", True), ("exact", True)):
-        group = staff.create_group(method, people, cohort=COHORT, method=method, encrypted=encrypted)
+        group = staff.create_group(
+            method, people, cohort=COHORT, method=method, encrypted=encrypted, false_positive_rate=0.05
+        )
         # An encrypted threshold cannot be below 0, so this takes the stranger who scores best.
         probe = max(FACES[5:], key=partial(group_score, group, FACES[:3]))
         door, score = staff.group(method), group_score(group, FACES[:3], probe)

@@ -118,7 +118,9 @@ def test_a_restore_revives_no_share(own, staff, tmp_path):
 def test_what_cannot_be_sealed(client, deployment, name, cohort):
     staff = client.create_collection(name, calibrate=cohort)
     hashed = client.create_collection(f"{name}2", scheme="biohash+he", dimension=64, threshold=0.5)
-    aggregate = staff.create_group("g", cohort.vectors[:30], cohort=cohort, method="dense", code_length=64)
+    aggregate = staff.create_group(
+        "g", cohort.vectors[:30], cohort=cohort, method="dense", code_length=64, false_positive_rate=0.05
+    )
     sample = sealed_for(deployment, staff.challenge("enroll", "ann"), cohort.vectors[0])
     for call, words in (
         (lambda: hashed.challenge("verify", "ann"), "he and he-bfv"),

@@ -58,7 +58,15 @@ def shown(request, site):
             lambda kind, *rest: bytes.fromhex(ann) if kind == "group" else hide(kind, *rest),
         )
         cohort, clear = np.random.default_rng(1).normal(size=(300, 8)), request.param != "he"
-        group = staff.create_group("g", FACES[2:4], cohort=cohort, method="dense", encrypted=not clear, code_length=512)
+        group = staff.create_group(
+            "g",
+            FACES[2:4],
+            cohort=cohort,
+            method="dense",
+            encrypted=not clear,
+            code_length=512,
+            false_positive_rate=0.05,
+        )
         group.update(threshold=0)
         member = group.verify(FACES[2], nonce=NONCE)
         staff.delete_group("g")

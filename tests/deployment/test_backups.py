@@ -26,7 +26,12 @@ def test_nobody_who_left_comes_back_and_the_copy_undoes_the_restore(own, staff, 
     staff.forget("ann")
     staff.group("exact").remove("bob")
     staff.create_group(
-        "two-sided", Embeddings(FACES[1:3], ["bob", "cy"]), cohort=COHORT, method="two-sided", replace=True
+        "two-sided",
+        Embeddings(FACES[1:3], ["bob", "cy"]),
+        cohort=COHORT,
+        method="two-sided",
+        false_positive_rate=0.05,
+        replace=True,
     )
     staff.enroll("di", FACES[8])
     staff.enroll("eve", FACES[9])

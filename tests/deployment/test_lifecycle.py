@@ -65,7 +65,7 @@ def test_acknowledged_writes_and_spent_results_survive_a_kill(own, staff):
 
 def test_probes_of_the_wrong_length_use_up_failed_attempts_even_if_sent_at_once(tmp_path):
     running = Running(tmp_path)
-    edit(tmp_path / "keyholder/keyholder.toml", "failures_per_credential = 5000", "failures_per_credential = 3")
+    edit(tmp_path / "keyholder/keyholder.toml", "failures_per_credential = 100", "failures_per_credential = 3")
 
     def reason(asked):
         with pytest.raises(ServiceError) as refusal:
@@ -135,7 +135,7 @@ def test_no_marker_reaches_a_services_folder_log_or_errors(own, cohort, rng):
             assert collection.verify(subject, face)
             for method, encrypted in (("exact", True), ("two-sided", True), ("dense", False)):
                 made = collection.create_group(
-                    group + method, members, cohort=cohort, method=method, encrypted=encrypted
+                    group + method, members, cohort=cohort, method=method, encrypted=encrypted, false_positive_rate=0.05
                 )
                 assert made.verify(face)
             raw = Raw(collection)

@@ -319,7 +319,7 @@ def test_health_metrics_and_a_service_that_is_down(own, url, door):
     own.kill("keyholder")
     for code, reason, detail in (door.refusal("verify", **ann), problem(door.http.get(f"{url}/health"))):
         assert (code, reason, "127.0.0.1" in detail) == (503, "UNAVAILABLE", False)
-    own.start("keyholder", VEILMATCH_KEYHOLDER_FAILURES_PER_SUBJECT="1")
+    own.start("keyholder", VEILMATCH_KEYHOLDER_DAILY_FAILURES_PER_SUBJECT="1")
     assert until(lambda: door.http.get(f"{url}/health").is_success)
     assert until(lambda: door.post("verify", subject="bob", sample=ann["sample"]).status_code == 429)
     assert int(door.post("verify", subject="bob", sample=ann["sample"]).headers["Retry-After"]) > 60

@@ -61,7 +61,13 @@ def fill(client, folder):
     for method, encrypted, surjection in kinds + [(each, on, "types") for each in AGGREGATES for on in (False, True)]:
         name = f"{method} {'encrypted' if encrypted else 'clear'} {surjection}"
         group = collection.create_group(
-            name, members, cohort=people, method=method, encrypted=encrypted, surjection=surjection
+            name,
+            members,
+            cohort=people,
+            method=method,
+            encrypted=encrypted,
+            surjection=surjection,
+            false_positive_rate=0.05,
         )
         if method == "exact":
             group.add("late", first[7])

@@ -119,7 +119,7 @@ def fill_dishonestly(client):
         add_apart(crew, 3)
     add_apart(crew, 4)
     with doubling(slice(None)):
-        faulty.create_group("aggregate", people(0, 1, 2), cohort=COHORT, method="two-sided")
+        faulty.create_group("aggregate", people(0, 1, 2), cohort=COHORT, method="two-sided", false_positive_rate=0.05)
 
     signs = client.create_collection("faulty-signs", scheme="biohash+he", dimension=100, threshold=0.9)
     signs.enroll(NAMES[0], FACES[0])

@@ -199,7 +199,9 @@ class TestAfterwards:
         for number in (1, 3):
             crew.remove(NAMES[number])
             crew.add(NAMES[number], FACES[number])
-        aggregate = faulty.create_group("aggregate", people(0, 1, 2), cohort=COHORT, method="two-sided", replace=True)
+        aggregate = faulty.create_group(
+            "aggregate", people(0, 1, 2), cohort=COHORT, method="two-sided", false_positive_rate=0.05, replace=True
+        )
         client.collection("faulty-signs").enroll("p1", FACES[1], replace=True)
         assert [faulty.identify(face).subjects for face in FACES[:9]] == [[name] for name in NAMES[:9]]
         assert all(crew.verify(face) for face in FACES[:5])

@@ -23,7 +23,7 @@ from veilmatch import (
 from veilmatch.deployment import backups
 from veilmatch.evaluation.simulation.deployment import ServiceProcess
 from veilmatch.keyholder.folder import KeyHolderKeys
-from veilmatch.service.rate_limits import RateLimiter, Rates
+from veilmatch.service.rate_limits import AttemptRates, Attempts
 from veilmatch.service.tables import ALLOWANCES
 from veilmatch.shared.encryption import locks
 from veilmatch.shared.encryption.lanes import SCALE
@@ -146,7 +146,10 @@ def test_every_kind_of_thing_is_queried_throughout_a_rotation_and_outlives_the_o
     for collection in others:
         collection.enroll("ann", FACES[0])
     people, cohort = Embeddings(FACES[:3], list("abc")), rng.normal(size=(99, 8))
-    groups = [staff.create_group(method, people, cohort=cohort, method=method) for method in ("exact", "two-sided")]
+    groups = [
+        staff.create_group(method, people, cohort=cohort, method=method, false_positive_rate=0.05)
+        for method in ("exact", "two-sided")
+    ]
     emptied = staff.create_group("emptied", Embeddings(FACES[:1], ["a"]), cohort=cohort)
     emptied.remove("a")
     stolen, done = Raw(staff).code("ann", FACES[0]), threading.Event()
@@ -302,7 +305,9 @@ def test_a_replica_sees_a_revocation_at_once_and_shares_the_limits(own, admin, s
                 closing(ALLOWANCES.open(own.folder / "server/allowances.db", own.database)) as shared,
                 pytest.raises(RateLimitedError),
             ):
-                RateLimiter(shared, "attempts", Rates(1, 1, 1)).spend(claim, "another")
+                Attempts(shared, AttemptRates(10**9, 1, 1, 1)).spend(claim, "door")
+            admin.lift_limits("door")
+            assert there.verify("bob", FACES[1])
             admin.revoke_credential("door")
             with pytest.raises(RefusedError, match="was revoked"):
                 there.identify(FACES[1])

@@ -101,7 +101,7 @@ def recorded(own, tmp_path_factory):
                 staff = admin.create_collection(scheme, scheme=scheme, dimension=8, threshold=0.9, shared_key=True)
                 staff.enroll_many(PEOPLE), staff.enroll("d", FACES[3]), staff.verify("a", FACES[0])
                 staff.identify(FACES[0]), staff.subjects(), staff.groups(), staff.revoke("c")
-                options = {} if scheme == "he" else {"method": "dense", "encrypted": False}
+                options = {} if scheme == "he" else {"method": "dense", "encrypted": False, "false_positive_rate": 0.05}
                 staff.create_group("g", PEOPLE, cohort=COHORT, **options).verify(FACES[0])
             he, session = admin.collection("he"), admin._session
             group, enrolled = he.group("g"), he.create_group("enrolled", subjects=["a"])
@@ -120,7 +120,7 @@ def recorded(own, tmp_path_factory):
                 session.server.call(session.maintenance.FinishUpgrade, request)
             admin.rotate_keys(), admin.destroy_old_keys(), he.enroll("e", FACES[4])
             admin.issue_credential("x", tmp_path_factory.mktemp("x") / "x", rights=["query"], all_collections=True)
-            admin.revoke_credential("x"), admin.credentials()
+            admin.lift_limits("x"), admin.revoke_credential("x"), admin.credentials()
     return calls
 
 

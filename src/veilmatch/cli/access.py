@@ -1,4 +1,4 @@
-"""`access issue|list|revoke|reinstate`."""
+"""`access issue|list|revoke|lift|reinstate`."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -85,7 +85,7 @@ def issue(
 @commands.command("list", epilog=options.example("access list"))
 @answering
 def list_credentials(client: "Client") -> Answer:
-    """List the credentials."""
+    """List the credentials, and say which are being limited."""
     found = client.credentials()
     return Answer({"credentials": list(map(_fields, found))}, *map(_describe, found))
 
@@ -96,6 +96,14 @@ def revoke(client: "Client", name: _Name) -> Answer:
     """Make a credential useless at once."""
     client.revoke_credential(name)
     return Answer({"revoked": name}, f"Revoked '{name}'.")
+
+
+@commands.command(epilog=options.example("access lift door-3"))
+@answering
+def lift(client: "Client", name: _Name) -> Answer:
+    """Give a credential that is being limited its attempts back."""
+    client.lift_limits(name)
+    return Answer({"lifted": name}, f"Lifted the limits on '{name}': neither service holds an attempt against it.")
 
 
 @commands.command(epilog=options.example("access reinstate deploy/keyholder door-3"))
@@ -121,5 +129,6 @@ def _describe(credential: "Credential") -> str:
     where = ", ".join(credential.collections) or "all collections"
     until = f", until {written(credential.until)}" if credential.until else ""
     state = "revoked" if credential.revoked else ended(credential) or f"may {rights} in {where}{until}"
+    state += f" (limited: too many {', too many '.join(credential.limited)})" if credential.limited else ""
     left = f" (half revoked: the {credential.unfinished_at} still accepts it, so revoke it again)"
     return f"{credential.name}: {state}{left if credential.unfinished_at else ''}"

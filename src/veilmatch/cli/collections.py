@@ -14,11 +14,11 @@ if TYPE_CHECKING:
 
 _SHOWN = 50
 _Fmr = Annotated[
-    float | None, typer.Option(metavar="RATE", help="The false match rate to calibrate for.  [default: 0.001]")
+    float | None, typer.Option(metavar="RATE", help="The false match rate to calibrate for.  [default: 0.0001]")
 ]
 _Fpir = Annotated[
     float | None,
-    typer.Option(metavar="RATE", help="The share of strangers' searches that may find someone.  [default: 0.01]"),
+    typer.Option(metavar="RATE", help="The share of strangers' searches that may find someone.  [default: 0.001]"),
 ]
 Threshold = Annotated[float | None, typer.Option(metavar="T", help="The lowest score that is a match.")]
 commands = options.command_group(
@@ -28,7 +28,7 @@ commands = options.command_group(
 
 @commands.command(
     epilog=options.example(
-        "collection create staff --scheme he --calibrate cohort.npz --fmr 0.001",
+        "collection create staff --scheme he --calibrate cohort.npz",
         "collection create staff --scheme he --dimension 512 --threshold 0.36",
     )
 )
@@ -94,7 +94,7 @@ def show(client: "Client", name: options.CollectionName) -> Answer:
 
 @commands.command(
     epilog=options.example(
-        "collection update staff --threshold 0.4", "collection update staff --calibrate cohort.npz --fmr 0.0001"
+        "collection update staff --threshold 0.4", "collection update staff --calibrate cohort.npz --fmr 0.00001"
     )
 )
 @photos.of_a_collection

@@ -19,7 +19,10 @@ commands = options.command_group(
 )
 
 _GroupName = Annotated[str, typer.Argument(metavar="GROUP", help="The group's name. It stays in this client.")]
-_Rate = Annotated[float | None, typer.Option(metavar="RATE", help="The share of impostors to let in.  [default: 0.05]")]
+_Rate = Annotated[
+    float | None,
+    typer.Option(metavar="RATE", help="The share of impostors to let in. An aggregate needs it.  [default: 0.001]"),
+]
 
 
 @commands.command(
@@ -73,7 +76,7 @@ def create(
     With --from and --calibrate, the group stores templates of its own. The options from --method to --dimension are
     for that kind alone, and `group plan` helps to choose them.
     """
-    from veilmatch.client.group import DEFAULT_RATE
+    from veilmatch.client.fitting.cohort import DEFAULT_RATE
     from veilmatch.inputs.embeddings import read_subjects
 
     of_templates = {
@@ -109,7 +112,7 @@ def create(
         read_people(members, collection=within),
         cohort=read_people(calibrate, collection=within),
         method=method and method.lower(),
-        false_positive_rate=rate,
+        false_positive_rate=false_positive_rate,
         encrypted=encrypted,
         code_length=code_length,
         surjection=surjection and surjection.lower(),

@@ -129,7 +129,7 @@ def listed(session: Session) -> list[Credential]:
     """The server's word counts, since nothing can be done with a credential that it refuses."""
     server, keyholder = (
         {
-            each.name: parse_credential(each)
+            each.name: dataclasses.replace(parse_credential(each), limited=tuple(each.limited))
             for each in link.call(
                 AccessServiceStub(link.channel).ListCredentials, pb.ListCredentialsRequest()
             ).credentials
@@ -140,10 +140,15 @@ def listed(session: Session) -> list[Credential]:
     for name in sorted(server | keyholder):
         here, there = (name in each and not each[name].revoked for each in (server, keyholder))
         unfinished = None if here == there else "server" if here else "key holder"
-        found.append(
-            dataclasses.replace(server.get(name) or keyholder[name], revoked=not here, unfinished_at=unfinished)
-        )
+        limited = {what for each in (server, keyholder) if here and name in each for what in each[name].limited}
+        known = dataclasses.replace(server.get(name) or keyholder[name], limited=tuple(sorted(limited)))
+        found.append(dataclasses.replace(known, revoked=not here, unfinished_at=unfinished))
     return found
+
+
+def lift_limits(session: Session, name: str) -> None:
+    for link in (session.server, session.keyholder):
+        link.call(AccessServiceStub(link.channel).LiftLimits, pb.LiftLimitsRequest(name=name))
 
 
 def revoke(session: Session, name: str) -> None:

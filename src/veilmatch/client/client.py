@@ -88,8 +88,9 @@ class Client:
         """Give `calibrate`, or `dimension` and `threshold`, or an `extractor` whose threshold is known.
 
         `calibrate` is a cohort from the population to be served. It fixes the centring, and the threshold at which
-        `fmr` (0.001 unless given) of comparisons between different people pass. It does not leave this process.
-        It also fixes the thresholds at which `fpir` (0.01 unless given) of strangers' searches find someone.
+        `fmr` (0.0001 unless given) of comparisons between different people pass. It does not leave this process.
+        It also fixes the thresholds at which `fpir` (0.001 unless given) of strangers' searches find someone. A cohort
+        that is too small to show the default FMR is extrapolated, with a warning.
 
         `shared_key` hashes all subjects with one key, so that they can be searched, and compared with each other.
 
@@ -104,10 +105,6 @@ class Client:
             cohort = as_embeddings(calibrate, lambda: photos.extractor(extractor or DEFAULT), photos)
             origin = self._origin(cohort, extractor)
             chosen = kind(cohort.dimension, code_length)
-            fmr, fpir = (
-                calibration.DEFAULT_FMR if fmr is None else fmr,
-                calibration.DEFAULT_FPIR if fpir is None else fpir,
-            )
             fitted = calibration.check_reachable(calibration.calibrate(chosen, cohort, fmr, key, fpir))
         elif calibrate is None and fmr is None and fpir is None and extractor is not None:
             origin = recipe_of(photos.extractor(extractor)).origin
@@ -214,6 +211,10 @@ class Client:
 
     def revoke_credential(self, name: str) -> None:
         access.revoke(self._session, limits.check_name("credential", name))
+
+    def lift_limits(self, name: str) -> None:
+        """Have both services forget a credential's attempts and failures. `credentials` says which are `limited`."""
+        access.lift_limits(self._session, limits.check_name("credential", name))
 
     def _acting_as(self, key: access.ApiKey) -> Self:
         """Returns a client that calls the services with this key's credential, over the same connections."""

@@ -1,5 +1,6 @@
 """A collection: enrol, verify, search and revoke its subjects, and reach its groups."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -11,7 +12,7 @@ from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.decisions import Decision, Identification, decision_of, identification_of
 from veilmatch.client.fitting import calibration
 from veilmatch.client.fitting.aggregation import create_group
-from veilmatch.client.group import DEFAULT_RATE, Group, create_group_of_subjects
+from veilmatch.client.group import Group, create_group_of_subjects
 from veilmatch.client.protector import Protector
 from veilmatch.client.sealed import Sealed, Sealing
 from veilmatch.client.session import OnProgress, Session, new_id, nonce_or_new, unwatched
@@ -123,7 +124,7 @@ class Collection:
 
     def search_threshold(self, templates: int) -> float:
         """The score that a search needs when the collection has this many templates."""
-        return threshold_at(self._search_thresholds, templates)
+        return max(threshold_at(self._search_thresholds, templates), self.threshold)
 
     def update(
         self,
@@ -143,15 +144,13 @@ class Collection:
             # Centring changes the scale of scores, so an extractor's known threshold says nothing after it.
             origin = None if self._protector.preprocessing.mean.any() else self._samples.installed_origin()
             for_search = calibration.uncalibrated(scheme, threshold, origin).search_thresholds
-            if self.threshold < 1:
+            if self.threshold < 1 or min(self._search_thresholds) < 1:
                 for_search = calibration.moved(self._search_thresholds, self.threshold, threshold)
+            elif self._protector.preprocessing.mean.any():
+                warnings.warn("an earlier release lost the calibration of searches; calibrate again", stacklevel=2)
         elif threshold is None and calibrate is not None:
             cohort = self._samples.people(calibrate)
             self._samples.check_dimension(cohort.dimension, "the cohort")
-            fmr, fpir = (
-                calibration.DEFAULT_FMR if fmr is None else fmr,
-                calibration.DEFAULT_FPIR if fpir is None else fpir,
-            )
             fitted = calibration.calibrate(scheme, cohort, fmr, self._keys.key, fpir, self._protector.preprocessing)
             threshold, for_search = calibration.check_reachable(fitted).threshold, fitted.search_thresholds
         else:
@@ -237,8 +236,8 @@ class Collection:
 
         A group of members needs a `cohort` of other people of the same population. That fixes the whitening, the
         reduction to `dimension` if that is given, and the threshold that lets in `false_positive_rate` of such people.
-        Unless they are given, the `method` is 'exact', the rate is 0.05, it is `encrypted`, and the `surjection` is
-        'types'.
+        Unless they are given, the `method` is 'exact', the rate is 0.001, it is `encrypted`, and the `surjection` is
+        'types'. An aggregate would miss most members at that rate, so it needs its rate given.
         """
         if subjects is not None:
             choices = (members, cohort, method, false_positive_rate, encrypted, code_length, surjection, dimension)
@@ -256,13 +255,12 @@ class Collection:
             code_length,
             "types" if surjection is None else surjection,
         )
-        rate = DEFAULT_RATE if false_positive_rate is None else false_positive_rate
         inside, others = self._samples.people(members), self._samples.people(cohort)
         self._samples.check_dimension(inside.dimension, "a member's sample")
         self._samples.check_dimension(others.dimension, "the cohort")
         submitting.storing(
             self._session,
-            partial(create_group, self._keys, name, inside, others, design, rate, dimension, replace),
+            partial(create_group, self._keys, name, inside, others, design, false_positive_rate, dimension, replace),
         )
         return self.group(name)
 

@@ -13,7 +13,7 @@ import numpy as np
 from veilmatch.client import maintenance, people, stored_preprocessing, submitting
 from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.decisions import Decision, decision_of
-from veilmatch.client.fitting.cohort import cohort_under, member_vectors, thresholds_by_size
+from veilmatch.client.fitting.cohort import cohort_under, default_thresholds, member_vectors, thresholds_by_size
 from veilmatch.client.protector import Protector
 from veilmatch.client.sealed import Sealed, Sealing
 from veilmatch.client.session import new_id, nonce_or_new, retrying
@@ -34,8 +34,6 @@ from veilmatch.v1 import common_pb2, query_pb2
 from veilmatch.v1 import enrollment_pb2 as pb
 from veilmatch.v1.maintenance_pb2 import Plan
 
-DEFAULT_RATE = 0.05
-"""The share of impostors that a group with templates of its own is calibrated to let in."""
 _FRESH_SECONDS = 1
 """A challenge is made from a state this recent without reading the group again."""
 
@@ -165,7 +163,7 @@ class Group:
     def update(
         self, *, threshold: float | None = None, calibrate: Data | None = None, false_positive_rate: float | None = None
     ) -> None:
-        """Set a new `threshold` or, for an exact group, `calibrate` one for `false_positive_rate` (0.05 unless given).
+        """Set a new `threshold` or, for an exact group, `calibrate` one for `false_positive_rate` (0.001 unless given).
 
         An aggregate's threshold depends on its representation, which never leaves the server, so to calibrate one
         make it again.
@@ -184,9 +182,13 @@ class Group:
                     "an aggregate is calibrated only when it is made; give a threshold, or replace it"
                 )
             others = self._samples.people(calibrate)
-            rate = DEFAULT_RATE if false_positive_rate is None else false_positive_rate
             self._samples.check_dimension(others.dimension, "the cohort")
-            thresholds = thresholds_by_size(cohort_under(state.preprocessing, others, rate), rate)
+            cohort = cohort_under(state.preprocessing, others, false_positive_rate)
+            thresholds = (
+                default_thresholds(cohort, self.size)
+                if false_positive_rate is None
+                else thresholds_by_size(cohort, false_positive_rate)
+            )
         else:
             raise InvalidInputError(
                 "give either a threshold, or data to calibrate on, perhaps with a false positive rate"

@@ -92,7 +92,7 @@ def _allowed(threshold: float) -> float:
 
 
 class _Unlimited:
-    def spend(self, claim: Claim, credential: str, *, count: bool = True) -> None:
+    def spend(self, claim: Claim, credential: str, *, count: bool = True, found: bytes = b"") -> None:
         pass
 
     refund = spend

@@ -12,7 +12,7 @@ from veilmatch.shared.folders import MODEL_CONFIG, Bytes32
 
 class KeyHolderSettings(ServiceSettings):
     role = "keyholder"
-    dropped = ("forged_probe_limit",)
+    dropped = (*ServiceSettings.dropped, "forged_probe_limit")
 
 
 class Generation(BaseModel):

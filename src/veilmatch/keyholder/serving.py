@@ -11,7 +11,7 @@ from veilmatch.keyholder.ledger import Ledger
 from veilmatch.keyholder.tables import KEYHOLDER
 from veilmatch.service import transport
 from veilmatch.service.credentials import Credentials
-from veilmatch.service.rate_limits import RateLimiter
+from veilmatch.service.rate_limits import Failures
 from veilmatch.service.tables import ALLOWANCES
 from veilmatch.shared.encryption import ring  # noqa: F401  (Its loops are compiled before the first query.)
 from veilmatch.shared.errors import InvalidInputError
@@ -30,11 +30,11 @@ def run_keyholder(folder: Path, passphrase: str | None = None) -> Iterator[str]:
     ):
         store = KeyStore(folder, keys, passphrase, database, replicated=bool(settings.database))
         store.follow()
-        failures = RateLimiter(allowances, "failed attempts", settings.failures)
+        failures = Failures(allowances, settings.failures)
         common = Signer(keys.signing_key), keys.peer_keys, Key(keys.link_key), failures, settings.reveal_scores
         keyholder = KeyHolder(*common, store, Ledger(database).spend)
         services = {service.DESCRIPTOR: [service.KeyHolderService(keyholder, store)]}
-        access = Credentials(database, forget=[failures.forget])
+        access = Credentials(database, limiters=[failures])
         with transport.listening(
             folder, settings, passphrase, database, services, access, database_chores=[store.follow]
         ) as address:
@@ -49,4 +49,4 @@ def reinstate(folder: Path, credential: str) -> None:
     if credential not in known:
         raise InvalidInputError(f"there is no credential {credential!r}; choose from {', '.join(known[:20])}")
     with closing(ALLOWANCES.open_or_create(ALLOWANCES.file(folder), settings.database)) as allowances:
-        RateLimiter(allowances, "failed attempts", settings.failures).forget(credential)
+        Failures(allowances, settings.failures).forget(credential)

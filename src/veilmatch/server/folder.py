@@ -2,16 +2,18 @@
 
 from pydantic import Field
 
-from veilmatch.service.rate_limits import Rates
+from veilmatch.service.rate_limits import AttemptRates
 from veilmatch.service.settings import ServiceKeys, ServiceSettings
 from veilmatch.shared.folders import Bytes32
 
 
 class ServerSettings(ServiceSettings):
     role = "server"
-    dropped = ("require_blind",)
+    dropped = (*ServiceSettings.dropped, "require_blind")
 
-    attempts_per_subject: int = Field(default=2_000, ge=1, description="Queries an hour, whatever their outcome.")
+    attempts_per_subject: int = Field(
+        default=2_000, ge=1, description="One credential's queries an hour, whatever their outcome."
+    )
     attempts_per_group: int = Field(default=20_000, ge=1)
     attempts_per_credential: int = Field(default=200_000, ge=1)
     searches_per_credential: int = Field(
@@ -32,11 +34,11 @@ class ServerSettings(ServiceSettings):
     scheduler: str = Field(default="", description="A Dask scheduler's address, to search on its workers instead.")
 
     @property
-    def attempts(self) -> Rates:
-        return Rates(
+    def attempts(self) -> AttemptRates:
+        return AttemptRates(
+            self.attempts_per_credential,
             self.attempts_per_subject,
             self.attempts_per_group,
-            self.attempts_per_credential,
             self.searches_per_credential,
         )
 

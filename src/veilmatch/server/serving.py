@@ -18,7 +18,7 @@ from veilmatch.server.storage.store import Store
 from veilmatch.server.storage.tables import SERVER
 from veilmatch.service import transport
 from veilmatch.service.credentials import Credentials
-from veilmatch.service.rate_limits import RateLimiter
+from veilmatch.service.rate_limits import Attempts, Failures
 from veilmatch.service.tables import ALLOWANCES
 from veilmatch.shared.keys import Key
 from veilmatch.shared.protocol.parties import Server
@@ -35,7 +35,7 @@ def run_server(folder: Path, passphrase: str | None = None) -> Iterator[str]:
         allowances = stack.enter_context(closing(ALLOWANCES.open_or_create(ALLOWANCES.file(folder), settings.database)))
         matcher = stack.enter_context(closing(Matcher(settings.workers or default_workers())))
         scanner: Scanner = stack.enter_context(closing(ClusterScanner(at))) if (at := settings.scheduler) else matcher
-        failures = RateLimiter(allowances, "failed attempts", settings.failures)
+        failures = Failures(allowances, settings.failures)
         common = (
             Signer(keys.signing_key),
             keys.peer_keys,
@@ -43,7 +43,7 @@ def run_server(folder: Path, passphrase: str | None = None) -> Iterator[str]:
             failures,
             settings.reveal_scores,
         )
-        attempts = RateLimiter(allowances, "attempts", settings.attempts)
+        attempts = Attempts(allowances, settings.attempts)
         server = Server(*common, attempts, matcher.multiplier, Key(keys.sealing_key), partial(spend_share, database))
         store = Store(database, Key(keys.sealing_key))
         searcher = Searcher(scanner, Memory(settings.search_memory * 10**6))
@@ -61,7 +61,7 @@ def run_server(folder: Path, passphrase: str | None = None) -> Iterator[str]:
             rotation.DESCRIPTOR: [rotation.Rotation(server, store), repackings, inspection.Inspection(server, store)],
         }
         waiting = (submissions.waiting, repackings.begun, repackings.unapproved)
-        access = Credentials(database, forget=[attempts.forget, failures.forget])
+        access = Credentials(database, limiters=[attempts, failures])
         yield stack.enter_context(
             transport.listening(
                 folder,

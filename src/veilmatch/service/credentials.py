@@ -7,7 +7,7 @@ An API key's tokens can be derived by whoever has the key and a client secret, a
 So they count only together with the token of a gateway that is live.
 """
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +15,7 @@ import sqlalchemy as sa
 
 from veilmatch.service.authorisation import Scope, Target, every_collection, rpc
 from veilmatch.service.database import Database
+from veilmatch.service.rate_limits import Limiter
 from veilmatch.service.tables import credentials
 from veilmatch.shared import access, limits
 from veilmatch.shared.access import ADMINISTER, Credential, ended, token_digest
@@ -29,13 +30,12 @@ _BY_TOKEN = _ALL.where(credentials.c.token_digest == sa.bindparam("digest"))
 class Credentials:
     """Nothing is cached, so a revocation holds at once on every replica.
 
-    Each of `forget` drops something that is held against a name, so that a credential that is issued under that name
-    again starts clean.
+    `limiters` count by name, and forget a name that is issued again, so that the new credential starts clean.
     """
 
-    def __init__(self, database: Database, forget: Sequence[Callable[[str], object]] = ()) -> None:
+    def __init__(self, database: Database, limiters: Sequence[Limiter] = ()) -> None:
         self._database = database
-        self._forget = forget
+        self._limiters = limiters
 
     def authenticate(self, token: str, gateway_token: str) -> tuple[Credential, Credential | None]:
         """Returns the caller, with what it may do in this call, and the gateway if one carries the call.
@@ -80,8 +80,8 @@ class Credentials:
     def issue(self, credential: Credential, digest: bytes) -> None:
         named = credentials.c.name == credential.name
         reissued = any(map(ended, _parsed(self._database.lookup(_ALL.where(named)))))
-        for forget in self._forget if reissued else ():
-            forget(credential.name)
+        for limiter in self._limiters if reissued else ():
+            limiter.forget(credential.name)
         with self._database.write() as connection:
             if same_token := _parsed(connection.execute(_BY_TOKEN, {"digest": digest})):
                 if same_token == [credential]:
@@ -114,7 +114,20 @@ class Credentials:
 
     @rpc(ADMINISTER, target=every_collection)
     def list_credentials(self, request: pb.ListCredentialsRequest, caller: Credential) -> pb.ListCredentialsResponse:
-        return pb.ListCredentialsResponse(credentials=[access.credential_message(each) for each in self.all()])
+        found = {each.name: access.credential_message(each) for each in self.all()}
+        for limiter in self._limiters:
+            for name, limited in limiter.limited(found).items():
+                found[name].limited.extend(limited)
+        return pb.ListCredentialsResponse(credentials=found.values())
+
+    @rpc(ADMINISTER, target=lambda request: Target(Scope.EVERY_COLLECTION, credential=request.name))
+    def lift_limits(self, request: pb.LiftLimitsRequest, caller: Credential) -> pb.LiftLimitsResponse:
+        name = limits.check_name("credential", request.name)
+        if not self._database.lookup(_ALL.where(credentials.c.name == name)):
+            raise NotFoundError(f"there is no credential '{name}'", Reason.UNKNOWN_CREDENTIAL)
+        for limiter in self._limiters:
+            limiter.forget(name)
+        return pb.LiftLimitsResponse()
 
     @rpc(ADMINISTER, target=lambda request: Target(Scope.EVERY_COLLECTION, credential=request.name))
     def revoke_credential(self, request: pb.RevokeCredentialRequest, caller: Credential) -> pb.RevokeCredentialResponse:

@@ -1,14 +1,29 @@
 """The settings and keys that the server and the key holder both have."""
 
-from typing import Literal
+import re
+from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
-from veilmatch.service.rate_limits import Rates
+from veilmatch.service.rate_limits import FailureRates
 from veilmatch.shared.folders import Address, Bytes32, KeysFile, PublicBytes32, SettingsFile
 
 
+def _budgets(text: str) -> dict[str, int]:
+    entries = [re.fullmatch(r"\s*([^\s=]+)\s*=\s*([1-9][0-9]{0,8})\s*", each) for each in text.split(",") if text]
+    if not all(entries):
+        raise ValueError("write it as CREDENTIAL=NUMBER, with commas between several, such as 'web=5000, lobby=300'")
+    return {each[1]: int(each[2]) for each in entries if each}
+
+
+def _check_budgets(text: str) -> str:
+    _budgets(text)
+    return text
+
+
 class ServiceSettings(SettingsFile):
+    dropped: ClassVar[tuple[str, ...]] = ("failures_per_subject", "failures_per_group", "failures_per_credential")
+
     listen: Address = Field(description="Where to listen, as HOST:PORT. Port 0 takes any free one.")
     certificate: str = Field(default="tls.crt", description="The TLS certificate, with any chain, in PEM.")
     private_key: str = Field(default="tls.key", description="Its key. Paths start from this folder.")
@@ -36,14 +51,30 @@ class ServiceSettings(SettingsFile):
         "the key holder each need a database of their own.",
     )
     drain_seconds: float = Field(default=30.0, ge=0, le=3_600, description="How long running calls get after SIGTERM.")
-    failures_per_subject: int = Field(
-        default=60,
+    daily_failures_per_credential: int = Field(
+        default=100,
         ge=1,
-        description="Non-matches an hour, after which every query is refused for a while. The key holder counts those "
-        "of encrypted probes, and the server those of hashed ones.",
+        description="The non-matches that a credential may have at once, and that come back in a day. Without any, it "
+        "is refused every query. The key holder counts those of encrypted probes, and the server those of hashed ones.",
     )
-    failures_per_group: int = Field(default=1_000, ge=1)
-    failures_per_credential: int = Field(default=5_000, ge=1)
+    larger_budgets: Annotated[str, AfterValidator(_check_budgets)] = Field(
+        default="",
+        description="Another such number for single credentials that serve many people, as in 'web=5000, lobby=300'. "
+        "A thief of one gets that many guesses.",
+    )
+    daily_failures_per_subject: int = Field(default=20, ge=1, description="Of those, the most for one claimed subject.")
+    daily_forgiven_per_subject: int = Field(
+        default=10,
+        ge=1,
+        description="A match forgives up to three failures just before it, and at most this many a day at one "
+        "credential.",
+    )
+    daily_forgiven_per_group: int = Field(default=300, ge=1)
+    daily_finds_per_subject: int = Field(
+        default=30,
+        ge=1,
+        description="How often a credential's searches may find one subject. Further finds count as failures.",
+    )
     reveal_scores: bool = Field(
         default=False,
         description="Put the score in each decision. That takes this setting at both services. "
@@ -51,8 +82,15 @@ class ServiceSettings(SettingsFile):
     )
 
     @property
-    def failures(self) -> Rates:
-        return Rates(self.failures_per_subject, self.failures_per_group, self.failures_per_credential)
+    def failures(self) -> FailureRates:
+        return FailureRates(
+            self.daily_failures_per_credential,
+            self.daily_failures_per_subject,
+            self.daily_forgiven_per_subject,
+            self.daily_forgiven_per_group,
+            self.daily_finds_per_subject,
+            _budgets(self.larger_budgets),
+        )
 
 
 class ServiceKeys(KeysFile):

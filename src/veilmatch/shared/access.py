@@ -35,6 +35,8 @@ class Credential:
     """'server' or 'key holder', if a revocation has reached only the other service."""
     until: datetime | None = None
     """The moment at which it expires, in UTC."""
+    limited: tuple[str, ...] = ()
+    """What it has had too many of, and is being refused for, such as 'failed attempts for 2 subjects'."""
 
 
 def check_credential(

@@ -79,7 +79,7 @@ class RefusedError(ServiceError):
 
 
 class RateLimitedError(RefusedError):
-    """A subject, group or credential has had too many attempts. `retry_after` is the seconds until the next."""
+    """The credential has had too many attempts. `retry_after` is the seconds until the next."""
 
     reason = Reason.RATE_LIMITED
 

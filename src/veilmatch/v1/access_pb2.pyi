@@ -37,6 +37,7 @@ class Credential(_message.Message):
     COLLECTIONS_FIELD_NUMBER: _builtins.int
     REVOKED_FIELD_NUMBER: _builtins.int
     UNTIL_FIELD_NUMBER: _builtins.int
+    LIMITED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """As a collection's name."""
     revoked: _builtins.bool
@@ -53,6 +54,10 @@ class Credential(_message.Message):
     def collections(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The names of up to 20 collections, which need not exist yet. Empty for all."""
 
+    @_builtins.property
+    def limited(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Set by ListCredentials: what it has had too many of, in words, such as "failed attempts for 2 subjects"."""
+
     def __init__(
         self,
         *,
@@ -61,10 +66,11 @@ class Credential(_message.Message):
         collections: _abc.Iterable[_builtins.str] | None = ...,
         revoked: _builtins.bool = ...,
         until: _builtins.int = ...,
+        limited: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collections", b"collections", "name", b"name", "revoked", b"revoked", "rights", b"rights", "until", b"until"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collections", b"collections", "limited", b"limited", "name", b"name", "revoked", b"revoked", "rights", b"rights", "until", b"until"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -196,3 +202,42 @@ class RevokeCredentialResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RevokeCredentialResponse: _TypeAlias = RevokeCredentialResponse  # noqa: Y015
+
+@_typing.final
+class LiftLimitsRequest(_message.Message):
+    """Asks to give a credential its allowances back."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Its name."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LiftLimitsRequest: _TypeAlias = LiftLimitsRequest  # noqa: Y015
+
+@_typing.final
+class LiftLimitsResponse(_message.Message):
+    """The credential's allowances are whole."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LiftLimitsResponse: _TypeAlias = LiftLimitsResponse  # noqa: Y015

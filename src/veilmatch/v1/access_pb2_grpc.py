@@ -50,6 +50,11 @@ class AccessServiceStub:
                 request_serializer=veilmatch_dot_v1_dot_access__pb2.RevokeCredentialRequest.SerializeToString,
                 response_deserializer=veilmatch_dot_v1_dot_access__pb2.RevokeCredentialResponse.FromString,
                 _registered_method=True)
+        self.LiftLimits = channel.unary_unary(
+                '/veilmatch.v1.AccessService/LiftLimits',
+                request_serializer=veilmatch_dot_v1_dot_access__pb2.LiftLimitsRequest.SerializeToString,
+                response_deserializer=veilmatch_dot_v1_dot_access__pb2.LiftLimitsResponse.FromString,
+                _registered_method=True)
 
 
 class AccessServiceServicer:
@@ -77,6 +82,13 @@ class AccessServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def LiftLimits(self, request, context):
+        """Forgets all attempts and failures that this endpoint has counted against a credential.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AccessServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -94,6 +106,11 @@ def add_AccessServiceServicer_to_server(servicer, server):
                     servicer.RevokeCredential,
                     request_deserializer=veilmatch_dot_v1_dot_access__pb2.RevokeCredentialRequest.FromString,
                     response_serializer=veilmatch_dot_v1_dot_access__pb2.RevokeCredentialResponse.SerializeToString,
+            ),
+            'LiftLimits': grpc.unary_unary_rpc_method_handler(
+                    servicer.LiftLimits,
+                    request_deserializer=veilmatch_dot_v1_dot_access__pb2.LiftLimitsRequest.FromString,
+                    response_serializer=veilmatch_dot_v1_dot_access__pb2.LiftLimitsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -178,6 +195,33 @@ class AccessService:
             '/veilmatch.v1.AccessService/RevokeCredential',
             veilmatch_dot_v1_dot_access__pb2.RevokeCredentialRequest.SerializeToString,
             veilmatch_dot_v1_dot_access__pb2.RevokeCredentialResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def LiftLimits(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/veilmatch.v1.AccessService/LiftLimits',
+            veilmatch_dot_v1_dot_access__pb2.LiftLimitsRequest.SerializeToString,
+            veilmatch_dot_v1_dot_access__pb2.LiftLimitsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -47,6 +47,8 @@ class AccessServiceStub:
     """Lists all credentials, in the order of their names. There are at most 10,000."""
     RevokeCredential: _grpc.UnaryUnaryMultiCallable[_access_pb2.RevokeCredentialRequest, _access_pb2.RevokeCredentialResponse]
     """Makes a credential's token useless at once. One must remain that may administer all collections and never expires."""
+    LiftLimits: _grpc.UnaryUnaryMultiCallable[_access_pb2.LiftLimitsRequest, _access_pb2.LiftLimitsResponse]
+    """Forgets all attempts and failures that this endpoint has counted against a credential."""
 
 @_typing.type_check_only
 class AccessServiceAsyncStub(AccessServiceStub):
@@ -59,6 +61,8 @@ class AccessServiceAsyncStub(AccessServiceStub):
     """Lists all credentials, in the order of their names. There are at most 10,000."""
     RevokeCredential: _aio.UnaryUnaryMultiCallable[_access_pb2.RevokeCredentialRequest, _access_pb2.RevokeCredentialResponse]  # type: ignore[assignment]
     """Makes a credential's token useless at once. One must remain that may administer all collections and never expires."""
+    LiftLimits: _aio.UnaryUnaryMultiCallable[_access_pb2.LiftLimitsRequest, _access_pb2.LiftLimitsResponse]  # type: ignore[assignment]
+    """Forgets all attempts and failures that this endpoint has counted against a credential."""
 
 class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
     """For a credential that may administer all collections."""
@@ -86,5 +90,13 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_access_pb2.RevokeCredentialResponse, _abc.Awaitable[_access_pb2.RevokeCredentialResponse]]:
         """Makes a credential's token useless at once. One must remain that may administer all collections and never expires."""
+
+    @_abc_1.abstractmethod
+    def LiftLimits(
+        self,
+        request: _access_pb2.LiftLimitsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_pb2.LiftLimitsResponse, _abc.Awaitable[_access_pb2.LiftLimitsResponse]]:
+        """Forgets all attempts and failures that this endpoint has counted against a credential."""
 
 def add_AccessServiceServicer_to_server(servicer: AccessServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -43,3 +43,14 @@ def test_too_few_people_are_refused_with_a_target_that_would_do():
 def test_ties_stay_out():
     scores = np.repeat([0.1, 0.2, 0.3], [90, 8, 2])
     assert (scores >= thresholds_for(scores, 0.05)).mean() == 0.02
+
+
+def test_the_default_is_extrapolated_from_a_small_cohort_and_that_is_said(recwarn):
+    people, scheme = synthesise(1_500, seed=0, samples=1), schemes.named("he")(128)
+    others = select(people, range(300, 1_500))
+    assert 3e-5 < fmr_on(scheme, calibrate(scheme, select(people, range(300)), None, KEY), others) < 2e-4
+    assert not recwarn
+    with pytest.warns(UserWarning, match=r"40 people are too few to show an FMR of 0\.0001.*extrapolated.*246"):
+        assert 0 < fmr_on(scheme, calibrate(scheme, select(people, range(40)), None, KEY), others) < 2e-4
+    with pytest.raises(InvalidInputError, match=r"19 people are too few .* at least 20"):
+        calibrate(scheme, select(people, range(19)), None, KEY)

@@ -202,7 +202,7 @@ def test_a_sealed_sample_becomes_a_subjects_template_and_never_a_groups(own, sta
 
 def test_a_wrong_length_is_a_failed_attempt_which_suspends_nobody_and_can_be_forgotten(tmp_path):
     running = Running(tmp_path)
-    edit(tmp_path / "keyholder/keyholder.toml", "failures_per_credential = 5000", "failures_per_credential = 8")
+    edit(tmp_path / "keyholder/keyholder.toml", "failures_per_credential = 100", "failures_per_credential = 8")
     with running, Client.from_profile(running.profile) as admin:
         raw = Raw(staff := admin.create_collection("staff", dimension=8, threshold=0.9))
         staff.enroll("ann", FACES[0])
@@ -304,6 +304,8 @@ def test_honest_templates_of_every_kind_pass_a_check(admin, scheme, shared_key):
     collection.enroll_many(people := Embeddings(FACES[:3], list("abc")))
     collection.enroll("d", FACES[3])
     for method, encrypted in (("two-sided", True), ("dense", False), ("exact", True)):
-        collection.create_group(method, people, cohort=COHORT, method=method, encrypted=encrypted)
+        collection.create_group(
+            method, people, cohort=COHORT, method=method, encrypted=encrypted, false_positive_rate=0.05
+        )
     collection.group("exact").remove("a")
     assert collection.check() == []

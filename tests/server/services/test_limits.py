@@ -27,7 +27,7 @@ COHORT = np.random.default_rng(1).normal(size=(400, 8))
 def own(tmp_path_factory):
     running = Running(tmp_path_factory.mktemp("own"))
     edit(running.folder / "server/server.toml", "searches_per_credential = 3600", "searches_per_credential = 12")
-    edit(running.folder / "keyholder/keyholder.toml", "failures_per_credential = 5000", "failures_per_credential = 6")
+    edit(running.folder / "keyholder/keyholder.toml", "failures_per_credential = 100", "failures_per_credential = 6")
     with running:
         yield running
 

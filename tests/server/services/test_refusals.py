@@ -160,7 +160,9 @@ def test_only_a_collection_in_the_clear_takes_a_threshold_below_0(client, name, 
 @pytest.mark.filterwarnings("ignore:.* members are so few")
 @pytest.mark.parametrize("method", ["exact", "dense"])
 def test_an_encrypted_group_takes_no_threshold_below_0(raw, method, rng):
-    group = raw.collection.create_group("g", rng.normal(size=(3, 64)), cohort=rng.normal(size=(400, 64)), method=method)
+    group = raw.collection.create_group(
+        "g", rng.normal(size=(3, 64)), cohort=rng.normal(size=(400, 64)), method=method, false_positive_rate=0.05
+    )
     message, common = copy.deepcopy(group._state.message), {"request_id": os.urandom(16), "collection": raw.reference}
     message.thresholds[-1] = -0.01
     update = enrollment_pb2.UpdateGroupRequest(

@@ -41,7 +41,7 @@ class Allowance:
             raise RateLimitedError("too many")
         self.used += count
 
-    def refund(self, claim, credential, *, count=True):
+    def refund(self, claim, credential, *, count=True, found=b""):
         self.used -= count
 
 

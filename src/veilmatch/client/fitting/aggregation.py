@@ -7,7 +7,13 @@ import numpy as np
 from veilmatch.client import stored_preprocessing, submitting
 from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.fitting.calibration import thresholds_for
-from veilmatch.client.fitting.cohort import fit_cohort, member_vectors, thresholds_by_size
+from veilmatch.client.fitting.cohort import (
+    DEFAULT_RATE,
+    default_thresholds,
+    fit_cohort,
+    member_vectors,
+    thresholds_by_size,
+)
 from veilmatch.client.session import new_id
 from veilmatch.inputs.embeddings import Embeddings, select
 from veilmatch.shared import limits
@@ -31,10 +37,15 @@ def create_group(
     members: Embeddings,
     others: Embeddings,
     design: Design,
-    false_positive_rate: float,
+    false_positive_rate: float | None,
     dimension: int | None,
     replace: bool,
 ) -> None:
+    if false_positive_rate is None and design.method != EXACT:
+        raise InvalidInputError(
+            f"an aggregate misses most members at the default false positive rate of {DEFAULT_RATE:g}, so give its "
+            "rate: `--false-positive-rate 0.05`, or `false_positive_rate=0.05`, lets in one stranger in 20"
+        )
     cohort = fit_cohort(_without(members, others), false_positive_rate, dimension)
     # The server must not learn the order of the members' file.
     people = dict(sorted(members.by_subject().items(), key=lambda _: new_id()))
@@ -56,12 +67,15 @@ def create_group(
         representation = method.represent(member_vectors(people.values(), cohort.preprocessing)[None])
         if design.method != EXACT and not np.ptp(representation):
             raise InvalidInputError(f"'{design.surjection}' leaves one symbol everywhere; choose another surjection")
-        parts = np.array_split(cohort.impostors, 1 + len(cohort.impostors) * group.code_length // _SYMBOLS_AT_ONCE)
-        impostors = np.hstack([method.scores(representation, size, method.probes(part)) for part in parts])
-        thresholds = thresholds_for(impostors, false_positive_rate)
-        if design.method == EXACT:
-            by_size = thresholds_by_size(cohort, false_positive_rate)
-            thresholds = thresholds + by_size - threshold_at(by_size.tolist(), size)
+        if false_positive_rate is None:
+            thresholds = default_thresholds(cohort, size)
+        else:
+            parts = np.array_split(cohort.impostors, 1 + len(cohort.impostors) * group.code_length // _SYMBOLS_AT_ONCE)
+            impostors = np.hstack([method.scores(representation, size, method.probes(part)) for part in parts])
+            thresholds = thresholds_for(impostors, false_positive_rate)
+            if design.method == EXACT:
+                by_size = thresholds_by_size(cohort, false_positive_rate)
+                thresholds = thresholds + by_size - threshold_at(by_size.tolist(), size)
         if design.encrypted:
             limits.check_encrypted_threshold(threshold_at(thresholds.tolist(), size))
             arrangement = encryption.layout.packed(size) if design.method == EXACT else encryption.layout.singly()

@@ -22,7 +22,9 @@ from veilmatch.shared.vectors import Preprocessing, unit
 
 EXPECTED_ERRORS = 3
 """A rate cannot be told from zero in fewer than 3 / rate independent trials (the rule of three)."""
-DEFAULT_FMR, DEFAULT_FPIR = 0.001, 0.01
+DEFAULT_FMR, DEFAULT_FPIR = 0.0001, 0.001
+_FEWEST_TO_EXTRAPOLATE = 20
+_LEAST_ROOM = 1e-9
 _PAIRS_IN_THE_TAIL = 30
 _FOLDS = 5
 _MOST_ROWS = 3_000
@@ -58,16 +60,26 @@ def thresholds_for(non_mated: Floats, rate: float) -> Floats:
 def calibrate(
     scheme: Scheme,
     cohort: Embeddings,
-    fmr: float,
+    fmr: float | None,
     key: Key,
-    fpir: float = DEFAULT_FPIR,
+    fpir: float | None = None,
     kept: Preprocessing | None = None,
 ) -> Calibration:
-    """Impostors are hashed with the claimed subject's key, as in use. A centring is fitted unless one is `kept`."""
-    limits.check_rate("the target FMR", fmr)
-    limits.check_rate("the target FPIR", fpir)
+    """Impostors are hashed with the claimed subject's key, as in use. A centring is fitted unless one is `kept`.
+
+    An `fmr` that is given must be one that the cohort can show. The default is extrapolated if it is not.
+    """
+    target = DEFAULT_FMR if fmr is None else limits.check_rate("the target FMR", fmr)
+    fpir = DEFAULT_FPIR if fpir is None else limits.check_rate("the target FPIR", fpir)
     vectors, person = balanced(cohort, _MOST_ROWS)
-    _check_enough(int(person.max()) + 1, fmr)
+    people = int(person.max()) + 1
+    if fmr is not None:
+        _check_enough(people, fmr)
+    elif people < _FEWEST_TO_EXTRAPOLATE:
+        raise InvalidInputError(
+            f"{people} people are too few to set a threshold; calibrate on at least {_FEWEST_TO_EXTRAPOLATE}, and "
+            f"better on {_people_needed(target)}"
+        )
     fold = person % _FOLDS
     scores = []
     for a, b in combinations_with_replacement(range(_FOLDS), 2):
@@ -79,14 +91,22 @@ def calibrate(
         order = person[fold == a][:, None] - person[fold == b]
         scores.append(scheme.compare(left, right)[order < 0 if a == b else order != 0])
     non_mated = np.concatenate(scores)
-    threshold = float(thresholds_for(non_mated, fmr))
-    for_search = _search_thresholds(non_mated, int(person.max()) + 1, fpir)
+    threshold = float(thresholds_for(non_mated, target))
+    if target < smallest_fmr(people):
+        threshold = max(threshold, float(extended_thresholds(non_mated, people, np.array([target]))[0]))
+        warnings.warn(
+            f"{people} people are too few to show an FMR of {target:g}, so the thresholds are extrapolated, and may "
+            f"let in more strangers than that or miss more people than need be; {_people_needed(target)} would show it",
+            stacklevel=3,
+        )
+    # Among N templates, one comparison may pass at `fpir` / N.
+    for_search = extended_thresholds(non_mated, people, fpir / GALLERY_SIZES)
     return Calibration(kept or Preprocessing.centring(vectors), threshold, np.clip(for_search, threshold, 1))
 
 
-def _search_thresholds(non_mated: Floats, people: int, fpir: float) -> Floats:
-    """Among N templates, one comparison may pass at `fpir` / N. Past what the cohort shows, its tail is extended."""
-    rates, lowest = fpir / GALLERY_SIZES, min(_PAIRS_IN_THE_TAIL / math.comb(people, 2), 0.03)
+def extended_thresholds(non_mated: Floats, people: int, rates: Floats) -> Floats:
+    """Returns a threshold for each of these falling rates. Past what so many people show, their tail is extended."""
+    lowest = min(_PAIRS_IN_THE_TAIL / math.comb(people, 2), 0.03)
     inner, outer = (float(thresholds_for(non_mated, rate)) for rate in (10 * lowest, lowest))
     tail = _Tail(non_mated)
     power = max(tail.power, math.log10(tail.room(inner) / tail.room(outer)))
@@ -162,8 +182,12 @@ def check_reachable(fitted: Calibration) -> Calibration:
 
 
 def moved(search_thresholds: Sequence[float], old: float, new: float) -> Floats:
-    """Returns the thresholds of a search for a new one of verification. Each stays as far on the way to 1."""
-    return np.asarray(np.clip(1 - (1 - np.array(search_thresholds)) * (1 - new) / (1 - old), new, 1))
+    """Scales the thresholds of a search with that of verification: if 0.4 becomes 0.5, then 0.7 becomes 0.75.
+
+    At 1 they keep their proportions within a gap below 1 that no score falls into, so that they can be scaled back.
+    """
+    before, after = (min(each, 1 - _LEAST_ROOM) for each in (old, new))
+    return np.asarray(np.clip(1 - (1 - np.array(search_thresholds)) * (1 - after) / (1 - before), after, 1))
 
 
 def balanced(cohort: Embeddings, count: int) -> tuple[Floats, Integers]:
@@ -181,6 +205,10 @@ def balanced(cohort: Embeddings, count: int) -> tuple[Floats, Integers]:
     return cohort.vectors[rows], np.unique(person[rows], return_inverse=True)[1]
 
 
+def _people_needed(fmr: float) -> int:
+    return next(count for count in range(_FOLDS, _MOST_ROWS + 1) if smallest_fmr(count) <= fmr)
+
+
 def _check_enough(people: int, fmr: float) -> None:
     if fmr >= smallest_fmr(people):
         return
@@ -188,7 +216,7 @@ def _check_enough(people: int, fmr: float) -> None:
         raise InvalidInputError(
             f"the lowest FMR that can be calibrated is {smallest_fmr(_MOST_ROWS):g}; set a threshold instead"
         )
-    needed = next(count for count in range(_FOLDS, _MOST_ROWS + 1) if smallest_fmr(count) <= fmr)
+    needed = _people_needed(fmr)
     way_out = f", or aim for an FMR of {smallest_fmr(people):g} or more" if people >= _FOLDS else ""
     raise InvalidInputError(
         f"{people} people are too few to set a threshold for an FMR of {fmr:g}; calibrate on at least {needed}{way_out}"

@@ -1,12 +1,19 @@
 """What a group learns from other people of its population: the whitening, and how impostors score."""
 
 import math
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from veilmatch.client.fitting.calibration import EXPECTED_ERRORS, balanced, rounded_up, thresholds_for
+from veilmatch.client.fitting.calibration import (
+    EXPECTED_ERRORS,
+    balanced,
+    extended_thresholds,
+    rounded_up,
+    thresholds_for,
+)
 from veilmatch.inputs.embeddings import Embeddings
 from veilmatch.shared import limits
 from veilmatch.shared.arrays import Floats, Integers
@@ -14,6 +21,9 @@ from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.groups.design import THRESHOLD_SIZES
 from veilmatch.shared.vectors import Preprocessing, unit
 
+DEFAULT_RATE = 0.001
+"""The share of impostors that an exact group lets in, unless another is given."""
+_FEWEST_TO_EXTRAPOLATE = 70
 _MOST_ROWS = 6_000
 _MOST_FOR_SIZES = 1_024
 _FEWEST_TO_FIT = 10
@@ -38,9 +48,9 @@ def people_needed(false_positive_rate: float) -> int:
     return math.ceil(EXPECTED_ERRORS / false_positive_rate) + _FEWEST_TO_FIT
 
 
-def fit_cohort(data: Embeddings, false_positive_rate: float, dimension: int | None = None) -> Cohort:
+def fit_cohort(data: Embeddings, false_positive_rate: float | None, dimension: int | None = None) -> Cohort:
     vectors, person = _enough(data, false_positive_rate)
-    people, needed = int(person.max()) + 1, people_needed(false_positive_rate)
+    people, needed = int(person.max()) + 1, people_needed(false_positive_rate) if false_positive_rate else 0
     fitting = min(people // 2, people - needed + _FEWEST_TO_FIT)
     fits = np.random.default_rng(0).permutation(people)[person] < fitting
     preprocessing = Preprocessing.whitening(vectors[fits], dimension)
@@ -48,16 +58,23 @@ def fit_cohort(data: Embeddings, false_positive_rate: float, dimension: int | No
     return Cohort(preprocessing, impostors, people - fitting, _correlation(impostors, person[~fits]))
 
 
-def cohort_under(preprocessing: Preprocessing, data: Embeddings, false_positive_rate: float) -> Cohort:
+def cohort_under(preprocessing: Preprocessing, data: Embeddings, false_positive_rate: float | None) -> Cohort:
     """For a group whose whitening is fixed already, so that everyone can stand in for an impostor."""
     vectors, person = _enough(data, false_positive_rate)
     return Cohort(preprocessing, preprocessing.apply(vectors), int(person.max()) + 1, _USUAL_CORRELATION)
 
 
-def _enough(data: Embeddings, false_positive_rate: float) -> tuple[Floats, Integers]:
-    limits.check_rate("the target false positive rate", false_positive_rate)
+def _enough(data: Embeddings, false_positive_rate: float | None) -> tuple[Floats, Integers]:
+    """A rate that is given must be one that the cohort can show. None stands for `default_thresholds`."""
     vectors, person = balanced(data, _MOST_ROWS)
-    if (people := int(person.max()) + 1) < (needed := people_needed(false_positive_rate)):
+    people = int(person.max()) + 1
+    if false_positive_rate is None:
+        if people < _FEWEST_TO_EXTRAPOLATE:
+            raise InvalidInputError(
+                f"{people} non-members are too few to set a threshold; give a cohort of at least "
+                f"{_FEWEST_TO_EXTRAPOLATE}, or make a group of enrolled people, which needs none"
+            )
+    elif people < (needed := people_needed(limits.check_rate("the target false positive rate", false_positive_rate))):
         lowest = rounded_up(EXPECTED_ERRORS / max(people - _FEWEST_TO_FIT, 1))
         way_out = f", or aim for {lowest:g} or more" if lowest < 1 else ""
         raise InvalidInputError(
@@ -70,6 +87,20 @@ def _enough(data: Embeddings, false_positive_rate: float) -> tuple[Floats, Integ
 def member_vectors(people: Iterable[Floats], preprocessing: Preprocessing) -> Floats:
     """A member with several samples counts as their mean."""
     return unit(np.array([preprocessing.apply(rows).mean(axis=0) for rows in people]))
+
+
+def default_thresholds(cohort: Cohort, size: int) -> Floats:
+    """For an exact group of each of `THRESHOLD_SIZES`. As in a search, each member's share of the rate is set on pairs
+    of the cohort, which are far more than its people. It warns if even those cannot show it for a group of `size`."""
+    vectors = cohort.impostors[: min(cohort.people, _MOST_FOR_SIZES)]
+    cosines = (vectors @ vectors.T)[np.triu_indices(len(vectors), 1)]
+    if len(cosines) * DEFAULT_RATE < EXPECTED_ERRORS * size:
+        warnings.warn(
+            f"the cohort is too small to show a false positive rate of {DEFAULT_RATE:g} for a group of {size}, so the "
+            "threshold is extrapolated, and may let in more strangers than that or miss more members than need be",
+            stacklevel=1,
+        )
+    return extended_thresholds(cosines, len(vectors), DEFAULT_RATE / THRESHOLD_SIZES)
 
 
 def thresholds_by_size(cohort: Cohort, false_positive_rate: float) -> Floats:

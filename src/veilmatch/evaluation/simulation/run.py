@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from veilmatch.client.fitting.calibration import DEFAULT_FPIR
 from veilmatch.client.fitting.cohort import people_needed
 from veilmatch.evaluation.bare_schemes import Unprotected
 from veilmatch.evaluation.dataset import Dataset
@@ -34,7 +33,7 @@ class Simulation:
 
 
 def simulate(
-    data: Dataset, names: Sequence[str], fmr: float, seed: int, progress: Progress = silent, fpir: float = DEFAULT_FPIR
+    data: Dataset, names: Sequence[str], fmr: float, seed: int, progress: Progress = silent, fpir: float = 0.01
 ) -> Simulation:
     """The seed fixes the people, the pairs and the hashing keys. Encryption is never seeded."""
     wanted = dict.fromkeys(name for name in names or DEFAULT_SCHEMES if name != Unprotected.name)

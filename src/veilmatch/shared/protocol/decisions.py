@@ -26,9 +26,15 @@ _OUTCOME_BYTES, _CANDIDATE_BYTES = 16, 16 + limits.PSEUDONYM_BYTES[-1]
 def count_and_sign(server: Service, decision: Decision, credential: str, candidates: int = 0) -> Signed:
     """Step 1, for a hashed probe, whose scores the server has put into the decision."""
     # Past the limit, matches are refused too, so that a rate-limit error does not reveal a non-match.
-    server.failures.spend(decision.claim, credential, count=not decision.accepted)
+    server.failures.spend(decision.claim, credential)
+    server.failures.refund(decision.claim, credential, count=decision.accepted, found=best_of(decision))
     decision.issued_at, decision.credential, decision.limit = int(time.time()), credential, candidates
     return _sign_padded(server, _as_revealed(server, decision))
+
+
+def best_of(decision: Decision) -> bytes:
+    """Returns the pseudonym that a search has ranked first, or nothing."""
+    return decision.candidates[0].pseudonym if decision.candidates else b""
 
 
 def endorse(keyholder: KeyHolder, signed: Signed, credential: str) -> Signed:

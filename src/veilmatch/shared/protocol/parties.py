@@ -18,10 +18,15 @@ Compare = Callable[[Iterable[keyholder_pb2.CompareRequest]], Iterator[keyholder_
 
 class Allowance(Protocol):
     def spend(self, claim: common_pb2.Claim, credential: str, *, count: bool = True) -> None:
-        """Raises `RateLimitedError` if the subject, group or credential has none left, even without `count`."""
+        """Raises `RateLimitedError` if the credential has none left for this claim, even without `count`."""
 
-    def refund(self, claim: common_pb2.Claim, credential: str, *, count: bool = True) -> None:
-        """Takes back one `spend`. Without `count` it takes back nothing, and takes as long."""
+
+class FailureAllowance(Allowance, Protocol):
+    def refund(self, claim: common_pb2.Claim, credential: str, *, count: bool = True, found: bytes = b"") -> None:
+        """Takes back the `spend` of a match. Without `count` it takes back nothing, and takes as long.
+
+        `found` is the best subject of a search.
+        """
 
 
 class SpendOnce(Protocol):
@@ -45,7 +50,7 @@ class Service:
     signer: Signer
     peer_keys: Sequence[bytes]
     link_key: Key
-    failures: Allowance
+    failures: FailureAllowance
     reveal_scores: bool
 
 

@@ -96,7 +96,7 @@ def rank(keyholder: KeyHolder, requests: Iterable[CompareRequest], credential: s
     decision = Decision(claim=header.claim, accepted=bool(ranking.best), matches=len(matched))
     for pseudonym, score in ranking.best:
         decision.candidates.add(pseudonym=pseudonym, score=None if shown.scores is None else score)
-    keyholder.failures.refund(header.claim, credential, count=decision.accepted)
+    keyholder.failures.refund(header.claim, credential, count=decision.accepted, found=decisions.best_of(decision))
     yield CompareResponse(decision=decisions.sign(keyholder, decision, header.limit))
 
 
