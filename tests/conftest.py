@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
-from tests.deployments import FACES, Running, administer_postgres, edit
+from tests.deployments import BACKUP_PASSPHRASE, FACES, Running, administer_postgres, edit
 from veilmatch import Client, Embeddings
 from veilmatch.evaluation.population import synthesise
 
@@ -15,6 +15,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 os.environ["HF_HUB_OFFLINE"] = "1"  # No test, and no process that one starts, reaches for the model hub.
 os.environ.pop("VEILMATCH_MODEL_DIR", None)
+os.environ["VEILMATCH_BACKUP_PASSPHRASE"] = BACKUP_PASSPHRASE
 
 
 @pytest.hookimpl(wrapper=True)

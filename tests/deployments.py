@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 import psycopg
 
-from veilmatch.client.profile import ClientSettings, create_profile
+from veilmatch.client.profile import ClientSettings, Profile, create_profile
 from veilmatch.deployment.provisioning import provision
 from veilmatch.evaluation.simulation.deployment import ServiceProcess
 from veilmatch.server.folder import ServerKeys
@@ -29,6 +29,7 @@ from veilmatch.shared.protocol.splitting import Shares
 from veilmatch.v1 import common_pb2, enrollment_pb2, keyholder_pb2, maintenance_pb2, query_pb2, sealed_pb2
 
 FACES = np.random.default_rng(0).normal(size=(40, 8))
+BACKUP_PASSPHRASE = "the passphrase of a backup"
 
 WITH_SHORT_PRACTICE = """
 from veilmatch.cli.app import main
@@ -107,6 +108,9 @@ class Running:
 
     def address(self, role):
         return getattr(ClientSettings.load(self.profile), role)
+
+    def load_profile(self):
+        return Profile.load(self.profile)
 
     def sql(self, query):
         with closing(SERVER.open(self.folder / "server/server.db", self.database)) as database, database.read() as read:

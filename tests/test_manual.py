@@ -46,6 +46,7 @@ def follow(page, folder, **variables):
     prelude = PRELUDE.format(*free_ports(), **{name: shlex.quote(each) for name, each in words.items()})
     script = prelude + "\n".join(as_script(page)) + "\nwait"
     environment = os.environ | variables | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    del environment["VEILMATCH_BACKUP_PASSPHRASE"]
     with (folder / "transcript").open("w+") as transcript:
         shell = subprocess.Popen(
             ["bash", "-c", script],

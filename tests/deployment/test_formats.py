@@ -45,7 +45,7 @@ def sql(path, statement):
 
 def contents(path):
     """Returns the rows of every table, the one that names the format among them."""
-    names = sql(path, "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'folder_files%'")
+    names = sql(path, "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE '%_files%'")
     return {name: set(sql(path, f"SELECT * FROM {name}")) for (name,) in names}
 
 
@@ -69,9 +69,7 @@ def test_a_backup_of_the_first_format_has_its_files_where_release_0_1_does_not_l
     copied = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT GLOB '*_format' ORDER BY name"
     backups.back_up(old / schema.name, old / "new.backup")
     assert sql(old / "new.backup", copied) == sql(schema.file(old / schema.name), copied)
-    assert (
-        "keys.json" in backups.restore(old / "new", old / "new.backup", PASSPHRASE if schema is SERVER else None).files
-    )
+    assert "keys.json" in backups.restore(old / "new", old / "new.backup", PASSPHRASE, bring_back=True).files
 
 
 @each_role
@@ -83,7 +81,7 @@ def test_a_lost_database_gets_the_format_of_its_backup(old, schema, state):
         live.touch()
     elif state == "no rows":
         schema.create(live).close()
-    assert backups.restore(live.parent, saved, PASSPHRASE if schema is SERVER else None).kept_out is None
+    assert backups.restore(live.parent, saved, PASSPHRASE, bring_back=True).lost
     assert (contents(live), layout(live)) == (contents(saved), layout(saved))
 
 
@@ -103,7 +101,7 @@ def test_a_restore_keeps_the_live_format_and_keeps_out_who_left(old, release, mo
     expected = saved | {"credentials": before["credentials"]} | ({"requests": set()} if release == "later" else {})
     for name in ("subjects", "templates"):
         expected[name] = {row for row in saved[name] if list(row[:2]) != left}
-    assert (done.kept_out, contents(live), layout(live)) == (1, expected, columns)
+    assert (len(done.dropped), contents(live), layout(live)) == (1, expected, columns)
     assert (contents(done.copy), layout(done.copy)) == (before, columns)
 
 
@@ -142,7 +140,7 @@ def test_a_backup_of_a_newer_format_is_refused_until_the_service_has_started(old
     with Thawed(old):
         for schema in (SERVER, KEYHOLDER):
             assert contents(schema.file(old / schema.name))[f"{schema.name}_format"] == {(schema.formats[-1],)}
-    assert backups.restore(live.parent, old / "backup.db", PASSPHRASE).kept_out == 0
+    assert backups.restore(live.parent, old / "backup.db", PASSPHRASE).dropped == []
 
 
 def test_a_key_holder_gets_its_files_from_a_newer_backup_and_keeps_its_database(old):

@@ -87,7 +87,7 @@ class Workload:
         try:
             self.forget()
         finally:
-            backups.restore(self.folder / "server", file, None, lambda key_id: True).copy.unlink()
+            backups.restore(self.folder / "server", file, None).copy.unlink()
             file.unlink()
 
     def check_the_rest(self):

@@ -5,6 +5,7 @@ Run it when a release changes a stored format, and never touch the archives of e
 
 import datetime
 import json
+import os
 import tarfile
 import tempfile
 from importlib.metadata import version
@@ -13,7 +14,7 @@ from unittest import mock
 
 import numpy as np
 
-from tests.deployments import Running, run_cli
+from tests.deployments import BACKUP_PASSPHRASE, Running, run_cli
 from tests.photos import finger
 from veilmatch import Client, Embeddings
 from veilmatch.deployment import backups, certificates, passphrases, renewal
@@ -98,6 +99,7 @@ def fill(client, folder):
 def main():
     with (
         tempfile.TemporaryDirectory() as name,
+        mock.patch.dict(os.environ, VEILMATCH_BACKUP_PASSPHRASE=BACKUP_PASSPHRASE),
         mock.patch.object(certificates, "_LIFETIME", datetime.timedelta(days=36_525)),
     ):
         folder = Path(name)

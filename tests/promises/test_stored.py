@@ -161,9 +161,12 @@ def test_api_keys_lists_of_members_revocations_backups_and_a_renewal_under_way_a
             assert phone.refusal("challenge", purpose="verify", subject="Zoë")[:2] == (503, "GATEWAY_REFUSED")
         assert len(admin.collection("he").group("dense clear types").members()) == 6
         assert admin.collection("changed").threshold == 0.8
-        done = backups.restore(tmp_path / "server", tmp_path / "earlier.db", PASSPHRASE, admin._session.has_key)
-        assert done.kept_out == 1
+        done = backups.restore(tmp_path / "server", tmp_path / "earlier.db", PASSPHRASE, thawed.load_profile)
+        assert [each["subject"] for each in done.dropped] == ["forgotten"]
         assert admin.collection("changed").subjects() == {"ann": 1, "bob": 1}
+        admin.collection("changed").revoke("bob")
+        going_back = backups.restore(tmp_path / "back", tmp_path / "backup.db", PASSPHRASE, thawed.load_profile)
+        assert [each["subject"] for each in going_back.dropped] == ["bob"]
 
 
 def test_whoever_may_only_pack_cannot_move_what_is_under_an_old_key(tmp_path):

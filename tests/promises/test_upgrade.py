@@ -296,7 +296,7 @@ def test_it_serves_after_restoring_an_old_backup(old, written):
     assert upgrades_again(restore("--profile", running.profile))
     client.destroy_old_keys()
     with pytest.raises(InvalidInputError, match="has been destroyed"):
-        backups.restore(running.folder / "server", written / "server.backup", None, client._session.has_key)
+        backups.restore(running.folder / "server", written / "server.backup", None, running.load_profile)
 
 
 @pytest.mark.thorough
@@ -308,7 +308,7 @@ def test_it_says_so_if_a_restored_backups_key_is_destroyed(old, written):
         copy = backups.restore(running.folder / "server", written / "server.backup", None).copy
     with pytest.raises(InvalidInputError, match="restore a later backup"):
         client.upgrade()
-    assert not backups.restore(running.folder / "server", copy, None, client._session.has_key).needs_upgrade
+    assert not backups.restore(running.folder / "server", copy, None, running.load_profile).needs_upgrade
     assert is_whole(client)
 
 

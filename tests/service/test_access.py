@@ -34,6 +34,7 @@ NEEDS = {
     **dict.fromkeys(("GetCollection", "ListCollections", "GetSubject", "GetGroup"), RIGHTS[:4]),
     **dict.fromkeys(("VerifySubject", "VerifyMember", "Compare", "Endorse"), ("verify", "query")),
     **dict.fromkeys(("Identify", "Rank"), ("query",)),
+    **dict.fromkeys(("ExportErasures", "KeepErasures"), RIGHTS[2:]),
     "GetShareKey": ("verify", "query", "enroll"),
     **dict.fromkeys(("Submit", "SubmitMany", "PlanBatches", "Enroll", "EnrollMany", "RevokeSubject"), ("enroll",)),
     **dict.fromkeys(("CreateGroup", "DeleteGroup", "AddMember", "AddSubjects", "RemoveMember"), ("enroll",)),
@@ -43,7 +44,7 @@ NEEDS = {
     **dict.fromkeys(("PlanPacking", "BeginRepack", "Repack", "FinishRepack"), RIGHTS[2:]),
 }
 LIST = access_pb2.DESCRIPTOR.services_by_name["AccessService"].methods_by_name["ListCredentials"]
-ABOUT_NO_COLLECTION = ("ListCollections", "GetKeys", "GetPublicKey", "PlanPacking")
+ABOUT_NO_COLLECTION = ("ListCollections", "GetKeys", "GetPublicKey", "PlanPacking", "ExportErasures", "KeepErasures")
 
 
 @pytest.fixture(scope="module")

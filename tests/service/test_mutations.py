@@ -16,7 +16,7 @@ from tests.deployments import FACES, Carrier, Raw
 from tests.devices import sealed_for
 from tests.service.test_access import RPCS
 from veilmatch import Client, Embeddings, InvalidDecisionError, RelyingParty, UnavailableError, VeilmatchError
-from veilmatch.client import maintenance
+from veilmatch.client import erasures, maintenance
 from veilmatch.client.profile import Profile
 from veilmatch.keyholder.folder import KeyHolderKeys, KeyHolderSettings
 from veilmatch.keyholder.tables import KEYHOLDER
@@ -120,7 +120,7 @@ def recorded(own, tmp_path_factory):
                 session.server.call(session.maintenance.FinishUpgrade, request)
             admin.rotate_keys(), admin.destroy_old_keys(), he.enroll("e", FACES[4])
             admin.issue_credential("x", tmp_path_factory.mktemp("x") / "x", rights=["query"], all_collections=True)
-            admin.lift_limits("x"), admin.revoke_credential("x"), admin.credentials()
+            admin.lift_limits("x"), admin.revoke_credential("x"), admin.credentials(), erasures.fetch(session)
     return calls
 
 

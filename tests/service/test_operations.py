@@ -74,7 +74,7 @@ def test_health_follows_postgres_and_a_sqlite_backup_moves_there(
     monkeypatch.setattr(own, "database", new_postgres())
     with monkeypatch.context() as patch:
         patch.setenv("VEILMATCH_SERVER_DATABASE", own.database)
-        backups.restore(own.folder / "server", tmp_path / "all.db", None)
+        backups.restore(own.folder / "server", tmp_path / "all.db", None, own.load_profile)
     own.restart("server", VEILMATCH_SERVER_DATABASE=own.database)
     assert health(admin) == health_pb2.HealthCheckResponse.SERVING
     assert [staff.identify(FACES[n]).subjects for n in (0, 3)] == [["ann"], ["di"]]

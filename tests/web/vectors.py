@@ -40,7 +40,7 @@ def challenge_of(purpose, key_id, preprocessing):
     terms = sealed_pb2.Terms(
         collection_id=bytes(range(16)), pseudonym=b"\n\x0b" * (purpose != "identify"), key_id=key_id, nonce=NONCE
     )
-    server_key = sealed.share_key(SimpleNamespace(signer=SERVER, sealing_key=OWNERS["server"]))
+    server_key = sealed.share_key(SimpleNamespace(signer=SERVER, share_secret=lambda: OWNERS["server"]))
     made = sealed.challenge(purpose, terms, OWNERS["client"], server_key, preprocessing, b"\x01")
     return made.model_copy(update={"expires_at": TIME})
 

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from veilmatch.client import submitting
+from veilmatch.client import erasures, submitting
 from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.protector import Protector
 from veilmatch.client.session import OnProgress, new_id
@@ -62,6 +62,8 @@ class BulkEnrollment:
             shares = Shares.of(protection.layout.values(codes))
             header.receipt.CopyFrom(submitting.submit(self._keys, b"", protection.keys[0], arrangement, shares))
         self._session.server.send(self._session.enrollment.EnrollMany, [pb.EnrollManyRequest(batch=header), *rest])
+        if self._replace:
+            erasures.after_a_change(self._session)
         return len(batch)
 
 

@@ -10,7 +10,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Self
 
-from veilmatch.client import access, maintenance, stored_preprocessing, upgrading
+from veilmatch.client import access, erasures, maintenance, stored_preprocessing, upgrading
 from veilmatch.client.collection import Collection
 from veilmatch.client.fitting import calibration
 from veilmatch.client.profile import Profile
@@ -136,6 +136,7 @@ class Client:
         stored_preprocessing.seal_preprocessing(message, key, fitted.preprocessing, origin=origin)
         request = pb.CreateCollectionRequest(request_id=new_id(), collection=message)
         self._session.server.call(self._session.enrollment.CreateCollection, request)
+        erasures.after_a_change(self._session)
         return Collection(self._session, message, self._photos)
 
     def collection(self, name: str) -> Collection:
@@ -165,7 +166,9 @@ class Client:
         It returns what needs your attention, each with its `collection`, `subject`, `group` and `fault`. A template
         that is 'too long' or 'malformed' is set aside, and matches nobody. A 'threshold below 0' refuses queries.
         """
-        return upgrading.upgrade(self._session, self.collections, progress)
+        findings = upgrading.upgrade(self._session, self.collections, progress)
+        erasures.hand_over(self._session)
+        return findings
 
     def destroy_old_keys(self) -> list[int]:
         """Have the key holder delete the generations that are no longer in use, and return their numbers.

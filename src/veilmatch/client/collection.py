@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, cast
 
-from veilmatch.client import maintenance, people, stored_preprocessing, submitting
+from veilmatch.client import erasures, maintenance, people, stored_preprocessing, submitting
 from veilmatch.client.bulk import BulkEnrollment
 from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.decisions import Decision, Identification, decision_of, identification_of
@@ -159,6 +159,7 @@ class Collection:
             request_id=new_id(), collection=self._keys.reference, threshold=threshold, search_thresholds=for_search
         )
         self._session.server.call(self._session.enrollment.UpdateCollection, request)
+        erasures.after_a_change(self._session)
         self._follow()
 
     def revoke(self, subject: str, *, by_pseudonym: bool = False) -> None:
@@ -167,9 +168,11 @@ class Collection:
         Other groups still admit them. A packer, or `compact`, erases what is left of them.
         """
         if by_pseudonym:
-            return people.revoke(self._keys, people.parse_pseudonym(subject))
-        with self._keys.naming("subject", subject) as pseudonym:
-            return people.revoke(self._keys, pseudonym)
+            people.revoke(self._keys, people.parse_pseudonym(subject))
+        else:
+            with self._keys.naming("subject", subject) as pseudonym:
+                people.revoke(self._keys, pseudonym)
+        erasures.after_a_change(self._session)
 
     def forget(self, subject: str, *, progress: OnProgress = unwatched) -> people.Records:
         """Revoke a person, take them out of every group that can change, and compact.
@@ -192,6 +195,7 @@ class Collection:
     def compact(self, *, progress: OnProgress = unwatched) -> None:
         """Pack single enrolments into blocks, and erase revoked subjects and removed members. Queries go on."""
         maintenance.compact(self._session, self.name, progress)
+        erasures.after_a_change(self._session)
 
     def check(self) -> list[dict[str, str | None]]:
         """Have the key holder check every encrypted template, and return those that no honest client would have made.
@@ -246,7 +250,7 @@ class Collection:
                     f"give subjects alone, with no samples, cohort, method or rate: {FOLLOWS_ITS_COLLECTION}"
                 )
             create_group_of_subjects(self._keys, name, subjects, replace)
-            return self.group(name)
+            return self._made_group(name, replace)
         if members is None or cohort is None:
             raise InvalidInputError("give either subjects who are enrolled, or the members' samples and a cohort")
         design = Design(
@@ -262,7 +266,7 @@ class Collection:
             self._session,
             partial(create_group, self._keys, name, inside, others, design, false_positive_rate, dimension, replace),
         )
-        return self.group(name)
+        return self._made_group(name, replace)
 
     def group(self, name: str) -> Group:
         return Group(self._keys, self._samples, self._protector, name)
@@ -274,6 +278,12 @@ class Collection:
         with self._keys.naming("group", name) as pseudonym:
             request = pb.DeleteGroupRequest(request_id=new_id(), collection=self._keys.reference, pseudonym=pseudonym)
             self._session.server.call(self._session.enrollment.DeleteGroup, request)
+        erasures.after_a_change(self._session)
+
+    def _made_group(self, name: str, replace: bool) -> Group:
+        if replace:
+            erasures.after_a_change(self._session)
+        return self.group(name)
 
     def _take_thresholds(self, message: pb.Collection) -> None:
         self.threshold, self._search_thresholds = message.threshold, list(message.search_thresholds)
@@ -323,7 +333,10 @@ class Collection:
         else:
             assert not isinstance(codes, Shares)
             request.templates.extend(protection.write(code, key_id) for code in codes)
-        return self._session.server.call(self._session.enrollment.Enroll, request).template_count
+        count = self._session.server.call(self._session.enrollment.Enroll, request).template_count
+        if replace:
+            erasures.after_a_change(self._session)
+        return count
 
     def _verify(self, pseudonym: bytes, probe: Floats | Shares, nonce: bytes) -> Decision:
         session, protection, key_id = self._session, self._protector.protection(), self._key_id(pseudonym)

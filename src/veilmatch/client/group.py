@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from veilmatch.client import maintenance, people, stored_preprocessing, submitting
+from veilmatch.client import erasures, maintenance, people, stored_preprocessing, submitting
 from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.decisions import Decision, decision_of
 from veilmatch.client.fitting.cohort import cohort_under, default_thresholds, member_vectors, thresholds_by_size
@@ -158,6 +158,7 @@ class Group:
                 member=self._keys.pseudonyms.hide("subject", member) if self.method == ENROLLED else hidden,
             )
             self._session.server.call(self._session.enrollment.RemoveMember, request)
+        erasures.after_a_change(self._session)
         self._refresh()
 
     def update(
@@ -201,6 +202,7 @@ class Group:
             thresholds=np.maximum(thresholds, 0) if self.encrypted else thresholds,
         )
         self._session.server.call(self._session.enrollment.UpdateGroup, request)
+        erasures.after_a_change(self._session)
         self._refresh()
 
     def members(self) -> list[str]:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from veilmatch.client import maintenance
+from veilmatch.client import erasures, maintenance
 from veilmatch.client.session import Session
 from veilmatch.shared.errors import Reason, VeilmatchError
 
@@ -33,6 +33,8 @@ def _keep_packing(session: Session, stop: threading.Event) -> None:
         pause, leavers = _IDLE_SECONDS, time.monotonic() >= erase_at
         try:
             plans = maintenance.packing_plans(session, leavers=leavers)
+            if leavers:
+                erasures.hand_over(session)
         except VeilmatchError as error:
             if error.reason is Reason.NOT_ALLOWED:
                 _log.warning("newcomers will not be packed here, so searches slow down as people enrol: %s", error)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypedDict
 
-from veilmatch.client import maintenance
+from veilmatch.client import erasures, maintenance
 from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.session import OnProgress, new_id
 from veilmatch.shared import limits
@@ -73,6 +73,7 @@ def forget(keys: CollectionKeys, subject: str, progress: OnProgress) -> Records:
             )
             with _unless_gone():
                 session.server.call(session.enrollment.RemoveMember, request)
+    erasures.hand_over(session)  # Nobody is forgotten for good until the key holder has the record.
     maintenance.compact(session, keys.name, progress)
     return held
 

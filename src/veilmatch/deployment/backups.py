@@ -1,6 +1,6 @@
 """Backing up a role, and restoring it. A backup is one SQLite file, whichever database it came from.
 
-Beside the database's tables it has one of the folder's files. Its keys are as they were there, locked or not.
+Beside the database's tables, whose rows are sealed or hold no secret, it has the folder's files under a passphrase.
 A backup has the format of its database, and neither making nor restoring one changes the format of a live database.
 """
 
@@ -8,47 +8,57 @@ import shutil
 import tempfile
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 import sqlalchemy as sa
 
+from veilmatch.client import erasures
+from veilmatch.client.profile import Profile
+from veilmatch.client.session import Session, new_id
 from veilmatch.deployment import saved_files
 from veilmatch.keyholder.folder import KeyHolderKeys, KeyHolderSettings
-from veilmatch.keyholder.tables import KEYHOLDER
+from veilmatch.keyholder.tables import KEYHOLDER, erasures_state, generations
 from veilmatch.server import restoring
 from veilmatch.server.folder import ServerKeys, ServerSettings
+from veilmatch.server.storage.shares import void_shares
 from veilmatch.server.storage.store import Transaction
 from veilmatch.server.storage.tables import SERVER
 from veilmatch.service.database import Schema
-from veilmatch.shared.errors import InvalidInputError
+from veilmatch.shared.errors import InvalidInputError, RefusedError, VeilmatchError
 from veilmatch.shared.folders import KEYS, role_of, write_new
 from veilmatch.shared.keys import Key
+from veilmatch.shared.pseudonyms import Kind, Pseudonyms
 
 _BYTES_AT_ONCE = 2**24
-_KEPT = ("credentials", "spent_shares")
+_KEPT = ("credentials", "spent_shares", "share_salt")
 """The tables in which a live server's database keeps its own rows."""
 _SCHEMAS = {"server": SERVER, "keyholder": KEYHOLDER}
-HasKey = Callable[[bytes], bool | None]
-"""Says whether the key holder still has the key of an id, or None if it cannot be asked."""
+_GENERATION = "generation "
+Named = dict[str, str | None]
+"""A `collection`, and any `group` and `subject` in it. Those two are pseudonyms unless a profile could read them."""
 
 
 @dataclass(frozen=True)
 class Restored:
     role: str
-    files: list[str]
+    files: list[str] = field(default_factory=list)
     """Those that the folder lacked."""
+    lost: bool = False
+    """Whether the database was gone or empty."""
     copy: Path | None = None
     """A backup of the database that was replaced."""
-    kept_out: int | None = None
-    """How many subjects, members and groups were erased again. None if there was no database to say who."""
+    dropped: list[Named] = field(default_factory=list)
+    """What the backup has, but was erased or replaced since."""
+    stricter: list[Named] = field(default_factory=list)
+    """What has kept a stricter threshold than the backup's."""
     needs_upgrade: bool = False
     """Whether it is under the encryption of an earlier release."""
 
 
-def back_up(folder: Path, file: Path, *, with_files: bool = True) -> None:
+def back_up(folder: Path, file: Path, *, with_files: bool = True, ask: saved_files.Ask = lambda: "") -> None:
     """Copies one snapshot of the database, and the folder's files. `file` appears only when it is whole."""
     if file.exists():
         raise InvalidInputError(f"{file} exists, and a backup is never overwritten; choose another name")
@@ -56,68 +66,123 @@ def back_up(folder: Path, file: Path, *, with_files: bool = True) -> None:
         raise InvalidInputError(f"there is no folder {file.parent}")
     if (role := role_of(folder)) == "client" and not with_files:
         raise InvalidInputError("a client's folder has no database, so its backup must have the keys")
+    passphrase = saved_files.new_passphrase(ask) if with_files else None
     with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
-        staged, first_format = Path(scratch, file.name), False
+        staged, keys = Path(scratch, file.name), {}
         if schema := _SCHEMAS.get(role):
             with closing(schema.open(schema.file(folder), _url(folder, role))) as live, live.read() as source:
-                _snapshot(schema, source, staged)
-                first_format = schema.format_of(source) == schema.formats[0]
-        if with_files:
-            saved_files.save(folder, role, staged, first_format=first_format)
+                keys = _snapshot(schema, source, staged)
+        if passphrase:
+            saved_files.save(folder, role, staged, passphrase, keys)
         staged.rename(file)
 
 
 def restore(
-    folder: Path, file: Path, passphrase: str | None, has_key: HasKey = lambda _: None, *, bring_back: bool = False
+    folder: Path,
+    file: Path,
+    passphrase: str | None,
+    profile: Callable[[], Profile | None] = lambda: None,
+    *,
+    bring_back: bool = False,
+    ask: saved_files.Ask = lambda: "",
 ) -> Restored:
     """Adds the files that the folder lacks, and replaces a server's database in one transaction.
 
     Keys that are in the folder stay, since they can be newer than the backup's. So do credentials, spent shares, and
     all that a key holder remembers, if the database still exists. Nothing is written until every check has passed.
+    `passphrase` is the folder's, and `profile` loads one with which to ask the key holder about a server's backup.
     """
-    files = saved_files.load(file)
+    files = saved_files.load(file, ask)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder if folder.is_dir() else folder.parent) as name:
         scratch = Path(name)
         role, missing = saved_files.complete(folder, files, scratch, file)
-        copy, kept_out, needs_upgrade = None, None, False
+        done = Restored(role)
         if role == "server":
             sealing_key = Key(ServerKeys.load(scratch, passphrase).sealing_key)
-            copy, kept_out, needs_upgrade = _restore_server(folder, file, scratch, sealing_key, has_key, bring_back)
+            done = _restore_server(folder, file, scratch, sealing_key, profile(), bring_back)
         elif role == "keyholder":
             _check_own(scratch, files, passphrase, file)
-            with _staged(KEYHOLDER, file, scratch) as source, _writing(KEYHOLDER, folder, scratch) as target:
-                kept_out = None if _fill_if_empty(KEYHOLDER, source, target) else 0
+            done = _restore_keyholder(folder, file, scratch, files)
     folder.mkdir(mode=0o700, exist_ok=True)
     for name, content in missing.items():
         write_new(folder / name, content)
-    return Restored(role, list(missing), copy, kept_out, needs_upgrade)
+    return replace(done, files=list(missing))
+
+
+def _restore_keyholder(folder: Path, file: Path, scratch: Path, files: Mapping[str, bytes]) -> Restored:
+    with _staged(KEYHOLDER, file, scratch) as source, _writing(KEYHOLDER, folder, scratch) as target:
+        if lost := _is_empty(KEYHOLDER, target):
+            _fill(KEYHOLDER, KEYHOLDER.format_of(source), source, target)
+            for name in (each for each in files if each.startswith(_GENERATION)):
+                number = int(name.removeprefix(_GENERATION))
+                target.execute(generations.insert().values(number=number, sealed=files[name]))
+            if sa.inspect(target).has_table(erasures_state.name):
+                target.execute(erasures_state.update().values(whole=False))
+    return Restored("keyholder", lost=lost)
 
 
 def _restore_server(
-    folder: Path, file: Path, scratch: Path, sealing_key: Key, has_key: HasKey, bring_back: bool
-) -> tuple[Path | None, int | None, bool]:
-    with _staged(SERVER, file, scratch) as source:
-        with _upgraded(source, sealing_key) as backup:
-            key_is_held = restoring.check_keys(backup, has_key, file)
-            needs_upgrade = any(key.suite.old for _, key in backup.keyring.in_use)
-        with _writing(SERVER, folder, scratch) as target:
-            if _fill_if_empty(SERVER, source, target):
-                if not key_is_held:
-                    warnings.warn("the key holder was not asked whether it still has this backup's key", stacklevel=3)
-                return None, None, needs_upgrade
-            _check_not_newer(SERVER.format_of(source), SERVER.format_of(target), file)
+    folder: Path, file: Path, scratch: Path, sealing_key: Key, profile: Profile | None, bring_back: bool
+) -> Restored:
+    with _staged(SERVER, file, scratch) as source, ExitStack() as stack:
+        saved_format, recorded = SERVER.format_of(source), saved_files.has_table(file, "erasures")
+        SERVER.upgrade(source)  # The storage code reads only the newest format.
+        backup, copy = Transaction(source, sealing_key), None
+        session = stack.enter_context(closing(Session(profile, lambda _: new_id()))) if profile else None
+        key_is_held = restoring.check_keys(backup, session.has_key if session else lambda _: None, file)
+        copied, if_lost = _ask_key_holder(session, bring_back)
+        if if_lost and _is_gone(SERVER, folder, scratch):
+            raise if_lost
+        target = stack.enter_context(_writing(SERVER, folder, scratch))
+        if not _is_empty(SERVER, target):
+            _check_not_newer(saved_format, SERVER.format_of(target), file)
             _snapshot(SERVER, target, copy := scratch / "copy")
-            SERVER.upgrade(source)
-            backup, recorded = Transaction(source, sealing_key), saved_files.has_table(file, "erasures")
-            with closing(SERVER.open(copy)) as copied, copied.write() as rows, _upgraded(rows, sealing_key) as live:
-                if not key_is_held:
-                    restoring.check_not_retired(backup, live, file)
-                erased = {} if bring_back else restoring.erased_since(backup, live, recorded=recorded)
-            kept_out = restoring.erase_again(backup, erased)
+        elif if_lost:
+            raise if_lost
+        with _reading_copy(copy, sealing_key) as live:
+            if live and not key_is_held:
+                restoring.check_not_retired(backup, live, file)
+            elif not key_is_held:
+                warnings.warn("the key holder was not asked whether it still has this backup's key", stacklevel=3)
+            affected = restoring.catch_up(backup, live, copied, recorded=recorded, bring_back=bring_back)
+        if copy:
+            folder.mkdir(mode=0o700, exist_ok=True)
             copy = copy.rename(folder / f"before-restore-{_now()}.db")
             _replace_rows(SERVER, source, target, _KEPT)
-            return copy, kept_out, needs_upgrade
+        else:
+            void_shares(source)
+            _fill(SERVER, saved_format, source, target)
+        dropped, stricter = ([_named(each, profile) for each in some] for some in affected)
+        needs_upgrade = any(key.suite.old for _, key in backup.keyring.in_use)
+    return Restored("server", [], copy is None, copy, dropped, stricter, needs_upgrade)
+
+
+def _ask_key_holder(session: Session | None, bring_back: bool) -> tuple[dict[bytes, bytes], InvalidInputError | None]:
+    """Returns its copy of the record of erasures, or else the error to raise if the server's own is lost too."""
+    way_out = "To ask the running key holder, give an administrator's profile with --profile. Or pass"
+    try:
+        if session:
+            return erasures.fetch(session), None
+    except VeilmatchError as error:
+        way_out = f"The key holder did not tell: {str(error).rstrip('?')}. If that cannot be mended, pass"
+    refusal = InvalidInputError(
+        f"the server's database is gone, so only the key holder can tell who was revoked, forgotten or replaced since "
+        f"the backup. {way_out} --bring-back, and erase those people again yourself. Nothing was changed"
+    )
+    return {}, None if bring_back else refusal
+
+
+def _named(what: restoring.Affected, profile: Profile | None) -> Named:
+    def name(kind: Kind, pseudonym: bytes, *within: bytes) -> str | None:
+        if profile and pseudonym:
+            with suppress(RefusedError):  # The profile is for other collections.
+                key = profile.collection_key(what.collection, what.collection_id)
+                return Pseudonyms(key).reveal(kind, pseudonym, *within)
+        return pseudonym.hex() or None
+
+    subject = name("subject", what.subject) or name("member", what.member, what.group)
+    return {"collection": what.collection, "group": name("group", what.group), "subject": subject}
 
 
 def _check_not_newer(saved: str, live: str, file: Path) -> None:
@@ -128,13 +193,20 @@ def _check_not_newer(saved: str, live: str, file: Path) -> None:
         )
 
 
-def _fill_if_empty(schema: Schema, source: sa.Connection, target: sa.Connection) -> bool:
+def _is_gone(schema: Schema, folder: Path, completed: Path) -> bool:
+    """Whether the database is a SQLite file that is missing or damaged."""
+    path = schema.file(folder)
+    return not _url(completed, schema.name) and not (path.exists() and saved_files.is_whole(path))
+
+
+def _is_empty(schema: Schema, target: sa.Connection) -> bool:
+    return not (schema.format_of(target) and target.exec_driver_sql("SELECT 1 FROM credentials").first())
+
+
+def _fill(schema: Schema, saved_format: str, source: sa.Connection, target: sa.Connection) -> None:
     """An empty database gets the backup's format, even if it has the tables of another."""
-    if schema.format_of(target) and target.exec_driver_sql("SELECT 1 FROM credentials").first():
-        return False
-    schema.recreate(target, schema.format_of(source))
+    schema.recreate(target, saved_format)
     _replace_rows(schema, source, target)
-    return True
 
 
 def _url(folder: Path, role: str) -> str:
@@ -166,19 +238,22 @@ def _staged(schema: Schema, file: Path, scratch: Path) -> Iterator[sa.Connection
 
 
 @contextmanager
-def _upgraded(copy: sa.Connection, sealing_key: Key) -> Iterator[Transaction]:
-    """The storage code reads only the newest format, so a scratch copy has that format until the block ends."""
-    with closing(copy.begin_nested()):
-        SERVER.upgrade(copy)
-        yield Transaction(copy, sealing_key)
+def _reading_copy(copy: Path | None, sealing_key: Key) -> Iterator[Transaction | None]:
+    """The copy has the newest format only until the block ends."""
+    if copy is None:
+        yield None
+        return
+    with closing(SERVER.open(copy)) as database, database.write() as rows, closing(rows.begin_nested()):
+        SERVER.upgrade(rows)
+        yield Transaction(rows, sealing_key)
 
 
 @contextmanager
 def _writing(schema: Schema, folder: Path, completed: Path) -> Iterator[sa.Connection]:
     """A SQLite file that is damaged, and a log whose file is gone, are moved aside and not deleted."""
     path, url = schema.file(folder), _url(completed, schema.name)
-    folder.mkdir(mode=0o700, exist_ok=True)
-    if not url and not (path.exists() and saved_files.is_whole(path)):
+    if _is_gone(schema, folder, completed):
+        folder.mkdir(mode=0o700, exist_ok=True)
         for each in (path, *(path.with_name(path.name + suffix) for suffix in ("-wal", "-shm"))):
             if each.exists():
                 kept = each.rename(folder / f"damaged-{_now()}-{each.name}")
@@ -189,9 +264,16 @@ def _writing(schema: Schema, folder: Path, completed: Path) -> Iterator[sa.Conne
         yield target
 
 
-def _snapshot(schema: Schema, source: sa.Connection, file: Path) -> None:
+def _snapshot(schema: Schema, source: sa.Connection, file: Path) -> dict[str, bytes]:
+    """Leaves out, and returns, the keys that replicas pass on: an older key, or an older backup, would open them."""
     with closing(schema.create(file, revision=schema.format_of(source))) as backup, backup.write() as target:
-        _replace_rows(schema, source, target)
+        _replace_rows(schema, source, target, [generations.name])
+        if not sa.inspect(target).has_table(generations.name):
+            return {}
+        rows = source.execute(sa.select(generations)).all()
+        for destroyed in (number for number, sealed in rows if not sealed):
+            target.execute(generations.insert().values(number=destroyed, sealed=b""))
+        return {f"{_GENERATION}{number}": sealed for number, sealed in rows if sealed}
 
 
 def _replace_rows(schema: Schema, source: sa.Connection, target: sa.Connection, kept: Collection[str] = ()) -> None:

@@ -1,21 +1,29 @@
-"""The files of a role's folder, as a table in its backup."""
+"""The files of a role's folder, as one entry of its backup, under the backup's passphrase."""
 
+import os
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from pathlib import Path
 
 import tomlkit
+from pydantic import TypeAdapter, ValidationError
 
 from veilmatch.keyholder.folder import KeyHolderSettings
 from veilmatch.server.folder import ServerSettings
 from veilmatch.service import tls
 from veilmatch.shared.errors import InvalidInputError
-from veilmatch.shared.folders import KEYS, read_file, write_new
+from veilmatch.shared.folders import KEYS, MODEL_CONFIG, read_file, write_new
+from veilmatch.shared.locked_files import Locked
 
-TABLE = "folder_files"
-_HIDDEN_TABLE = f"{TABLE}_format"
-"""Release 0.1 fails to restore a backup with a table that it does not know, but skips views and names that end so."""
+VARIABLE = "VEILMATCH_BACKUP_PASSPHRASE"
+Ask = Callable[[], str]
+"""Asks for a backup's passphrase, if the environment has none."""
+_FILES = TypeAdapter(dict[str, bytes], config={**MODEL_CONFIG, "extra": None})
+_PLAIN_TABLE = "folder_files"
+"""Release 0.2 saved the files in this, as they were."""
+_TABLE = "locked_files_format"
+"""Release 0.1 fails to restore a backup with a table that it does not know, but skips names that end so."""
 _OF_A_SERVICE = (KEYS, tls.KEY, tls.CERTIFICATE, tls.NEXT_KEY, tls.NEXT_CERTIFICATE)
 _NAMES = {
     "server": ("server.toml", *_OF_A_SERVICE),
@@ -24,9 +32,18 @@ _NAMES = {
 }
 
 
-def save(folder: Path, role: str, backup: Path, *, first_format: bool = False) -> None:
+def new_passphrase(ask: Ask) -> str:
+    if not (passphrase := os.environ.get(VARIABLE) or ask()):
+        raise InvalidInputError(
+            f"a backup that holds keys needs a passphrase; set {VARIABLE}, and keep it apart from the backup. A "
+            "service's database alone can be saved with --without-keys"
+        )
+    return passphrase
+
+
+def save(folder: Path, role: str, backup: Path, passphrase: str, more: Mapping[str, bytes]) -> None:
     """A certificate or key that the settings name elsewhere is saved as the folder's own, and the settings say so."""
-    files = _present(folder, role)
+    files = _present(folder, role) | dict(more)
     if role != "client":
         settings = (ServerSettings if role == "server" else KeyHolderSettings).load(folder)
         document = tomlkit.parse(files[f"{role}.toml"].decode("utf-8-sig"))
@@ -36,20 +53,28 @@ def save(folder: Path, role: str, backup: Path, *, first_format: bool = False) -
     if not backup.exists():
         write_new(backup, b"")
     with closing(sqlite3.connect(backup)) as connection, connection:
-        table = _HIDDEN_TABLE if first_format else TABLE
-        connection.execute(f"CREATE TABLE {table} (name TEXT PRIMARY KEY, content BLOB NOT NULL)")
-        connection.executemany(f"INSERT INTO {table} VALUES (?, ?)", files.items())
-        if first_format:
-            connection.execute(f"CREATE VIEW {TABLE} AS SELECT name, content FROM {table}")
+        connection.execute(f"CREATE TABLE {_TABLE} (content TEXT NOT NULL)")
+        locked = Locked.of(_FILES.dump_json(files), passphrase)
+        connection.execute(f"INSERT INTO {_TABLE} VALUES (?)", [locked.model_dump_json()])
 
 
-def load(backup: Path) -> dict[str, bytes]:
+def load(backup: Path, ask: Ask) -> dict[str, bytes]:
     """Returns no files for a backup of the database alone. A damaged backup is refused."""
     backup.open("rb").close()
     if not is_whole(backup, at_rest=True):
         raise InvalidInputError(f"{backup} is damaged, or is not a database; nothing was changed")
     with closing(_reading(backup)) as connection:
-        return dict(connection.execute(f"SELECT name, content FROM {TABLE}")) if has_table(backup, TABLE) else {}
+        if has_table(backup, _PLAIN_TABLE):
+            return dict(connection.execute(f"SELECT name, content FROM {_PLAIN_TABLE}"))
+        if not has_table(backup, _TABLE):
+            return {}
+        (locked,) = connection.execute(f"SELECT content FROM {_TABLE}").fetchone() or [""]
+    if not (passphrase := os.environ.get(VARIABLE) or ask()):
+        raise InvalidInputError(f"{backup} is encrypted; give its passphrase in {VARIABLE}")
+    try:
+        return _FILES.validate_json(Locked.model_validate_json(locked).open(passphrase))
+    except (InvalidInputError, ValidationError):
+        raise InvalidInputError(f"the passphrase of {backup} is wrong, or it is damaged; nothing was changed") from None
 
 
 def complete(folder: Path, saved: Mapping[str, bytes], scratch: Path, backup: Path) -> tuple[str, dict[str, bytes]]:

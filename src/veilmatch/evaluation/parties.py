@@ -43,7 +43,7 @@ class Parties:
         self._protection = Encrypted(layout, [self.public])
         ours, theirs, link, free = Signer(os.urandom(32)), Signer(os.urandom(32)), Key.generate(), _Unlimited()
         self.server = parties.Server(
-            ours, [theirs.public_key], link, free, reveal_scores, free, Multiplier, Key.generate(), _unspent
+            ours, [theirs.public_key], link, free, reveal_scores, free, Multiplier, Key.generate, _unspent
         )
         self.keyholder = parties.KeyHolder(theirs, [ours.public_key], link, free, reveal_scores, self, _unspent)
         self._client = parties.Client(

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+from veilmatch.keyholder.erasures import ErasureCopy
 from veilmatch.keyholder.key_store import KeyStore
 from veilmatch.service.authorisation import Target, every_collection, no_collection, rpc
 from veilmatch.shared import wire
 from veilmatch.shared.access import ADMINISTER, ENROLL, QUERY, RIGHTS, TO_PACK, VERIFY, Credential
 from veilmatch.shared.errors import Reason, RefusedError
-from veilmatch.shared.protocol import approval, decisions, repacking, rotation, search, verification
+from veilmatch.shared.protocol import approval, decisions, erasures, repacking, rotation, search, verification
 from veilmatch.shared.protocol.parties import KeyHolder
 from veilmatch.v1 import keyholder_pb2 as pb
 from veilmatch.v1.common_pb2 import PURPOSE_IDENTIFY, Decision
@@ -31,9 +32,10 @@ def _its_order(request: pb.RepackRequest) -> Target:
 
 
 class KeyHolderService:
-    def __init__(self, keyholder: KeyHolder, keys: KeyStore) -> None:
+    def __init__(self, keyholder: KeyHolder, keys: KeyStore, copy: ErasureCopy) -> None:
         self._keyholder = keyholder
         self._keys = keys
+        self._copy = copy
 
     @rpc(QUERY, VERIFY, target=_its_claim, spooled=False)
     def compare(self, requests: Iterator[pb.CompareRequest], caller: Credential) -> Iterator[pb.CompareResponse]:
@@ -73,3 +75,13 @@ class KeyHolderService:
     def destroy_keys(self, request: pb.DestroyKeysRequest, caller: Credential) -> pb.DestroyKeysResponse:
         oldest = rotation.generations_in_use(self._keyholder, request.keys_in_use).start
         return pb.DestroyKeysResponse(generations=self._keys.destroy_before(oldest))
+
+    @rpc(*TO_PACK, target=no_collection, audited=False)
+    def keep_erasures(self, request: pb.KeepErasuresRequest, caller: Credential) -> pb.KeepErasuresResponse:
+        if request.sealed_page:
+            self._copy.keep(erasures.open_page(self._keyholder, request.sealed_page))
+        return pb.KeepErasuresResponse(last_id=self._copy.last_id())
+
+    @rpc(ADMINISTER, target=every_collection)
+    def list_erasures(self, request: pb.ListErasuresRequest, caller: Credential) -> pb.ListErasuresResponse:
+        return self._copy.after(request.after)

@@ -7,3 +7,5 @@ from veilmatch.service.database import Schema, table
 KEYHOLDER = Schema("keyholder", Path(__file__).with_name("migrations"))
 opened_results = table("opened_results", "result_id expires_at")
 generations = table("generations", "number sealed")
+erasures = table("erasures", "id sealed")
+erasures_state = table("erasures_state", "last_id whole")

@@ -1,15 +1,26 @@
-"""What restoring a server's backup has to check, and whom it must not bring back."""
+"""What restoring a server's backup has to check, and what it must not bring back."""
 
-import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from veilmatch.server.storage.erasures import Erasable
+from veilmatch.server.storage.erasures import Erasable, named
 from veilmatch.server.storage.store import Transaction
-from veilmatch.shared import limits
 from veilmatch.shared.errors import InvalidInputError, ServiceError
-from veilmatch.shared.groups.design import AGGREGATES
+from veilmatch.shared.groups.design import AGGREGATES, ENROLLED
+from veilmatch.v1.storage_pb2 import Change
+
+
+@dataclass(frozen=True)
+class Affected:
+    """A collection, or by their pseudonyms a group of it, a subject, or a subject or member within a group."""
+
+    collection: str
+    collection_id: bytes
+    group: bytes = b""
+    subject: bytes = b""
+    member: bytes = b""
 
 
 def check_keys(backup: Transaction, has_key: Callable[[bytes], bool | None], file: Path) -> bool:
@@ -39,38 +50,80 @@ def check_not_retired(backup: Transaction, live: Transaction, file: Path) -> Non
         )
 
 
-def erased_since(backup: Transaction, live: Transaction, *, recorded: bool) -> dict[bytes, bytes]:
-    """Returns the erasures that the backup does not have.
+def catch_up(
+    backup: Transaction, live: Transaction | None, copied: Mapping[bytes, bytes], *, recorded: bool, bring_back: bool
+) -> tuple[list[Affected], list[Affected]]:
+    """Repeats what the live database and the key holder's copy know of, and the backup does not.
 
-    Release 0.1 `recorded` none. So for one of its backups, whatever is gone from a collection that still exists counts.
+    Returns whom that dropped, and whose thresholds it raised. Release 0.1 `recorded` no erasures. So for one of its
+    backups, whatever is gone from a collection that still exists counts as erased.
     """
-    known = backup.erasures.all()
-    found = {id_: digest for id_, digest in live.erasures.all().items() if id_ not in known}
-    if not recorded:
-        present, collections = set(_everything(live)), live.collection_ids()
-        gone = (each for each in _everything(backup) if each[1] in collections and each not in present)
-        found |= {os.urandom(limits.ID_BYTES): live.erasures.digest(each) for each in gone}
-    return found
+    record = backup.erasures
+    known = record.all()
+    # An earlier restore that could not ask the key holder has undone entries that it never saw.
+    undone = max((id_ for id_, entry in known.items() if not record.read(id_, entry).digest), default=b"")
+    since = {id_: entry for id_, entry in copied.items() if id_ > undone} | (live.erasures.all() if live else {})
+    since = {id_: since[id_] for id_ in sorted(since.keys() - known.keys())}
+    changes = [record.read(*each) for each in since.items()]
+    record.add(since)
+    if bring_back:
+        record.append(Change())
+        return [], []
+    erased = {each.digest for each in changes if not each.thresholds}
+    if live and not recorded:
+        present, collections = set(_everything(live)), live.names_by_id()
+        gone = [each for each in _everything(backup) if each[1] in collections and each not in present]
+        record.record(*gone)
+        erased.update(map(record.digest, gone))
+    latest = {each.digest: each for each in (*changes, *(_thresholds(live) if live else ())) if each.thresholds}
+    return list(_erase_again(backup, erased)), list(_raise_thresholds(backup, latest))
 
 
-def erase_again(restored: Transaction, erased: dict[bytes, bytes]) -> int:
-    """Returns how many subjects, members and groups that took out."""
-    restored.erasures.add(erased)
-    digests, count = set(erased.values()), 0
+def _erase_again(restored: Transaction, erased: set[bytes]) -> Iterator[Affected]:
+    for collection_id, name in (names := restored.names_by_id()).items():
+        if restored.erasures.digest(named(name)) in erased:
+            restored.delete_collection(name)
+            yield Affected(name, collection_id)
     for kind, collection_id, pseudonym, member in [
-        each for each in _everything(restored) if restored.erasures.digest(each) in digests
+        each for each in _everything(restored) if restored.erasures.digest(each) in erased
     ]:
-        group = restored.group(collection_id, pseudonym)
+        group, where = restored.group(collection_id, pseudonym), (names[collection_id], collection_id)
         if kind == "subject":
             restored.revoke_subject(collection_id, pseudonym)
+            yield Affected(*where, subject=pseudonym)
         elif kind == "group":
             group.delete()
-        elif group.exists() and group.read().method not in AGGREGATES and group.place_of(member) is not None:
+            yield Affected(*where, pseudonym)
+        elif group.exists() and (method := group.read().method) not in AGGREGATES and group.among_members([member]):
             group.remove_member(member)
-        else:
-            continue
-        count += 1
-    return count
+            yield Affected(*where, pseudonym, *((member, b"") if method == ENROLLED else (b"", member)))
+
+
+def _thresholds(transaction: Transaction) -> Iterator[Change]:
+    for collection_id, name in transaction.names_by_id().items():
+        yield transaction.erasures.thresholds_of_collection(transaction.collection(name))
+        for stored in transaction.groups_of(collection_id):
+            yield transaction.erasures.thresholds_of_group(collection_id, stored.read())
+
+
+def _raise_thresholds(restored: Transaction, latest: Mapping[bytes, Change]) -> Iterator[Affected]:
+    """Each threshold becomes the stricter of the backup's and the latest."""
+
+    def raised(saved: Change) -> tuple[Sequence[float], int] | None:
+        newer = latest.get(saved.digest, saved)
+        stricter = [max(pair) for pair in zip(saved.thresholds, newer.thresholds, strict=True)]
+        return None if stricter == list(saved.thresholds) else (stricter, (newer.revision + 1) % 2**32)
+
+    for collection_id, name in restored.names_by_id().items():
+        if new := raised(restored.erasures.thresholds_of_collection(collection := restored.collection(name))):
+            (collection.threshold, *collection.search_thresholds[:]), collection.revision = new
+            restored.update_collection(collection)
+            yield Affected(name, collection_id)
+        for stored in restored.groups_of(collection_id):
+            if new := raised(restored.erasures.thresholds_of_group(collection_id, group := stored.read())):
+                group.thresholds[:], group.revision = new
+                stored.write_settings(group)
+                yield Affected(name, collection_id, group.pseudonym)
 
 
 def _everything(transaction: Transaction) -> Iterator[Erasable]:

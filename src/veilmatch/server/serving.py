@@ -13,7 +13,8 @@ from veilmatch.server.matching.memory import Memory
 from veilmatch.server.matching.scanning import Scanner
 from veilmatch.server.preloading import Preloader
 from veilmatch.server.services import enrollment, groups, inspection, query, repacking, rotation, sealed, submission
-from veilmatch.server.storage.shares import spend_share
+from veilmatch.server.services.erasures import ErasureExport
+from veilmatch.server.storage.shares import share_secret, spend_share
 from veilmatch.server.storage.store import Store
 from veilmatch.server.storage.tables import SERVER
 from veilmatch.service import transport
@@ -44,7 +45,8 @@ def run_server(folder: Path, passphrase: str | None = None) -> Iterator[str]:
             settings.reveal_scores,
         )
         attempts = Attempts(allowances, settings.attempts)
-        server = Server(*common, attempts, matcher.multiplier, Key(keys.sealing_key), partial(spend_share, database))
+        shares = partial(share_secret, database, Key(keys.sealing_key)), partial(spend_share, database)
+        server = Server(*common, attempts, matcher.multiplier, *shares)
         store = Store(database, Key(keys.sealing_key))
         searcher = Searcher(scanner, Memory(settings.search_memory * 10**6))
         preloader = Preloader(store, searcher)
@@ -58,7 +60,12 @@ def run_server(folder: Path, passphrase: str | None = None) -> Iterator[str]:
             ],
             query.DESCRIPTOR: [query.QueryService(server, store, searcher)],
             sealed.DESCRIPTOR: [sealed.SealedService(server)],
-            rotation.DESCRIPTOR: [rotation.Rotation(server, store), repackings, inspection.Inspection(server, store)],
+            rotation.DESCRIPTOR: [
+                rotation.Rotation(server, store),
+                repackings,
+                inspection.Inspection(server, store),
+                ErasureExport(server, store),
+            ],
         }
         waiting = (submissions.waiting, repackings.begun, repackings.unapproved)
         access = Credentials(database, limiters=[attempts, failures])

@@ -76,6 +76,16 @@ class KeyHolderServiceStub:
                 request_serializer=veilmatch_dot_v1_dot_keyholder__pb2.RepackRequest.SerializeToString,
                 response_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.RepackResponse.FromString,
                 _registered_method=True)
+        self.KeepErasures = channel.unary_unary(
+                '/veilmatch.v1.KeyHolderService/KeepErasures',
+                request_serializer=veilmatch_dot_v1_dot_keyholder__pb2.KeepErasuresRequest.SerializeToString,
+                response_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.KeepErasuresResponse.FromString,
+                _registered_method=True)
+        self.ListErasures = channel.unary_unary(
+                '/veilmatch.v1.KeyHolderService/ListErasures',
+                request_serializer=veilmatch_dot_v1_dot_keyholder__pb2.ListErasuresRequest.SerializeToString,
+                response_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.ListErasuresResponse.FromString,
+                _registered_method=True)
 
 
 class KeyHolderServiceServicer:
@@ -140,6 +150,20 @@ class KeyHolderServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def KeepErasures(self, request, context):
+        """Keeps a page of the server's record of erasures, and says where the next begins. See maintenance.proto.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListErasures(self, request, context):
+        """Lists what it has kept of that record, for a restore of the server.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_KeyHolderServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -182,6 +206,16 @@ def add_KeyHolderServiceServicer_to_server(servicer, server):
                     servicer.Repack,
                     request_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.RepackRequest.FromString,
                     response_serializer=veilmatch_dot_v1_dot_keyholder__pb2.RepackResponse.SerializeToString,
+            ),
+            'KeepErasures': grpc.unary_unary_rpc_method_handler(
+                    servicer.KeepErasures,
+                    request_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.KeepErasuresRequest.FromString,
+                    response_serializer=veilmatch_dot_v1_dot_keyholder__pb2.KeepErasuresResponse.SerializeToString,
+            ),
+            'ListErasures': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListErasures,
+                    request_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.ListErasuresRequest.FromString,
+                    response_serializer=veilmatch_dot_v1_dot_keyholder__pb2.ListErasuresResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -402,6 +436,60 @@ class KeyHolderService:
             '/veilmatch.v1.KeyHolderService/Repack',
             veilmatch_dot_v1_dot_keyholder__pb2.RepackRequest.SerializeToString,
             veilmatch_dot_v1_dot_keyholder__pb2.RepackResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def KeepErasures(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/veilmatch.v1.KeyHolderService/KeepErasures',
+            veilmatch_dot_v1_dot_keyholder__pb2.KeepErasuresRequest.SerializeToString,
+            veilmatch_dot_v1_dot_keyholder__pb2.KeepErasuresResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListErasures(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/veilmatch.v1.KeyHolderService/ListErasures',
+            veilmatch_dot_v1_dot_keyholder__pb2.ListErasuresRequest.SerializeToString,
+            veilmatch_dot_v1_dot_keyholder__pb2.ListErasuresResponse.FromString,
             options,
             channel_credentials,
             insecure,

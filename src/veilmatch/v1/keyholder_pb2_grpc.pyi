@@ -55,6 +55,10 @@ class KeyHolderServiceStub:
     """Deletes the keys that are older than any that the server uses. Backups under them become unreadable."""
     Repack: _grpc.StreamUnaryMultiCallable[_keyholder_pb2.RepackRequest, _keyholder_pb2.RepackResponse]
     """Decrypts padded templates, lays them out anew, and encrypts them. See maintenance.proto."""
+    KeepErasures: _grpc.UnaryUnaryMultiCallable[_keyholder_pb2.KeepErasuresRequest, _keyholder_pb2.KeepErasuresResponse]
+    """Keeps a page of the server's record of erasures, and says where the next begins. See maintenance.proto."""
+    ListErasures: _grpc.UnaryUnaryMultiCallable[_keyholder_pb2.ListErasuresRequest, _keyholder_pb2.ListErasuresResponse]
+    """Lists what it has kept of that record, for a restore of the server."""
 
 @_typing.type_check_only
 class KeyHolderServiceAsyncStub(KeyHolderServiceStub):
@@ -81,6 +85,10 @@ class KeyHolderServiceAsyncStub(KeyHolderServiceStub):
     """Deletes the keys that are older than any that the server uses. Backups under them become unreadable."""
     Repack: _aio.StreamUnaryMultiCallable[_keyholder_pb2.RepackRequest, _keyholder_pb2.RepackResponse]  # type: ignore[assignment]
     """Decrypts padded templates, lays them out anew, and encrypts them. See maintenance.proto."""
+    KeepErasures: _aio.UnaryUnaryMultiCallable[_keyholder_pb2.KeepErasuresRequest, _keyholder_pb2.KeepErasuresResponse]  # type: ignore[assignment]
+    """Keeps a page of the server's record of erasures, and says where the next begins. See maintenance.proto."""
+    ListErasures: _aio.UnaryUnaryMultiCallable[_keyholder_pb2.ListErasuresRequest, _keyholder_pb2.ListErasuresResponse]  # type: ignore[assignment]
+    """Lists what it has kept of that record, for a restore of the server."""
 
 class KeyHolderServiceServicer(metaclass=_abc_1.ABCMeta):
     """Holds the decryption keys. It has an endpoint of its own. It opens a result once, so if an answer is lost, ask the
@@ -152,5 +160,21 @@ class KeyHolderServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_keyholder_pb2.RepackResponse, _abc.Awaitable[_keyholder_pb2.RepackResponse]]:
         """Decrypts padded templates, lays them out anew, and encrypts them. See maintenance.proto."""
+
+    @_abc_1.abstractmethod
+    def KeepErasures(
+        self,
+        request: _keyholder_pb2.KeepErasuresRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_keyholder_pb2.KeepErasuresResponse, _abc.Awaitable[_keyholder_pb2.KeepErasuresResponse]]:
+        """Keeps a page of the server's record of erasures, and says where the next begins. See maintenance.proto."""
+
+    @_abc_1.abstractmethod
+    def ListErasures(
+        self,
+        request: _keyholder_pb2.ListErasuresRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_keyholder_pb2.ListErasuresResponse, _abc.Awaitable[_keyholder_pb2.ListErasuresResponse]]:
+        """Lists what it has kept of that record, for a restore of the server."""
 
 def add_KeyHolderServiceServicer_to_server(servicer: KeyHolderServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

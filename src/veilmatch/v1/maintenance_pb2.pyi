@@ -13,6 +13,10 @@ To compact a collection: repack all of PlanCompaction, then Scrub.
 
 To keep searches fast, and to erase leavers: repack all of PlanPacking, every few seconds.
 
+After a write that erases, replaces or sets thresholds, and after CreateCollection: call KeyHolderService.KeepErasures
+and ExportErasures in turn, each with the other's answer, until the key holder has the last page. Otherwise a restore
+after the loss of the server's database undoes that write.
+
 To rotate or to upgrade: call CreateKeys and InstallKeys, unless that has been done. Repack all of every collection's
 PlanCompaction, then call Scrub and RetireKeys. Any step can be cut off and the whole begun again.
 """
@@ -864,3 +868,51 @@ class ScrubResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ScrubResponse: _TypeAlias = ScrubResponse  # noqa: Y015
+
+@_typing.final
+class ExportErasuresRequest(_message.Message):
+    """Asks for the erasures that the key holder lacks."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AFTER_FIELD_NUMBER: _builtins.int
+    after: _builtins.bytes
+    """KeepErasuresResponse.last_id. If the server has no such entry, it begins with its first."""
+    def __init__(
+        self,
+        *,
+        after: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExportErasuresRequest: _TypeAlias = ExportErasuresRequest  # noqa: Y015
+
+@_typing.final
+class ExportErasuresResponse(_message.Message):
+    """A page of them."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SEALED_PAGE_FIELD_NUMBER: _builtins.int
+    LAST_FIELD_NUMBER: _builtins.int
+    sealed_page: _builtins.bytes
+    """A 12-byte nonce, then an ErasurePage under AES-256-GCM with derive(link key, "erasures")."""
+    last: _builtins.bool
+    """As in ErasurePage."""
+    def __init__(
+        self,
+        *,
+        sealed_page: _builtins.bytes = ...,
+        last: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["last", b"last", "sealed_page", b"sealed_page"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExportErasuresResponse: _TypeAlias = ExportErasuresResponse  # noqa: Y015

@@ -90,6 +90,11 @@ class MaintenanceServiceStub:
                 request_serializer=veilmatch_dot_v1_dot_maintenance__pb2.ScrubRequest.SerializeToString,
                 response_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.ScrubResponse.FromString,
                 _registered_method=True)
+        self.ExportErasures = channel.unary_unary(
+                '/veilmatch.v1.MaintenanceService/ExportErasures',
+                request_serializer=veilmatch_dot_v1_dot_maintenance__pb2.ExportErasuresRequest.SerializeToString,
+                response_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.ExportErasuresResponse.FromString,
+                _registered_method=True)
 
 
 class MaintenanceServiceServicer:
@@ -178,6 +183,13 @@ class MaintenanceServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ExportErasures(self, request, context):
+        """Returns a page of the record of erasures, which only the key holder can open.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_MaintenanceServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -235,6 +247,11 @@ def add_MaintenanceServiceServicer_to_server(servicer, server):
                     servicer.Scrub,
                     request_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.ScrubRequest.FromString,
                     response_serializer=veilmatch_dot_v1_dot_maintenance__pb2.ScrubResponse.SerializeToString,
+            ),
+            'ExportErasures': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExportErasures,
+                    request_deserializer=veilmatch_dot_v1_dot_maintenance__pb2.ExportErasuresRequest.FromString,
+                    response_serializer=veilmatch_dot_v1_dot_maintenance__pb2.ExportErasuresResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -535,6 +552,33 @@ class MaintenanceService:
             '/veilmatch.v1.MaintenanceService/Scrub',
             veilmatch_dot_v1_dot_maintenance__pb2.ScrubRequest.SerializeToString,
             veilmatch_dot_v1_dot_maintenance__pb2.ScrubResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExportErasures(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/veilmatch.v1.MaintenanceService/ExportErasures',
+            veilmatch_dot_v1_dot_maintenance__pb2.ExportErasuresRequest.SerializeToString,
+            veilmatch_dot_v1_dot_maintenance__pb2.ExportErasuresResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -13,6 +13,10 @@ To compact a collection: repack all of PlanCompaction, then Scrub.
 
 To keep searches fast, and to erase leavers: repack all of PlanPacking, every few seconds.
 
+After a write that erases, replaces or sets thresholds, and after CreateCollection: call KeyHolderService.KeepErasures
+and ExportErasures in turn, each with the other's answer, until the key holder has the last page. Otherwise a restore
+after the loss of the server's database undoes that write.
+
 To rotate or to upgrade: call CreateKeys and InstallKeys, unless that has been done. Repack all of every collection's
 PlanCompaction, then call Scrub and RetireKeys. Any step can be cut off and the whole begun again.
 """
@@ -79,6 +83,8 @@ class MaintenanceServiceStub:
     """Rewrites SQLite's files, so that they keep nothing that was deleted. Writes wait meanwhile. On PostgreSQL it does
     nothing.
     """
+    ExportErasures: _grpc.UnaryUnaryMultiCallable[_maintenance_pb2.ExportErasuresRequest, _maintenance_pb2.ExportErasuresResponse]
+    """Returns a page of the record of erasures, which only the key holder can open."""
 
 @_typing.type_check_only
 class MaintenanceServiceAsyncStub(MaintenanceServiceStub):
@@ -117,6 +123,8 @@ class MaintenanceServiceAsyncStub(MaintenanceServiceStub):
     """Rewrites SQLite's files, so that they keep nothing that was deleted. Writes wait meanwhile. On PostgreSQL it does
     nothing.
     """
+    ExportErasures: _aio.UnaryUnaryMultiCallable[_maintenance_pb2.ExportErasuresRequest, _maintenance_pb2.ExportErasuresResponse]  # type: ignore[assignment]
+    """Returns a page of the record of erasures, which only the key holder can open."""
 
 class MaintenanceServiceServicer(metaclass=_abc_1.ABCMeta):
     """It runs on the server's endpoint."""
@@ -218,5 +226,13 @@ class MaintenanceServiceServicer(metaclass=_abc_1.ABCMeta):
         """Rewrites SQLite's files, so that they keep nothing that was deleted. Writes wait meanwhile. On PostgreSQL it does
         nothing.
         """
+
+    @_abc_1.abstractmethod
+    def ExportErasures(
+        self,
+        request: _maintenance_pb2.ExportErasuresRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_maintenance_pb2.ExportErasuresResponse, _abc.Awaitable[_maintenance_pb2.ExportErasuresResponse]]:
+        """Returns a page of the record of erasures, which only the key holder can open."""
 
 def add_MaintenanceServiceServicer_to_server(servicer: MaintenanceServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

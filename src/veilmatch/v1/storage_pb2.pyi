@@ -110,3 +110,35 @@ class Ciphertext(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Ciphertext: _TypeAlias = Ciphertext  # noqa: Y015
+
+@_typing.final
+class Change(_message.Message):
+    """One entry of the record of erasures. An empty one says that a restore was told to undo all entries before it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DIGEST_FIELD_NUMBER: _builtins.int
+    THRESHOLDS_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    digest: _builtins.bytes
+    """A keyed digest of the subject, member, group or collection."""
+    revision: _builtins.int
+    """The revision that has those thresholds."""
+    @_builtins.property
+    def thresholds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """None if it was erased or replaced. A collection has its own threshold, and then those of its searches."""
+
+    def __init__(
+        self,
+        *,
+        digest: _builtins.bytes = ...,
+        thresholds: _abc.Iterable[_builtins.float] | None = ...,
+        revision: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "revision", b"revision", "thresholds", b"thresholds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Change: _TypeAlias = Change  # noqa: Y015

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import contextmanager
+from functools import cache
 
 import numpy as np
 import pytest
@@ -103,7 +104,7 @@ class World:
         pairs = pairs or [keys(Suite.BGV)]
         server, keyholder, link = Signer(os.urandom(32)), Signer(os.urandom(32)), Key.generate()
         self.keys, self.received, self.sent = [public for public, _ in pairs], [], []
-        own = Allowance(), Multiplier, Key.generate(), Ledger()
+        own = Allowance(), Multiplier, cache(Key.generate), Ledger()
         self.server = parties.Server(server, [keyholder.public_key], link, Allowance(), server_reveals, *own)
         self.keyholder = parties.KeyHolder(
             keyholder, [server.public_key], link, Allowance(), keyholder_reveals, Keys(pairs), Ledger()

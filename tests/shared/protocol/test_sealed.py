@@ -33,7 +33,8 @@ SEALED_BY_0_2 = (
 class Sealing(World):
     def __init__(self, *pairs, **options):
         super().__init__(*pairs, **options)
-        self.collection_key, self.server = Key(b"c" * 32), dataclasses.replace(self.server, sealing_key=Key(b"s" * 32))
+        self.collection_key = Key(b"c" * 32)
+        self.server = dataclasses.replace(self.server, share_secret=lambda: Key(b"s" * 32))
 
     def terms(self, kind=SUBJECT):
         """With no kind of query, they are an enrolment's."""
@@ -121,7 +122,7 @@ def test_neither_party_can_open_the_others_share(world):
     for share, key, role in (
         (sample.server_share, world.collection_key, "server"),
         (sample.server_share, world.server.link_key, "server"),
-        (sample.client_share, world.server.sealing_key, "client"),
+        (sample.client_share, world.server.share_secret(), "client"),
     ):
         share = sealed_pb2.Share(terms=sample.terms, sealed=share)
         assert "does not open" in refusal(sealed._open_share, share, key, role, sample.terms, WIDTH)

@@ -7,6 +7,7 @@ from veilmatch.server import records
 from veilmatch.server.galleries import EncryptedGallery, gallery_of
 from veilmatch.server.records import CollectionRecord
 from veilmatch.server.services.submission import Destination, Submissions
+from veilmatch.server.storage.erasures import named
 from veilmatch.server.storage.store import Store, Transaction
 from veilmatch.service.authorisation import Target, its_collection, its_pseudonym, no_collection, rpc
 from veilmatch.shared import limits
@@ -34,6 +35,7 @@ class EnrollmentService:
         def change(transaction: Transaction) -> None:
             _check_settings(transaction, request.collection)
             transaction.add_collection(request.collection)
+            transaction.erasures.record(named(request.collection.name))
 
         return self._store.write_once(caller, request, pb.CreateCollectionResponse, change)
 
@@ -59,6 +61,7 @@ class EnrollmentService:
             collection.revision = (collection.revision + 1) % 2**32
             _check_settings(transaction, collection)
             transaction.update_collection(collection)
+            transaction.erasures.append(transaction.erasures.thresholds_of_collection(collection))
 
         return self._store.write_once(caller, request, pb.UpdateCollectionResponse, change)
 
@@ -83,6 +86,7 @@ class EnrollmentService:
             subject = transaction.find_subject(collection.id, pseudonym)
             if subject and request.replace:
                 transaction.delete_subject(collection.id, pseudonym)
+                transaction.erasures.record(("subject", collection.id, pseudonym, b""))
             if subject is None or request.replace:
                 subject = pb.Subject(pseudonym=pseudonym, key_id=collection.check_key_id(request.templates[0].key_id))
                 transaction.add_subjects(collection.id, [subject])
@@ -137,10 +141,11 @@ class EnrollmentService:
             now = CollectionRecord.load(transaction, batch.collection)
             pseudonyms = [each.pseudonym for each in batch.subjects]
             _clear_of_groups(transaction, now, pseudonyms, batch.replace)
-            for pseudonym in transaction.enrolled(now.id, pseudonyms):
+            for pseudonym in (replaced := transaction.enrolled(now.id, pseudonyms)):
                 if not batch.replace:
                     raise AlreadyExistsError("one of the subjects is enrolled already; leave them out, or replace them")
                 transaction.delete_subject(now.id, pseudonym)
+            transaction.erasures.record(*(("subject", now.id, each, b"") for each in replaced))
             transaction.add_subjects(now.id, batch.subjects)
             if isinstance(gallery := gallery_of(transaction, now), EncryptedGallery):
                 wanted, key = Destination(now.id, b"", gallery.packed(len(owners))), gallery.protection.keys[0]
@@ -206,4 +211,4 @@ def _clear_of_groups(
     for pseudonym in transaction.groups_among(collection.id, subjects):
         if not replace:
             raise InvalidInputError(f"{records.SHARED_PSEUDONYM}; enrol with `replace` to delete that group")
-        transaction.group(collection.id, pseudonym).delete()
+        transaction.erase_group(transaction.group(collection.id, pseudonym))

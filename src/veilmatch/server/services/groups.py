@@ -63,7 +63,7 @@ class GroupEnrollment:
             if request.replace and stored.exists():
                 if stored.read().key_id == key_id:
                     raise InvalidInputError(design.UNCHANGEABLE)
-                _erase(transaction, stored)
+                transaction.erase_group(stored)
             if group.method == design.ENROLLED:
                 collection.searched_encrypted()
                 stored.create(pb.Group(pseudonym=pseudonym, key_id=key_id, method=group.method))
@@ -122,7 +122,7 @@ class GroupEnrollment:
     @rpc(ENROLL, target=its_pseudonym)
     def delete_group(self, request: pb.DeleteGroupRequest, caller: Credential) -> pb.DeleteGroupResponse:
         def change(transaction: Transaction) -> None:
-            _erase(transaction, _stored(transaction, request.collection, request.pseudonym))
+            transaction.erase_group(_stored(transaction, request.collection, request.pseudonym))
 
         return self._store.write_once(caller, request, pb.DeleteGroupResponse, change)
 
@@ -180,6 +180,7 @@ class GroupEnrollment:
             group.thresholds[:], group.revision = request.thresholds, (group.revision + 1) % 2**32
             records.check_new_thresholds(GroupRecord.parse(group, transaction.keyring).protection, group.thresholds)
             stored.write_settings(group)
+            transaction.erasures.append(transaction.erasures.thresholds_of_group(request.collection.id, group))
 
         return self._store.write_once(caller, request, pb.UpdateGroupResponse, change)
 
@@ -208,12 +209,6 @@ def _stored(transaction: Transaction, collection: common_pb2.CollectionRef, pseu
 
 def _is_listed(stored: StoredGroup) -> bool:
     return stored.read().method not in design.AGGREGATES or bool(stored.members(b"", 1))
-
-
-def _erase(transaction: Transaction, stored: StoredGroup) -> None:
-    """It may hold someone who is to be forgotten, so a restore must not bring it back."""
-    transaction.erasures.record(stored.erasable())
-    stored.delete()
 
 
 def _add_subjects(

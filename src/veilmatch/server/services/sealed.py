@@ -11,8 +11,8 @@ DESCRIPTOR = pb.DESCRIPTOR.services_by_name["SealedService"]
 
 class SealedService:
     def __init__(self, server: Server) -> None:
-        self._share_key = sealed.share_key(server)
+        self._server = server
 
     @rpc(VERIFY, QUERY, ENROLL, target=its_collection, audited=False)
     def get_share_key(self, request: pb.GetShareKeyRequest, caller: Credential) -> pb.GetShareKeyResponse:
-        return pb.GetShareKeyResponse(key=self._share_key)
+        return pb.GetShareKeyResponse(key=sealed.share_key(self._server))

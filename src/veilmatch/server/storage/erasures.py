@@ -1,40 +1,84 @@
-"""A record of who was revoked or removed, so that restoring a backup does not bring them back.
+"""A record of what a restore must not undo: who was revoked, removed or replaced, and which thresholds were set.
 
-It holds keyed digests and no pseudonyms. A restore repeats the erasures that the live database has and the backup
-has not, which are exactly those made since. So someone who was revoked and then enrolled again is kept by a later
-backup.
+It holds keyed digests and no pseudonyms. A restore repeats the entries that the backup lacks, which are exactly those
+made since. So someone who was revoked and then enrolled again is kept by a later backup.
+
+The key holder keeps a copy, for when this database is lost. So each entry is sealed and bound to its id, and ids rise
+with the time. Release 0.2 wrote bare digests under random ids, which sort before all others.
 """
 
 import hmac
-import os
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 import sqlalchemy as sa
+from cryptography.exceptions import InvalidTag
 
 from veilmatch.server.storage.rows import Rows
 from veilmatch.server.storage.tables import erasures, members, subjects
-from veilmatch.shared import limits
-from veilmatch.shared.keys import frame
+from veilmatch.shared.errors import InvalidInputError
+from veilmatch.shared.keys import Key, frame
+from veilmatch.v1.enrollment_pb2 import Collection, Group
+from veilmatch.v1.storage_pb2 import Change
 
 Erasable = tuple[str, bytes, bytes, bytes]
-"""'subject', 'member' or 'group'; the collection's id; a subject's or group's pseudonym; and for a member their own
-pseudonym, or for a group its key id."""
+"""'subject', 'member', 'group' or 'collection'; the collection's id; a subject's or group's pseudonym, or a
+collection's name; and for a member their own pseudonym, or for a group its key id."""
+_SEALED = b"\xff" * 8
+"""The id of a sealed entry is this, and then its time in nanoseconds."""
+
+
+def named(collection: str) -> Erasable:
+    """Stands for any collection of this name, so that making one rules out those before it."""
+    return "collection", b"", collection.encode(), b""
 
 
 class Erasures(Rows):
-    def record(self, what: Erasable) -> None:
-        self.add({os.urandom(limits.ID_BYTES): self.digest(what)})
+    def record(self, *erased: Erasable) -> None:
+        self.append(*(Change(digest=self.digest(each)) for each in erased))
 
-    def add(self, digests: dict[bytes, bytes]) -> None:
-        if digests:
-            self._execute(erasures.insert(), [{"id": id_, "digest": digest} for id_, digest in digests.items()])
+    def append(self, *changes: Change) -> None:
+        last = self._execute(sa.select(erasures.c.id).order_by(erasures.c.id.desc()).limit(1)).scalar() or b""
+        first = max(time.time_ns(), int.from_bytes(last[8:]) + 1 if last.startswith(_SEALED) else 0)
+        numbered = ((_SEALED + at.to_bytes(8), change) for at, change in enumerate(changes, first))
+        self.add({id_: self._entry_key.seal(change.SerializeToString(), id_) for id_, change in numbered})
+
+    def add(self, entries: Mapping[bytes, bytes]) -> None:
+        if entries:
+            self._execute(erasures.insert(), [{"id": id_, "digest": entry} for id_, entry in entries.items()])
 
     def all(self) -> dict[bytes, bytes]:
         return {row.id: row.digest for row in self._execute(sa.select(erasures))}
 
+    def has(self, id_: bytes) -> bool:
+        return self._execute(sa.select(erasures.c.id).where(erasures.c.id == id_)).first() is not None
+
+    def after(self, id_: bytes, count: int) -> dict[bytes, bytes]:
+        query = sa.select(erasures).where(erasures.c.id > id_).order_by(erasures.c.id).limit(count)
+        return {row.id: row.digest for row in self._execute(query)}
+
+    def read(self, id_: bytes, entry: bytes) -> Change:
+        if id_ < _SEALED:
+            return Change(digest=entry)
+        try:
+            return Change.FromString(self._entry_key.unseal(entry, id_))
+        except InvalidTag:
+            raise InvalidInputError(
+                "the record of erasures was altered, or is another deployment's; nothing was changed"
+            ) from None
+
     def digest(self, what: Erasable) -> bytes:
-        return hmac.digest(self._digest_key, frame(*what), "sha256")
+        return hmac.digest(self._digest_key.secret, frame(*what), "sha256")
+
+    def thresholds_of_collection(self, collection: Collection) -> Change:
+        digest = self.digest(("collection", collection.id, b"", b""))
+        thresholds = [collection.threshold, *collection.search_thresholds]
+        return Change(digest=digest, thresholds=thresholds, revision=collection.revision)
+
+    def thresholds_of_group(self, collection_id: bytes, group: Group) -> Change:
+        digest = self.digest(("group", collection_id, group.pseudonym, group.key_id))
+        return Change(digest=digest, thresholds=group.thresholds, revision=group.revision)
 
     def people(self) -> Iterator[Erasable]:
         """Yields every subject and every member."""
@@ -44,5 +88,9 @@ class Erasures(Rows):
             yield "member", each.collection_id, each.pseudonym, each.member
 
     @cached_property
-    def _digest_key(self) -> bytes:
-        return self._key.derive("erasures").secret
+    def _digest_key(self) -> Key:
+        return self._key.derive("erasures")
+
+    @cached_property
+    def _entry_key(self) -> Key:
+        return self._digest_key.derive("entries")

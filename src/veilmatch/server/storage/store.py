@@ -101,6 +101,11 @@ class Transaction(Rows):
     def group(self, collection_id: bytes, pseudonym: bytes) -> StoredGroup:
         return StoredGroup(self._connection, self._key, collection_id, pseudonym)
 
+    def erase_group(self, stored: StoredGroup) -> None:
+        """It may hold someone who is to be forgotten, so a restore must not bring it back."""
+        self.erasures.record(stored.erasable())
+        stored.delete()
+
     def groups_among(self, collection_id: bytes, pseudonyms: Sequence[bytes]) -> list[bytes]:
         among = (groups.c.collection_id == collection_id) & groups.c.pseudonym.in_(pseudonyms)
         return list(self._execute(sa.select(groups.c.pseudonym).where(among)).scalars())
@@ -120,8 +125,8 @@ class Transaction(Rows):
         sealed = self._seal(collection, collection.name)
         self._execute(collections.update().where(collections.c.id == collection.id).values(sealed=sealed))
 
-    def collection_ids(self) -> set[bytes]:
-        return set(self._execute(sa.select(collections.c.id)).scalars())
+    def names_by_id(self) -> dict[bytes, str]:
+        return {row.id: row.name for row in self._execute(sa.select(collections.c.id, collections.c.name))}
 
     def collection(self, name: str) -> Collection:
         limits.check_collection_name(name)

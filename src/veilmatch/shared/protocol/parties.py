@@ -58,8 +58,8 @@ class Service:
 class Server(Service):
     attempts: Allowance
     multiplier: Callable[[PublicKey], "Multiplier"]
-    sealing_key: Key
-    """The server alone has it. The key to which devices seal is derived from it."""
+    share_secret: Callable[[], Key]
+    """The server alone has it. The key to which devices seal is derived from it, and a restore can change it."""
     spend_share: SpendOnce
 
 

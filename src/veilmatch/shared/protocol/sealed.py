@@ -139,14 +139,16 @@ def open_as_client(text: str, collection_key: Key, wanted: pb.Terms, width: int)
 
 
 def share_key(server: Server) -> common_pb2.Signed:
-    return server.signer.sign(pb.ShareKey(public_key=_private_key(server.sealing_key).public_key().public_bytes_raw()))
+    public_key = _private_key(server.share_secret()).public_key()
+    return server.signer.sign(pb.ShareKey(public_key=public_key.public_bytes_raw()))
 
 
 def spend_shares(server: Server, shares: Sequence[pb.Share], wanted: pb.Terms, arrangement: Arrangement) -> Integers:
     """Step 4. Returns the rest of each code."""
     if arrangement.layout.signs or arrangement.rotations or len(shares) != arrangement.count:
         raise InvalidInputError(NOT_SEALABLE)
-    rest = [_open_share(each, server.sealing_key, "server", wanted, arrangement.layout.width) for each in shares]
+    secret = server.share_secret()
+    rest = [_open_share(each, secret, "server", wanted, arrangement.layout.width) for each in shares]
     for share in shares:
         if share.terms.expires_at > time.time() + LONGEST_SECONDS:
             raise RefusedError(
@@ -180,7 +182,10 @@ def _open_share(share: pb.Share, owners: Key, role: str, wanted: pb.Terms, width
     try:
         packed = _SUITE.decrypt(share.sealed, _private_key(owners), _info(role, terms))
     except (InvalidTag, ValueError):
-        raise RefusedError("the sealed sample was altered: it does not open", Reason.RESULT_INVALID) from None
+        raise RefusedError(
+            "the sealed sample was altered, or sealed before a restore: it does not open; ask for a new challenge",
+            Reason.RESULT_INVALID,
+        ) from None
     for differs, what in (
         (terms.purpose != wanted.purpose, "purpose"),
         (terms.pseudonym != wanted.pseudonym, "subject or group"),

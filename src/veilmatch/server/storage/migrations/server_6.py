@@ -1,7 +1,7 @@
 """Rosters and shards have versions by which a search keeps them loaded, and a subject's groups can be looked up.
 
 From this format on, a database can hold keys and ciphertexts of the suites with a plain modulus of 26 bits.
-A credential can expire, and not every credential may be a gateway.
+A credential can expire, and not every credential may be a gateway. The key to which devices seal has a salt.
 """
 
 import os
@@ -19,6 +19,8 @@ def upgrade() -> None:
     op.add_column("credentials", sa.Column("carries_keys", sa.Boolean, nullable=False, server_default=sa.true()))
     op.add_column("blocks", sa.Column("version", sa.LargeBinary))
     op.create_index("ix_members_member", "members", ["collection_id", "member"])
+    share_salt = op.create_table("share_salt", sa.Column("salt", sa.LargeBinary, nullable=False))
+    op.bulk_insert(share_salt, [{"salt": os.urandom(16)}])
     # A shard without a version would look the same in any two backups, whatever it held.
     missing = sa.text(
         "INSERT INTO shards (collection_id, number, version) SELECT id, :number, :version FROM collections "
