@@ -41,6 +41,8 @@ class Parties:
 
         self.layout, (self.public, self.secret) = layout, opening.generate_keys(suite)
         self._protection = Encrypted(layout, [self.public])
+        self.decisions_signed = 0
+        """By the key holder, also where an honest client goes on to refuse the result."""
         ours, theirs, link, free = Signer(os.urandom(32)), Signer(os.urandom(32)), Key.generate(), _Unlimited()
         self.server = parties.Server(
             ours, [theirs.public_key], link, free, reveal_scores, free, Multiplier, Key.generate, _unspent
@@ -57,7 +59,9 @@ class Parties:
         return self.secret.decrypt(coefficients, shape)
 
     def compare(self, requests: Iterable[CompareRequest]) -> Iterator[CompareResponse]:
-        return verification.decide(self.keyholder, requests, _CREDENTIAL)
+        for response in verification.decide(self.keyholder, requests, _CREDENTIAL):
+            self.decisions_signed += response.HasField("decision")
+            yield response
 
     def stored(self, codes: Integers, arrangement: Arrangement) -> list[Ciphertext]:
         """Returns the ciphertexts that the server keeps when these codes are enrolled."""

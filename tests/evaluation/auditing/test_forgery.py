@@ -32,8 +32,8 @@ def test_no_forgery_gets_a_decision(scheme, rng):
 def test_forged_ciphertexts_get_in_if_the_hash_is_not_compared(rng, monkeypatch):
     monkeypatch.setattr(splitting, "check", lambda *_: None)
     found = forge(rng)
-    assert found["large noise"] == found["lanes differ"] == found["stored template"] == [TRIES, TRIES]
-    assert found["another pad"] == [TRIES, 0]
+    assert found["large noise"] == found["stored template"] == [TRIES, TRIES]
+    assert found["another pad"] == found["lanes differ"] == [TRIES, 0]
     assert found["scaled"] == found["random"] == found["wrong key"] == [0, 0]
     assert forge(rng, "biohash+he")["large noise"][0] == TRIES
 

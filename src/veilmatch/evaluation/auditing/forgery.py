@@ -71,11 +71,12 @@ class Forger:
         return Query(self._parties.ask(self._own).request, self._parties.ask(self._own).disclosure)
 
     def lanes_differ(self) -> Query:
-        """The probe is honest in all lanes but the victim's, where it is four times too long."""
+        """Each lane has another sample of the right length, so that one attempt would be many guesses at a group."""
         from veilmatch.shared.encryption.ring import add_slots  # It loads Numba, which takes a second.
 
         slots = np.zeros(SLOTS, np.int64)
-        self._layout.cut(slots)[-1] = 3 * self._own
+        for lane in self._layout.cut(slots)[:-1]:
+            lane[:] = self._rng.permutation(self._own) - self._own
         return self._altered(self._own, lambda words: add_slots(self._parties.public.suite, words, slots))
 
     def stored_template(self) -> Query:
@@ -112,7 +113,7 @@ def possible(kind: str, layout: Layout) -> bool:
 
 
 def forge(task: ForgeryTask) -> Integers:
-    """For each kind, how many forgeries got past the checks, and how many were then accepted.
+    """For each kind, how many forgeries got past the key holder's checks, and how many were then accepted.
 
     A kind that is not `possible` is not tried, and its counts mean nothing.
     """
@@ -128,8 +129,10 @@ def forge(task: ForgeryTask) -> Integers:
         parties.verify(parties.ask(layout.values(own)), rows, task.threshold)
         for count, (kind, make) in zip(counts, KINDS.items(), strict=True):
             if possible(kind, layout):
+                before = parties.decisions_signed
                 with suppress(RefusedError):
-                    count += 1, parties.verify(make(forger), rows, task.threshold).accepted
+                    count[1] += parties.verify(make(forger), rows, task.threshold).accepted
+                count[0] += parties.decisions_signed - before
     return counts
 
 

@@ -76,7 +76,7 @@ def sections(schemes: Sequence[SchemeAudit], fmr: float) -> list[Section]:
             "Probes that are not honest samples, sent through the real protocol. The first kinds are encrypted "
             "honestly: random numbers, a sample four times too long, and huge entries whose length is right only "
             "modulo the plain modulus. For the others the forger makes his own ciphertext: with noise so large that "
-            "it hides a doubled length, of another pad than he shows, too long in the victim's lane alone, copied "
+            "it hides a doubled length, of another pad than he shows, with another sample in each lane, copied "
             "from the database, or under another key. The last column is the top of a 95% interval."
         )
         found.append(Section("Forged probes", explanation, forged))
