@@ -10,8 +10,8 @@ import pytest
 from tests.deployments import FACES, run_cli, store_of, until
 from tests.devices import sealed_for
 from veilmatch import Embeddings, InvalidInputError, RefusedError, UnavailableError
-from veilmatch.client import erasures
-from veilmatch.client.packer import packing
+from veilmatch.client.upkeep import erasures
+from veilmatch.client.upkeep.packer import packing
 from veilmatch.deployment import backups
 from veilmatch.keyholder.tables import KEYHOLDER
 from veilmatch.shared import limits

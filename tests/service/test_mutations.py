@@ -16,8 +16,8 @@ from tests.deployments import FACES, Carrier, Raw
 from tests.devices import sealed_for
 from tests.service.test_access import RPCS
 from veilmatch import Client, Embeddings, InvalidDecisionError, RelyingParty, UnavailableError, VeilmatchError
-from veilmatch.client import erasures, maintenance
 from veilmatch.client.profile import Profile
+from veilmatch.client.upkeep import erasures, maintenance
 from veilmatch.keyholder.folder import KeyHolderKeys, KeyHolderSettings
 from veilmatch.keyholder.tables import KEYHOLDER
 from veilmatch.server.folder import ServerKeys, ServerSettings

@@ -142,8 +142,8 @@ def pack(profile: options.Profile = None, until_input_ends: _UntilInputEnds = Fa
 
     It runs until it is stopped, and needs the right `pack`. A gateway does the same by itself.
     """
-    from veilmatch.client.maintenance import packing_plans
-    from veilmatch.client.packer import packing
+    from veilmatch.client.upkeep.maintenance import packing_plans
+    from veilmatch.client.upkeep.packer import packing
 
     with options.connect(profile) as client:
         packing_plans(client._session)  # So that a wrong address or a missing right ends the command.
@@ -172,7 +172,7 @@ def upgrade(client: "Client") -> Answer:
     Run it once both services run this release, and again after restoring an earlier release's backup. Nobody enrols
     again. If it is interrupted, run it again.
     """
-    from veilmatch.client.maintenance import has_old_keys
+    from veilmatch.client.upkeep.maintenance import has_old_keys
 
     needed = has_old_keys(client._session)
     with progress_bars.progress_bar("Upgrading") as progress:
@@ -191,7 +191,7 @@ def _where(named: dict[str, str | None]) -> str:
 
 
 def _advice(finding: dict[str, str | None]) -> str:
-    from veilmatch.client.upgrading import NEGATIVE_THRESHOLD
+    from veilmatch.client.upkeep.upgrading import NEGATIVE_THRESHOLD
 
     where = _where(finding)
     if finding["fault"] == NEGATIVE_THRESHOLD:

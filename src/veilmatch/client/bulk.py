@@ -7,10 +7,11 @@ from functools import partial
 
 import numpy as np
 
-from veilmatch.client import erasures, submitting
+from veilmatch.client import submitting
 from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.protector import Protector
 from veilmatch.client.session import OnProgress, new_id
+from veilmatch.client.upkeep import erasures
 from veilmatch.shared.arrays import Floats
 from veilmatch.shared.protocol.protection import Hashed
 from veilmatch.shared.protocol.splitting import Shares

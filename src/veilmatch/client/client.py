@@ -10,11 +10,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Self
 
-from veilmatch.client import access, erasures, maintenance, stored_preprocessing, upgrading
+from veilmatch.client import access, stored_preprocessing
 from veilmatch.client.collection import Collection
 from veilmatch.client.fitting import calibration
 from veilmatch.client.profile import Profile
 from veilmatch.client.session import KeyIds, OnProgress, Session, new_id, unwatched
+from veilmatch.client.upkeep import erasures, maintenance, upgrading
 from veilmatch.inputs.embeddings import Data, Embeddings, as_embeddings
 from veilmatch.inputs.extractors.base import Origin, needing_libraries
 from veilmatch.inputs.extractors.extractor import recipe_of

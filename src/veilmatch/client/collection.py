@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, cast
 
-from veilmatch.client import erasures, maintenance, people, stored_preprocessing, submitting
+from veilmatch.client import people, stored_preprocessing, submitting
 from veilmatch.client.bulk import BulkEnrollment
 from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.decisions import Decision, Identification, decision_of, identification_of
@@ -16,6 +16,7 @@ from veilmatch.client.group import Group, create_group_of_subjects
 from veilmatch.client.protector import Protector
 from veilmatch.client.sealed import Sealed, Sealing
 from veilmatch.client.session import OnProgress, Session, new_id, nonce_or_new, unwatched
+from veilmatch.client.upkeep import erasures, maintenance
 from veilmatch.inputs.cautions import Matching
 from veilmatch.inputs.embeddings import Data
 from veilmatch.inputs.extractors.reader import PhotoReader

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from veilmatch.client import erasures, maintenance, people, stored_preprocessing, submitting
+from veilmatch.client import people, stored_preprocessing, submitting
 from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.decisions import Decision, decision_of
 from veilmatch.client.fitting.cohort import cohort_under, default_thresholds, member_vectors, thresholds_by_size
 from veilmatch.client.protector import Protector
 from veilmatch.client.sealed import Sealed, Sealing
 from veilmatch.client.session import new_id, nonce_or_new, retrying
+from veilmatch.client.upkeep import erasures, maintenance
 from veilmatch.inputs.embeddings import Data
 from veilmatch.inputs.samples import Sample, SampleReader
 from veilmatch.shared import limits

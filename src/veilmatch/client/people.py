@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypedDict
 
-from veilmatch.client import erasures, maintenance
 from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.session import OnProgress, new_id
+from veilmatch.client.upkeep import erasures, maintenance
 from veilmatch.shared import limits
 from veilmatch.shared.errors import InvalidInputError, NotFoundError, Reason
 from veilmatch.shared.groups.design import ENROLLED, EXACT

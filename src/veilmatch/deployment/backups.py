@@ -15,9 +15,9 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from veilmatch.client import erasures
 from veilmatch.client.profile import Profile
 from veilmatch.client.session import Session, new_id
+from veilmatch.client.upkeep import erasures
 from veilmatch.deployment import saved_files
 from veilmatch.keyholder.folder import KeyHolderKeys, KeyHolderSettings
 from veilmatch.keyholder.tables import KEYHOLDER, erasures_state, generations

@@ -11,7 +11,7 @@ from pathlib import Path
 import uvicorn
 
 from veilmatch.client.client import Client
-from veilmatch.client.packer import packing
+from veilmatch.client.upkeep.packer import packing
 from veilmatch.gateway.app import create_app
 from veilmatch.gateway.routes import decision_log
 from veilmatch.service import logs, tls

@@ -10,8 +10,8 @@ import pytest
 
 from tests.deployments import FACES, Carrier, Raw, Running, run_cli, store_of, until
 from veilmatch import Client, Embeddings, UnavailableError
-from veilmatch.client import maintenance, packer
 from veilmatch.client.fitting.cohort import member_vectors
+from veilmatch.client.upkeep import maintenance, packer
 from veilmatch.evaluation.simulation.deployment import ServiceProcess
 from veilmatch.gateway.serving import run_gateway
 from veilmatch.keyholder.folder import KeyHolderKeys

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from veilmatch.client import maintenance, people
+from veilmatch.client import people
 from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.decisions import JWKS, DecisionKeys, jwks_of
 from veilmatch.client.session import OnProgress, Session
+from veilmatch.client.upkeep import maintenance
 from veilmatch.shared import schemes
 from veilmatch.shared.errors import InvalidInputError, NotFoundError
 from veilmatch.shared.folders import replace_file

@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from veilmatch.client import erasures, maintenance
 from veilmatch.client.session import Session
+from veilmatch.client.upkeep import erasures, maintenance
 from veilmatch.shared.errors import Reason, VeilmatchError
 
 _IDLE_SECONDS, _AFTER_A_FAILURE_SECONDS = 2, 15

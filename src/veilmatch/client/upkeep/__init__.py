@@ -1,0 +1,1 @@
+"""What keeps the stored data in order: packing, erasing, rotating keys and upgrading."""
