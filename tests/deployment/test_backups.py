@@ -56,6 +56,7 @@ def test_nobody_who_left_comes_back_and_the_copy_undoes_the_restore(own, staff, 
             database.executescript("".join(f"DROP TABLE {name};" for name in later))
             database.executescript(
                 "DROP INDEX ix_members_member; ALTER TABLE blocks DROP COLUMN version; "
+                "ALTER TABLE credentials DROP COLUMN until; ALTER TABLE credentials DROP COLUMN carries_keys; "
                 "ALTER TABLE members DROP COLUMN apart_in; UPDATE server_format SET version_num = 'server_1'"
             )
     before = staff.subjects()
