@@ -148,7 +148,7 @@ def carry(
     disclosure: Disclosure,
     show: Callable[[Unlocking], bytes],
 ) -> Signed:
-    """The client's part. Parts and lists pass through as they come, so its memory does not grow with the gallery.
+    """The client's part. Parts and lists pass through as they come, so it never holds them all.
 
     `show` reads all of the lists, and returns what to tell the key holder.
     """
