@@ -14,15 +14,16 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from veilmatch.cli import access, collections, embed, groups, keys, operate, options, output, people, subjects
+from veilmatch.cli import access, collections, embed, groups, options, output, people, subjects
 from veilmatch.cli.instruments import audit, group_evaluation, measure, reproduce, simulate
+from veilmatch.cli.operating import keys, serving, setting_up, stored
 from veilmatch.shared.errors import InvalidInputError, ServiceError, VeilmatchError
 
 app = options.command_group(
     "Biometric verification in which the server never holds a usable template.\n\n"
     "Exit status: 0 done or match, 1 no match, 2 bad input or usage, 3 a service failed or refused."
 )
-for module in (simulate, audit, measure, reproduce, operate, embed, subjects, people):
+for module in (simulate, audit, measure, reproduce, setting_up, serving, stored, embed, subjects, people):
     app.add_typer(module.commands)
 app.add_typer(collections.commands, name="collection")
 groups.commands.add_typer(group_evaluation.commands)

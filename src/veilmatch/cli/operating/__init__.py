@@ -1,0 +1,1 @@
+"""The commands that set up a deployment, run it and keep it."""

@@ -1,0 +1,149 @@
+"""`serve`, `keyholder`, `gateway`, `pack` and `ping`."""
+
+import gc
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from veilmatch.cli import options, photos
+from veilmatch.cli.answers import Answer, answering
+from veilmatch.shared.errors import InvalidInputError
+
+if TYPE_CHECKING:
+    from veilmatch import Client
+
+commands = options.command_group()
+
+_UntilInputEnds = Annotated[bool, typer.Option("--until-input-ends", hidden=True)]
+
+
+@commands.command(epilog=options.example("serve deploy/server"))
+def serve(folder: options.RoleFolder, until_input_ends: _UntilInputEnds = False) -> None:
+    """Run the server, which stores and compares protected templates."""
+    with _loading():
+        from veilmatch.server.serving import run_server
+
+    _run("The server is listening on {}", run_server(folder, options.passphrase_of(folder)), until_input_ends)
+
+
+@commands.command(epilog=options.example("keyholder deploy/keyholder"))
+def keyholder(folder: options.RoleFolder, until_input_ends: _UntilInputEnds = False) -> None:
+    """Run the key holder, which decrypts results and decides."""
+    with _loading():
+        from veilmatch.keyholder.serving import run_keyholder
+
+    _run("The key holder is listening on {}", run_keyholder(folder, options.passphrase_of(folder)), until_input_ends)
+
+
+@commands.command(
+    epilog=options.example(
+        "gateway --profile deploy/client", "gateway --profile gateway --origin https://kiosk.example.com"
+    )
+)
+@photos.of_a_gateway
+def gateway(
+    profile: options.Profile = None,
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Any address but a loopback one needs TLS.")
+    ] = "127.0.0.1:7463",
+    certificate: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", exists=True, dir_okay=False, help="The TLS certificate, with any chain, in PEM."),
+    ] = None,
+    private_key: Annotated[
+        Path | None, typer.Option(metavar="FILE", exists=True, dir_okay=False, help="Its key, in plain PEM.")
+    ] = None,
+    origin: Annotated[
+        list[str] | None, typer.Option(metavar="URL", help="Let pages of this origin call it. Repeat for several.")
+    ] = None,
+    decision_log: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Record, by name, who was let in and who was not.")
+    ] = None,
+    until_input_ends: _UntilInputEnds = False,
+) -> None:
+    """Serve HTTP to devices that hold an API key."""
+    try:
+        from veilmatch.gateway.serving import run_gateway
+    except ModuleNotFoundError as error:
+        raise InvalidInputError(
+            f"the gateway needs the module {error.name}; run: pip install 'veilmatch[gateway]'"
+        ) from None
+
+    with options.connect(profile) as client:
+        serving = run_gateway(
+            client,
+            listen,
+            certificate=certificate,
+            private_key=private_key,
+            origins=origin or (),
+            decisions=decision_log,
+        )
+        _run("The gateway is listening on {}", serving, until_input_ends)
+
+
+@commands.command(epilog=options.example("pack --profile deploy/client"))
+def pack(profile: options.Profile = None, until_input_ends: _UntilInputEnds = False) -> None:
+    """Pack newcomers as they enrol, and erase leavers.
+
+    It runs until it is stopped, and needs the right `pack`. A gateway does the same by itself.
+    """
+    from veilmatch.client.upkeep.maintenance import packing_plans
+    from veilmatch.client.upkeep.packer import packing
+
+    with options.connect(profile) as client:
+        packing_plans(client._session)  # So that a wrong address or a missing right ends the command.
+        _run("Packing newcomers as they enrol. Stop it with Ctrl+C.", packing(client._session), until_input_ends)
+
+
+@commands.command(epilog=options.example("ping --wait 30"))
+@answering
+def ping(
+    client: "Client",
+    wait: Annotated[float, typer.Option(min=0, metavar="SECONDS", help="Give the services this long to start.")] = 0,
+) -> Answer:
+    """Check that both services answer, and know this profile.
+
+    Exits with 0 if so and 3 if not.
+    """
+    client.ping(wait=wait)
+    return Answer({"ready": True}, "The server and the key holder are ready.")
+
+
+@contextmanager
+def _loading() -> Iterator[None]:
+    """Modules last as long as the process, so searching them for garbage would only delay its start and its answers."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _run(ready: str, service: AbstractContextManager[object], until_input_ends: bool) -> None:
+    from veilmatch.service.logs import log_to_standard_error
+
+    log_to_standard_error()
+    bytes(8 << 20)  # Once glibc has freed this much, it reuses the memory of a ciphertext and does not map it anew.
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    if until_input_ends:
+        threading.Thread(target=_stop_at_end_of_input, args=(stop,), daemon=True).start()
+    with service as address:
+        print(ready.format(address), flush=True)
+        while not stop.wait(0.2):  # A signal that reaches one of gRPC's threads does not end a wait.
+            pass
+
+
+def _stop_at_end_of_input(stop: threading.Event) -> None:
+    while os.read(sys.stdin.fileno(), 1):
+        pass
+    stop.set()
