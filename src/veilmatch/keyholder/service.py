@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from veilmatch.keyholder.erasures import ErasureCopy
 from veilmatch.keyholder.key_store import KeyStore
 from veilmatch.service.authorisation import Target, every_collection, no_collection, rpc
+from veilmatch.service.database import Database
+from veilmatch.service.transport import Services
+from veilmatch.service.watching import Chore
 from veilmatch.shared import wire
 from veilmatch.shared.access import ADMINISTER, ENROLL, QUERY, RIGHTS, TO_PACK, VERIFY, Credential
 from veilmatch.shared.errors import Reason, RefusedError
@@ -85,3 +88,8 @@ class KeyHolderService:
     @rpc(ADMINISTER, target=every_collection)
     def list_erasures(self, request: pb.ListErasuresRequest, caller: Credential) -> pb.ListErasuresResponse:
         return self._copy.after(request.after)
+
+
+def assemble(keyholder: KeyHolder, keys: KeyStore, database: Database) -> tuple[Services, list[Chore]]:
+    """Returns the objects that answer the key holder's calls, and the chores that they need."""
+    return {DESCRIPTOR: [KeyHolderService(keyholder, keys, ErasureCopy(database))]}, []

@@ -27,6 +27,14 @@ _ALL = sa.select(credentials)
 _BY_TOKEN = _ALL.where(credentials.c.token_digest == sa.bindparam("digest"))
 
 
+class EndedError(RefusedError):
+    """A credential that was revoked, or has expired, was tried again. The logs name it."""
+
+    def __init__(self, message: str, reason: Reason, credential: str) -> None:
+        super().__init__(message, reason)
+        self.credential = credential
+
+
 class Credentials:
     """Nothing is cached, so a revocation holds at once on every replica.
 
@@ -44,11 +52,11 @@ class Credentials:
         """
         gateway = self._gateway(gateway_token) if gateway_token or access.is_of_an_api_key(token) else None
         found = _parsed(self._database.lookup(_BY_TOKEN, digest=token_digest(token)))
-        if not found or ended(found[0]):
-            fault = (
-                f"credential '{found[0].name}' {ended(found[0])}" if found else "the credential is missing or unknown"
-            )
-            raise RefusedError(f"{fault}; ask this deployment's administrator for a profile", Reason.UNAUTHENTICATED)
+        way_out = "ask this deployment's administrator for a profile"
+        if not found:
+            raise RefusedError(f"the credential is missing or unknown; {way_out}", Reason.UNAUTHENTICATED)
+        if why := ended(found[0]):
+            raise EndedError(f"credential '{found[0].name}' {why}; {way_out}", Reason.UNAUTHENTICATED, found[0].name)
         return _carried(found[0], gateway) if gateway else found[0], gateway
 
     def _gateway(self, token: str) -> Credential:
