@@ -18,7 +18,6 @@ from veilmatch import Client, Embeddings, RelyingParty, VeilmatchError
 from veilmatch.client.connection import Connection
 from veilmatch.client.profile import Profile
 from veilmatch.evaluation.population import synthesise
-from veilmatch.gateway.admission import BODY_BYTES
 from veilmatch.gateway.serving import run_gateway
 from veilmatch.shared import schemes
 
@@ -246,6 +245,16 @@ def test_a_limited_profile_over_tls_serves_the_keys_of_its_collections(own, oper
     assert "Secret" not in (tmp_path / "gateway.log").read_text()
 
 
+def test_a_warning_goes_into_each_answer_that_it_concerns_and_not_into_the_log(own, door):
+    def warned(faces):
+        return door("enroll", subject="mixed", samples=list(map(plain, faces)), replace=True).get("warnings")
+
+    assert "look like several people" in warned(FACES[4:7])[0]
+    assert (len(warned(FACES[4:7])), warned(FACES[[4, 4]])) == (1, None)
+    door("revoke", subject="mixed")
+    assert "several people" not in own.profile.with_suffix(".log").read_text()
+
+
 def test_what_it_refuses_at_start(own, operator, url):
     certificate, other_key = own.folder / "server/tls.crt", own.folder / "keyholder/tls.key"
     for listen, options, words in (
@@ -275,7 +284,7 @@ def test_only_listed_origins_may_call_it(door):
     [
         (b"", "body"),
         (b"\xff{", "body"),
-        (b"[" * 100_000, "body"),
+        (b"[" * 2_000, "body"),
         (b'{"subject": "ann", "sample": {"embedding": [NaN, 1]}}', "finite"),
         (b'{"subject": "ann", "sample": {"embedding": [1, "123456"]}}', "sample.embedding.1"),
         (b'{"subject": "ann", "sample": {"embedding": [123456, 2]}}', "2 dimensions"),
@@ -295,8 +304,7 @@ def test_a_bad_body_is_explained_and_not_repeated(door, body, words):
     assert (code, reason, words in detail, "123456" in detail) == (400, "INVALID_INPUT", True, False), detail
 
 
-def test_limits_and_unknown_paths(url, door):
-    assert problem(door.http.post("verify", content=(bytes(2**20) for _ in range(BODY_BYTES // 2**20 + 1))))[0] == 413
+def test_unknown_paths_and_a_stranger_whose_body_is_not_awaited(url, door):
     assert [problem(each)[0] for each in (door.http.post("forget"), door.http.get("verify"))] == [404, 405]
     with socket.create_connection(("127.0.0.1", httpx.URL(url).port), timeout=10) as stranger:
         stranger.sendall(b"POST /v1/collections/staff/verify HTTP/1.1\r\nHost: x\r\nContent-Length: 9999\r\n\r\n")

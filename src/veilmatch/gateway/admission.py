@@ -1,41 +1,33 @@
 """Every request about a collection is authenticated, read within limits, run on a thread and counted here."""
 
+import hashlib
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, cast
 from weakref import WeakValueDictionary
 
-import anyio
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
 
 from veilmatch.client.access import ApiKey
 from veilmatch.client.client import Client
 from veilmatch.client.collection import Collection
+from veilmatch.client.sealed import Sealed
+from veilmatch.gateway import bodies, reading, request_warnings
 from veilmatch.gateway.problems import ProblemResponse, problem_of
+from veilmatch.gateway.turns import Capacity, Turns
+from veilmatch.inputs.samples import Sample
 from veilmatch.service import logs
-from veilmatch.shared.errors import Reason, UnavailableError
+from veilmatch.shared.errors import InvalidInputError, Reason, RefusedError, UnavailableError
 
-T = TypeVar("T")
-BODY_BYTES, BODY_SECONDS = 16 * 2**20, 60
 REQUESTS_A_KEY = 64
-_THREADS, _THREADS_A_KEY = 16, 4
-
-
-class Turns:
-    """One key's requests. They wait for a few threads of their own, so that a flood from one key holds up no other."""
-
-    def __init__(self, threads: anyio.CapacityLimiter) -> None:
-        self.requests = 0
-        self._threads = threads
-        self._own = anyio.Semaphore(_THREADS_A_KEY)
-
-    async def run(self, call: Callable[[], T]) -> T:
-        async with self._own:
-            return await anyio.to_thread.run_sync(call, limiter=self._threads)
+_REQUESTS_AN_ADDRESS = 256
+_SECONDS_A_BAD_BODY = 0.02
+_Answer = Callable[[Request], Coroutine[Any, Any, Response]]
 
 
 @dataclass(frozen=True)
@@ -45,31 +37,61 @@ class Caller:
     """Whatever is done with it, the services see this caller's credential."""
     turns: Turns
 
+    async def sample(self, given: bodies.Sample) -> Sample | Sealed:
+        """Embeds a photo in this key's turn. The result is never text, which the SDK would take for a file's path."""
+        if given.photo is not None:
+            return await self.turns.run_on_a_photo(partial(self.collection._samples.rows, given.photo, "the photo"))
+        return (given.embedding or []) if given.sealed is None else Sealed(given.sealed)
+
 
 class Admission:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._threads = anyio.CapacityLimiter(_THREADS)
-        self._turns: WeakValueDictionary[ApiKey, Turns] = WeakValueDictionary()
+        self._capacity = Capacity()
+        self._of_keys: dict[bytes, Turns] = {}
+        """The turns of each key that the server accepted when it was last asked, by the key's digest."""
+        self._of_addresses: WeakValueDictionary[str, Turns] = WeakValueDictionary()
+        """Any other key waits with the rest from its address, so that making up keys gets nobody more turns."""
 
-    async def serve(self, request: Request, answer: Callable[[Request], Coroutine[Any, Any, Response]]) -> Response:
+    async def serve(self, request: Request, model: type[bodies.Body] | None, answer: _Answer) -> Response:
         """The body is read only after the server has accepted the key, so a stranger costs no memory and no model."""
+        caller = request.state.caller = await self._authenticate(request)
+        async with AsyncExitStack() as held:
+            held.enter_context(_counted(caller.turns, REQUESTS_A_KEY, "API key"))
+            held.enter_context(request_warnings.collecting())
+            try:
+                body = await reading.read(request, model, caller.collection, caller.turns, held) if model else None
+            except (HTTPException, InvalidInputError):
+                caller.turns.pace.charge(_SECONDS_A_BAD_BODY)
+                raise
+            return await answer(_Parsed(request, body))
+
+    async def _authenticate(self, request: Request) -> Caller:
         kind, _, text = request.headers.get("authorization", "").partition(" ")
         key = ApiKey.parse(text.strip() if kind.lower() == "bearer" else "")
-        turns = self._turns.setdefault(key, Turns(self._threads))
-        if turns.requests >= REQUESTS_A_KEY:
-            raise UnavailableError(f"this API key has {REQUESTS_A_KEY} requests under way already", Reason.OVERLOADED)
-        turns.requests += 1
-        try:
-            collection = await turns.run(lambda: self._client._acting_as(key).collection(request.path_params["name"]))
-            request.state.caller = Caller(key.name, collection, turns)
-            return await answer(await _with_json_body(request))
-        finally:
-            turns.requests -= 1
+        digest = hashlib.sha256(key.text.encode()).digest()
+        if turns := self._of_keys.get(digest):
+            counted = _counted(turns, REQUESTS_A_KEY, "API key")
+        else:
+            turns = self._of_addresses.setdefault(request.client.host if request.client else "", Turns(self._capacity))
+            counted = _counted(turns, _REQUESTS_AN_ADDRESS, "address")
+        with counted:
+            await turns.pace.wait()
+            try:
+                collection = await turns.run(
+                    lambda: self._client._acting_as(key).collection(request.path_params["name"])
+                )
+            except RefusedError as error:
+                if error.reason is Reason.UNAUTHENTICATED:
+                    self._of_keys.pop(digest, None)
+                raise
+        return Caller(key.name, collection, self._of_keys.setdefault(digest, Turns(self._capacity)))
 
 
 class AdmittedRoute(APIRoute):
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+    """Its function gets the `Caller`, and a `bodies.Body` if it has a parameter of such a type."""
+
+    def get_route_handler(self) -> _Answer:
         answer = super().get_route_handler()
 
         async def handle(request: Request) -> Response:
@@ -77,7 +99,7 @@ class AdmittedRoute(APIRoute):
             start = time.perf_counter()
             with logs.RUNNING.track_inprogress():
                 try:
-                    response = await admission.serve(request, answer)
+                    response = await admission.serve(request, body_of(self), answer)
                 except Exception as error:
                     response = problem_of(request, error)
             caller = getattr(request.state, "caller", None)
@@ -88,20 +110,30 @@ class AdmittedRoute(APIRoute):
         return handle
 
 
-async def _with_json_body(request: Request) -> Request:
-    """Reads the body, and takes it for JSON whatever its type is said to be, since `curl -d` calls it a form."""
-    body = bytearray()
+def body_of(route: APIRoute) -> type[bodies.Body] | None:
+    return cast(type[bodies.Body], route.body_field.field_info.annotation) if route.body_field else None
+
+
+class _Parsed(Request):
+    """Hands FastAPI a body that has been parsed and checked, which it would otherwise do on the event loop."""
+
+    def __init__(self, request: Request, parsed: bodies.Body | None) -> None:
+        super().__init__({**request.scope, "headers": [(b"content-type", b"application/json"), *request.headers.raw]})
+        self._parsed = parsed
+
+    async def body(self) -> bytes:
+        return b"parsed"
+
+    async def json(self) -> bodies.Body | None:
+        return self._parsed
+
+
+@contextmanager
+def _counted(turns: Turns, most: int, whose: str) -> Iterator[None]:
+    if turns.requests >= most:
+        raise UnavailableError(f"this {whose} has {most} requests under way already", Reason.OVERLOADED)
+    turns.requests += 1
     try:
-        with anyio.fail_after(BODY_SECONDS):
-            async for chunk in request.stream():
-                body += chunk
-                if max(len(body), int(request.headers.get("content-length", 0))) > BODY_BYTES:
-                    raise HTTPException(413, f"the limit on a body is {BODY_BYTES // 2**20} MiB; scale photos down")
-    except (TimeoutError, ClientDisconnect):
-        raise HTTPException(408, f"the body did not arrive whole within {BODY_SECONDS} seconds") from None
-
-    async def receive() -> dict[str, Any]:
-        return {"type": "http.request", "body": bytes(body)}
-
-    headers = [(b"content-type", b"application/json"), *request.headers.raw]
-    return Request({**request.scope, "headers": headers}, receive)
+        yield
+    finally:
+        turns.requests -= 1

@@ -11,12 +11,14 @@ from fastapi.responses import PlainTextResponse
 from starlette.exceptions import HTTPException
 
 from veilmatch.client.client import Client
-from veilmatch.gateway import bodies, problems, routes
-from veilmatch.gateway.admission import BODY_BYTES, BODY_SECONDS, REQUESTS_A_KEY, Admission
+from veilmatch.gateway import bodies, openapi, problems, routes
+from veilmatch.gateway.admission import REQUESTS_A_KEY, Admission, AdmittedRoute, body_of
+from veilmatch.gateway.reading import BODY_SECONDS
+from veilmatch.gateway.turns import BODY_BYTES
 from veilmatch.shared.errors import InvalidInputError, Reason, UnavailableError, VeilmatchError
 
 _DESCRIPTION = (
-    "Enrols, verifies and identifies people for devices that hold an API key. A body can have "
+    "Enrols, verifies and identifies people for devices that hold an API key. A body with photos can have "
     f"{BODY_BYTES // 2**20} MiB, and has {BODY_SECONDS} seconds to arrive. One key can have {REQUESTS_A_KEY} requests "
     "under way."
 )
@@ -39,15 +41,19 @@ def create_app(client: Client, origins: Sequence[str] = ()) -> FastAPI:
     for kind in (HTTPException, VeilmatchError):
         app.add_exception_handler(kind, problems.problem_of)
     app.include_router(routes.router)
+    models = {each.name: body_of(each) for each in routes.router.routes if isinstance(each, AdmittedRoute)}
+    with_samples = {name: model for name, model in models.items() if model and model.most_samples}
+    field_headers = {header for model in with_samples.values() for header in openapi.header_names(model).values()}
     app.add_middleware(
         CORSMiddleware,
         allow_origins=list(map(_origin, origins)),
         allow_methods=["POST", "GET"],
-        allow_headers=["Authorization", "Content-Type"],
+        allow_headers=["Authorization", "Content-Type", *field_headers],
         expose_headers=["Retry-After"],
         max_age=_PREFLIGHT_SECONDS,
     )
 
+    @app.head("/health", include_in_schema=False)
     @app.get("/health")
     def health() -> bodies.Health:
         """Succeeds if both services answer, and accept the gateway's own credential as a gateway's."""
@@ -64,10 +70,7 @@ def create_app(client: Client, origins: Sequence[str] = ()) -> FastAPI:
         """For Prometheus. It shows no name, and no outcome of a comparison."""
         return prometheus_client.generate_latest().decode()
 
-    for path in app.openapi()["paths"].values():  # FastAPI gives an error the media type of its route's answer.
-        for operation in path.values():
-            error = operation["responses"]["default"]
-            error["content"] = {problems.MEDIA_TYPE: next(iter(error["content"].values()))}
+    openapi.complete(app.openapi(), with_samples)
     return app
 
 

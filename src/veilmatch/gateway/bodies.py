@@ -1,26 +1,50 @@
 """The JSON that the gateway takes and gives. The OpenAPI document is made from these."""
 
 import base64
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
-from veilmatch.client.sealed import Sealed
-from veilmatch.inputs import samples
+from veilmatch.gateway import request_warnings
 from veilmatch.shared import limits
-from veilmatch.shared.errors import InvalidInputError, Reason
+from veilmatch.shared.errors import Reason
 from veilmatch.shared.protocol.sealed import Purpose
 
 Name = Annotated[str, Field(min_length=1, max_length=limits.NAME_BYTES, description="At most 255 bytes of UTF-8.")]
 _Token = Annotated[str, Field(description="The decision as a JWT, for a relying party.")]
 _LONGEST_SEALED = 2**17
+_WARNING_BYTES = 256
 
 
-class _Body(BaseModel):
+def _decoded(photo: object) -> object:
+    """JSON has a photo as text, and a form has it as bytes already."""
+    try:
+        return base64.urlsafe_b64decode(photo.rpartition(",")[2] + "==") if isinstance(photo, str) else photo
+    except ValueError:
+        raise ValueError("it is not in base64") from None
+
+
+_Photo = Annotated[bytes, BeforeValidator(_decoded), WithJsonSchema({"type": "string"})]
+
+
+class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, hide_input_in_errors=True)
 
+    most_samples: ClassVar[int] = 0
+    """With one, the field is `sample`, and with more it is `samples`. The limits on the body follow from this."""
+    most_bytes: ClassVar[int] = 2**14
+    """The room for all that is not a sample."""
 
-class Sample(_Body):
+
+class Answer(BaseModel):
+    warnings: list[str] = Field(
+        default_factory=request_warnings.so_far,
+        exclude_if=lambda found: not found,
+        description="What someone should look into, though the request was carried out. It is left out if empty.",
+    )
+
+
+class Sample(Body):
     """Exactly one of the three."""
 
     model_config = ConfigDict(json_schema_extra={"minProperties": 1, "maxProperties": 1})
@@ -28,7 +52,7 @@ class Sample(_Body):
     embedding: list[float] | None = Field(
         default=None, min_length=limits.DIMENSIONS[0], max_length=limits.DIMENSIONS[-1], fail_fast=True
     )
-    photo: str | None = Field(default=None, description="An image file in base64, or a data: URL of one.")
+    photo: _Photo | None = Field(default=None, description="An image file in base64 or base64url, or its data: URL.")
     sealed: str | None = Field(default=None, max_length=_LONGEST_SEALED, description="What `seal` returned.")
 
     @model_validator(mode="after")
@@ -37,17 +61,8 @@ class Sample(_Body):
             raise ValueError("a sample has exactly one of embedding, photo and sealed")
         return self
 
-    def for_sdk(self) -> samples.Sample | Sealed:
-        """It is never text, which the SDK would take for the path of a file."""
-        if self.photo is None:
-            return (self.embedding or []) if self.sealed is None else Sealed(self.sealed)
-        try:
-            return base64.urlsafe_b64decode(self.photo.rpartition(",")[2] + "==")
-        except ValueError:
-            raise InvalidInputError("the photo is not in base64") from None
 
-
-class _Query(_Body):
+class _Query(Body):
     nonce: str | None = Field(
         default=None,
         min_length=limits.NONCE_BYTES[0],
@@ -61,7 +76,9 @@ class _Query(_Body):
         return None if self.nonce is None else self.nonce.encode()
 
 
-class Enroll(_Body):
+class Enroll(Body):
+    most_samples = limits.TEMPLATES_PER_SUBJECT
+
     subject: Name
     samples: list[Sample] = Field(min_length=1, max_length=limits.TEMPLATES_PER_SUBJECT, fail_fast=True)
     replace: bool = Field(default=False, description="Delete the subject's earlier templates.")
@@ -69,6 +86,8 @@ class Enroll(_Body):
 
 class Verify(_Query):
     """It names either a subject or a group."""
+
+    most_samples = 1
 
     subject: Name | None = None
     group: Name | None = None
@@ -82,16 +101,18 @@ class Verify(_Query):
 
 
 class Identify(_Query):
+    most_samples = 1
+
     sample: Sample
     limit: int = Field(default=5, ge=limits.CANDIDATES[0], le=limits.CANDIDATES[-1])
 
 
-class Join(_Body):
+class Join(Body):
     subject: Name
     group: Name
 
 
-class Revoke(_Body):
+class Revoke(Body):
     subject: Name
 
 
@@ -109,12 +130,12 @@ class AskChallenge(_Query):
         return self
 
 
-class Enrolled(BaseModel):
+class Enrolled(Answer):
     templates: int = Field(description="How many the subject now has.")
     pseudonym: str = Field(description="What stands for the subject in decisions, in hex.")
 
 
-class Verified(BaseModel):
+class Verified(Answer):
     accepted: bool
     token: _Token
 
@@ -123,22 +144,25 @@ class Verified(BaseModel):
         return self.model_dump_json().encode() + b" " * self.accepted
 
 
-class Identified(BaseModel):
+class Identified(Answer):
     subjects: list[str] = Field(description="Best first. Empty for a stranger.")
     token: _Token
 
     def padded(self, limit: int) -> bytes:
-        """Returns its JSON, filled up with spaces to the size that `limit` of the longest names would give it."""
-        room = limit * (2 * limits.PSEUDONYM_BYTES[-1] + len('"",'))
-        body, empty = (each.model_dump_json().encode() for each in (self, self.model_copy(update={"subjects": []})))
-        return body.ljust(len(empty) + room)
+        """Returns its JSON, filled up with spaces to the size that `limit` of the longest names would give it.
+
+        There is room for the warning that many matches bring.
+        """
+        room = limit * (2 * limits.PSEUDONYM_BYTES[-1] + len('"",')) + _WARNING_BYTES
+        empty = self.model_copy(update={"subjects": [], "warnings": []})
+        return self.model_dump_json().encode().ljust(len(empty.model_dump_json()) + room)
 
 
-class Joined(BaseModel):
+class Joined(Answer):
     members: int = Field(description="How many the group now has.")
 
 
-class Revoked(BaseModel):
+class Revoked(Answer):
     revoked: str
 
 

@@ -58,8 +58,7 @@ def problem_of(request: Request, error: Exception) -> ProblemResponse:
             return ProblemResponse(status, reason, _OWN_WORDS.get(reason, str(error)), headers)
         case RequestValidationError():
             fault = error.errors()[0]
-            place = "the body" if fault["type"] == "json_invalid" else ".".join(map(str, fault["loc"]))[:100]
-            return ProblemResponse(400, Reason.INVALID_INPUT, f"{place}: {fault['msg'].removeprefix('Value error, ')}")
+            return ProblemResponse(400, Reason.INVALID_INPUT, f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}")
         case HTTPException():
             return ProblemResponse(error.status_code, Reason.INVALID_INPUT, error.detail, dict(error.headers or {}))
     _log.error("a request failed", exc_info=error)

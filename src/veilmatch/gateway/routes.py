@@ -15,7 +15,7 @@ decision_log = logging.Logger("decisions")
 router = APIRouter(
     prefix="/v1/collections/{name}",
     route_class=AdmittedRoute,
-    dependencies=[Depends(HTTPBearer(scheme_name="API key", description="From `veilmatch access issue --api-key`."))],
+    dependencies=[Depends(HTTPBearer(scheme_name="ApiKey", description="From `veilmatch access issue --api-key`."))],
 )
 
 
@@ -29,21 +29,20 @@ _Caller = Annotated[Caller, Depends(_caller)]
 @router.post("/enroll")
 async def enroll(body: bodies.Enroll, caller: _Caller) -> bodies.Enrolled:
     """Stores a template for each sample, all or none. It needs the right `enroll`."""
-    templates = await caller.turns.run(
-        lambda: caller.collection.enroll(body.subject, *(each.for_sdk() for each in body.samples), replace=body.replace)
-    )
+    samples = [await caller.sample(each) for each in body.samples]
+    templates = await caller.turns.run(lambda: caller.collection.enroll(body.subject, *samples, replace=body.replace))
     return bodies.Enrolled(templates=templates, pseudonym=caller.collection.pseudonym(body.subject))
 
 
 @router.post("/verify", response_model=bodies.Verified)
 async def verify(body: bodies.Verify, caller: _Caller) -> Response:
     """Is this that subject, or a member of that group? It needs the right `verify` or `query`."""
-    collection, nonce = caller.collection, body.nonce_bytes
+    collection, nonce, sample = caller.collection, body.nonce_bytes, await caller.sample(body.sample)
     decision = await caller.turns.run(
         lambda: (
-            collection.group(body.group).verify(body.sample.for_sdk(), nonce=nonce)
+            collection.group(body.group).verify(sample, nonce=nonce)
             if body.group
-            else collection.verify(body.subject or "", body.sample.for_sdk(), nonce=nonce)
+            else collection.verify(body.subject or "", sample, nonce=nonce)
         )
     )
     _record(caller, decision.accepted, body.model_dump(include={"subject", "group"}, exclude_none=True))
@@ -53,9 +52,8 @@ async def verify(body: bodies.Verify, caller: _Caller) -> Response:
 @router.post("/identify", response_model=bodies.Identified)
 async def identify(body: bodies.Identify, caller: _Caller) -> Response:
     """Who is this? It needs the right `query`."""
-    found = await caller.turns.run(
-        lambda: caller.collection.identify(body.sample.for_sdk(), limit=body.limit, nonce=body.nonce_bytes)
-    )
+    sample = await caller.sample(body.sample)
+    found = await caller.turns.run(lambda: caller.collection.identify(sample, limit=body.limit, nonce=body.nonce_bytes))
     _record(caller, bool(found), {"subjects": found.subjects})
     return _json(bodies.Identified(subjects=found.subjects, token=found.token).padded(body.limit))
 

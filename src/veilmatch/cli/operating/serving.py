@@ -21,25 +21,37 @@ if TYPE_CHECKING:
 
 commands = options.command_group()
 
-_UntilInputEnds = Annotated[bool, typer.Option("--until-input-ends", hidden=True)]
+UntilInputEnds = Annotated[bool, typer.Option("--until-input-ends", hidden=True)]
+Listen = Annotated[str, typer.Option(metavar="HOST:PORT", help="Any address but a loopback one needs TLS.")]
+Certificate = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", exists=True, dir_okay=False, help="The TLS certificate, with any chain, in PEM."),
+]
+PrivateKey = Annotated[
+    Path | None, typer.Option(metavar="FILE", exists=True, dir_okay=False, help="Its key, in plain PEM.")
+]
 
 
 @commands.command(epilog=options.example("serve deploy/server"))
-def serve(folder: options.RoleFolder, until_input_ends: _UntilInputEnds = False) -> None:
+def serve(folder: options.RoleFolder, until_input_ends: UntilInputEnds = False) -> None:
     """Run the server, which stores and compares protected templates."""
     with _loading():
         from veilmatch.server.serving import run_server
 
-    _run("The server is listening on {}", run_server(folder, options.passphrase_of(folder)), until_input_ends)
+    run_until_stopped(
+        "The server is listening on {}", run_server(folder, options.passphrase_of(folder)), until_input_ends
+    )
 
 
 @commands.command(epilog=options.example("keyholder deploy/keyholder"))
-def keyholder(folder: options.RoleFolder, until_input_ends: _UntilInputEnds = False) -> None:
+def keyholder(folder: options.RoleFolder, until_input_ends: UntilInputEnds = False) -> None:
     """Run the key holder, which decrypts results and decides."""
     with _loading():
         from veilmatch.keyholder.serving import run_keyholder
 
-    _run("The key holder is listening on {}", run_keyholder(folder, options.passphrase_of(folder)), until_input_ends)
+    run_until_stopped(
+        "The key holder is listening on {}", run_keyholder(folder, options.passphrase_of(folder)), until_input_ends
+    )
 
 
 @commands.command(
@@ -50,23 +62,16 @@ def keyholder(folder: options.RoleFolder, until_input_ends: _UntilInputEnds = Fa
 @photos.of_a_gateway
 def gateway(
     profile: options.Profile = None,
-    listen: Annotated[
-        str, typer.Option(metavar="HOST:PORT", help="Any address but a loopback one needs TLS.")
-    ] = "127.0.0.1:7463",
-    certificate: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", exists=True, dir_okay=False, help="The TLS certificate, with any chain, in PEM."),
-    ] = None,
-    private_key: Annotated[
-        Path | None, typer.Option(metavar="FILE", exists=True, dir_okay=False, help="Its key, in plain PEM.")
-    ] = None,
+    listen: Listen = "127.0.0.1:7463",
+    certificate: Certificate = None,
+    private_key: PrivateKey = None,
     origin: Annotated[
         list[str] | None, typer.Option(metavar="URL", help="Let pages of this origin call it. Repeat for several.")
     ] = None,
     decision_log: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Record, by name, who was let in and who was not.")
     ] = None,
-    until_input_ends: _UntilInputEnds = False,
+    until_input_ends: UntilInputEnds = False,
 ) -> None:
     """Serve HTTP to devices that hold an API key."""
     try:
@@ -85,11 +90,11 @@ def gateway(
             origins=origin or (),
             decisions=decision_log,
         )
-        _run("The gateway is listening on {}", serving, until_input_ends)
+        run_until_stopped("The gateway is listening on {}", serving, until_input_ends)
 
 
 @commands.command(epilog=options.example("pack --profile deploy/client"))
-def pack(profile: options.Profile = None, until_input_ends: _UntilInputEnds = False) -> None:
+def pack(profile: options.Profile = None, until_input_ends: UntilInputEnds = False) -> None:
     """Pack newcomers as they enrol, and erase leavers.
 
     It runs until it is stopped, and needs the right `pack`. A gateway does the same by itself.
@@ -99,7 +104,9 @@ def pack(profile: options.Profile = None, until_input_ends: _UntilInputEnds = Fa
 
     with options.connect(profile) as client:
         packing_plans(client._session)  # So that a wrong address or a missing right ends the command.
-        _run("Packing newcomers as they enrol. Stop it with Ctrl+C.", packing(client._session), until_input_ends)
+        run_until_stopped(
+            "Packing newcomers as they enrol. Stop it with Ctrl+C.", packing(client._session), until_input_ends
+        )
 
 
 @commands.command(epilog=options.example("ping --wait 30"))
@@ -127,7 +134,7 @@ def _loading() -> Iterator[None]:
         gc.enable()
 
 
-def _run(ready: str, service: AbstractContextManager[object], until_input_ends: bool) -> None:
+def run_until_stopped(ready: str, service: AbstractContextManager[object], until_input_ends: bool) -> None:
     from veilmatch.service.logs import log_to_standard_error
 
     log_to_standard_error()
