@@ -41,7 +41,7 @@ def unlinkable_templates(seed: int) -> Found:
     codes = np.vstack([scheme.encode(row[None], secret.derive("row", n)) for n, row in enumerate(people.vectors)])
     dealt = blocks.deal(np.repeat(np.arange(100), 4), np.random.default_rng(seed))
     findings = verdicts.judge(
-        dealt, [linking.score_block(scheme, each, codes[each.rows], {}) for each in dealt], 1, seed
+        dealt, [linking.without_keys(scheme, each, codes[each.rows], {}) for each in dealt], 1, seed
     )
     return max(each.assessment.linkability.lower for each in findings.each), findings.overall("templates").upper
 

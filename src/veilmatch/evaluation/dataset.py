@@ -1,13 +1,14 @@
 """The data of an evaluation, and its split into people who are tested and people who set the thresholds."""
 
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from veilmatch.client.fitting.calibration import smallest_fmr
+from veilmatch.evaluation import provenance
 from veilmatch.evaluation.discarding import Discarding, discarding
 from veilmatch.evaluation.population import synthesise
 from veilmatch.inputs.embeddings import Embeddings, rows_by_subject, select
@@ -53,6 +54,7 @@ class Dataset:
     failed: int = 0
     discarding: Discarding | None = None
     """It is known if the data are photos that were judged."""
+    hashes: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def load(
@@ -72,16 +74,17 @@ class Dataset:
                 raise InvalidInputError("labels were given, but no file of embeddings")
             data = synthesise(subjects + max(_SYNTHETIC_COHORT, subjects // 2 + 1), seed, **shape)
             return cls.of("synthetic population", data, subjects, samples, seed, synthetic=True)
-        return cls.of(path.absolute().name, read_labelled(path, labels, read), subjects, samples, seed)
+        found = cls.of(path.absolute().name, read_labelled(path, labels, read), subjects, samples, seed)
+        return replace(found, hashes={**provenance.of_files([path, labels]), **found.hashes})
 
     @classmethod
     def of(
         cls, source: str, data: Embeddings, subjects: int, samples: int, seed: int, *, synthetic: bool = False
     ) -> Self:
         photos = len(data) + len(data.failures) if data.origin else 0
-        return cls(
-            source, synthetic, *split(data, subjects, samples, seed), photos, len(data.failures), discarding(data)
-        )
+        hashes = {"the embeddings": provenance.of_rows(zip(data.subjects.tolist(), data.vectors, strict=True))}
+        tested, cohort = split(data, subjects, samples, seed)
+        return cls(source, synthetic, tested, cohort, photos, len(data.failures), discarding(data), hashes)
 
     @property
     def cohort_people(self) -> int:

@@ -57,7 +57,7 @@ def audit(
         if embeddings is not None or plan.schemes:
             raise InvalidInputError("leaked templates are taken as they are; leave out the embeddings and the schemes")
         dumps = {f"database {number}": _dump(*each) for number, each in enumerate(leaked, 1)}
-        return leaks_report(leaks.audit_leaks(dumps, people, samples, plan), plan, list(dumps))
+        return leaks_report(leaks.audit_leaks(dumps, people, samples, plan), plan, list(dumps), {})
     people = run.USUAL_SUBJECTS[embeddings is None] if people is None else people
     if embeddings is None:
         data = dataset.Dataset.load(None, None, people, samples, seed)

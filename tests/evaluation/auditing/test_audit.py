@@ -1,3 +1,4 @@
+import hashlib
 import json
 from pathlib import Path
 
@@ -7,11 +8,13 @@ from scipy.spatial.distance import cdist
 
 from tests.deployments import WITH_SHORT_PRACTICE, run_cli
 from veilmatch import Inversion
-from veilmatch.evaluation.auditing import blocks, calls, classic, linking, plugins
+from veilmatch.evaluation.auditing import blocks, calls, linking, plugins
+from veilmatch.evaluation.auditing.attacks import classic
 from veilmatch.evaluation.auditing.plan import Plan
 from veilmatch.evaluation.auditing.run import audit
 from veilmatch.evaluation.dataset import Dataset, split
 from veilmatch.evaluation.population import synthesise
+from veilmatch.evaluation.reports import formatting
 from veilmatch.evaluation.reports.audit import audit_report
 from veilmatch.shared import schemes
 from veilmatch.shared.keys import Key
@@ -134,7 +137,8 @@ def test_table_vi_against_scipy_and_its_old_formulas(rng):
 def test_a_reconstruction_needs_the_right_key(name, least, dimension, rng):
     scheme, faces = plugins.load_scheme(name, dimension), unit(rng.normal(size=(8, dimension)))
     codes = calls.encode(scheme, faces, KEY)
-    attack = next(each for each in linking.enlist(scheme, {}, with_keys=True).values() if isinstance(each, Inversion))
+    lineup = linking.Lineup(scheme, {}, lambda kind: issubclass(kind, Inversion))
+    (attack,) = lineup.adversaries.values()
     right, wrong = (np.abs((attack.view(codes, key) * faces).sum(axis=1)).mean() for key in (KEY, KEY.derive("x")))
     assert right > least
     assert wrong < 0.2 or name == "bloom-xor"
@@ -173,3 +177,24 @@ def test_on_real_faces(real_data):
         assert not links(own[name])["usual"].linkable
         assert own[name].findings.worst("keys").assessment.linkability.value > 0.9
         assert links(shared[name])["usual"].value > 0.9
+
+
+def test_the_report_can_serve_as_evidence(run):
+    about, page = run[0]["provenance"], (run[1] / "report.html").read_text()
+    digest = hashlib.sha256((run[1] / "people.npz").read_bytes()).hexdigest()
+    assert about["sha256"][str(run[1] / "people.npz")] == digest
+    assert all(each in page for each in (digest, about["date"], about["version"]))
+    assert ">0.00%" not in page
+    found = next(each for each in run[0]["schemes"] if each["scheme"] == "biohash")
+    assert found["accuracy"]["fnmr"]["of"] == 48 * 2
+    revoked = found["renewability"]["revoked_passes"]
+    assert f">{revoked['count']} of 48" in page
+    assert f"at most {formatting.percent(revoked['upper'])}<" in page
+    assert found["key_space"]["keys_tried"] == 96
+
+
+def test_a_plugin_is_hashed_with_the_files_of_its_base_classes(tmp_path):
+    (tmp_path / "child.py").write_text("from examples.audit_your_own import UniformBioHash as B\nclass Mine(B): pass")
+    files = [tmp_path / "child.py", EXAMPLE]
+    found = Plan([f"{files[0]}:Mine", "biohash"]).hashes()
+    assert found == {str(each): hashlib.sha256(each.read_bytes()).hexdigest() for each in files}

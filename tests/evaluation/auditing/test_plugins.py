@@ -95,7 +95,7 @@ def test_two_plugins_of_one_name_are_both_audited_and_a_linkable_one_fails_the_r
     verdicts = {each["scheme"]: each["worst"]["templates"]["verdict"] for each in json.loads(done.stdout)["schemes"]}
     assert verdicts == {f"Mine ({clear})": "linkable", f"Mine ({padded})": "no link found", "unprotected": "linkable"}
     assert done.returncode == 1
-    assert [line.split()[2] for line in done.stderr.splitlines() if line.startswith("Failed")] == [f"({clear})"]
+    assert {line.split()[2] for line in done.stderr.splitlines() if line.startswith("Failed")} == {f"({clear})"}
 
 
 def test_a_program_with_bytes_of_any_length_other_probes_and_a_keyed_yes_or_no(rng):

@@ -71,7 +71,8 @@ def audit(
         bool, typer.Option(help="Try the known families of flaws, beside the attacks that need no hint.")
     ] = True,
     fail_above: Annotated[
-        float | None, typer.Option(metavar="M", help="Exit with 1 if a lower bound without keys is above this.")
+        float | None,
+        typer.Option(metavar="M", help="Exit with 1 if a lower bound without keys is above this, or keys are few."),
     ] = None,
     fmr: Annotated[float, typer.Option(metavar="RATE", help="The false match rate to set thresholds for.")] = 0.001,
     omega: options.Omega = 1,
@@ -96,6 +97,7 @@ def audit(
 
     It does so without their keys, and with them.
     """
+    from veilmatch.evaluation import provenance
     from veilmatch.evaluation.auditing import leaks, run
     from veilmatch.evaluation.auditing.plan import Plan
     from veilmatch.evaluation.auditing.programs import Command
@@ -130,7 +132,7 @@ def audit(
             prepare_folder(out)
         with progress_bars.progress_bars() as progress:
             found = leaks.audit_leaks(dumps, subjects, samples, plan, progress)
-        report = leaks_report(found, plan, list(dumps))
+        report = leaks_report(found, plan, list(dumps), provenance.of_files(leaked))
     else:
         people = options.load_data(data, labels, subjects, run.USUAL_SUBJECTS, samples, seed, out)
         with progress_bars.progress_bars() as progress:
@@ -138,9 +140,9 @@ def audit(
         report = audit_report(found, plan, people)
     output.show_report(report, out, as_json)
     control = "unprotected" in map(str.lower, scheme or ())
-    if fail_above is not None and (above := found.linked_above(fail_above, control=control)):
-        for name, lower in above.items():
-            output.notice(f"Failed: {name} is linkable without keys by at least {lower:.3f}, above {fail_above:g}.")
+    if fail_above is not None and (failures := found.failures(fail_above, control=control)):
+        for failure in failures:
+            output.notice(f"Failed: {failure}")
         raise typer.Exit(1)
 
 

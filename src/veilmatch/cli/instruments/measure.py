@@ -1,6 +1,7 @@
 """`measure`."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -56,6 +57,7 @@ def measure(
     as_json: options.Json = False,
 ) -> None:
     """Measure linkability and accuracy from any system's scores."""
+    from veilmatch.evaluation import provenance
     from veilmatch.evaluation.reports.measure import measure_report
     from veilmatch.inputs.files import score_files
 
@@ -71,4 +73,5 @@ def measure(
         )
     if out and (out / "scores.csv").resolve() in {path.resolve() for path in (scores, mated, non_mated, key) if path}:
         raise InvalidInputError(f"the report would overwrite {out / 'scores.csv'}; choose another folder for --out")
-    output.show_report(measure_report(file, distance, omega, fmr or [], seed, threshold), out, as_json)
+    report = measure_report(file, distance, omega, fmr or [], seed, threshold)
+    output.show_report(replace(report, hashes=provenance.of_files([scores, mated, non_mated, key])), out, as_json)

@@ -1,1 +1,1 @@
-"""Attacks on template protection schemes, and the four demands of ISO/IEC 24745."""
+"""Attacks on template protection schemes, and what they show of linkability, irreversibility and renewability."""

@@ -1,18 +1,43 @@
-"""Adversaries that look at two templates, and perhaps at their keys, and say how alike they are."""
+"""What every attack on templates is, the user's own included, and the one way in which any of them is run."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from veilmatch.evaluation.auditing import calls
+from veilmatch.evaluation.auditing.blocks import Block, Situation
+from veilmatch.evaluation.auditing.templates import padded
 from veilmatch.shared.arrays import Codes, Floats
 from veilmatch.shared.keys import Key
-from veilmatch.shared.schemes.base import Scheme, cosines, inner_products
-from veilmatch.shared.schemes.bloom import FILTER, Bloom
+from veilmatch.shared.schemes.base import Scheme, cosines
 from veilmatch.shared.vectors import unit
 
 Knows = Literal["templates", "keys"]
+Who = tuple[str, Knows]
+"""An adversary's name, and what it knows."""
+Family = Literal["known", "discovered", "databases"]
+"""A known family of flaws; a search with the scheme's encoder; or a use of people known in two databases."""
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """What one adversary made of one block."""
+
+    scores: Codes | None = None
+    """A score for each pair that the block compares, with NaN for those that were skipped."""
+    guesses: Floats | None = field(default=None, repr=False)
+    """A reconstruction of each subject's first sample, if the adversary makes any."""
+    family: Family | None = None
+    """The family of a tuned attack, or None for an adversary that needs no practice."""
+    survives: Mapping[Situation, str] = field(default_factory=dict)
+    """In words, what a tuned attack links by."""
+    not_measured: str | None = None
+    """The reason, if the adversary had nothing to try."""
+    error: str | None = None
+    """The exception that stopped it."""
 
 
 class Adversary(ABC):
@@ -35,6 +60,14 @@ class Adversary(ABC):
     def score(self, left: Codes, right: Codes) -> Floats:
         """A score for each row of `left` with each row of `right`."""
 
+    def _outcome(self, block: Block, seen: Any) -> Outcome:
+        """Scores the block's pairs from its views. An adversary with the keys has none of the re-issued templates."""
+        rows = padded(seen)[0] if seen.dtype == object else seen
+        matrix = np.full((len(block.person) + len(block.reissued),) * 2, np.nan)
+        scores, source = self.score(rows, rows), f"{self.name}.score"
+        matrix[: len(rows), : len(rows)] = calls.checked(scores, (len(rows),) * 2, source, "a score for each two rows")
+        return Outcome(matrix[block.compared], rows[block.first_samples] if isinstance(self, Inversion) else None)
+
 
 class Inversion(Adversary):
     """An attack that reconstructs embeddings. It is measured for irreversibility, and also links by its results."""
@@ -51,34 +84,9 @@ class Inversion(Adversary):
         return cosines(left, right)
 
 
-class BlockWeights(Adversary):
-    """XOR moves a filter's bits about, but leaves their number (Hermans, Mennink and Peeters, 2014)."""
-
-    name = "block-weights"
-
-    def applies(self) -> bool:
-        return isinstance(self.scheme, Bloom)
-
-    def view(self, templates: Codes, key: Key | None) -> Codes:
-        return np.asarray(templates.reshape(len(templates), -1, FILTER).sum(axis=2))
-
-    def score(self, left: Codes, right: Codes) -> Floats:
-        return np.asarray(2 * inner_products(left, right) - (left**2).sum(axis=1)[:, None] - (right**2).sum(axis=1))
-
-
-class XorOffsets(Adversary):
-    """The scheme's own score, at the best of all XOR keys."""
-
-    name = "xor-offsets"
-
-    def applies(self) -> bool:
-        return isinstance(self.scheme, Bloom)
-
-    def score(self, left: Codes, right: Codes) -> Floats:
-        best = np.zeros((len(left), len(right)))
-        for offset in range(FILTER):
-            best = np.maximum(best, self.scheme.compare(left, right[:, np.arange(right.shape[1]) ^ offset]))
-        return best
-
-
-BUILT_IN: tuple[type[Adversary], ...] = (BlockWeights, XorOffsets)
+def attempt(adversary: Adversary, block: Block, seen: Any) -> Outcome:
+    """Runs an adversary on its views of one block. An exception costs this outcome and nothing else."""
+    try:
+        return adversary._outcome(block, seen)
+    except Exception as error:
+        return Outcome(error=calls.describe(error))

@@ -1,5 +1,7 @@
 """Calls of a scheme that may be a user's, with checks of what it returns."""
 
+import traceback
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -7,11 +9,26 @@ import numpy as np
 from veilmatch.evaluation.auditing.templates import padded
 from veilmatch.shared import schemes
 from veilmatch.shared.arrays import Codes, Floats
-from veilmatch.shared.errors import InvalidInputError
+from veilmatch.shared.errors import InvalidInputError, VeilmatchError
 from veilmatch.shared.keys import Key
 from veilmatch.shared.schemes.base import REAL, Scheme
 
 _LONGEST_TEMPLATE = 2**20
+_NOT_USERS = (
+    f"{Path(__file__).parents[2]}/",
+    *(f"{Path(str(each.__file__)).parent}/" for each in (np, traceback)),
+    "<frozen",
+)
+
+
+def describe(error: Exception) -> str:
+    """Returns an exception in one line, with the last line that it passed of the file that the audit had called."""
+    if isinstance(error, VeilmatchError):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [each for each in frames if not each.filename.startswith(_NOT_USERS)]
+    places = [f"{each.filename}, line {each.lineno}: " for each in theirs if each.filename == theirs[0].filename]
+    return f"{''.join(places[-1:])}{type(error).__name__}: {str(error)[:300]}".removesuffix(": ")
 
 
 def shipped(scheme: Scheme) -> bool:

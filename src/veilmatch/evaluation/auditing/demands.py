@@ -1,29 +1,29 @@
-"""The demands of ISO/IEC 24745 beside unlinkability: accuracy kept, irreversibility and renewability.
+"""Accuracy, irreversibility and renewability.
 
 Each subject has one key here, as in the server. An encrypted score equals the plain one exactly, so codes are
 compared in the clear.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from veilmatch.client.fitting import calibration
-from veilmatch.evaluation.auditing import calls, keyed, linking, plugins
-from veilmatch.evaluation.auditing.adversaries import Inversion, Knows
-from veilmatch.evaluation.auditing.linking import Who
+from veilmatch.evaluation.auditing import calls, plugins
+from veilmatch.evaluation.auditing.adversaries import Knows, Who
 from veilmatch.evaluation.bare_schemes import Unprotected
 from veilmatch.evaluation.measures.accuracy import Accuracy
+from veilmatch.evaluation.measures.error_rates import ErrorRates
 from veilmatch.evaluation.measures.rates import Rate
 from veilmatch.inputs.embeddings import Embeddings
 from veilmatch.inputs.scores import Scores
-from veilmatch.shared.arrays import Floats, Integers
+from veilmatch.shared.arrays import Codes, Floats, Integers
 from veilmatch.shared.keys import Key
 from veilmatch.shared.schemes.base import Scheme
 from veilmatch.shared.schemes.index_of_max import RandomPermutations
-from veilmatch.shared.vectors import Preprocessing, unit
+from veilmatch.shared.vectors import Preprocessing
 
 _IMPOSTORS = 24
 _COHORT_ROWS = 3_000
@@ -66,13 +66,12 @@ def set_up(scheme: Scheme, cohort: Embeddings, fmr: float, secret: Key) -> Opera
 
 @dataclass(frozen=True, eq=False)
 class DemandTask:
-    setting: linking.Setting
+    scheme: plugins.Source
+    secret: Key
     person: Integers
     vectors: Floats = field(repr=False)
-    guesses: Mapping[str, Floats] = field(repr=False)
-    """What tuned attacks made of each subject's first sample, without any key."""
-    probe: bool
-    """Whether to try `probing`, which is costly."""
+    guesses: Mapping[Who, Floats] = field(repr=False)
+    """What each adversary made of each subject's first sample."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,43 +83,42 @@ class SubjectTrial:
     reconstructions: Mapping[Who, tuple[float, float, float]]
     """The cosine to the embedding and to other people's, and the score against the renewed template, which has
     another sample and another key."""
-    revoked_score: float | None
-    """Of the old template, sent as it is as a probe, against the renewed one. None if a template is no probe."""
+    revoked_score: float
+    """The score of the old template, sent as it is as a probe, against the renewed one."""
+    errors: Mapping[str, str]
+    """The exception that cost each figure. A score that it cost, or that cannot be taken, is NaN."""
 
 
 def try_subjects(task: DemandTask) -> list[SubjectTrial]:
-    setting, trials = task.setting, []
-    scheme = plugins.load_scheme(setting.scheme, task.vectors.shape[1])
-    with plugins.blaming(setting.scheme, *setting.own_adversaries.values()):
-        inversions = {
-            who: each
-            for who, each in linking.enlist(scheme, setting.own_adversaries, with_keys=True).items()
-            if isinstance(each, Inversion) and not (scheme.suite and each.knows == "templates")
-            if task.probe or not isinstance(each, keyed.Probing)
-        }
-        for number, subject in enumerate(np.unique(task.person).tolist()):
-            own, others = np.flatnonzero(task.person == subject), np.flatnonzero(task.person != subject)
-            rows = np.concatenate([own[1:], np.random.default_rng(subject).permutation(others)[:_IMPOSTORS]])
-            old_key, new_key = (setting.secret.derive("subject", subject, version) for version in (1, 2))
-            old = calls.encode(scheme, task.vectors[own[:1]], old_key)
-            renewed = calls.encode(scheme, task.vectors[own[1:2]], new_key)
-            guesses: dict[Who, Floats] = {
-                (name, "templates"): unit(all_[number]) for name, all_ in task.guesses.items()
-            }
-            for who, each in inversions.items():
-                guesses[who] = each.view(calls.as_given(old), old_key if each.knows == "keys" else None)[0]
-            reconstructions = {}
-            for who, guess in guesses.items():
-                cosines = task.vectors @ guess
-                cosines = np.abs(cosines) if isinstance(scheme, RandomPermutations) else cosines
-                score = calls.match(scheme, renewed, guess[None], new_key)[0, 0] if guess.any() else -np.inf
-                reconstructions[who] = float(cosines[own[0]]), float(cosines[others].mean()), float(score)
-            revoked = None
-            if not calls.overrides(scheme, "encode_probes"):
-                revoked = float(calls.compare(scheme, renewed, old, new_key)[0, 0])
-            scores = calls.match(scheme, old, task.vectors[rows], old_key)[0]
-            trials.append(SubjectTrial(subject, task.person[rows], scores, reconstructions, revoked))
-    return trials
+    scheme = plugins.load_scheme(task.scheme, task.vectors.shape[1])
+    with plugins.blaming(task.scheme):
+        return [_try_subject(scheme, task, *each) for each in enumerate(np.unique(task.person).tolist())]
+
+
+def _try_subject(scheme: Scheme, task: DemandTask, number: int, subject: int) -> SubjectTrial:
+    own, others = np.flatnonzero(task.person == subject), np.flatnonzero(task.person != subject)
+    rows = np.concatenate([own[1:], np.random.default_rng(subject).permutation(others)[:_IMPOSTORS]])
+    old_key, new_key = (task.secret.derive("subject", subject, version) for version in (1, 2))
+    old = calls.encode(scheme, task.vectors[own[:1]], old_key)
+    scores = calls.match(scheme, old, task.vectors[rows], old_key)[0]
+    renewed, reconstructions, errors = calls.encode(scheme, task.vectors[own[1:2]], new_key), {}, {}
+
+    def against_renewed(figure: str, matcher: Callable[[Scheme, Codes, Codes, Key], Floats], probe: Codes) -> float:
+        try:
+            return float(matcher(scheme, renewed, probe, new_key)[0, 0])
+        except Exception as error:
+            errors[figure] = calls.describe(error)
+            return np.nan
+
+    for who, guesses in task.guesses.items():
+        cosines = task.vectors @ (guess := guesses[number])
+        cosines = np.abs(cosines) if isinstance(scheme, RandomPermutations) else cosines
+        figure = f"whether a reconstruction by '{who[0]}' passes"
+        score = against_renewed(figure, calls.match, guess[None]) if guess.any() else -np.inf
+        reconstructions[who] = float(cosines[own[0]]), float(cosines[others].mean()), score
+    is_a_probe = not calls.overrides(scheme, "encode_probes")
+    revoked = against_renewed("whether a revoked template passes", calls.compare, old) if is_a_probe else np.nan
+    return SubjectTrial(subject, task.person[rows], scores, reconstructions, revoked, errors)
 
 
 @dataclass(frozen=True)
@@ -129,12 +127,11 @@ class Reconstructed:
     knows: Knows
     cosine: float
     """The median, between an embedding and its reconstruction."""
-    passes: Rate
+    passes: Rate | None
 
 
 class Demands:
-    def __init__(self, trials: Sequence[SubjectTrial], operation: Operation, *, keyless: bool) -> None:
-        """`keyless` is for a scheme that has no key of any kind, so that every inversion does without one."""
+    def __init__(self, trials: Sequence[SubjectTrial], operation: Operation) -> None:
         claimed = np.concatenate([np.full(len(trial.probes), trial.subject) for trial in trials])
         scores = Scores.of_pairs(
             np.concatenate([trial.scores for trial in trials]),
@@ -143,25 +140,25 @@ class Demands:
         )
         self.threshold = threshold = operation.threshold
         self.accuracy = None if operation.yes_or_no else Accuracy(scores)
-        self.eer = self.accuracy.eer().value if self.accuracy else None
+        self.eer = ErrorRates(scores).eer()[1] if self.accuracy else None
         self.fnmr = Rate.of(scores.mated.scores < threshold, scores.mated.subjects)
         self.fmr = Rate.of(scores.non_mated.scores >= threshold, scores.non_mated.subjects)
-        revoked = [trial.revoked_score >= threshold for trial in trials if trial.revoked_score is not None]
-        self.revoked_passes = Rate.of(np.array(revoked), None) if revoked else None
+        self.revoked_passes = self._passing(np.array([trial.revoked_score for trial in trials]))
+        self.errors = {figure: error for trial in trials for figure, error in trial.errors.items()}
         self.reconstructions: list[Reconstructed] = []
         self.failed_inversions: list[str] = []
         """Those that did no better than a guess, which says nothing of the scheme."""
-        for name, knows in dict.fromkeys(who for trial in trials for who in trial.reconstructions):
-            own, others, score = np.transpose(
-                [found for t in trials if (found := t.reconstructions.get((name, knows)))]
-            )
+        for who in dict.fromkeys(who for trial in trials for who in trial.reconstructions):
+            own, others, score = np.transpose([found for t in trials if (found := t.reconstructions.get(who))])
             if (own - others).mean() > _SURE * (own - others).std() / np.sqrt(len(own)):
-                passes = Rate.of(score >= threshold, None)
-                self.reconstructions.append(
-                    Reconstructed(name, "templates" if keyless else knows, float(np.median(own)), passes)
-                )
+                self.reconstructions.append(Reconstructed(*who, float(np.median(own)), self._passing(score)))
             else:
-                self.failed_inversions.append(name)
+                self.failed_inversions.append(who[0])
+
+    def _passing(self, scores: Floats) -> Rate | None:
+        """An exception is not counted as a refusal, so it leaves the rate unknown, unless other tries did pass."""
+        passed = scores >= self.threshold
+        return Rate.of(passed[~np.isnan(scores)], None) if passed.any() or not np.isnan(scores).any() else None
 
     def best_reconstruction(self, knows: Knows) -> Reconstructed | None:
         """The nearest, with the most passes that any had. Whoever has the keys can also do without them."""
@@ -169,10 +166,11 @@ class Demands:
         if not found:
             return None
         nearest = max(found, key=lambda each: each.cosine)
-        return replace(nearest, passes=max((each.passes for each in found), key=lambda rate: rate.value))
+        rates = [each.passes for each in found if each.passes]
+        return replace(nearest, passes=max(rates, key=lambda rate: rate.value, default=None))
 
     @property
     def useless(self) -> bool:
         """Whether the scheme fails to tell its own users from others."""
-        errors = (self.fmr.value + self.fnmr.value) / 2 if self.eer is None else self.eer
+        errors = (self.fmr.value + self.fnmr.value) / 2 if self.eer is None else self.eer.value
         return errors > _USELESS_ERROR_RATE or self.fnmr.value > _USELESS_FNMR

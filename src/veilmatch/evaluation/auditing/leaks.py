@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
 
-from veilmatch.evaluation.auditing import blocks, calls, linking, plugins, verdicts
-from veilmatch.evaluation.auditing.attacks import catalogue
+from veilmatch.evaluation import provenance
+from veilmatch.evaluation.auditing import blocks, linking, plugins, verdicts
+from veilmatch.evaluation.auditing.adversaries import Family, Outcome
+from veilmatch.evaluation.auditing.attacks import practice
 from veilmatch.evaluation.auditing.plan import Audit, Plan, SchemeAudit
 from veilmatch.evaluation.auditing.templates import Templates
 from veilmatch.evaluation.bare_schemes import Opaque
@@ -53,7 +55,9 @@ def audit_leaks(
             f"the files have {max(map(len, common.values()))} subjects in common, and {SUBJECTS[0]} are needed; "
             f"label each person alike in all (their first labels are {examples})"
         )
-    found, notes = [], []
+    found, notes, hashes = [], [], plan.hashes()
+    for name, dump in dumps.items():
+        hashes[f"the templates of {name}"] = provenance.of_rows((who, row) for who in dump for row in dump[who])
     with plan.workers() as pool:
         for (left, right), names in common.items():
             name = Opaque.name if len(dumps) == 2 else f"{left} and {right}"
@@ -67,7 +71,7 @@ def audit_leaks(
             else:
                 said = [f"Not measured, since they have only {len(names)} subjects in common."]
             notes += [each if len(dumps) == 2 else f"{name}: {each}" for each in said]
-    return Audit(found, notes)
+    return Audit(found, notes, hashes=hashes)
 
 
 def _audit_two(
@@ -86,14 +90,14 @@ def _audit_two(
     own = [templates[block.rows] for block in dealt]
     tasks = (_Task(plan.own_adversaries(), *each) for each in zip(dealt, own, strict=True))
     scored = list(progress(in_order(pool, _link, tasks), f"{name}: link", len(dealt)))
-    ground = catalogue.on_known_people(dealt, own, database, known)
-    grounds: dict[str, catalogue.Ground | str] = {
-        "discovered": "it needs the scheme's encoder",
-        "known": ground if plan.known_attacks else catalogue.TURNED_OFF,
-        "databases": ground,
+    made = practice.of_known_people(dealt, own, database, known)
+    practices: dict[Family, practice.Practice | Outcome] = {
+        "discovered": Outcome(not_measured="it needs the scheme's encoder"),
+        "known": made if plan.known_attacks else Outcome(not_measured=linking.TURNED_OFF),
+        "databases": made,
     }
-    outcomes = catalogue.run_all(pool, grounds, dealt, own, progress, name)
-    findings = verdicts.judge(dealt, scored, plan.omega, plan.seed, outcomes, pairs)
+    linking.add_tuned(pool, practices, dealt, scored, progress, name)
+    findings = verdicts.judge(dealt, scored, plan.omega, plan.seed, pairs)
     kinds = dict.fromkeys(templates[np.flatnonzero(database == side)].describe() for side in (0, 1))
     notes = [f"Each template was read as {' in the first file, and in the second as '.join(kinds)}."]
     return SchemeAudit(name, np.array(names), findings, longest=templates.width), notes
@@ -116,7 +120,4 @@ def _link(task: _Task) -> linking.BlockScores:
     templates = task.templates
     scheme = Opaque(templates.width, templates.alphabet)
     values = templates.values if templates.alphabet == REAL else templates.values.astype(np.int64)
-    with plugins.blaming(*task.own_adversaries.values()):
-        attackers = linking.enlist(scheme, task.own_adversaries, with_keys=False)
-        seen = {who: (each, calls.as_array(each.view(values, None))) for who, each in attackers.items()}
-        return linking.score_block(scheme, task.block, values, seen)
+    return replace(linking.without_keys(scheme, task.block, values, task.own_adversaries), templates=templates)

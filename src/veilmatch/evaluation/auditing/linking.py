@@ -1,6 +1,10 @@
-"""One block's work: protect its samples, and let every adversary that needs no practice score its pairs."""
+"""Runs the adversaries on the blocks.
 
-from collections.abc import Mapping, Sequence
+Those that need no practice run where a block is protected, while its keys are still expanded and its ciphertexts are
+in memory. A tuned one runs where it has practised, on the templates that the blocks kept.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -9,13 +13,14 @@ from typing import Literal
 
 import numpy as np
 
-from veilmatch.evaluation.auditing import adversaries, calls, classic, keyed, plugins
-from veilmatch.evaluation.auditing.adversaries import Adversary, Knows
-from veilmatch.evaluation.auditing.attacks.practice import LONGEST
+from veilmatch.evaluation.auditing import calls, plugins
+from veilmatch.evaluation.auditing.adversaries import Adversary, Family, Outcome, Who, attempt
+from veilmatch.evaluation.auditing.attacks import catalogue, classic, keyed
+from veilmatch.evaluation.auditing.attacks.choosing import NotApplicableError, Tuned
+from veilmatch.evaluation.auditing.attacks.learned import Symbols
+from veilmatch.evaluation.auditing.attacks.practice import LONGEST, Practice
 from veilmatch.evaluation.auditing.blocks import Block
-from veilmatch.evaluation.auditing.learned import Symbols
 from veilmatch.evaluation.auditing.templates import Templates, padded
-from veilmatch.evaluation.bare_schemes import Opaque
 from veilmatch.evaluation.ciphertexts import coefficient_vectors, decrypt_code
 from veilmatch.evaluation.parallel import in_order
 from veilmatch.evaluation.parties import Parties
@@ -25,10 +30,11 @@ from veilmatch.shared.progress import Progress
 from veilmatch.shared.schemes.base import REAL, Scheme
 
 KeyScope = Literal["sample", "subject", "database", "shared"]
-Who = tuple[str, Knows]
-"""An adversary's name, and what it knows."""
-MOST_PROBED = 640
+TURNED_OFF = "the attacks on known families were turned off"
+_MOST_PROBED = 640
 """`probing` protects a whole basis with each key, so it is tried on the blocks of the first so many templates."""
+_MOST_PAIRS = 60_000
+"""About how many pairs a tuned attack scores. More would add time, and hardly narrow an interval."""
 
 
 @dataclass(frozen=True)
@@ -38,23 +44,83 @@ class Setting:
     keys: KeyScope
     secret: Key
     with_keys: bool = True
-    """Whether to try the adversaries that have the keys."""
+    """Whether to try the built-in adversaries that have the keys."""
 
 
 @dataclass(frozen=True, eq=False)
 class BlockScores:
-    scores: dict[Who, Codes]
-    """For each of the pairs that the block compares. NaN where the adversary did not score it."""
+    outcomes: dict[Who, Outcome]
     symbols: Symbols
     templates: Templates | None = field(default=None, repr=False)
-    """For the tuned attacks. Ciphertexts are not kept."""
+    """These are for the tuned attacks. Ciphertexts are not kept."""
 
-    def add(self, who: Who, scores: Codes) -> Who:
-        """A user's adversary came first and keeps its name, so a built-in one of the same name gets another."""
-        who = (f"{who[0]} (built in)", who[1]) if who in self.scores else who
-        largest = np.finfo(np.float32).max
-        self.scores[who] = np.clip(scores, -largest, largest).astype(np.float32)
-        return who
+    @property
+    def scores(self) -> dict[Who, Codes]:
+        return {who: each.scores for who, each in self.outcomes.items() if each.scores is not None}
+
+    def add(self, who: Who, outcome: Outcome) -> None:
+        if outcome.scores is not None:
+            largest = np.finfo(np.float32).max
+            outcome = replace(outcome, scores=np.clip(outcome.scores, -largest, largest).astype(np.float32))
+        self.outcomes[_unused(who, self.outcomes)] = outcome
+
+
+def _unused(who: Who, taken: Mapping[Who, object]) -> Who:
+    """A user's adversary came first and keeps its name, so a built-in one of the same name gets another."""
+    return (f"{who[0]} (built in)", who[1]) if who in taken else who
+
+
+class Lineup:
+    """The adversaries that need no practice, users' own first, and what each has kept of a block's templates."""
+
+    def __init__(
+        self, scheme: Scheme, own: Mapping[str, plugins.Source], wanted: Callable[[type[Adversary]], bool]
+    ) -> None:
+        self.scheme, self.adversaries = scheme, dict[Who, Adversary]()
+        self._views: dict[Who, list[Codes]] = {}
+        self._failed: dict[Who, Outcome] = {}
+        built_in = [(None, kind) for kind in catalogue.BUILT_IN if not issubclass(kind, Tuned) and wanted(kind)]
+        for name, kind in [*((name, plugins.load_adversary(each)) for name, each in own.items()), *built_in]:
+            knows = kind.knows if scheme.keyed or scheme.suite else "templates"  # There is no key to know.
+            try:
+                if (each := kind(scheme)).applies():
+                    who = _unused((name or each.name, knows), self.adversaries | self._failed)
+                    self.adversaries[who], self._views[who] = each, []
+            except Exception as error:
+                self._failed[name or kind.name, knows] = Outcome(error=calls.describe(error))
+
+    def show(self, templates: Codes, codes: Codes | None = None, key: Key | None = None) -> None:
+        """Shows templates that share a key. Those who know keys get `codes` and `key`, or nothing."""
+        for who, each in list(self.adversaries.items()):
+            try:
+                if each.knows == "templates":
+                    self._views[who].append(calls.as_array(each.view(calls.as_given(templates), None)))
+                elif codes is not None:
+                    self._views[who].append(calls.as_array(each.view(calls.as_given(codes), key)))
+            except Exception as error:
+                self._failed[who] = Outcome(error=calls.describe(error))
+                del self.adversaries[who]
+
+    def score(self, block: Block, templates: Codes, places: Integers) -> BlockScores:
+        """`templates` is what the database holds, and `places` says when each of its rows was shown."""
+        alphabet, values = REAL if self.scheme.suite else self.scheme.alphabet, padded(templates)[0]
+        found = BlockScores(dict(self._failed), Symbols.of(values, alphabet))
+        for who, each in self.adversaries.items():
+            view = _joined(self._views[who])
+            if len(view) in (len(places), len(block.person)):
+                found.add(who, attempt(each, block, view[places[: len(view)]]))
+            else:
+                found.add(who, Outcome(error=f"{who[0]}.view must return a row for each template"))
+        for name, distances in classic.distances(values, alphabet, *block.compared).items():
+            found.add((name, "templates"), Outcome(distances))
+        return found
+
+
+def without_keys(scheme: Scheme, block: Block, templates: Codes, own: Mapping[str, plugins.Source]) -> BlockScores:
+    """Scores records that come with no keys, such as leaked templates or what a party saw of its queries."""
+    lineup = Lineup(scheme, own, lambda kind: kind.knows == "templates")
+    lineup.show(templates)
+    return lineup.score(block, templates, np.arange(len(templates)))
 
 
 def databases(person: Integers) -> Integers:
@@ -72,65 +138,59 @@ def link_all(
 def _link(setting: Setting, task: tuple[Block, Floats]) -> BlockScores:
     block, vectors = task
     scheme = plugins.load_scheme(setting.scheme, vectors.shape[1])
-    with plugins.blaming(setting.scheme, *setting.own_adversaries.values()):
-        attackers = enlist(
-            scheme, setting.own_adversaries, with_keys=setting.with_keys and bool(scheme.keyed or scheme.suite)
-        )
-        if block.rows.start >= MOST_PROBED:
-            attackers = {who: each for who, each in attackers.items() if not isinstance(each, keyed.Probing)}
-        vectors, stored, order = np.vstack([vectors, vectors[block.reissued]]), [], []
-        views: dict[Who, list[Codes]] = {who: [] for who in attackers}
-        for key, rows in _keys(block, setting):
+    skipped = [keyed.Probing] if block.rows.start >= _MOST_PROBED else []
+    lineup = Lineup(
+        scheme,
+        setting.own_adversaries,
+        lambda kind: kind not in skipped and (setting.with_keys or kind.knows == "templates"),
+    )
+    vectors, stored, order = np.vstack([vectors, vectors[block.reissued]]), [], []
+    for key, rows in _keys(block, setting):
+        with plugins.blaming(setting.scheme):
             templates, codes = _protect(scheme, calls.encode(scheme, vectors[rows], key))
-            stored.append(templates)
-            order.append(rows)
-            for who, each in attackers.items():
-                if each.knows == "templates":
-                    views[who].append(calls.as_array(each.view(calls.as_given(templates), None)))
-                elif rows[0] < len(block.person):
-                    views[who].append(calls.as_array(each.view(calls.as_given(codes), key)))
-        places = np.argsort(np.concatenate(order))
-        seen = {}
-        for who, parts in views.items():
-            view = _joined(parts)
-            seen[who] = attackers[who], view[places[: len(view)]]
-        held = _joined(stored)[places]
-        found = score_block(scheme, block, held, seen)
+        stored.append(templates)
+        order.append(rows)
+        lineup.show(templates, codes if rows[0] < len(block.person) else None, key)
+    places = np.argsort(np.concatenate(order))
+    found = lineup.score(block, held := _joined(stored)[places], places)
     if scheme.suite:
         return found
     kept = Templates.of(held, scheme.alphabet)
     return replace(found, templates=kept.resized(min(kept.width, LONGEST)))
 
 
-def enlist(scheme: Scheme, own: Mapping[str, plugins.Source], *, with_keys: bool) -> dict[Who, Adversary]:
-    """The adversaries that apply to this scheme, users' own first. `with_keys` is about the built-in ones."""
-    found: dict[Who, Adversary] = {}
-    for name, source in own.items():
-        if (each := plugins.load_adversary(source)(scheme)).applies():
-            found[name, each.knows] = each
-    for kind in [*adversaries.BUILT_IN, *keyed.BUILT_IN * with_keys]:
-        if (each := kind(scheme)).applies():
-            found[each.name + " (built in)" * ((each.name, each.knows) in found), each.knows] = each
-    return found
+def add_tuned(
+    pool: Executor,
+    practices: Mapping[Family, Practice | Outcome],
+    blocks: Sequence[Block],
+    results: Sequence[BlockScores],
+    progress: Progress,
+    label: str,
+) -> None:
+    """Adds the tuned attacks to `results`. `practices` has what each family practises on, or why it cannot."""
+    templates, tasks = [each.templates for each in results if each.templates], []
+    for name, kind in catalogue.TUNED.items():
+        if isinstance(practice := practices[kind.family], Outcome):
+            for result in results:
+                result.add((name, kind.knows), practice)
+        else:
+            tasks.append((name, practice, blocks, templates))
+    done = progress(in_order(pool, _tune, tasks), f"{label}: look for what survives", len(tasks)) if tasks else ()
+    for outcomes, (name, *_) in zip(done, tasks, strict=True):
+        for result, outcome in zip(results, outcomes, strict=True):
+            result.add((name, "templates"), outcome)
 
 
-def score_block(
-    scheme: Scheme, block: Block, templates: Codes, seen: Mapping[Who, tuple[Adversary, Codes]]
-) -> BlockScores:
-    """`templates` is what the database holds, and `seen` what each adversary made of it."""
-    alphabet, (first, second), values = REAL if scheme.suite else scheme.alphabet, block.compared, padded(templates)[0]
-    found = BlockScores({}, Symbols.of(values, alphabet))
-    for who, (adversary, view) in seen.items():
-        rows = padded(view)[0] if view.dtype == object else view
-        matrix = np.full((len(templates),) * 2, np.nan)  # An adversary with the keys skips the re-issued templates.
-        scores, source = adversary.score(rows, rows), f"{adversary.name}.score"
-        matrix[: len(rows), : len(rows)] = calls.checked(scores, (len(rows),) * 2, source, "a score for each two rows")
-        found.add(who, matrix[first, second])
-    if not (scheme.suite or isinstance(scheme, Opaque) or calls.overrides(scheme, "encode_probes", "compare_with_key")):
-        found.add(("usual", "templates"), calls.compare(scheme, templates, templates, None)[first, second])
-    for name, distances in classic.distances(values, alphabet, first, second).items():
-        found.add((name, "templates"), distances)
-    return found
+def _tune(task: tuple[str, Practice, Sequence[Block], Sequence[Templates]]) -> list[Outcome]:
+    name, practice, blocks, templates = task
+    pairs = sum(len(block.compared[0]) for block in blocks if block.person[0] >= practice.known)
+    try:
+        adversary = catalogue.TUNED[name](practice, _MOST_PAIRS / pairs)
+    except NotApplicableError as reason:
+        return [Outcome(not_measured=str(reason))] * len(blocks)
+    except Exception as error:
+        return [Outcome(error=calls.describe(error))] * len(blocks)
+    return [attempt(adversary, *each) for each in zip(blocks, templates, strict=True)]
 
 
 def _keys(block: Block, setting: Setting) -> list[tuple[Key, Integers]]:

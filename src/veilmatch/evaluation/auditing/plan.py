@@ -1,6 +1,6 @@
 """What an audit is asked to do, and what it returns."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -10,6 +10,7 @@ from veilmatch.evaluation import parallel
 from veilmatch.evaluation.auditing import linking, plugins
 from veilmatch.evaluation.auditing.blocks import FEWEST_SUBJECTS
 from veilmatch.evaluation.auditing.demands import Demands
+from veilmatch.evaluation.auditing.key_space import KeySpace
 from veilmatch.evaluation.auditing.verdicts import Findings
 from veilmatch.evaluation.bare_schemes import Unprotected
 from veilmatch.evaluation.groups.privacy import Privacy
@@ -19,6 +20,8 @@ from veilmatch.shared.arrays import Strings
 from veilmatch.shared.errors import InvalidInputError
 
 _KNOWN_PEOPLE = range(FEWEST_SUBJECTS, 1_000 + 1)
+PRACTICE, KEYS = "the tuned attacks", "the number of keys"
+"""The figures of a scheme that a verdict without keys rests on, beside its adversaries."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,10 @@ class Plan:
     def own_adversaries(self) -> dict[str, plugins.Source]:
         return plugins.labelled(self.adversaries, [plugins.load_adversary(each).name for each in self.adversaries])
 
+    def hashes(self) -> dict[str, str]:
+        own = [*filter(plugins.is_users, self.schemes), *self.own_adversaries().values()]
+        return {name: digest for source in own for name, digest in plugins.hashes(source).items()}
+
     def known_among(self, subjects: int) -> int:
         """At most a third of the subjects, so that most are left to test on. 0 if that is too few to learn from."""
         count = min(self.known_people, subjects // 3)
@@ -68,6 +75,13 @@ class SchemeAudit:
     longest: int = 0
     """The length of the longest template that the tuned attacks were given."""
     has_keys: bool = False
+    key_space: KeySpace | None = None
+    errors: Mapping[str, str] = field(default_factory=dict)
+    """The figures that an exception from the scheme cost, each with that exception."""
+
+    @property
+    def too_few_keys(self) -> bool:
+        return bool(self.key_space and self.key_space.too_few)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,13 +90,22 @@ class Audit:
     notes: list[str]
     fmr: float | None = None
     groups: Sequence[Privacy] = ()
+    lost: Mapping[str, str] = field(default_factory=dict)
+    """The schemes that could not protect the samples at all, each with its exception."""
+    hashes: Mapping[str, str] = field(default_factory=dict)
 
-    def linked_above(self, limit: float, *, control: bool) -> dict[str, float]:
-        """The highest lower bound without keys of each scheme and kind of group, where it is above `limit`."""
-        judged = {each.name: each.findings for each in self.schemes if control or each.name != Unprotected.name}
+    def failures(self, limit: float, *, control: bool) -> list[str]:
+        """Says why the audit does not show that every lower bound without keys is at most `limit`, if it does not."""
+        schemes = [each for each in self.schemes if control or each.name != Unprotected.name]
+        judged = {each.name: each.findings for each in schemes}
         judged |= {f"the group '{each.design.label}'": each.server for each in self.groups if each.server}
-        bounds = {
-            name: max(each.overall("templates").lower for each in findings.situations.values())
-            for name, findings in judged.items()
-        }
-        return {name: lower for name, lower in bounds.items() if lower > limit}
+        found = [f"{name} could not be audited." for name in self.lost]
+        for name, findings in judged.items():
+            if (lower := max(each.overall("templates").lower for each in findings.situations.values())) > limit:
+                found.append(f"{name} is linkable without keys by at least {lower:.3f}, above {limit:g}.")
+        for each in schemes:
+            found += [f"{each.name} has so few keys that all can be tried."] * each.too_few_keys
+            missing = [f"'{name}'" for name, knows in each.findings.errors if knows == "templates"]
+            if missing := missing + [figure for figure in (PRACTICE, KEYS) if figure in each.errors]:
+                found.append(f"{each.name} was not audited in full, since an exception cost {', '.join(missing)}.")
+        return found

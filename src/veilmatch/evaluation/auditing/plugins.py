@@ -2,23 +2,25 @@
 
 import importlib
 import importlib.util
+import shlex
 import sys
-import traceback
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor, CancelledError
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
+from veilmatch.evaluation import provenance
 from veilmatch.evaluation.auditing import calls, programs
-from veilmatch.evaluation.auditing.adversaries import Adversary
+from veilmatch.evaluation.auditing.adversaries import Adversary, Inversion
 from veilmatch.evaluation.auditing.programs import Command
 from veilmatch.evaluation.bare_schemes import Unprotected
 from veilmatch.shared import schemes
-from veilmatch.shared.errors import InvalidInputError, VeilmatchError
+from veilmatch.shared.errors import InvalidInputError, ServiceError, VeilmatchError
 from veilmatch.shared.keys import Key
 from veilmatch.shared.schemes.base import REAL, Scheme
 from veilmatch.shared.vectors import unit
@@ -63,28 +65,45 @@ def labelled(sources: Sequence[Source], names: Sequence[str]) -> dict[str, Sourc
     return found
 
 
+def hashes(source: Source) -> dict[str, str]:
+    """Returns the SHA-256 of the files that define a plug-in and its base classes, or that its command names."""
+    if isinstance(source, Command):
+        return provenance.of_files(map(Path, shlex.split(source.line)))
+    found, ours = dict[str, str](), {*Scheme.__mro__, *Inversion.__mro__}
+    for kind in (each for each in _find(source).__mro__ if each not in ours):
+        file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+        found |= provenance.of_files([Path(file)] if file else []) or {f"the class {kind.__name__}": "it has no file"}
+    return found
+
+
 def is_users(source: Source) -> bool:
     return not isinstance(source, str) or ":" in source
 
 
 @contextmanager
-def blaming(*sources: Source) -> Iterator[None]:
-    """If any of these is a user's file, an exception is reported as theirs, with the line that raised it.
-
-    A class was handed over in Python, where its own traceback is of more use.
-    """
-    theirs = [source for source in sources if isinstance(source, str) and is_users(source)]
+def blaming(source: Source) -> Iterator[None]:
+    """An exception from a user's code becomes a message with the line that raised it, which can leave a worker."""
     try:
         yield
     except VeilmatchError:
         raise
     except Exception as error:
-        if not theirs:
+        if not is_users(source):
             raise
-        files = {_file(source.rpartition(":")[0]) for source in theirs}
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in files]
-        place = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else " or ".join(theirs)
-        raise InvalidInputError(f"{place}: {type(error).__name__}: {error}") from None
+        raise InvalidInputError(calls.describe(error)) from error
+
+
+@contextmanager
+def costing(source: Source, figure: str, errors: dict[str, str]) -> Iterator[None]:
+    """An exception from a user's scheme is noted in `errors` as having cost this figure, and the audit goes on."""
+    try:
+        yield
+    except (BrokenExecutor, CancelledError, ServiceError):
+        raise
+    except Exception as error:
+        if not is_users(source):
+            raise
+        errors[figure] = calls.describe(error)
 
 
 def _identity(source: Source) -> object:
@@ -101,20 +120,21 @@ def _file(location: str) -> str | None:
 
 
 def _load(source: Source, base: type[T]) -> type[T]:
-    kind: object = source
-    if isinstance(source, str):
-        location, _, attribute = source.rpartition(":")
-        if not location:
-            raise InvalidInputError(
-                f"name your {base.__name__.lower()} as module:Class or file.py:Class, not {source!r}"
-            )
-        with blaming(source):
-            kind = getattr(_import(location), attribute)
-    if not (isinstance(kind, type) and issubclass(kind, base)):
+    if isinstance(source, str) and not source.rpartition(":")[0]:
+        raise InvalidInputError(f"name your {base.__name__.lower()} as module:Class or file.py:Class, not {source!r}")
+    if not (isinstance(kind := _find(source), type) and issubclass(kind, base)):
         raise InvalidInputError(f"{source} must be a subclass of veilmatch.{base.__name__}")
     if "name" not in vars(kind):
         kind.name = kind.__name__
     return kind
+
+
+def _find(source: Source) -> Any:
+    if not isinstance(source, str):
+        return source
+    location, _, attribute = source.rpartition(":")
+    with blaming(source):
+        return getattr(_import(location), attribute)
 
 
 def _import(location: str) -> ModuleType:

@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from itertools import chain
+from typing import get_args
 
 import numpy as np
 
 from veilmatch.client.fitting import calibration
 from veilmatch.client.fitting.cohort import fit_cohort, people_needed
-from veilmatch.evaluation.auditing import blocks, demands, forgery, linking, plugins, verdicts
-from veilmatch.evaluation.auditing.adversaries import Inversion
-from veilmatch.evaluation.auditing.attacks import catalogue, practice
-from veilmatch.evaluation.auditing.plan import Audit, Plan, SchemeAudit
+from veilmatch.evaluation.auditing import blocks, demands, forgery, key_space, linking, plugins, verdicts
+from veilmatch.evaluation.auditing.adversaries import Family, Inversion, Outcome
+from veilmatch.evaluation.auditing.attacks import practice
+from veilmatch.evaluation.auditing.attacks.practice import Practice
+from veilmatch.evaluation.auditing.plan import KEYS, PRACTICE, Audit, Plan, SchemeAudit
 from veilmatch.evaluation.bare_schemes import Unprotected
 from veilmatch.evaluation.dataset import Dataset
 from veilmatch.evaluation.groups import privacy
@@ -25,12 +27,14 @@ from veilmatch.shared.groups.design import Design
 from veilmatch.shared.keys import Key
 from veilmatch.shared.progress import Progress, silent
 from veilmatch.shared.schemes.base import Scheme
+from veilmatch.shared.vectors import Preprocessing
 
 USUAL_SUBJECTS = (600, 200)
 """Of a file, and of a synthetic population."""
 _FORGERIES_A_TASK = 5
 _GROUP_RATE = 0.05
 _COHORT_ROWS = 1_000
+_MATCHED = "accuracy, irreversibility and renewability"
 
 
 def audit(data: Dataset, plan: Plan, progress: Progress = silent) -> Audit:
@@ -39,12 +43,17 @@ def audit(data: Dataset, plan: Plan, progress: Progress = silent) -> Audit:
     sources = [Unprotected.name, *(plan.schemes if plan.schemes or plan.methods else _all_schemes(data, notes))]
     designs = privacy.kinds(plan.methods) if plan.methods or not plan.schemes else []
     chosen = plugins.labelled(sources, [plugins.load_scheme(each, data.cohort.dimension).name for each in sources])
-    plan.own_adversaries()  # A faulty one is reported before any work.
+    hashes = {**data.hashes, **plan.hashes()}  # This also reports a faulty adversary before any work.
     dealt = _deal(data.tested.person, plan)
+    found, lost = [], dict[str, str]()
     with plan.workers() as pool:
-        found = [_audit_one(pool, *each, data, dealt, plan, fmr, progress) for each in chosen.items()]
+        for name, source in chosen.items():
+            with plugins.costing(source, name, lost):
+                found.append(_audit_one(pool, name, source, data, dealt, plan, fmr, progress))
+        if lost and len(found) == 1 and not designs:
+            raise InvalidInputError("; ".join(lost.values()))
         groups = _audit_groups(pool, data, designs, plan, notes, progress) if designs else []
-    return Audit(found, notes, fmr, groups)
+    return Audit(found, notes, fmr, groups, lost, hashes)
 
 
 def _deal(person: Integers, plan: Plan) -> list[blocks.Block]:
@@ -90,53 +99,62 @@ def _audit_one(
     fmr: float,
     progress: Progress,
 ) -> SchemeAudit:
-    scheme = plugins.load_scheme(source, data.cohort.dimension)
+    scheme, errors = plugins.load_scheme(source, data.cohort.dimension), dict[str, str]()
     secret = Key(np.random.default_rng([plan.seed, 5]).bytes(32)).derive("scheme", scheme.name)
     own = plan.own_adversaries()
     if source == Unprotected.name:
         own = {label: each for label, each in own.items() if _can_read_embeddings(each, scheme, secret)}
-    setting = linking.Setting(source, own, plan.keys, secret)
-    with plugins.blaming(source):
+    cohort, operation, met, keys = calibration.balanced(data.cohort, _COHORT_ROWS)[0], None, None, None
+    with plugins.costing(source, _MATCHED, errors):
         operation = demands.set_up(scheme, data.cohort, fmr, secret)
-    vectors = operation.preprocessing.apply(data.tested.vectors)
-    scored = linking.link_all(pool, setting, dealt, vectors, progress, name)
+    preprocessing = operation.preprocessing if operation else Preprocessing.centring(cohort)
+    vectors = preprocessing.apply(data.tested.vectors)
+    scored = linking.link_all(pool, linking.Setting(source, own, plan.keys, secret), dealt, vectors, progress, name)
     templates = [each.templates for each in scored if each.templates]
-    grounds: dict[str, catalogue.Ground | str]
+    practices: dict[Family, Practice | Outcome]
     if scheme.suite or source == Unprotected.name:
         reason = "it is not meant for ciphertexts" if scheme.suite else "the control needs no such attack"
-        grounds = dict.fromkeys(("discovered", "known", "databases"), reason)
+        practices = dict.fromkeys(get_args(Family), Outcome(not_measured=reason))
     else:
-        cohort = operation.preprocessing.apply(calibration.balanced(data.cohort, _COHORT_ROWS)[0])
-        ground = catalogue.Ground(practice.of_encoder(pool, source, cohort, secret, progress, name))
-        grounds = {
-            "discovered": ground,
-            "known": ground if plan.known_attacks else catalogue.TURNED_OFF,
-            "databases": "it needs one key for each database",
+        made: Practice | Outcome = Outcome(not_measured="the scheme raised an exception on made-up people")
+        with plugins.costing(source, PRACTICE, errors):
+            made = practice.of_encoder(pool, source, preprocessing.apply(cohort), secret, progress, name)
+        practices = {
+            "discovered": made,
+            "known": made if plan.known_attacks else Outcome(not_measured=linking.TURNED_OFF),
+            "databases": Outcome(not_measured="it needs one key for each database"),
         }
         if plan.keys == "database":
             database, known = linking.databases(data.tested.person), plan.known_among(len(data.tested.names))
-            grounds["databases"] = catalogue.on_known_people(dealt, templates, database, known)
-    outcomes = catalogue.run_all(pool, grounds, dealt, templates, progress, name)
+            practices["databases"] = practice.of_known_people(dealt, templates, database, known)
+    practised = practices["discovered"]
+    counting = pool.submit(key_space.measure, source, practised) if isinstance(practised, Practice) else None
+    linking.add_tuned(pool, practices, dealt, scored, progress, name)
     tasks = [
         demands.DemandTask(
-            setting,
+            source,
+            secret,
             block.person,
             vectors[block.rows],
-            {each.attack.name: each.guesses[number] for each in outcomes if each.guesses},
-            block.rows.start < linking.MOST_PROBED,
+            {who: each.guesses for who, each in result.outcomes.items() if each.guesses is not None},
         )
-        for number, block in enumerate(dealt)
+        for block, result in zip(dealt, scored, strict=True)
+        if operation
     ]
     trials = pool.map(demands.try_subjects, tasks)  # The workers start on these while this process judges the links.
-    findings = verdicts.judge(dealt, scored, plan.omega, plan.seed, outcomes)
-    tried = list(chain.from_iterable(progress(trials, f"{name}: invert and renew", len(dealt))))
-    forged = {}
-    if scheme.suite and plan.forgeries and isinstance(source, str):
-        forged = _forge(pool, source, vectors[data.tested.first], operation.threshold, plan.forgeries, secret, progress)
-    has_keys = bool(scheme.keyed or scheme.suite)
-    met = demands.Demands(tried, operation, keyless=not has_keys)
+    findings, forged = verdicts.judge(dealt, scored, plan.omega, plan.seed), {}
+    with plugins.costing(source, KEYS, errors):
+        keys = counting.result() if counting else None
+    if operation:
+        with plugins.costing(source, _MATCHED, errors):
+            tried = chain.from_iterable(progress(trials, f"{name}: match and renew", len(dealt)))
+            errors |= (met := demands.Demands(list(tried), operation)).errors
+        if scheme.suite and plan.forgeries and isinstance(source, str):
+            people = vectors[data.tested.first]
+            forged = _forge(pool, source, people, operation.threshold, plan.forgeries, secret, progress)
     longest = max((int(each.lengths.max()) for each in templates), default=0)
-    return SchemeAudit(name, data.tested.names, findings, met, forged, longest, has_keys)
+    has_keys = bool(scheme.keyed or scheme.suite)
+    return SchemeAudit(name, data.tested.names, findings, met, forged, longest, has_keys, keys, errors)
 
 
 def _can_read_embeddings(source: plugins.Source, control: Scheme, key: Key) -> bool:
@@ -162,7 +180,7 @@ def _forge(
     )
     counts = np.sum(list(progress(in_order(pool, forgery.forge, tasks), f"{name}: forge probes", len(batches))), axis=0)
     return {
-        kind: (Rate(unnoticed / tries, tries, tries), Rate(accepted / tries, tries, tries))
+        kind: (Rate.of(np.arange(tries) < unnoticed, None), Rate.of(np.arange(tries) < accepted, None))
         for kind, (unnoticed, accepted) in zip(forgery.KINDS, counts.tolist(), strict=True)
         if forgery.possible(kind, layout)
     }

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from veilmatch.evaluation.auditing import framing
 from veilmatch.shared.arrays import Codes, Integers
 from veilmatch.shared.schemes.base import REAL
 
@@ -99,19 +101,47 @@ class Templates:
 Reading = Callable[[Templates], Templates]
 
 
-def readings(sample: Templates) -> dict[str, Reading]:
+def readings(sample: Templates, frames: framing.Framing | None = None) -> dict[str, Reading]:
     """Each way to read templates like these, by the words that name it. The most natural one is first."""
     found: dict[str, Reading] = {"": as_they_are}
     if sample.alphabet == 2 and not (sample.lengths % 8).any() and not sample.width % 8:
         found["read as bytes"] = _as_bytes
-        if not (sample.lengths % 32).any() and _hold_floats(sample):
+        if not (frames or (sample.lengths % 32).any()) and _hold_floats(sample):
             found = {"read as 32-bit floats": _as_floats, **found}
     bits = (sample.alphabet - 1).bit_length()
     if bits > 1 and sample.alphabet == 2**bits and sample.width * bits <= _MOST_BITS:
         found["read as bits"] = _as_bits
     if sample.ragged and sample.lengths.max() <= sample.width:
         found["read from the end"] = _backwards
+    if frames:
+        longest = frames.fields(*_octets(sample))[1].max(axis=0)
+        found[f"read as the lengths of {frames}"] = partial(field_sizes, frames=frames)
+        found[f"lined up as {frames}"] = partial(_lined_up, frames=frames, longest=longest)
     return found
+
+
+def framing_of(sample: Templates) -> framing.Framing | None:
+    are_bytes = 2 < sample.alphabet <= 256 or (sample.alphabet == 2 and not (sample.lengths % 8).any())
+    return framing.find(*_octets(sample)) if are_bytes else None
+
+
+def field_sizes(templates: Templates, frames: framing.Framing) -> Templates:
+    return Templates.of(frames.fields(*_octets(templates))[1], REAL)
+
+
+def _lined_up(templates: Templates, frames: framing.Framing, longest: Integers) -> Templates:
+    """Fills each field up with zeros to its longest, so that it has the same place in every record."""
+    data, sizes = _octets(templates)
+    field = np.repeat(np.arange(len(longest)), longest)[: _MOST_BITS // 8]
+    offset = np.arange(len(field)) - np.searchsorted(field, field)
+    starts, lengths = (each[:, field] for each in frames.fields(data, sizes))
+    values = np.take_along_axis(data, np.minimum(starts + offset, data.shape[1] - 1), axis=1) * (offset < lengths)
+    return Templates.of(values, 256)
+
+
+def _octets(templates: Templates) -> tuple[Codes, Integers]:
+    templates = _as_bytes(templates) if templates.alphabet == 2 else templates
+    return templates.values, np.minimum(templates.lengths, templates.width)
 
 
 def as_they_are(templates: Templates) -> Templates:

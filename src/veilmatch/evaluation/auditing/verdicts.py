@@ -5,11 +5,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from veilmatch.evaluation.auditing import learned
-from veilmatch.evaluation.auditing.adversaries import Knows
-from veilmatch.evaluation.auditing.attacks.catalogue import Outcome
+from veilmatch.evaluation.auditing.adversaries import Family, Knows, Outcome, Who
+from veilmatch.evaluation.auditing.attacks import learned
 from veilmatch.evaluation.auditing.blocks import Block, Pairs, Situation
-from veilmatch.evaluation.auditing.linking import BlockScores, Who
+from veilmatch.evaluation.auditing.linking import BlockScores
 from veilmatch.evaluation.measures.assessment import Assessment
 from veilmatch.evaluation.measures.joint import fit_classifier
 from veilmatch.evaluation.measures.leakage import Linkability
@@ -27,8 +26,8 @@ class Finding:
     assessment: Assessment
     raw: Codes
     """NaN for the pairs that it did not score, such as those of the people it was fitted on."""
-    kind: str | None = None
-    """That of a tuned attack."""
+    family: Family | None = None
+    """The family of a tuned attack, or None for an adversary that needs no practice."""
     survives: str | None = None
     """What a tuned attack linked by, if it did link."""
 
@@ -40,6 +39,8 @@ class Findings:
     further: Mapping[Situation, "Findings"] = field(default_factory=dict)
     not_measured: Mapping[str, str] = field(default_factory=dict)
     """Adversaries that had nothing to try, each with the reason."""
+    errors: Mapping[Who, str] = field(default_factory=dict)
+    """Adversaries that an exception stopped. What they scored in other blocks still counts."""
 
     @property
     def situations(self) -> dict[Situation, "Findings"]:
@@ -73,15 +74,13 @@ def judge(
     results: Sequence[BlockScores],
     omega: float,
     seed: int,
-    outcomes: Sequence[Outcome] = (),
     verdicts: int = 1,
 ) -> Findings:
     """`verdicts` is how many such judgements share the chance of a false link."""
-    not_measured = {each.attack.name: each.not_measured for each in outcomes if each.not_measured}
-    tuned: dict[Who, Outcome] = {}
-    for outcome in outcomes:
-        for result, scores in zip(results, outcome.scores, strict=False):
-            tuned[result.add((outcome.attack.name, "templates"), scores)] = outcome
+    outcomes = [each for result in results for each in result.outcomes.items()]
+    not_measured = {name: each.not_measured for (name, _), each in outcomes if each.not_measured}
+    errors = {who: each.error for who, each in outcomes if each.error}
+    tuned = {who: each for who, each in outcomes if each.family}
     if training := (len(blocks) + 1) // 3:
         _learn(blocks, results, training, seed)
     else:
@@ -95,23 +94,23 @@ def judge(
             finding = Finding(*who, Assessment.of(pairs.by_class(raw), tests=tests, omega=omega, seed=seed), raw)
             if who in tuned:
                 survives = tuned[who].survives[situation] if finding.assessment.linkability.linkable else None
-                finding = replace(finding, kind=tuned[who].attack.kind, survives=survives)
+                finding = replace(finding, family=tuned[who].family, survives=survives)
             each.append(finding)
         found[situation] = Findings(pairs, each)
-    return replace(found.pop("samples"), further=found, not_measured=not_measured)
+    return replace(found.pop("samples"), further=found, not_measured=not_measured, errors=errors)
 
 
 def _columns(blocks: Sequence[Block], results: Sequence[BlockScores], situation: Situation) -> dict[Who, Codes]:
     """Each adversary's scores in one situation. The further situations are for those without the keys."""
-    places = [block.places[situation] for block in blocks]
+    places, scored = [block.places[situation] for block in blocks], [each.scores for each in results]
     return {
         who: np.concatenate(
             [
-                each.scores[who][at].mean(axis=1) if who in each.scores else np.full(len(at), np.nan, np.float32)
-                for each, at in zip(results, places, strict=True)
+                each[who][at].mean(axis=1) if who in each else np.full(len(at), np.nan, np.float32)
+                for each, at in zip(scored, places, strict=True)
             ]
         )
-        for who in dict.fromkeys(who for each in results for who in each.scores)
+        for who in dict.fromkeys(who for each in scored for who in each)
         if situation == "samples" or who[1] == "templates"
     }
 
@@ -129,5 +128,5 @@ def _learn(blocks: Sequence[Block], results: Sequence[BlockScores], training: in
     length = min(each.symbols.length for each in results)
     weights = learned.fit(blocks[:training], [each.symbols for each in results[:training]], length)
     for block, each in zip(blocks[training:], results[training:], strict=True):
-        each.add(("joint", "templates"), classify(np.column_stack([each.scores[who] for who in inputs])))
-        each.add(("learned", "templates"), learned.score(weights, block, each.symbols))
+        each.add(("joint", "templates"), Outcome(classify(np.column_stack([each.scores[who] for who in inputs]))))
+        each.add(("learned", "templates"), Outcome(learned.score(weights, block, each.symbols)))

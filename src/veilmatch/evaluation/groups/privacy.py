@@ -187,4 +187,4 @@ def _look(task: _Task) -> _Seen:
 
 
 def _server_view(block: Block, queries: Codes, alphabet: int) -> linking.BlockScores:
-    return linking.score_block(Opaque(queries.shape[1], alphabet), block, queries, {})
+    return linking.without_keys(Opaque(queries.shape[1], alphabet), block, queries, {})

@@ -20,22 +20,28 @@ class Rate:
     """How many independent trials the pairs are worth."""
     clusters: int
     """How many subjects they come from or, where subjects are unknown, how many pairs there are."""
+    count: int = 0
+    """How many pairs were counted, or 0 for a rate that was derived from others."""
 
     @classmethod
     def of(cls, hits: Booleans, subjects: Integers | None) -> Self:
         """The variance is the cluster-robust one: any two pairs with a subject in common may be correlated."""
         count, value = len(hits), float(hits.mean())
         if subjects is None:
-            return cls(value, count, count)
+            return cls(value, count, count, count)
         totals = sum(np.bincount(column, minlength=subjects.max() + 1) for column in subjects.T)
         clusters = int(np.count_nonzero(totals))
         if value in (0, 1) or clusters < 2:
-            return cls(value, min(count, clusters), clusters)
+            return cls(value, min(count, clusters), clusters, count)
         residuals = np.bincount(subjects[hits].ravel(), minlength=subjects.max() + 1) - value * totals
         independent = count * value * (1 - value)
         # A non-mated pair is in the sums of both its subjects, so its own square has been counted twice.
         clustered = float(residuals @ residuals) * clusters / (clusters - 1) - (subjects.shape[1] - 1) * independent
-        return cls(value, count * independent / max(clustered, independent), clusters)
+        return cls(value, count * independent / max(clustered, independent), clusters, count)
+
+    @property
+    def hits(self) -> int:
+        return round(self.value * self.count)
 
     def critical_value(self, tail: float = TAIL) -> float:
         return -float(stdtrit(max(self.clusters - 1, 1), tail))

@@ -1,6 +1,7 @@
 """The report of `audit`. The worst case leads."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import polars as pl
 
@@ -8,7 +9,7 @@ from veilmatch.evaluation.auditing.plan import Audit, Plan, SchemeAudit
 from veilmatch.evaluation.bare_schemes import Unprotected
 from veilmatch.evaluation.dataset import Dataset
 from veilmatch.evaluation.measures.leakage import Linkability
-from veilmatch.evaluation.reports import audit_demands, audit_links, formatting
+from veilmatch.evaluation.reports import audit_demands, audit_keys, audit_links, formatting
 from veilmatch.evaluation.reports.document import Report, Section, Table
 from veilmatch.evaluation.reports.group_privacy import privacy_json, privacy_section, privacy_table
 
@@ -26,23 +27,25 @@ def audit_report(audit: Audit, plan: Plan, data: Dataset) -> Report:
     return _report(audit, plan, subtitle, about, [formatting.SYNTHETIC] * data.synthetic)
 
 
-def leaks_report(audit: Audit, plan: Plan, sources: Sequence[str]) -> Report:
+def leaks_report(audit: Audit, plan: Plan, sources: Sequence[str], files: Mapping[str, str]) -> Report:
     count = len({name for each in audit.schemes for name in each.subjects})
     subtitle = f"{' against '.join(sources)}: {count:,} subjects in {'both' if len(sources) == 2 else 'two or more'}."
-    return _report(audit, plan, subtitle, {"data": {"source": list(sources), "subjects": count}}, [])
+    report = _report(audit, plan, subtitle, {"data": {"source": list(sources), "subjects": count}}, [])
+    return replace(report, hashes={**files, **report.hashes})
 
 
 def _report(audit: Audit, plan: Plan, subtitle: str, about: Mapping[str, object], notes: list[str]) -> Report:
     ranked = sorted(audit.schemes, key=_rank, reverse=True)
     audited = [each for each in ranked if each.name != Unprotected.name]
     summary = [audit_links.findings_table(each) for each in audited if len(audited) == 1]
-    summary += [audit_links.worst_table(ranked), *audit_demands.demand_tables(ranked)]
+    summary += [audit_links.worst_table(ranked), *audit_keys.tables(ranked), *audit_demands.demand_tables(ranked)]
     summary += audit_demands.forgery_tables(ranked) + ([privacy_table(audit.groups)] if audit.groups else [])
     not_tried = audit_links.not_tried(ranked, plan, leaked=audit.fmr is None)
     return Report(
         title="Linkability audit",
         subtitle=subtitle,
-        warnings=_about_the_control(ranked) + audit_demands.warnings(ranked),
+        warnings=_about_the_control(ranked) + audit_demands.warnings(ranked) + audit_keys.warnings(audit),
+        hashes=audit.hashes,
         headline=audit_links.headline(audited),
         notes=[
             *(sentence for each in audited for sentence in audit_links.survivors(each)),
@@ -58,8 +61,10 @@ def _report(audit: Audit, plan: Plan, subtitle: str, about: Mapping[str, object]
             "target_fmr": audit.fmr,
             "schemes": [
                 {"scheme": each.name, **audit_links.links_json(each), **audit_demands.demands_json(each)}
+                | audit_keys.keys_json(each)
                 for each in ranked
             ],
+            "not_audited": audit.lost,
             "groups": list(map(privacy_json, audit.groups)),
             "results": [
                 {"scheme": each.name, **audit_links.finding_json(found)}
@@ -116,6 +121,7 @@ def _sections(audit: Audit, ranked: list[SchemeAudit], plan: Plan) -> list[Secti
             [linkability_charts.intervals("The best adversary", overview)],
         )
     ]
+    sections += audit_keys.sections(ranked)
     sections += audit_demands.sections(ranked, audit.fmr) if audit.fmr is not None else []
     sections += [privacy_section(audit.groups)] if audit.groups else []
     return sections + [_scheme_section(each, plan.omega) for each in ranked]

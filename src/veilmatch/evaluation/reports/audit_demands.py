@@ -1,9 +1,10 @@
 """What the report of `audit` says of accuracy, irreversibility, renewability and forged probes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from veilmatch.evaluation.auditing.demands import Reconstructed
 from veilmatch.evaluation.auditing.plan import SchemeAudit
+from veilmatch.evaluation.measures.rates import Rate
 from veilmatch.evaluation.reports import formatting
 from veilmatch.evaluation.reports.audit_links import NOT_MEASURED, WITH_KEYS, WITHOUT_KEYS
 from veilmatch.evaluation.reports.document import Section, Table
@@ -23,15 +24,17 @@ def demand_tables(schemes: Sequence[SchemeAudit]) -> list[Table]:
     accuracy, inversions = [], []
     for each in schemes:
         if met := each.demands:
-            revoked = met.revoked_passes.value if met.revoked_passes else None
-            rates = (met.eer, met.fmr.value, met.fnmr.value, revoked)
-            accuracy.append(
-                [each.name, *(NOT_MEASURED if rate is None else formatting.percent(rate) for rate in rates)]
-            )
+            eer = formatting.percent_between(met.eer.value, met.eer.lower, met.eer.upper) if met.eer else NOT_MEASURED
+            threshold = f"{met.threshold:.4g}" if met.accuracy else "its own"
+            accuracy.append([each.name, eer, threshold, *map(_counted, (met.fmr, met.fnmr, met.revoked_passes))])
             inversions.append([each.name, WITHOUT_KEYS, *_cells(met.best_reconstruction("templates"))])
             inversions += [[each.name, WITH_KEYS, *_cells(met.best_reconstruction("keys"))]] * each.has_keys
     tables = [
-        Table("Accuracy and renewability", ["Scheme", "EER", "FMR", "FNMR", "Revoked template passes"], accuracy),
+        Table(
+            "Accuracy and renewability",
+            ["Scheme", "EER", "Threshold", "FMR", "FNMR", "Revoked template passes"],
+            accuracy,
+        ),
         Table(
             "Irreversibility", ["Scheme", "Inverting", "Attack", "Reconstruction's cosine", "It passes"], inversions, 3
         ),
@@ -44,7 +47,7 @@ def forgery_tables(schemes: Sequence[SchemeAudit]) -> list[Table]:
         [
             each.name,
             kind,
-            *(f"{round(rate.value * rate.trials)} of {rate.trials:.0f}" for rate in rates),
+            *(f"{rate.hits:,} of {rate.count:,}" for rate in rates),
             formatting.percent(rates[1].interval()[1]),
         ]
         for each in schemes
@@ -61,8 +64,9 @@ def sections(schemes: Sequence[SchemeAudit], fmr: float) -> list[Section]:
     found = [
         Section(
             "Accuracy, irreversibility and renewability",
-            "The other demands of ISO/IEC 24745, with a key for each subject and thresholds set on other people for an "
-            f"FMR of {formatting.percent(fmr)}. A matcher that answers only yes or no keeps its own threshold, and has "
+            "Each subject has a key of their own here, and thresholds were set on other people for an FMR of "
+            f"{formatting.percent(fmr)}. 'At most' is the top of a 95% interval, which allows for pairs that share a "
+            "subject. A matcher that answers only yes or no keeps its own threshold, and has "
             "no EER. A revoked template passes if it is accepted as a probe after the person has been enrolled anew; "
             "'he' and 'he-bfv' have no key for each subject, so theirs passes if the thief can decrypt it. For the "
             "best reconstruction, the table has its median cosine to the embedding, and how often it passes against "
@@ -88,7 +92,8 @@ def demands_json(scheme: SchemeAudit) -> dict[str, object]:
         return {}
     return {
         "accuracy": {
-            "eer": met.eer,
+            "eer": met.eer and met.eer.value,
+            "eer_interval": met.eer and [met.eer.lower, met.eer.upper],
             "threshold": met.threshold,
             "fmr": formatting.rate_json(met.fmr),
             "fnmr": formatting.rate_json(met.fnmr),
@@ -115,10 +120,18 @@ def demands_json(scheme: SchemeAudit) -> dict[str, object]:
 def _cells(found: Reconstructed | None) -> list[str]:
     if not found:
         return ["none worked", NOT_MEASURED, NOT_MEASURED]
-    return [found.attack, f"{found.cosine:.3f}", formatting.percent(found.passes.value)]
+    return [found.attack, f"{found.cosine:.3f}", _counted(found.passes)]
 
 
 def _reconstruction_json(found: Reconstructed | None) -> dict[str, object]:
     if not found:
-        return {"attack": None, "cosine": None, "passes": dict.fromkeys(("value", "lower", "upper"))}
-    return {"attack": found.attack, "cosine": found.cosine, "passes": formatting.rate_json(found.passes)}
+        return {"attack": None, "cosine": None, "passes": _rate_json(None)}
+    return {"attack": found.attack, "cosine": found.cosine, "passes": _rate_json(found.passes)}
+
+
+def _counted(rate: Rate | None) -> str:
+    return formatting.counted(rate) if rate else NOT_MEASURED
+
+
+def _rate_json(rate: Rate | None) -> Mapping[str, float | None]:
+    return formatting.rate_json(rate) if rate else dict.fromkeys(("value", "lower", "upper"))

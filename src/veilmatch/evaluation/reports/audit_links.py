@@ -10,7 +10,7 @@ from veilmatch.evaluation.auditing.plan import Plan, SchemeAudit
 from veilmatch.evaluation.auditing.verdicts import Finding, Findings
 from veilmatch.evaluation.bare_schemes import Opaque
 from veilmatch.evaluation.measures.leakage import Linkability
-from veilmatch.evaluation.reports import formatting
+from veilmatch.evaluation.reports import audit_keys, formatting
 from veilmatch.evaluation.reports.document import Table
 
 NOT_MEASURED = "not measured"
@@ -26,7 +26,7 @@ SITUATIONS_EXPLAINED = (
 )
 NEVER_TRIED = (
     "algebraic attacks, such as decoding a long code or finding a vault's polynomial",
-    "guessing keys that come from a password or a weak generator",
+    "guessing keys that come from a password or a weak generator outside the scheme",
     "what several different samples under one key give away together",
     "neural networks trained on the scheme",
     "queries to the matcher, and side channels",
@@ -45,6 +45,15 @@ class Case:
     finding: Finding | None
     linkability: Linkability | None
     """None if it was not measured."""
+    too_few_keys: bool = False
+    pairs: tuple[int, int] = (0, 0)
+    """The mated and the non-mated pairs that the adversary scored."""
+
+    @property
+    def verdict(self) -> str:
+        if self.too_few_keys and not (self.linkability and self.linkability.linkable):
+            return "too few keys"
+        return self.linkability.verdict if self.linkability else NOT_MEASURED
 
     @property
     def phrase(self) -> str:
@@ -54,26 +63,35 @@ class Case:
         found = self.linkability
         return {
             "adversary": self.finding and self.finding.adversary,
-            "verdict": found.verdict if found else NOT_MEASURED,
+            "verdict": self.verdict,
+            "scored": dict(zip(("mated", "non_mated"), self.pairs, strict=True)),
             "linkability": asdict(found) if found else dict.fromkeys(each.name for each in fields(Linkability)),
         }
 
 
 def worst_cases(scheme: SchemeAudit) -> list[Case]:
+    def case(situation: Situation, knows: Knows) -> Case:
+        own = findings.situations[situation]
+        worst, few = own.worst(knows), scheme.too_few_keys and knows == "templates"
+        mated, non_mated = (len(side.scores) for side in own.scores(worst).sides)
+        return Case(scheme.name, situation, knows, worst, own.overall(knows), few, (mated, non_mated))
+
     findings = scheme.findings
-    cases = [
-        Case(scheme.name, situation, "templates", each.worst("templates"), each.overall("templates"))
-        for situation, each in findings.situations.items()
-    ]
+    cases = [case(situation, "templates") for situation in findings.situations]
     if findings.tried("keys") or (scheme.has_keys and findings.overall("templates").linkable):
-        cases.append(Case(scheme.name, "samples", "keys", findings.worst("keys"), findings.overall("keys")))
+        cases.append(case("samples", "keys"))
     elif scheme.has_keys:
         cases.append(Case(scheme.name, "samples", "keys", None, None))
     return cases
 
 
 def headline(schemes: Sequence[SchemeAudit]) -> str:
-    cases, sentences = [case for each in schemes for case in worst_cases(each)], []
+    cases = [case for each in schemes for case in worst_cases(each)]
+    sentences = [
+        f"Too few keys: {each.name} has {audit_keys.how_many(each.key_space)}, so a thief can try them all."
+        for each in schemes
+        if each.key_space and each.too_few_keys
+    ]
     said: dict[str, float] = {}
     for phrase in (*_SITUATIONS.values(), WITH_KEYS):
         own = [case for case in cases if case.phrase == phrase]
@@ -89,21 +107,18 @@ def headline(schemes: Sequence[SchemeAudit]) -> str:
             who, which = f": {who}" * (name != Opaque.name), f"{name} " * (len(linked) > 1)
             sentences.append(f"Linkable {phrase}{who} ({which}at least {top.lower:.3f}, by '{finding.adversary}').")
             said |= {name: each[0].lower for name, each in linked.items()}
-        elif main and any(case.linkability for case in own):
-            sentences.append(f"No link found {phrase} by the adversaries tried; others may find one.")
+        elif main and (clear := [case.scheme for case in own if case.verdict == "no link found"]):
+            which = f" in {', '.join(clear)}" * any(case.too_few_keys for case in own)
+            sentences.append(f"No link found{which} {phrase} by the adversaries tried; others may find one.")
         if missing := [case.scheme for case in own if not case.linkability]:
             sentences.append(f"Not measured {phrase}: {', '.join(missing)}.")
     return " ".join(sentences)
 
 
 def worst_table(schemes: Sequence[SchemeAudit]) -> Table:
-    rows = [
-        [case.scheme, case.phrase, *_cells(case.linkability), case.finding.adversary if case.finding else "–"]
-        for each in schemes
-        for case in worst_cases(each)
-    ]
+    rows = [[case.scheme, case.phrase, *_cells(case)] for each in schemes for case in worst_cases(each)]
     columns = ["Scheme", "Linking", "Verdict", "Estimate", "These adversaries' 95% interval", "Adversary"]
-    return Table("Worst cases", columns, rows, 3)
+    return Table("Worst cases", [*columns, "Mated, non-mated pairs"], rows, 3)
 
 
 def findings_table(scheme: SchemeAudit) -> Table:
@@ -146,15 +161,22 @@ def _telling(findings: Findings) -> list[Finding]:
 
     ranked = sorted(findings.each, key=value, reverse=True)
     ranked = [each for each in ranked if each.knows == "templates" and each.adversary != "joint"]
-    discovered = [each for each in ranked if each.survives and each.kind == "discovered"][:1]
-    to_beat = max((value(each) for each in ranked if each.kind in (None, "discovered")), default=0) + _CLEARLY_MORE
+    for each in ranked:  # Many attacks can link by the lengths of fields, but only this one says so plainly.
+        if each.adversary == "field-lengths" and each.survives and value(each) > value(ranked[0]) - _CLEARLY_MORE:
+            return [each]
+    discovered = [each for each in ranked if each.survives and each.family == "discovered"][:1]
+    to_beat = max((value(each) for each in ranked if each.family in (None, "discovered")), default=0) + _CLEARLY_MORE
     return [each for each in ranked[:1] if each.survives and value(each) > to_beat] + discovered
 
 
 def not_measured(scheme: SchemeAudit) -> dict[str, str]:
     """Each adversary that had nothing to try, with the reason."""
     untried = scheme.has_keys and not scheme.findings.tried("keys")
-    return {**scheme.findings.not_measured, **({"probing": _NO_KEYED_ATTACK} if untried else {})}
+    found = {**scheme.findings.not_measured, **({"probing": _NO_KEYED_ATTACK} if untried else {})}
+    if scheme.too_few_keys:  # That is a finding, whether or not this attack could try them all.
+        found.pop("few-keys", None)
+    scored = {each.adversary for each in scheme.findings.each}
+    return found | {name: error for (name, _), error in scheme.findings.errors.items() if name not in scored}
 
 
 def not_tried(schemes: Sequence[SchemeAudit], plan: Plan, *, leaked: bool) -> list[str]:
@@ -194,7 +216,7 @@ def links_json(scheme: SchemeAudit) -> dict[str, object]:
 
 
 def finding_json(found: Finding) -> dict[str, object]:
-    about = {"adversary": found.adversary, "knows": found.knows, "kind": found.kind, "survives": found.survives}
+    about = {"adversary": found.adversary, "knows": found.knows, "kind": found.family, "survives": found.survives}
     return {**about, **found.assessment.as_json()}
 
 
@@ -203,9 +225,16 @@ def _pair_counts(findings: Findings) -> dict[str, int]:
     return {"mated": mated, "non_mated": len(findings.pairs.first) - mated}
 
 
-def _cells(found: Linkability | None) -> list[str]:
-    return (
-        [formatting.short_verdict(found), f"{found.value:.3f}", formatting.interval(found)]
-        if found
-        else [NOT_MEASURED, "–", "–"]
-    )
+def _cells(case: Case) -> list[str]:
+    if not (case.finding and (found := case.linkability)):
+        return [NOT_MEASURED, *"––––"]
+    if case.verdict != found.verdict:
+        return [case.verdict, *"––––"]
+    pairs = ", ".join(map(str, case.pairs))
+    return [
+        formatting.short_verdict(found),
+        f"{found.value:.3f}",
+        formatting.interval(found),
+        case.finding.adversary,
+        pairs,
+    ]

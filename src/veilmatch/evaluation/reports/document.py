@@ -7,6 +7,7 @@ import zlib
 from base64 import b64encode
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
@@ -59,6 +60,10 @@ class Report:
     headline: str = ""
     warnings: Sequence[str] = ()
     """What a reader must know before any figure."""
+    hashes: Mapping[str, str] = field(default_factory=dict)
+    """The SHA-256 of each thing that the report was made from."""
+    date: str = field(default_factory=lambda: datetime.now(UTC).date().isoformat())
+    version: str = field(default_factory=lambda: version("veilmatch"))
 
     def __repr__(self) -> str:
         return "\n".join(filter(None, (self.subtitle, *self.warnings, self.headline, *self.notes)))
@@ -69,7 +74,9 @@ class Report:
         return f'<iframe sandbox srcdoc="{page}" style="width: 100%; height: 45rem; border: 0"></iframe>'
 
     def as_json(self) -> str:
-        return json.dumps({**self.figures, "notes": [*self.warnings, *self.notes]}, indent=2, allow_nan=False)
+        about = {"date": self.date, "version": self.version, "sha256": self.hashes}
+        notes = [*self.warnings, *self.notes]
+        return json.dumps({**self.figures, "notes": notes, "provenance": about}, indent=2, allow_nan=False)
 
     def write(self, folder: str | PathLike[str]) -> None:
         """Writes report.html and report.json, and beside them the raw scores and each chart."""
@@ -107,4 +114,4 @@ def _page(report: Report, sections: Sequence[Section]) -> str:
         loader=jinja2.PackageLoader(__package__), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
     environment.filters["base64"] = lambda content: b64encode(content).decode()
-    return environment.get_template("page.html").render(report=report, sections=sections, version=version("veilmatch"))
+    return environment.get_template("page.html").render(report=report, sections=sections)

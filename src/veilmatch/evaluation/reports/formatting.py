@@ -40,7 +40,14 @@ def percent_between(rate: float, low: float, high: float) -> str:
 
 
 def rate_json(rate: Rate) -> dict[str, float]:
-    return dict(zip(("value", "lower", "upper"), (rate.value, *rate.interval()), strict=True))
+    counts = {"count": rate.hits, "of": rate.count} if rate.count else {}
+    return dict(zip(("value", "lower", "upper"), (rate.value, *rate.interval()), strict=True)) | counts
+
+
+def counted(rate: Rate) -> str:
+    """Returns a rate with its counts and the top of its 95% interval, so that none reads as a bare 0."""
+    share = f": {percent(rate.value)}" if rate.hits else ""
+    return f"{rate.hits:,} of {rate.count:,}{share}, at most {percent(rate.interval()[1])}"
 
 
 def interval(linkability: Linkability) -> str:

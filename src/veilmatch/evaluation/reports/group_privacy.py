@@ -39,6 +39,7 @@ def privacy_json(leaks: Privacy) -> dict[str, object]:
         "keyholder_blind": blind,
         "insider_cosine": leaks.recovery,
         "forged_passes": leaks.forged_passes.value,
+        "forged_passes_counted": formatting.rate_json(leaks.forged_passes),
     }
 
 
@@ -49,7 +50,7 @@ def privacy_table(found: Sequence[Privacy], *, estimates: bool = False) -> Table
         return formatting.short_verdict(each) + f" (estimate {each.value:.3f})" * estimates
 
     rows = [
-        [each.design.label, *map(cell, _views(each)), f"{each.recovery:.2f}", f"{each.forged_passes.value:.0%}"]
+        [each.design.label, *map(cell, _views(each)), f"{each.recovery:.2f}", formatting.counted(each.forged_passes)]
         for each in found
     ]
     return Table(

@@ -85,8 +85,9 @@ def _notes(file: ScoreFile, scores: Scores) -> list[str]:
         tried = sum(file.failures) + sum(len(side.scores) for side in scores.sides)
         notes.append(
             f"{sum(file.failures):,} rows have no score (NaN, infinite or empty) and were left out: "
-            f"{file.failures[0]:,} mated and {file.failures[1]:,} non-mated. If they are failures to acquire, "
-            f"that rate (FTAR) is {formatting.percent(sum(file.failures) / tried)}."
+            f"{file.failures[0]:,} mated and {file.failures[1]:,} non-mated. That is "
+            f"{formatting.percent(sum(file.failures) / tried)} of the comparisons. It is not the failure-to-acquire "
+            "rate, which counts attempts to acquire a sample: one that fails spoils every comparison that it is in."
         )
     if scores.mated.subjects is None:
         notes.append(
@@ -109,8 +110,8 @@ def _sections(columns: list[_Column], tables: list[Table], omega: float) -> list
     return [
         Section(
             "Linkability",
-            f"{formatting.LINKABILITY} Dsys is the global measure of Gomez-Barrero and others, at ω = {omega:g}. Both "
-            f"measure what ISO/IEC 30136 calls unlinkability. {formatting.FIXED_BINS}",
+            f"{formatting.LINKABILITY} Dsys is the global measure of Gomez-Barrero and others, at ω = {omega:g}. "
+            f"{formatting.FIXED_BINS}",
             tables[:1],
             [
                 charts.distributions(each.name, each.file.columns[each.name], each.sign * each.threshold, each.name)

@@ -78,6 +78,7 @@ def simulation_report(simulation: Simulation) -> Report:
     return Report(
         title="Simulated deployment",
         subtitle=formatting.data_line(data, simulation.seed),
+        hashes=data.hashes,
         notes=[formatting.SYNTHETIC] * data.synthetic + simulation.notes + _blind_notes(blind),
         summary=[
             _summary(schemes),

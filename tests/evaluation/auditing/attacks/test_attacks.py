@@ -9,24 +9,18 @@ import pytest
 from examples import weak_schemes
 from veilmatch.evaluation.auditing import calls
 from veilmatch.evaluation.auditing.attacks import catalogue, practice, span
-from veilmatch.evaluation.auditing.attacks.choosing import NotApplicableError, best, candidates
+from veilmatch.evaluation.auditing.attacks.choosing import NotApplicableError
 from veilmatch.evaluation.auditing.templates import Templates, readings
 from veilmatch.shared.keys import Key
 from veilmatch.shared.progress import silent
 from veilmatch.shared.vectors import unit
 
-ATTACKS = {each.name: each for each in catalogue.ATTACKS}
 DIMENSION, PEOPLE = 32, 60
 
 
 class FewPins(weak_schemes.OneTimePad):
     def protect(self, vectors, rng):
         return super().protect(vectors, np.random.default_rng(rng.integers(40)))
-
-
-class TooManyPins(weak_schemes.OneTimePad):
-    def protect(self, vectors, rng):
-        return super().protect(vectors, np.random.default_rng(rng.integers(30_000)))
 
 
 class SubstitutionThenShift(weak_schemes.Substitution):
@@ -87,25 +81,19 @@ def prepared(name):
 )
 def test_an_attack_links_new_people_and_says_by_what(attack, scheme, words):
     found, templates = prepared(scheme)
-    chosen = best(candidates(ATTACKS[attack], found), found, found.mate)
-    first, second = np.indices((PEOPLE, PEOPLE)).reshape(2, -1)
-    scores = chosen.score(templates, first, PEOPLE + second)
-    area_under_roc = (1 + np.sign(scores[first == second, None] - scores[first != second]).mean()) / 2
+    adversary, own = catalogue.TUNED[attack](found), np.eye(PEOPLE, dtype=bool)
+    scores = adversary.score(templates[:PEOPLE], templates[PEOPLE:])
+    area_under_roc = (1 + np.sign(scores[own][:, None] - scores[~own]).mean()) / 2
     assert area_under_roc > 0.8
-    assert words in chosen.survives
+    assert words in adversary.chosen["samples"].survives
 
 
 @pytest.mark.parametrize("scheme", ["OneTimePad", "SymbolPad", "Rotation"])
 def test_nothing_is_seen_to_survive_a_sound_scheme(scheme):
-    for attack in catalogue.ATTACKS:
-        if attack.kind == "discovered":
+    for attack in catalogue.TUNED.values():
+        if attack.family == "discovered":
             with pytest.raises(NotApplicableError):
-                candidates(attack, prepared(scheme)[0])
-
-
-def test_keys_that_are_few_but_too_many_to_try_are_reported():
-    with pytest.raises(NotApplicableError, match=r"only about \d\d,\d\d\d keys"):
-        candidates(ATTACKS["few-keys"], prepared("TooManyPins")[0])
+                attack(prepared(scheme)[0])
 
 
 @pytest.mark.parametrize("modulus", [2, 7, 256])

@@ -1,1 +1,1 @@
-"""Attacks that are tuned on practice templates before they meet the tested people."""
+"""The built-in adversaries. Most are tuned on practice templates before they meet the tested people."""

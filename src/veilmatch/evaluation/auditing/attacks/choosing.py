@@ -5,13 +5,17 @@ So however many it proposes, it counts as one adversary, and has one chance of a
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, ClassVar
 
 import numpy as np
 
+from veilmatch.evaluation.auditing.adversaries import Adversary, Family, Outcome
 from veilmatch.evaluation.auditing.attacks.practice import Practice
+from veilmatch.evaluation.auditing.blocks import Block, Situation
 from veilmatch.evaluation.auditing.templates import Reading, Templates, readings
+from veilmatch.evaluation.bare_schemes import Opaque
 from veilmatch.shared.arrays import Codes, Floats, Integers
+from veilmatch.shared.vectors import unit
 
 Scorer = Callable[[Templates, Integers, Integers], Floats]
 """Scores the rows `first` of some templates against their rows `second`. Higher is more alike."""
@@ -42,25 +46,54 @@ class Candidate:
         )
 
 
-@dataclass(frozen=True)
-class Attack:
-    name: str
-    kind: Literal["known", "discovered", "databases"]
-    """A known family of flaws; a search with the scheme's encoder; or a use of people known in two databases."""
-    propose: Callable[[Practice], Iterable[Candidate]]
-    every_reading: bool = True
+class Tuned(Adversary):
+    """An adversary that is made from practice templates. It sees `Templates`, and not the scheme."""
 
+    family: ClassVar[Family]
+    propose: ClassVar[Callable[[Practice], Iterable[Candidate]]]
+    every_reading: ClassVar[bool]
 
-def candidates(attack: Attack, practice: Practice) -> list[Candidate]:
-    found, reasons = [], []
-    for words, reading in list(readings(practice.templates).items())[: None if attack.every_reading else 1]:
-        try:
-            found += [each.on(reading, words) for each in attack.propose(practice.read(reading))]
-        except NotApplicableError as reason:
-            reasons.append(str(reason))
-    if not found:
-        raise NotApplicableError(reasons[0] if reasons else "it does not apply to templates of this kind or length")
-    return found
+    def __init__(self, practice: Practice, share: float = 1) -> None:
+        """It will score this share of a block's pairs. Raises `NotApplicableError` if it has nothing to try."""
+        super().__init__(Opaque(practice.templates.width, practice.templates.alphabet))
+        self._share, self._known, found = share, practice.known, self._candidates(practice)
+        usual = best(found, practice, practice.mate)
+        self.chosen: dict[Situation, Candidate] = {"samples": usual, "pooled": usual}
+        if practice.again is not None:
+            self.chosen["re-issue"] = best(found, practice, practice.again)
+
+    @classmethod
+    def _candidates(cls, practice: Practice) -> list[Candidate]:
+        found, reasons = [], []
+        ways = list(readings(practice.templates, practice.framing).items())
+        for words, reading in ways if cls.every_reading else ways[:1]:
+            try:
+                found += [each.on(reading, words) for each in cls.propose(practice.read(reading))]
+            except NotApplicableError as reason:
+                reasons.append(str(reason))
+        if not found:
+            raise NotApplicableError(reasons[0] if reasons else "it does not apply to templates of this kind or length")
+        return found
+
+    def score(self, left: Any, right: Any) -> Floats:
+        first, second = np.indices((len(left), len(right))).reshape(2, -1)
+        both = Templates.joined([left, right]).resized(self.scheme.length)
+        return self.chosen["samples"].score(both, first, len(left) + second).reshape(len(left), -1)
+
+    def _outcome(self, block: Block, seen: Templates) -> Outcome:
+        """The pairs are in a random order among the mated and the non-mated, so any even share of them will do."""
+        templates, (first, second) = seen.resized(self.scheme.length), block.compared
+        scores, share = np.full(len(first), np.nan), self._share * (block.person[0] >= self._known)
+        wanted: dict[Candidate, list[int]] = {}
+        for situation, places in block.places.items():
+            taken = places[np.arange(len(places)) * share % 1 < share]
+            wanted.setdefault(self.chosen[situation], []).extend(taken.ravel().tolist())
+        for candidate, kept in wanted.items():
+            if kept:
+                scores[kept] = candidate.score(templates, first[kept], second[kept])
+        reconstruct = self.chosen["samples"].reconstruct
+        guesses = unit(reconstruct(templates[block.first_samples])) if reconstruct else None
+        return Outcome(scores, guesses, self.family, {when: each.survives for when, each in self.chosen.items()})
 
 
 def best(found: Sequence[Candidate], practice: Practice, partners: Integers) -> Candidate:

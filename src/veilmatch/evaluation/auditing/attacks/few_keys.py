@@ -31,7 +31,7 @@ def few_keys(practice: Practice) -> Iterator[Candidate]:
     length = as_real(practice.templates[:1].phases()).size
     count = min(_MOST_STORED // (estimate * length), _DIRECTIONS[1])
     if estimate > _MOST_KEYS or count < _DIRECTIONS[0]:
-        raise NotApplicableError(f"there seem to be only about {estimate:,} keys, which an adversary with time can try")
+        raise NotApplicableError(f"it tries up to {_MOST_KEYS:,} keys, or fewer for long templates")
     keys = _distinct_keys(encoder, _DRAWS_A_KEY * estimate + len(repeats))
     vectors = encoder.vectors.reshape(-1, encoder.vectors.shape[-1])
     _, spreads, directions = (each[:count] for each in np.linalg.svd(vectors[:1_024], full_matrices=False))

@@ -7,9 +7,10 @@ from functools import partial
 import numpy as np
 from scipy.sparse import csr_array
 
-from veilmatch.evaluation.auditing.attacks.choosing import Candidate, NotApplicableError
+from veilmatch.evaluation.auditing.attacks.choosing import Candidate, NotApplicableError, by_cosine, pairwise
+from veilmatch.evaluation.auditing.attacks.comparisons import nearness
 from veilmatch.evaluation.auditing.attacks.practice import Practice
-from veilmatch.evaluation.auditing.templates import Templates
+from veilmatch.evaluation.auditing.templates import Templates, field_sizes
 from veilmatch.shared.arrays import Booleans, Codes, Floats, Integers
 from veilmatch.shared.schemes.base import REAL
 
@@ -51,6 +52,20 @@ def lengths(practice: Practice) -> Iterator[Candidate]:
 
     for usual in {0.0, float(np.median(gaps))}:
         yield Candidate("the template's length", partial(score, usual=usual))
+
+
+def field_lengths(practice: Practice) -> Iterator[Candidate]:
+    """A cipher hides what a field holds, but not how long it is."""
+    if not (frames := practice.framing):
+        raise NotApplicableError("no framing into fields of varying length was found")
+    sample = field_sizes(practice.templates, frames).values
+    mean, spread = sample.mean(axis=0), np.where(np.ptp(sample, axis=0), sample.std(axis=0), np.inf)
+
+    def view(templates: Templates) -> Codes:
+        return np.asarray((field_sizes(templates, frames).values - mean) / spread)
+
+    for score in (by_cosine(view), pairwise(view, nearness)):
+        yield Candidate(f"the lengths of {frames}", score)
 
 
 def incidence(items: Codes, present: Booleans) -> csr_array:

@@ -8,7 +8,10 @@ from functools import partial
 import numpy as np
 
 from veilmatch.evaluation.auditing import calls, plugins
-from veilmatch.evaluation.auditing.templates import Reading, Templates, as_they_are
+from veilmatch.evaluation.auditing.adversaries import Outcome
+from veilmatch.evaluation.auditing.blocks import Block
+from veilmatch.evaluation.auditing.framing import Framing
+from veilmatch.evaluation.auditing.templates import Reading, Templates, as_they_are, framing_of
 from veilmatch.evaluation.parallel import in_order
 from veilmatch.shared.arrays import Floats, Integers
 from veilmatch.shared.keys import Key
@@ -61,6 +64,9 @@ class Practice:
     again: Integers | None = None
     """The same sample under another key."""
     encoder: Encoder | None = None
+    framing: Framing | None = None
+    known: int = 0
+    """It is made of the first so many tested subjects, who are then not scored."""
 
     @property
     def fitting(self) -> slice:
@@ -81,12 +87,19 @@ class Practice:
         return replace(self, templates=reading(self.templates), encoder=encoder)
 
 
-def of_known_people(templates: Templates, person: Integers, database: Integers) -> Practice:
-    """A round for each person, with `first` in one database and `mate` in the other."""
+def of_known_people(
+    blocks: Sequence[Block], held: Sequence[Templates], database: Integers, known: int
+) -> Practice | Outcome:
+    """A round for each of the first `known` subjects, with `first` in one database and `mate` in the other."""
+    if not known:
+        return Outcome(not_measured="there are too few subjects to set some aside as known")
+    count = sum(int(block.person[0] < known) for block in blocks)
+    person, templates = np.concatenate([block.person for block in blocks[:count]]), Templates.joined(held[:count])
+    database, templates = database[: len(person)], templates.resized(min(templates.width, LONGEST))
     sides = [[np.flatnonzero((person == each) & (database == side)) for each in np.unique(person)] for side in (0, 1)]
     most = max(len(rows) for side in sides for rows in side)
     first, mate = (np.array([np.resize(rows, most) for rows in side]) for side in sides)
-    return Practice(templates.resized(min(templates.width, LONGEST)), first, mate)
+    return Practice(templates, first, mate, framing=framing_of(templates), known=known)
 
 
 def of_encoder(
@@ -116,7 +129,8 @@ def of_encoder(
     tasks = [work[at : at + _KEYS_A_TASK] for at in range(0, len(work), _KEYS_A_TASK)]
     parts = progress(in_order(pool, partial(_encode_all, source), tasks), f"{label}: try many keys", len(tasks))
     first, again, mate = (starts[turn::3] + np.arange(count) for turn in range(3))
-    return Practice(Templates.joined(list(parts)), first, mate, again, encoder)
+    templates = Templates.joined(list(parts))
+    return Practice(templates, first, mate, again, encoder, framing_of(templates))
 
 
 def _encode_all(source: plugins.Source, work: Sequence[tuple[Key, Floats]]) -> Templates:

@@ -109,6 +109,3 @@ class WinningCounts(Adversary):
 
     def score(self, left: Codes, right: Codes) -> Floats:
         return cosines(left, right)
-
-
-BUILT_IN: tuple[type[Adversary], ...] = (Reconstruction, Probing, WinningCounts)
