@@ -5,7 +5,6 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from veilmatch.keyholder import service
-from veilmatch.keyholder.erasures import ErasureCopy
 from veilmatch.keyholder.folder import KeyHolderKeys, KeyHolderSettings
 from veilmatch.keyholder.key_store import KeyStore
 from veilmatch.keyholder.ledger import Ledger
@@ -34,10 +33,10 @@ def run_keyholder(folder: Path, passphrase: str | None = None) -> Iterator[str]:
         failures = Failures(allowances, settings.failures)
         common = Signer(keys.signing_key), keys.peer_keys, Key(keys.link_key), failures, settings.reveal_scores
         keyholder = KeyHolder(*common, store, Ledger(database).spend)
-        services = {service.DESCRIPTOR: [service.KeyHolderService(keyholder, store, ErasureCopy(database))]}
+        services, chores = service.assemble(keyholder, store, database)
         access = Credentials(database, limiters=[failures])
         with transport.listening(
-            folder, settings, passphrase, database, services, access, database_chores=[store.follow]
+            folder, settings, passphrase, database, services, access, chores=chores, database_chores=[store.follow]
         ) as address:
             yield address
 

@@ -12,8 +12,7 @@ from veilmatch.server.matching.matcher import Matcher
 from veilmatch.server.matching.memory import Memory
 from veilmatch.server.matching.scanning import Scanner
 from veilmatch.server.preloading import Preloader
-from veilmatch.server.services import enrollment, groups, inspection, query, repacking, rotation, sealed, submission
-from veilmatch.server.services.erasures import ErasureExport
+from veilmatch.server.services.assembly import assemble
 from veilmatch.server.storage.shares import share_secret, spend_share
 from veilmatch.server.storage.store import Store
 from veilmatch.server.storage.tables import SERVER
@@ -51,23 +50,7 @@ def run_server(folder: Path, passphrase: str | None = None) -> Iterator[str]:
         searcher = Searcher(scanner, Memory(settings.search_memory * 10**6))
         preloader = Preloader(store, searcher)
         preloader.follow()
-        submissions, repackings = submission.Submissions(server, store), repacking.Repacking(server, store)
-        services: transport.Services = {
-            enrollment.DESCRIPTOR: [
-                enrollment.EnrollmentService(store, submissions),
-                groups.GroupEnrollment(store, submissions),
-                submissions,
-            ],
-            query.DESCRIPTOR: [query.QueryService(server, store, searcher)],
-            sealed.DESCRIPTOR: [sealed.SealedService(server)],
-            rotation.DESCRIPTOR: [
-                rotation.Rotation(server, store),
-                repackings,
-                inspection.Inspection(server, store),
-                ErasureExport(server, store),
-            ],
-        }
-        waiting = (submissions.waiting, repackings.begun, repackings.unapproved)
+        services, chores = assemble(server, store, searcher)
         access = Credentials(database, limiters=[attempts, failures])
         yield stack.enter_context(
             transport.listening(
@@ -77,6 +60,6 @@ def run_server(folder: Path, passphrase: str | None = None) -> Iterator[str]:
                 database,
                 services,
                 access,
-                chores=[matcher.kill_hung_workers, preloader.follow, *(each.forget_overdue for each in waiting)],
+                chores=[matcher.kill_hung_workers, preloader.follow, *chores],
             )
         )

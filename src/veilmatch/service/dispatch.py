@@ -18,7 +18,7 @@ from google.rpc import code_pb2, error_details_pb2, status_pb2
 
 from veilmatch.service import authorisation, logs
 from veilmatch.service.admission import Admission, Call
-from veilmatch.service.credentials import Credentials
+from veilmatch.service.credentials import Credentials, EndedError
 from veilmatch.service.spooling import spooled
 from veilmatch.service.watching import Watch
 from veilmatch.shared.access import ADMINISTER, GATEWAY_METADATA, administers_all, token_digest
@@ -108,7 +108,7 @@ class Handler:
                 )
             outcome = "OK"
         except VeilmatchError as error:
-            outcome = error.reason
+            outcome, name = error.reason, error.credential if isinstance(error, EndedError) else name
             _abort(context, error)
         except grpc.RpcError:
             raise  # The client has gone.
@@ -119,7 +119,8 @@ class Handler:
             _abort(context, ServiceError("the service failed; its log says why"))
         finally:
             logs.count(method.name, name, outcome, time.perf_counter() - start)
-            if name and outcome != Reason.OVERLOADED and (self._rule.audited or outcome == Reason.NOT_ALLOWED):
+            refused = outcome in (Reason.NOT_ALLOWED, Reason.UNAUTHENTICATED)
+            if name and outcome != Reason.OVERLOADED and (self._rule.audited or refused):
                 logs.audit(method.name, name, gateway.name if gateway else None, target, outcome)
 
 
