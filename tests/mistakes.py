@@ -164,7 +164,8 @@ MISTAKES = [
     ),
     *in_file(
         "shared/protocol/blind.py",
-        ("one-lock-key-for-all-results", 'results.key_of(service, header, "locks")', 'service.link_key.derive("locks")',
+        ("one-lock-key-for-all-results", 'results.key_of(service, header, "locks")',
+         'service.link_keys[header.link_key_id].derive("locks")',
          BLIND + "locks_of_no_other"),
         ("no-offsets", "draws.integers(locks.MODULUS, len(product.lanes))", "np.zeros(len(product.lanes), int)",
          BLIND + "one_match_or_none"),

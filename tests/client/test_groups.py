@@ -19,7 +19,6 @@ from veilmatch.shared.encryption.formats import Reading
 from veilmatch.shared.encryption.lanes import centred, lane_sums
 from veilmatch.shared.groups.design import Design, capacity
 from veilmatch.shared.groups.methods import method_for
-from veilmatch.shared.keys import Key
 from veilmatch.shared.protocol import parties, results
 from veilmatch.v1 import enrollment_pb2 as pb
 from veilmatch.v1.keyholder_pb2 import ResultHeader
@@ -127,7 +126,7 @@ def test_a_removed_members_lane_is_not_revealed_to_the_key_holder(staff, deploym
     raw, state = Raw(staff), group._state
     result = raw.query_group(group, raw.encrypted(state.method.probes(state.preprocessing.apply(FIRST[:1])))).result
     keys = KeyHolderKeys.load(deployment.folder / "keyholder")
-    keyholder = parties.Service(None, keys.peer_keys, Key(keys.link_key), None, reveal_scores=True)
+    keyholder = parties.Service(None, keys.peer_keys, keys.link_keys, None, reveal_scores=True)
     products = results.read(keyholder, ResultHeader.FromString(result.header.body), [result])
     (scores,) = (each for each in products if each.reading is Reading.SCORES)
     assert len(scores.lanes) == len(scores.mask_sums) == 2

@@ -22,7 +22,7 @@ from veilmatch import (
     RelyingParty,
     UnavailableError,
 )
-from veilmatch.deployment import renewal
+from veilmatch.deployment import renewal, trusting
 from veilmatch.server.folder import ServerKeys
 from veilmatch.shared.signing import Signer, web_key
 from veilmatch.v1.common_pb2 import PURPOSE_IDENTIFY, PURPOSE_VERIFY_SUBJECT, Decision
@@ -182,22 +182,24 @@ def test_jwks_follows_the_key_holders_keys_and_never_has_the_servers(tmp_path):
 
     def hand_round(announcement):
         for target in (profile, copy, by_file / "decision-keys.json"):
-            renewal.trust(target, announcement, None)
+            trusting.trust(target, announcement, None)
         (content,) = {path.read_text() for path in (profile / "jwks.json", copy, by_file / "jwks.json")}
         return [key["x"] + "=" for key in json.loads(content)["keys"]]
 
     def renew(folder):
-        return renewal.renew(folder, None, certificate=False, signing_key=True, hosts=())
+        renewal.renew(folder, None, certificate=False, signing_key=True, hosts=())
+        return folder / "announcement.json"
 
-    renewal.trust(profile, announcement := renew(tmp_path / "server"), None)
+    trusting.trust(profile, announcement := renew(tmp_path / "server"), None)
     assert (profile / "jwks.json").read_bytes() == copy.read_bytes()
     with pytest.raises(InvalidInputError, match="only the key holder's"):
-        renewal.trust(copy, announcement, None)
-    with pytest.raises(InvalidInputError, match="trusts none"):
-        renewal.trust(copy, renew(other.folder / "keyholder"), None)
+        trusting.trust(copy, announcement, None)
+    with pytest.raises(InvalidInputError, match="needs --fingerprint"):
+        trusting.trust(copy, renew(other.folder / "keyholder"), None)
     old, new = json.loads((announcement := renew(tmp_path / "keyholder")).read_text())["signing_keys"]
     assert hand_round(announcement) == [old, new]
-    assert hand_round(renewal.switch(tmp_path / "keyholder", None)) == [new]
+    renewal.switch(tmp_path / "keyholder", None)
+    assert hand_round(announcement) == [new]
 
 
 @pytest.mark.parametrize("content", ['{"keys": []}', '{"keys": [{"kty": "RSA"}]}', '{"keys": 1', "[]", ""])

@@ -5,7 +5,7 @@ import pytest
 
 from tests.deployments import FACES, Running
 from veilmatch import Client, InvalidDecisionError, InvalidInputError, RelyingParty, ServiceError
-from veilmatch.deployment import passphrases, renewal
+from veilmatch.deployment import passphrases, renewal, trusting
 
 ROLES = {"server": "keyholder", "keyholder": "server"}
 
@@ -19,7 +19,7 @@ def test_old_profiles_work_until_the_switch_and_told_ones_throughout(tmp_path):
     def hand_round():
         for role, other in ROLES.items():
             for target in (running.profile, door, tmp_path / other):
-                renewal.trust(target, tmp_path / role / "announcement.json", "word")
+                trusting.trust(target, tmp_path / role / "announcement.json", "word")
 
     def tokens(profile):
         with Client.from_profile(profile) as client:
@@ -66,13 +66,13 @@ def test_steps_out_of_order_and_mix_ups_are_refused(tmp_path):
     here, there = (Running(tmp_path / name).folder for name in ("here", "there"))
     with pytest.raises(InvalidInputError, match="keys renew` first"):
         renewal.switch(here / "server", None)
-    first = renewal.renew(here / "server", None, certificate=True, signing_key=True, hosts=[]).read_text()
-    announcement = renewal.renew(here / "server", None, certificate=True, signing_key=True, hosts=[])
-    assert announcement.read_text() == first
+    first = renewal.renew(here / "server", None, certificate=True, signing_key=True, hosts=[])
+    assert renewal.renew(here / "server", None, certificate=True, signing_key=True, hosts=[]) == first
+    announcement = here / "server/announcement.json"
     for target, cause in (
-        (there / "client", "trusts none"),
-        (there / "keyholder", "trusts none"),
+        (there / "client", "needs --fingerprint"),
+        (there / "keyholder", "needs --fingerprint"),
         (here / "server", "own folder"),
     ):
         with pytest.raises(InvalidInputError, match=cause):
-            renewal.trust(target, announcement, None)
+            trusting.trust(target, announcement, None)

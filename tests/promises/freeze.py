@@ -17,7 +17,7 @@ import numpy as np
 from tests.deployments import BACKUP_PASSPHRASE, Running, run_cli
 from tests.photos import finger
 from veilmatch import Client, Embeddings
-from veilmatch.deployment import backups, certificates, passphrases, renewal
+from veilmatch.deployment import backups, certificates, passphrases, renewal, trusting
 from veilmatch.evaluation.population import synthesise
 from veilmatch.inputs.embeddings import select
 from veilmatch.shared import schemes
@@ -107,9 +107,9 @@ def main():
             (folder / "queries.json").write_text(json.dumps(fill(client, folder)))
             backups.back_up(folder / "server", folder / "backup.db")
             backups.back_up(folder / "keyholder", folder / "keyholder-backup.db")
-        announcement = renewal.renew(folder / "keyholder", None, certificate=True, signing_key=True, hosts=[])
+        renewal.renew(folder / "keyholder", None, certificate=True, signing_key=True, hosts=[])
         for each in ("server", "client", "door"):
-            renewal.trust(folder / each, announcement, None)
+            trusting.trust(folder / each, folder / "keyholder/announcement.json", None)
         passphrases.set_passphrase(folder / "server", None, PASSPHRASE)
         target = Path(__file__).with_name(f"deployment-{version('veilmatch')}.tar.xz")
         with tarfile.open(target, "x:xz", preset=9) as archive:  # Its window is wide enough to see the copies.

@@ -9,7 +9,7 @@ import pytest
 
 from tests.deployments import Carrier, Raw
 from tests.thresholds import MARGIN
-from veilmatch import Embeddings, Key
+from veilmatch import Embeddings
 from veilmatch.server.folder import ServerKeys
 from veilmatch.shared.encryption.formats import Reading
 from veilmatch.shared.protocol import results
@@ -30,7 +30,7 @@ class Model:
         self.raw, self.centre = Raw(self.gallery), self.rng.normal(size=dimension)
         self.layout, self.codes = self.raw.protector.scheme.layout, {}
         self.groups = {name: (self.gallery.create_group(name, subjects=[]), set()) for name in ("few", "most")}
-        self.keyholder = SimpleNamespace(link_key=Key(ServerKeys.load(own.folder / "server").link_key))
+        self.keyholder = SimpleNamespace(link_keys=ServerKeys.load(own.folder / "server").link_keys)
         self.seen = {name: set() for name in ("search", *self.groups)}
 
     def faces(self, number):

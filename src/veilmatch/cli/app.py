@@ -25,6 +25,7 @@ app = options.command_group(
 )
 for module in (simulate, audit, measure, reproduce, setting_up, serving, stored, embed, subjects, people):
     app.add_typer(module.commands)
+app.add_typer(setting_up.by_role, name="setup")
 app.add_typer(collections.commands, name="collection")
 groups.commands.add_typer(group_evaluation.commands)
 app.add_typer(groups.commands, name="group")

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from veilmatch.shared import limits
 from veilmatch.shared.errors import InvalidDecisionError, InvalidInputError
-from veilmatch.shared.folders import Bytes32, KeysFile, PublicBytes32, read_file
+from veilmatch.shared.folders import Bytes32, KeysFile, read_file
 from veilmatch.shared.protocol import decisions, tokens
 from veilmatch.shared.signing import web_key
 from veilmatch.v1 import common_pb2
@@ -26,9 +26,9 @@ class DecisionKeys(KeysFile):
 
     server: Bytes32
     keyholder: Bytes32
-    other_server_keys: tuple[PublicBytes32, ...] = ()
+    other_server_keys: tuple[Bytes32, ...] = ()
     """These are set only while a service's signing key is being changed."""
-    other_keyholder_keys: tuple[PublicBytes32, ...] = ()
+    other_keyholder_keys: tuple[Bytes32, ...] = ()
 
     @property
     def keyholder_keys(self) -> tuple[bytes, ...]:
@@ -39,7 +39,7 @@ class _WebKey(BaseModel):
     model_config = ConfigDict(val_json_bytes="base64")
 
     crv: Literal["Ed25519"]
-    x: PublicBytes32
+    x: Bytes32
 
 
 class _WebKeys(BaseModel):

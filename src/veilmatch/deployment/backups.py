@@ -7,7 +7,7 @@ A backup has the format of its database, and neither making nor restoring one ch
 import shutil
 import tempfile
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -23,6 +23,7 @@ from veilmatch.keyholder.folder import KeyHolderKeys, KeyHolderSettings
 from veilmatch.keyholder.tables import KEYHOLDER, erasures_state, generations
 from veilmatch.server import restoring
 from veilmatch.server.folder import ServerKeys, ServerSettings
+from veilmatch.server.storage.resealing import reseal
 from veilmatch.server.storage.shares import void_shares
 from veilmatch.server.storage.store import Transaction
 from veilmatch.server.storage.tables import SERVER
@@ -99,8 +100,8 @@ def restore(
         role, missing = saved_files.complete(folder, files, scratch, file)
         done = Restored(role)
         if role == "server":
-            sealing_key = Key(ServerKeys.load(scratch, passphrase).sealing_key)
-            done = _restore_server(folder, file, scratch, sealing_key, profile(), bring_back)
+            sealing_keys = ServerKeys.load(scratch, passphrase).sealing_keys
+            done = _restore_server(folder, file, scratch, sealing_keys, profile(), bring_back)
         elif role == "keyholder":
             _check_own(scratch, files, passphrase, file)
             done = _restore_keyholder(folder, file, scratch, files)
@@ -123,12 +124,19 @@ def _restore_keyholder(folder: Path, file: Path, scratch: Path, files: Mapping[s
 
 
 def _restore_server(
-    folder: Path, file: Path, scratch: Path, sealing_key: Key, profile: Profile | None, bring_back: bool
+    folder: Path, file: Path, scratch: Path, sealing_keys: Sequence[Key], profile: Profile | None, bring_back: bool
 ) -> Restored:
     with _staged(SERVER, file, scratch) as source, ExitStack() as stack:
         saved_format, recorded = SERVER.format_of(source), saved_files.has_table(file, "erasures")
         SERVER.upgrade(source)  # The storage code reads only the newest format.
-        backup, copy = Transaction(source, sealing_key), None
+        try:
+            reseal(source, sealing_keys)
+        except InvalidInputError:
+            raise InvalidInputError(
+                f"{file} is the backup of another deployment, or is under a newer sealing key than this keys.json; "
+                "nothing was changed"
+            ) from None
+        backup, copy = Transaction(source, sealing_keys[0]), None
         session = stack.enter_context(closing(Session(profile, lambda _: new_id()))) if profile else None
         key_is_held = restoring.check_keys(backup, session.has_key if session else lambda _: None, file)
         copied, if_lost = _ask_key_holder(session, bring_back)
@@ -140,12 +148,14 @@ def _restore_server(
             _snapshot(SERVER, target, copy := scratch / "copy")
         elif if_lost:
             raise if_lost
-        with _reading_copy(copy, sealing_key) as live:
+        with _reading_copy(copy, sealing_keys) as live:
             if live and not key_is_held:
                 restoring.check_not_retired(backup, live, file)
             elif not key_is_held:
                 warnings.warn("the key holder was not asked whether it still has this backup's key", stacklevel=3)
-            affected = restoring.catch_up(backup, live, copied, recorded=recorded, bring_back=bring_back)
+            affected = restoring.catch_up(
+                backup, live, copied, sealing_keys[1:], recorded=recorded, bring_back=bring_back
+            )
         if copy:
             folder.mkdir(mode=0o700, exist_ok=True)
             copy = copy.rename(folder / f"before-restore-{_now()}.db")
@@ -221,8 +231,15 @@ def _check_own(completed: Path, files: Mapping[str, bytes], passphrase: str | No
     """A key holder's database has no seals, so its backup can be told from another's only by the keys."""
     if KEYS in files and files[KEYS] != (completed / KEYS).read_bytes():
         write_new(saved := completed / "saved", files[KEYS])
-        if KeyHolderKeys.read(saved, passphrase).link_key != KeyHolderKeys.load(completed, passphrase).link_key:
-            raise InvalidInputError(f"{file} is the backup of another deployment; nothing was changed")
+        theirs, ours = KeyHolderKeys.read(saved, passphrase), KeyHolderKeys.load(completed, passphrase)
+        if _marks(theirs).isdisjoint(_marks(ours)):
+            raise InvalidInputError(
+                f"{file} is another deployment's, or from before all keys were replaced; nothing was changed"
+            )
+
+
+def _marks(keys: KeyHolderKeys) -> set[bytes]:
+    return {*keys.own_keys, *keys.peer_keys, *(each.public_keys[0].key_id for each in keys.generations)}
 
 
 @contextmanager
@@ -238,14 +255,15 @@ def _staged(schema: Schema, file: Path, scratch: Path) -> Iterator[sa.Connection
 
 
 @contextmanager
-def _reading_copy(copy: Path | None, sealing_key: Key) -> Iterator[Transaction | None]:
+def _reading_copy(copy: Path | None, sealing_keys: Sequence[Key]) -> Iterator[Transaction | None]:
     """The copy has the newest format only until the block ends."""
     if copy is None:
         yield None
         return
     with closing(SERVER.open(copy)) as database, database.write() as rows, closing(rows.begin_nested()):
         SERVER.upgrade(rows)
-        yield Transaction(rows, sealing_key)
+        reseal(rows, sealing_keys)
+        yield Transaction(rows, sealing_keys[0])
 
 
 @contextmanager

@@ -34,12 +34,10 @@ def hosts_of(certificate: x509.Certificate) -> list[str]:
     ]
 
 
-def create_identity(folder: Path, role: str, host: str) -> bytes:
-    """Writes a key and a certificate. Returns the certificate."""
+def create_identity(folder: Path, role: str, host: str) -> None:
     key, certificate = self_signed(role, [host])
     write_new(folder / CERTIFICATE, certificate)
     write_new(folder / KEY, key)
-    return certificate
 
 
 def self_signed(role: str, hosts: Sequence[str]) -> tuple[bytes, bytes]:

@@ -1,28 +1,94 @@
-"""Makes the folders of a new server and key holder, each with only what that role may hold."""
+"""Makes the folders of a new deployment, each with only what its role may hold.
 
+Each administrator makes their own from the others' announcements. `provision` makes both services' in one process.
+"""
+
+import dataclasses
 import os
-from contextlib import ExitStack, closing
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 
-from veilmatch.deployment import certificates
+from google.protobuf.message import DecodeError
+
+from veilmatch.client.profile import Profile, write_profile
+from veilmatch.deployment import certificates, trusting
+from veilmatch.deployment.announcements import WHO, Announcement, address_of
 from veilmatch.keyholder.folder import Generation, KeyHolderKeys, KeyHolderSettings
 from veilmatch.keyholder.tables import KEYHOLDER
 from veilmatch.server.folder import ServerKeys, ServerSettings
 from veilmatch.server.storage.store import Store
 from veilmatch.server.storage.tables import SERVER
-from veilmatch.service import engines
-from veilmatch.service.credentials import Credentials
-from veilmatch.service.database import Database
-from veilmatch.service.settings import ServiceSettings
-from veilmatch.service.tls import LOOPBACK
-from veilmatch.shared.access import ADMINISTER, ENROLL, QUERY, Credential, new_token, token_digest
-from veilmatch.shared.errors import InvalidInputError
+from veilmatch.service import engines, tls
+from veilmatch.service.database import Database, Schema
+from veilmatch.shared.access import new_token, token_digest
+from veilmatch.shared.encryption.formats import PublicKey
+from veilmatch.shared.errors import InvalidInputError, RefusedError
 from veilmatch.shared.invitation import Endpoint, Invitation
 from veilmatch.shared.keys import Key
+from veilmatch.shared.protocol import rotation
 from veilmatch.shared.signing import Signer
+from veilmatch.v1.common_pb2 import Signed
 
-_FIRST = Credential("admin", (QUERY, ENROLL, ADMINISTER))
 _NO_LIMIT = 10**9
+
+
+@dataclass(frozen=True)
+class Place:
+    """A new service's folder, the host and port that clients call, and any PostgreSQL address."""
+
+    folder: Path
+    host: str
+    port: int
+    database: str = ""
+    evaluation: bool = False
+    """Whether it reveals scores, and counts attempts against limits that cannot be reached."""
+
+    def check(self, schema: Schema) -> None:
+        certificates.host_name(self.host)
+        _check_unused(self.folder)
+        schema.check_unused(self.database)
+
+
+def set_up_keyholder(place: Place) -> None:
+    """It serves once it has been given the announcements of the server and of the administrator."""
+    place.check(KEYHOLDER)
+    _write_service(place, _keyholder_keys(None)).close()
+
+
+def set_up_server(place: Place, keyholder: Announcement) -> None:
+    """The key holder's announcement must have been checked."""
+    if not keyholder.encryption_keys:
+        raise InvalidInputError("that key holder has a server already; for a replica, copy that server's folder")
+    try:
+        generation = rotation.open_generation(Signed.FromString(keyholder.encryption_keys), keyholder.signing_keys)
+    except (DecodeError, RefusedError):
+        raise InvalidInputError("the encryption keys in the key holder's announcement were altered") from None
+    if keyholder.address == address_of(place.host, place.port):
+        raise InvalidInputError(f"the key holder is at {keyholder.address}; give the server another host or port")
+    place.check(SERVER)
+    _write_server(place, os.urandom(32), keyholder.signing_keys[0], *generation).close()
+
+
+def set_up_administrator(folder: Path, server: Announcement, keyholder: Announcement, old: Profile | None) -> None:
+    """The announcements must have been checked. The profile has new tokens, and the secrets of `old` or a new one."""
+    _check_unused(folder)
+    if old and not old.secret:
+        raise InvalidInputError(f"{old.folder} is limited to some collections; give an administrator's profile")
+    endpoints = []
+    for announced in (server, keyholder):
+        known = getattr(old.services, announced.service) if old else None
+        if not (known or announced.certificates):
+            raise InvalidInputError(
+                f"{WHO[announced.service]} has a certificate from an authority, which its announcement leaves out; "
+                "make this profile first, and change the certificate afterwards"
+            )
+        pem = "".join(announced.certificates).encode() or (known.certificate if known else b"")
+        first, *others = announced.signing_keys
+        endpoints.append(Endpoint(known.address if known else announced.address, pem, first, new_token(), (*others,)))
+    services = Invitation(*endpoints)
+    write_profile(folder, dataclasses.replace(old, services=services) if old else Profile(services, Key.generate()))
 
 
 def provision(
@@ -34,74 +100,61 @@ def provision(
     keyholder_database: str = "",
     evaluation: bool = False,
 ) -> Invitation:
-    """Write `server` and `keyholder` under `directory`. Each is given as the host and port that clients call.
-
-    For an `evaluation` they reveal scores, and count attempts against limits that cannot be reached.
-    """
-    for host, _ in (server, keyholder):
-        certificates.host_name(host)
+    """Write `server` and `keyholder` under `directory`. Each is given as the host and port that clients call."""
     if server == keyholder and server[1]:
         raise InvalidInputError("the server and the key holder need different ports")
-    for role in ("server", "keyholder", "client"):
-        if (directory / role).exists() and any((directory / role).iterdir()):
-            raise InvalidInputError(f"{directory / role} exists, and keys are never overwritten; choose a new folder")
-
-    generation, link_key = Generation.generate(1), os.urandom(32)
-    server_secret, keyholder_secret = os.urandom(32), os.urandom(32)
-    server_keys = ServerKeys(
-        signing_key=server_secret,
-        sealing_key=os.urandom(32),
-        link_key=link_key,
-        keyholder_public_key=Signer(keyholder_secret).public_key,
-    )
-    keyholder_keys = KeyHolderKeys(
-        format=2,
-        signing_key=keyholder_secret,
-        link_key=link_key,
-        server_public_key=Signer(server_secret).public_key,
-        generations=(generation,),
-    )
     if database and database == keyholder_database:
         raise InvalidInputError("the server and the key holder each need a database of their own")
-    with ExitStack() as stack:
-        # A database that cannot be reached is found out before anything is written to the other, or to a folder.
-        urls = {SERVER: database, KEYHOLDER: keyholder_database}
-        for schema, url in urls.items():
-            schema.check_unused(url)
-        for schema in urls:
-            (directory / schema.name).mkdir(mode=0o700, parents=True, exist_ok=True)  # It may be an empty volume.
-        store, ledger = (
-            stack.enter_context(closing(schema.create(schema.file(directory / schema.name), url)))
-            for schema, url in urls.items()
-        )
-        with Store(store, Key(server_keys.sealing_key)).write() as transaction:
-            transaction.keyring.add(generation.number, generation.for_the_server())
-        server_settings = _settings(ServerSettings, *server, database, evaluation)
-        keyholder_settings = _settings(KeyHolderSettings, *keyholder, keyholder_database, evaluation)
-        return Invitation(
-            _write_service(directory / "server", server_settings, server_keys, store, *server),
-            _write_service(directory / "keyholder", keyholder_settings, keyholder_keys, ledger, *keyholder),
-        )
+    here = Place(directory / "server", *server, database, evaluation)
+    there = Place(directory / "keyholder", *keyholder, keyholder_database, evaluation)
+    _check_unused(directory / "client")
+    here.check(SERVER)
+    there.check(KEYHOLDER)
+
+    def administered(place: Place, made: Database, signing_key: bytes) -> Endpoint:
+        with closing(made):
+            trusting.make_administrator(made, token_digest(token := new_token()))
+        certificate = (place.folder / tls.CERTIFICATE).read_bytes()
+        return Endpoint(address_of(place.host, place.port), certificate, Signer(signing_key).public_key, token)
+
+    secret = os.urandom(32)
+    keys = _keyholder_keys(Signer(secret).public_key)
+    (first,), peer_key = keys.generations, Signer(keys.signing_key).public_key
+    return Invitation(
+        administered(here, _write_server(here, secret, peer_key, first.number, first.for_the_server()), secret),
+        administered(there, _write_service(there, keys), keys.signing_key),
+    )
 
 
-def _address(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+def _check_unused(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InvalidInputError(f"{folder} exists, and keys are never overwritten; choose a new folder")
 
 
-def _settings(kind: type[ServiceSettings], host: str, port: int, database: str, evaluation: bool) -> ServiceSettings:
-    """A password that came from the environment stays there."""
-    if database and database == os.environ.get(f"VEILMATCH_{kind.role}_DATABASE".upper()):
-        database = engines.without_password(database)
+def _keyholder_keys(server_key: bytes | None) -> KeyHolderKeys:
+    generations = (Generation.generate(1),)
+    return KeyHolderKeys(format=2, signing_key=os.urandom(32), server_public_key=server_key, generations=generations)
+
+
+def _write_server(
+    place: Place, signing_key: bytes, peer_key: bytes, generation: int, public_keys: Iterable[tuple[PublicKey, bytes]]
+) -> Database:
+    keys = ServerKeys(format=2, signing_key=signing_key, sealing_key=os.urandom(32), keyholder_public_key=peer_key)
+    database = _write_service(place, keys)
+    with Store(database, Key(keys.sealing_key)).write() as transaction:
+        transaction.keyring.add(generation, public_keys)
+    return database
+
+
+def _write_service(place: Place, keys: ServerKeys | KeyHolderKeys) -> Database:
+    schema, kind = (SERVER, ServerSettings) if keys.role == "server" else (KEYHOLDER, KeyHolderSettings)
+    place.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # It may be an empty volume.
+    made, url = schema.create(schema.file(place.folder), place.database), place.database
+    if url and url == os.environ.get(f"VEILMATCH_{kind.role}_DATABASE".upper()):
+        url = engines.without_password(url)  # A password that came from the environment stays there.
     lifted = {name: _NO_LIMIT for name in kind.model_fields if "_per_" in name} | {"reveal_scores": True}
-    listen = _address(host if host in LOOPBACK else "::", port)
-    return kind.model_validate({"listen": listen, "database": database, **(lifted if evaluation else {})})
-
-
-def _write_service(
-    folder: Path, settings: ServiceSettings, keys: ServerKeys | KeyHolderKeys, database: Database, host: str, port: int
-) -> Endpoint:
-    settings.save(folder)
-    keys.save(folder)
-    Credentials(database).issue(_FIRST, token_digest(token := new_token()))
-    certificate = certificates.create_identity(folder, settings.role, host)
-    return Endpoint(_address(host, port), certificate, Signer(keys.signing_key).public_key, token)
+    listen = address_of(place.host if place.host in tls.LOOPBACK else "::", place.port)
+    kind.model_validate({"listen": listen, "database": url, **(lifted if place.evaluation else {})}).save(place.folder)
+    keys.save(place.folder)
+    certificates.create_identity(place.folder, keys.role, place.host)
+    return made

@@ -43,7 +43,7 @@ class Parties:
         self._protection = Encrypted(layout, [self.public])
         self.decisions_signed = 0
         """By the key holder, also where an honest client goes on to refuse the result."""
-        ours, theirs, link, free = Signer(os.urandom(32)), Signer(os.urandom(32)), Key.generate(), _Unlimited()
+        ours, theirs, link, free = Signer(os.urandom(32)), Signer(os.urandom(32)), {b"": Key.generate()}, _Unlimited()
         self.server = parties.Server(
             ours, [theirs.public_key], link, free, reveal_scores, free, Multiplier, Key.generate, _unspent
         )

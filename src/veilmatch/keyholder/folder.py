@@ -42,9 +42,10 @@ class Generation(BaseModel):
 class KeyHolderKeys(ServiceKeys):
     role = "keyholder"
 
-    server_public_key: Bytes32
+    server_public_key: Bytes32 | None
+    """It is None in a new folder, until that is given the server's announcement."""
     generations: tuple[Generation, ...]
 
     @property
     def peer_keys(self) -> tuple[bytes, ...]:
-        return self.server_public_key, *self.other_peer_keys
+        return (self.server_public_key, *self.other_peer_keys) if self.server_public_key else ()

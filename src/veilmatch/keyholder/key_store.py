@@ -1,11 +1,10 @@
 """The key holder's generations of keys: using one, making the next, and destroying the old ones.
 
 The keys live in `keys.json`, of which each replica has its own. So that all replicas get a new generation, it is also
-put into their database, sealed under the generation before it. A key that has been destroyed everywhere can then not
-be had back from the database, as it could if a lasting key had sealed it. An empty entry says that it was destroyed.
-
-A client may have read a key of the old suites. So the generation that follows one is sealed under a key that also takes
-the key holder's signing key.
+put into their database, sealed under the generation before it together with the signing key. A key that has been
+destroyed everywhere can then not be had back from the database, as it could if a lasting key alone had sealed it. Nor
+does a decryption key that has leaked open the next, once the signing key is another. An empty entry says that a
+generation was destroyed.
 """
 
 import hashlib
@@ -37,7 +36,7 @@ class KeyStore:
         self._passphrase = passphrase
         self._database = database
         self._replicated = replicated
-        self._signing_key = keys.signing_key
+        self._signing_keys = keys.own_keys
         self._held = {each.number: each for each in keys.generations}
 
     def public_key(self, key_id: bytes) -> PublicKey:
@@ -53,7 +52,7 @@ class KeyStore:
             if (number := min(usable, default=max(held) + 1)) not in held:
                 held[number] = Generation.generate(number)
             if self._replicated and number not in {known for known, _ in connection.execute(_STATES)}:
-                key = self._sealing_key(held[number - 1], with_signing_key=held[number - 1].old)
+                key = self._sealing_key(held[number - 1], self._signing_keys[0])
                 sealed = key.seal(held[number].model_dump_json().encode(), frame(number))
                 connection.execute(generations.insert().values(number=number, sealed=sealed))
         return held[number]
@@ -97,16 +96,16 @@ class KeyStore:
     def _unsealed(self, previous: Generation | None, number: int, sealed: bytes) -> Generation:
         """Earlier releases sealed each generation of the old suites without the signing key."""
         if previous:
-            for with_signing_key in (previous.old, False):
+            for signing_key in (*self._signing_keys, b""):
                 with suppress(InvalidTag):
-                    key = self._sealing_key(previous, with_signing_key=with_signing_key)
+                    key = self._sealing_key(previous, signing_key)
                     made = Generation.model_validate_json(key.unseal(sealed, frame(number)))
-                    if with_signing_key == previous.old or made.old:
+                    if signing_key or made.old:
                         return made
         raise ServiceError("this replica has missed a key; copy keys.json from another replica")
 
-    def _sealing_key(self, previous: Generation, *, with_signing_key: bool) -> Key:
-        secrets = previous.decryption_keys[0].coefficients + self._signing_key * with_signing_key
+    def _sealing_key(self, previous: Generation, signing_key: bytes) -> Key:
+        secrets = previous.decryption_keys[0].coefficients + signing_key
         return Key(hashlib.sha256(secrets).digest()).derive("next generation")
 
     def _pair(self, key_id: bytes) -> tuple[PublicKey, SecretKey]:
@@ -127,9 +126,7 @@ class KeyStore:
         try:
             # The file is read again, since an operator may have changed its other keys while the service ran.
             keys = KeyHolderKeys.load(self._folder, self._passphrase)
-            keys.model_copy(update={"format": 2, "generations": tuple(held.values())}).replace(
-                self._folder, self._passphrase
-            )
+            keys.changed(generations=tuple(held.values())).replace(self._folder, self._passphrase)
         except OSError as error:
             raise UnavailableError(f"the key holder cannot write its keys: {error.strerror}") from None
         except InvalidInputError:

@@ -71,7 +71,7 @@ class KeyHolderService:
     @rpc(ADMINISTER, target=every_collection)
     def create_keys(self, request: pb.CreateKeysRequest, caller: Credential) -> pb.CreateKeysResponse:
         made = self._keys.create(rotation.generations_in_use(self._keyholder, request.keys_in_use).stop)
-        signed = rotation.sign_generation(self._keyholder, made.number, made.for_the_server())
+        signed = rotation.sign_generation(self._keyholder.signer, made.number, made.for_the_server())
         return pb.CreateKeysResponse(generation=signed)
 
     @rpc(ADMINISTER, target=every_collection)

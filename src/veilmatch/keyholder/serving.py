@@ -15,7 +15,6 @@ from veilmatch.service.rate_limits import Failures
 from veilmatch.service.tables import ALLOWANCES
 from veilmatch.shared.encryption import ring  # noqa: F401  (Its loops are compiled before the first query.)
 from veilmatch.shared.errors import InvalidInputError
-from veilmatch.shared.keys import Key
 from veilmatch.shared.protocol.parties import KeyHolder
 from veilmatch.shared.signing import Signer
 
@@ -24,6 +23,11 @@ from veilmatch.shared.signing import Signer
 def run_keyholder(folder: Path, passphrase: str | None = None) -> Iterator[str]:
     """Serves until the block ends. Yields the address."""
     settings, keys = KeyHolderSettings.load(folder), KeyHolderKeys.load(folder, passphrase)
+    if not keys.peer_keys:
+        raise InvalidInputError(
+            f"{folder} does not know its server yet; run `veilmatch keys trust {folder} FILE` with the server's "
+            "announcement"
+        )
     with (
         closing(KEYHOLDER.open_and_upgrade(KEYHOLDER.file(folder), settings.database)) as database,
         closing(ALLOWANCES.open_or_create(ALLOWANCES.file(folder), settings.database)) as allowances,
@@ -31,7 +35,7 @@ def run_keyholder(folder: Path, passphrase: str | None = None) -> Iterator[str]:
         store = KeyStore(folder, keys, passphrase, database, replicated=bool(settings.database))
         store.follow()
         failures = Failures(allowances, settings.failures)
-        common = Signer(keys.signing_key), keys.peer_keys, Key(keys.link_key), failures, settings.reveal_scores
+        common = Signer(keys.signing_key), keys.peer_keys, keys.link_keys, failures, settings.reveal_scores
         keyholder = KeyHolder(*common, store, Ledger(database).spend)
         services, chores = service.assemble(keyholder, store, database)
         access = Credentials(database, limiters=[failures])

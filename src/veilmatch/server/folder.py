@@ -4,7 +4,8 @@ from pydantic import Field
 
 from veilmatch.service.rate_limits import AttemptRates
 from veilmatch.service.settings import ServiceKeys, ServiceSettings
-from veilmatch.shared.folders import Bytes32
+from veilmatch.shared.folders import Bytes32, Secret32
+from veilmatch.shared.keys import Key
 
 
 class ServerSettings(ServiceSettings):
@@ -46,8 +47,14 @@ class ServerSettings(ServiceSettings):
 class ServerKeys(ServiceKeys):
     role = "server"
 
-    sealing_key: Bytes32
+    sealing_key: Secret32
+    earlier_sealing_keys: tuple[Bytes32, ...] = Field(default=(), repr=False)
+    """They seal nothing new, and are kept to restore the backups from their time."""
     keyholder_public_key: Bytes32
+
+    @property
+    def sealing_keys(self) -> list[Key]:
+        return [Key(each) for each in (self.sealing_key, *self.earlier_sealing_keys)]
 
     @property
     def peer_keys(self) -> tuple[bytes, ...]:

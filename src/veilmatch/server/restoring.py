@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from veilmatch.server.storage.erasures import Erasable, named
+from veilmatch.server.storage.erasures import Erasable, named, thresholds_of
 from veilmatch.server.storage.store import Transaction
-from veilmatch.shared.errors import InvalidInputError, ServiceError
+from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.groups.design import AGGREGATES, ENROLLED
+from veilmatch.shared.keys import Key
 from veilmatch.v1.storage_pb2 import Change
 
 
@@ -24,11 +25,7 @@ class Affected:
 
 
 def check_keys(backup: Transaction, has_key: Callable[[bytes], bool | None], file: Path) -> bool:
-    """Refuses another deployment's backup, and one whose key was destroyed. Returns False if that cannot be told."""
-    try:
-        backup.keyring.check_seals()
-    except ServiceError:
-        raise InvalidInputError(f"{file} is the backup of another deployment; nothing was changed") from None
+    """Refuses a backup whose key was destroyed. Returns False if that cannot be told."""
     held = [has_key(key.key_id) for _, key in backup.keyring.in_use]
     if False in held:
         raise InvalidInputError(
@@ -51,20 +48,26 @@ def check_not_retired(backup: Transaction, live: Transaction, file: Path) -> Non
 
 
 def catch_up(
-    backup: Transaction, live: Transaction | None, copied: Mapping[bytes, bytes], *, recorded: bool, bring_back: bool
+    backup: Transaction,
+    live: Transaction | None,
+    copied: Mapping[bytes, bytes],
+    earlier_keys: Sequence[Key],
+    *,
+    recorded: bool,
+    bring_back: bool,
 ) -> tuple[list[Affected], list[Affected]]:
     """Repeats what the live database and the key holder's copy know of, and the backup does not.
 
     Returns whom that dropped, and whose thresholds it raised. Release 0.1 `recorded` no erasures. So for one of its
     backups, whatever is gone from a collection that still exists counts as erased.
     """
-    record = backup.erasures
+    record, read = backup.erasures, _reader(backup, earlier_keys)
     known = record.all()
     # An earlier restore that could not ask the key holder has undone entries that it never saw.
-    undone = max((id_ for id_, entry in known.items() if not record.read(id_, entry).digest), default=b"")
+    undone = max((id_ for id_, entry in known.items() if not read(id_, entry).digest), default=b"")
     since = {id_: entry for id_, entry in copied.items() if id_ > undone} | (live.erasures.all() if live else {})
     since = {id_: since[id_] for id_ in sorted(since.keys() - known.keys())}
-    changes = [record.read(*each) for each in since.items()]
+    changes = [read(*each) for each in since.items()]
     record.add(since)
     if bring_back:
         record.append(Change())
@@ -77,6 +80,27 @@ def catch_up(
         erased.update(map(record.digest, gone))
     latest = {each.digest: each for each in (*changes, *(_thresholds(live) if live else ())) if each.thresholds}
     return list(_erase_again(backup, erased)), list(_raise_thresholds(backup, latest))
+
+
+def _reader(backup: Transaction, earlier_keys: Sequence[Key]) -> Callable[[bytes, bytes], Change]:
+    """Returns what reads an entry of any sealing key, and gives it the digest that it would have under today's."""
+    record, collections = backup.erasures, backup.names_by_id()
+    earlier, todays = list(map(record.under, earlier_keys)), {}
+    if earlier:
+        everything = (*_everything(backup), *map(named, collections.values()), *map(thresholds_of, collections))
+        todays = {old.digest(each): record.digest(each) for each in everything for old in earlier}
+
+    def read(id_: bytes, entry: bytes) -> Change:
+        for each in (record, *earlier):
+            if (change := each.read(id_, entry)) is not None:
+                change.digest = todays.get(change.digest, change.digest)
+                return change
+        raise InvalidInputError(
+            "the record of erasures was altered, is another deployment's, or is under a sealing key from after this "
+            "keys.json; nothing was changed"
+        )
+
+    return read
 
 
 def _erase_again(restored: Transaction, erased: set[bytes]) -> Iterator[Affected]:

@@ -13,6 +13,7 @@ from veilmatch.server.matching.memory import Memory
 from veilmatch.server.matching.scanning import Scanner
 from veilmatch.server.preloading import Preloader
 from veilmatch.server.services.assembly import assemble
+from veilmatch.server.storage.resealing import reseal
 from veilmatch.server.storage.shares import share_secret, spend_share
 from veilmatch.server.storage.store import Store
 from veilmatch.server.storage.tables import SERVER
@@ -32,6 +33,10 @@ def run_server(folder: Path, passphrase: str | None = None) -> Iterator[str]:
     settings, keys = ServerSettings.load(folder), ServerKeys.load(folder, passphrase)
     with ExitStack() as stack:
         database = stack.enter_context(closing(SERVER.open_and_upgrade(SERVER.file(folder), settings.database)))
+        with database.write() as connection:
+            resealed = reseal(connection, keys.sealing_keys)
+        if resealed:
+            database.scrub()
         allowances = stack.enter_context(closing(ALLOWANCES.open_or_create(ALLOWANCES.file(folder), settings.database)))
         matcher = stack.enter_context(closing(Matcher(settings.workers or default_workers())))
         scanner: Scanner = stack.enter_context(closing(ClusterScanner(at))) if (at := settings.scheduler) else matcher
@@ -39,7 +44,7 @@ def run_server(folder: Path, passphrase: str | None = None) -> Iterator[str]:
         common = (
             Signer(keys.signing_key),
             keys.peer_keys,
-            Key(keys.link_key),
+            keys.link_keys,
             failures,
             settings.reveal_scores,
         )

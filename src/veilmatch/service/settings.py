@@ -1,12 +1,14 @@
 """The settings and keys that the server and the key holder both have."""
 
 import re
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field
 
 from veilmatch.service.rate_limits import FailureRates
-from veilmatch.shared.folders import Address, Bytes32, KeysFile, PublicBytes32, SettingsFile
+from veilmatch.shared.folders import Address, Bytes32, KeysFile, Secret32, SettingsFile
+from veilmatch.shared.keys import Key
+from veilmatch.shared.protocol import link
 
 
 def _budgets(text: str) -> dict[str, int]:
@@ -94,9 +96,27 @@ class ServiceSettings(SettingsFile):
 
 
 class ServiceKeys(KeysFile):
-    signing_key: Bytes32
-    link_key: Bytes32
-    """Both services have it. It hides from clients the mask sums of a result, and whose each score is."""
-    next_signing_key: bytes | None = Field(default=None, min_length=32, max_length=32, repr=False)
-    other_peer_keys: tuple[PublicBytes32, ...] = ()
+    dropped = ("link_key",)
+
+    signing_key: Secret32
+    next_signing_key: Bytes32 | None = Field(default=None, repr=False)
+    other_peer_keys: tuple[Bytes32, ...] = ()
     """These two are set only while this service's signing key, or the other's, is being changed."""
+    previous_signing_key: Bytes32 | None = Field(default=None, repr=False)
+    """It signs nothing. The other service agrees on the link key with it, until that is told of the change."""
+
+    @property
+    def peer_keys(self) -> tuple[bytes, ...]:
+        """The other service's public keys, of which the first is in use."""
+        raise NotImplementedError
+
+    @property
+    def own_keys(self) -> list[bytes]:
+        return [each for each in (self.signing_key, self.next_signing_key, self.previous_signing_key) if each]
+
+    @property
+    def link_keys(self) -> dict[bytes, Key]:
+        return link.link_keys(self.own_keys, self.peer_keys)
+
+    def changed(self, **fields: object) -> Self:
+        return self.model_copy(update={"format": 2, **fields})

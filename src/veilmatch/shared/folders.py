@@ -18,8 +18,8 @@ from veilmatch.shared.locked_files import Locked
 T = TypeVar("T")
 KEYS = "keys.json"
 _LARGEST_FILE = 2**28
-PublicBytes32 = Annotated[bytes, Field(min_length=32, max_length=32)]
-Bytes32 = Annotated[PublicBytes32, Field(repr=False)]
+Bytes32 = Annotated[bytes, Field(min_length=32, max_length=32)]
+Secret32 = Annotated[Bytes32, Field(repr=False)]
 MODEL_CONFIG = ConfigDict(
     frozen=True, extra="forbid", ser_json_bytes="base64", val_json_bytes="base64", hide_input_in_errors=True
 )

@@ -6,6 +6,7 @@ The same key signs tokens. What a JWT's signature covers is text, and a frame st
 import hashlib
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import jwt
@@ -30,8 +31,10 @@ class Signer:
 
     def sign(self, message: Message) -> common_pb2.Signed:
         body = message.SerializeToString()
-        signature = self._key.sign(frame(DOMAIN, message.DESCRIPTOR.full_name, body))
-        return common_pb2.Signed(body=body, signature=signature)
+        return common_pb2.Signed(body=body, signature=self.signature(message.DESCRIPTOR.full_name, body))
+
+    def signature(self, kind: str, body: bytes) -> bytes:
+        return self._key.sign(frame(DOMAIN, kind, body))
 
     def sign_token(self, claims: dict[str, Any]) -> str:
         return jwt.encode(claims, self._key, "EdDSA", {"kid": web_key(self.public_key)["kid"]})
@@ -46,11 +49,14 @@ def web_key(public_key: bytes) -> dict[str, str]:
 
 def open_signed(signed: common_pb2.Signed, kind: type[M], public_keys: Iterable[bytes]) -> M | None:
     """The message, if one of the keys signed it as this kind. Nothing is parsed before that is known."""
-    covered = frame(DOMAIN, kind.DESCRIPTOR.full_name, signed.body)
+    holds = is_signed(kind.DESCRIPTOR.full_name, signed.body, signed.signature, public_keys)
+    return kind.FromString(signed.body) if holds else None
+
+
+def is_signed(kind: str, body: bytes, signature: bytes, public_keys: Iterable[bytes]) -> bool:
+    covered = frame(DOMAIN, kind, body)
     for public_key in public_keys:
-        try:
-            Ed25519PublicKey.from_public_bytes(public_key).verify(signed.signature, covered)
-        except InvalidSignature:
-            continue
-        return kind.FromString(signed.body)
-    return None
+        with suppress(InvalidSignature):
+            Ed25519PublicKey.from_public_bytes(public_key).verify(signature, covered)
+            return True
+    return False

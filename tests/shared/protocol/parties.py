@@ -102,7 +102,7 @@ class World:
 
     def __init__(self, *pairs, server_reveals=False, keyholder_reveals=False):
         pairs = pairs or [keys(Suite.BGV)]
-        server, keyholder, link = Signer(os.urandom(32)), Signer(os.urandom(32)), Key.generate()
+        server, keyholder, link = Signer(os.urandom(32)), Signer(os.urandom(32)), {b"link": Key.generate()}
         self.keys, self.received, self.sent = [public for public, _ in pairs], [], []
         own = Allowance(), Multiplier, cache(Key.generate), Ledger()
         self.server = parties.Server(server, [keyholder.public_key], link, Allowance(), server_reveals, *own)

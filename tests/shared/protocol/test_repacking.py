@@ -197,7 +197,7 @@ def test_a_rotation_takes_each_list_of_keys_from_the_right_service(world):
     old, (new, secret) = world.keys[0], keys(Suite.BGV, 1)
     in_use, added = rotation.sign_keys(world.server, [(4, old)]), [(new, rotation_keys(secret))]
     assert rotation.generations_in_use(world.keyholder, in_use) == range(4, 5)
-    made = rotation.sign_generation(world.keyholder, 5, added)
+    made = rotation.sign_generation(world.keyholder.signer, 5, added)
     assert rotation.read_generation(world.server, made, [(4, old)]) == (5, added)
     assert rotation.read_generation(world.server, made, [(5, new), (4, old)]) == (5, [])
     for had in ([(4, old), (3, old)], [(6, old)]):

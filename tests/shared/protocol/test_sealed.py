@@ -121,7 +121,7 @@ def test_neither_party_can_open_the_others_share(world):
     sample = sealed.parse(world.seal(ANN))
     for share, key, role in (
         (sample.server_share, world.collection_key, "server"),
-        (sample.server_share, world.server.link_key, "server"),
+        (sample.server_share, world.server.link_keys[b"link"], "server"),
         (sample.client_share, world.server.share_secret(), "client"),
     ):
         share = sealed_pb2.Share(terms=sample.terms, sealed=share)

@@ -238,7 +238,10 @@ def the_codes_ciphertexts(suite, key, pads, seed):
 def the_codes_lists(comparisons, *, searching):
     """A verification's lists come with its table."""
     purpose, ranges = (PURPOSE_IDENTIFY, 1) if searching else (PURPOSE_VERIFY_MEMBER, labels.RANGES)
-    service, header = SimpleNamespace(link_key=keys.Key(KEY)), ResultHeader(result_id=ID, claim={"purpose": purpose})
+    service, header = (
+        SimpleNamespace(link_keys={b"": keys.Key(KEY)}),
+        ResultHeader(result_id=ID, claim={"purpose": purpose}),
+    )
     made, (starts, values), table = blind.lists_of(service, header, len(comparisons)), np.array(comparisons).T, []
     if searching:
         positions = np.arange(len(comparisons))

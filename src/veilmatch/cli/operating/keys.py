@@ -1,4 +1,4 @@
-"""`keys rotate|destroy|renew|trust|switch|lock|unlock`."""
+"""`keys rotate|destroy|renew|switch|replace|announce|trust|lock|unlock`."""
 
 import os
 import sys
@@ -13,8 +13,26 @@ from veilmatch.shared.errors import InvalidInputError
 
 if TYPE_CHECKING:
     from veilmatch import Client
+    from veilmatch.deployment.announcements import Announcement
 
 commands = options.command_group("Change keys and certificates, and lock secret files.", "keys rotate")
+
+Fingerprint = Annotated[
+    str, typer.Option(metavar="TEXT", help="The announcement's fingerprint, from its maker. Asked for if it is needed.")
+]
+
+
+def ask_fingerprint(file: Path) -> str:
+    return str(typer.prompt(output.printable(f"Fingerprint of {file}"), err=True)) if sys.stdin.isatty() else ""
+
+
+def announced(folder: Path, made: "Announcement", *next_steps: str) -> Answer:
+    path = folder / made.file_name
+    return Answer(
+        {"announcement": str(path), "fingerprint": made.fingerprint},
+        f"Wrote {path}, which holds no secret. Its fingerprint is {made.fingerprint}",
+        *next_steps,
+    )
 
 
 @commands.command(epilog=options.example("keys rotate"))
@@ -63,17 +81,19 @@ def renew(
     from veilmatch.deployment import renewal
 
     both = not (certificate or signing_key)
-    announcement = renewal.renew(
+    made = renewal.renew(
         folder,
         options.passphrase_of(folder),
         certificate=certificate or both or bool(host),
         signing_key=signing_key or both,
         hosts=host or (),
     )
-    return Answer(
-        {"announcement": str(announcement)},
-        f"Wrote {announcement}, which holds no secret. Nothing in use has changed. Next:",
-        f"  veilmatch keys trust TARGET {announcement}    for each profile and relying party, and the other service",
+    return announced(
+        folder,
+        made,
+        "Nothing in use has changed. Next:",
+        f"  veilmatch keys trust TARGET {folder / made.file_name}    for each profile and relying party, and the other "
+        "service",
         f"  veilmatch keys switch {folder}    when all of those have been restarted",
     )
 
@@ -83,18 +103,32 @@ def renew(
 def trust(
     target: Annotated[
         Path,
-        typer.Argument(
-            metavar="TARGET", help="A profile, the other service's folder, a jwks.json or a decision-keys.json."
-        ),
+        typer.Argument(metavar="TARGET", help="A profile, a service's folder, a jwks.json or a decision-keys.json."),
     ],
-    announcement: Annotated[Path, typer.Argument(metavar="FILE", help="What `keys renew` or `keys switch` wrote.")],
+    announcement: Annotated[Path, typer.Argument(metavar="FILE", help="Another folder's announcement.json.")],
+    fingerprint: Fingerprint = "",
 ) -> Answer:
-    """Trust the certificates and keys that a service announces."""
-    from veilmatch.deployment import renewal
+    """Trust what a service announces, or admit the administrator.
 
-    service = renewal.trust(target, announcement, options.passphrase_of(target))
-    done = f"{target} now trusts what the {service} announces, and nothing else of it. Restart whatever uses it."
-    return Answer({"target": str(target), "service": service}, done)
+    An announcement needs its fingerprint, unless a key that TARGET trusts has signed it. After a theft, always give it.
+    """
+    from veilmatch.deployment import announcements, trusting
+
+    role = trusting.trust(target, announcement, options.passphrase_of(target), fingerprint, ask_fingerprint)
+    who = announcements.WHO[role]
+    done = f"{target} now trusts what {who} announces, and nothing else of it. Restart whatever uses it."
+    if role == "client":
+        done = f"That profile is now the credential 'admin' at {target}, and any earlier one of that name is not."
+    return Answer({"target": str(target), "service": role}, done)
+
+
+@commands.command(epilog=options.example("keys announce deploy/server"))
+@answering
+def announce(folder: options.RoleFolder) -> Answer:
+    """Write a folder's public file, and print its fingerprint."""
+    from veilmatch.deployment import announcements
+
+    return announced(folder, announcements.announce(folder, options.passphrase_of(folder)))
 
 
 @commands.command(epilog=options.example("keys switch deploy/server --yes"))
@@ -105,11 +139,41 @@ def switch(folder: options.RoleFolder, yes: options.Yes = False) -> Answer:
 
     question = "Whatever has not been given the announcement will stop working. Switch?"
     output.confirm(yes, question, "nothing was changed; pass --yes once everything has been given the announcement")
-    announcement = renewal.switch(folder, options.passphrase_of(folder))
-    return Answer(
-        {"announcement": str(announcement)},
+    return announced(
+        folder,
+        renewal.switch(folder, options.passphrase_of(folder)),
         "Switched. Restart the service, and copy this folder's keys and certificate to any replica.",
-        f"To end the trust in the old ones, hand {announcement} round again with `keys trust`.",
+        "To end the trust in the old ones, hand that file round again with `keys trust`.",
+    )
+
+
+@commands.command(epilog=options.example("keys replace deploy/server --yes"))
+@answering
+def replace(
+    folder: options.RoleFolder,
+    host: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A new host for the certificate. Repeat for several.")
+    ] = None,
+    yes: options.Yes = False,
+) -> Answer:
+    """Replace a service's secrets at once, after a theft or a hand-over.
+
+    Those are its TLS key, its signing key and with that the link key, and a server's sealing and share keys. The
+    decryption keys take `keys rotate`, and a collection's secret `collection replace-secret`.
+    """
+    from veilmatch.deployment import renewal
+
+    question = "Once the service restarts, nothing works until it is given the new announcement. Replace the keys?"
+    output.confirm(yes, question, "nothing was changed; pass --yes. Everything then needs the new announcement")
+    made = renewal.replace_all(folder, options.passphrase_of(folder), host or ())
+    kept = "The TLS key was NOT replaced, since your own authority certifies it: have it revoked, and get another."
+    return announced(
+        folder,
+        made,
+        *[kept] * (not made.certificates),
+        "Next, restart the service, after copying this folder's keys and certificate to any replica. Then:",
+        "  veilmatch keys trust TARGET FILE    for each profile and relying party, and the other service",
+        "  veilmatch keys rotate               and then back up both services, and run `keys destroy`",
     )
 
 

@@ -17,7 +17,6 @@ from cryptography.exceptions import InvalidTag
 
 from veilmatch.server.storage.rows import Rows
 from veilmatch.server.storage.tables import erasures, members, subjects
-from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.keys import Key, frame
 from veilmatch.v1.enrollment_pb2 import Collection, Group
 from veilmatch.v1.storage_pb2 import Change
@@ -32,6 +31,10 @@ _SEALED = b"\xff" * 8
 def named(collection: str) -> Erasable:
     """Stands for any collection of this name, so that making one rules out those before it."""
     return "collection", b"", collection.encode(), b""
+
+
+def thresholds_of(collection_id: bytes) -> Erasable:
+    return "collection", collection_id, b"", b""
 
 
 class Erasures(Rows):
@@ -58,21 +61,24 @@ class Erasures(Rows):
         query = sa.select(erasures).where(erasures.c.id > id_).order_by(erasures.c.id).limit(count)
         return {row.id: row.digest for row in self._execute(query)}
 
-    def read(self, id_: bytes, entry: bytes) -> Change:
+    def read(self, id_: bytes, entry: bytes) -> Change | None:
+        """Returns None if the entry is not under this sealing key."""
         if id_ < _SEALED:
             return Change(digest=entry)
         try:
             return Change.FromString(self._entry_key.unseal(entry, id_))
         except InvalidTag:
-            raise InvalidInputError(
-                "the record of erasures was altered, or is another deployment's; nothing was changed"
-            ) from None
+            return None
+
+    def under(self, sealing_key: Key) -> "Erasures":
+        """The key holder has a copy of each entry, so entries stay under the sealing key of their time."""
+        return Erasures(self._connection, sealing_key)
 
     def digest(self, what: Erasable) -> bytes:
         return hmac.digest(self._digest_key.secret, frame(*what), "sha256")
 
     def thresholds_of_collection(self, collection: Collection) -> Change:
-        digest = self.digest(("collection", collection.id, b"", b""))
+        digest = self.digest(thresholds_of(collection.id))
         thresholds = [collection.threshold, *collection.search_thresholds]
         return Change(digest=digest, thresholds=thresholds, revision=collection.revision)
 

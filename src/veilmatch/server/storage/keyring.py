@@ -55,10 +55,6 @@ class Keyring(Rows):
             sealed = self._seal(wire.public_key_message(key, rotation_keys), key.key_id)
             self._execute(encryption_keys.insert().values(key_id=key.key_id, generation=generation, sealed=sealed))
 
-    def check_seals(self) -> None:
-        for key_id, sealed in self._execute(sa.select(encryption_keys.c.key_id, encryption_keys.c.sealed)):
-            self._unseal(common_pb2.PublicKey, sealed, key_id)
-
     def delete_before(self, generation: int) -> None:
         self._execute(encryption_keys.delete().where(encryption_keys.c.generation < generation))
 

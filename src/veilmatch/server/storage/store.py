@@ -17,6 +17,7 @@ from veilmatch.server.storage.erasures import Erasures
 from veilmatch.server.storage.groups import StoredGroup
 from veilmatch.server.storage.hashed import HashedTemplates
 from veilmatch.server.storage.keyring import Keyring
+from veilmatch.server.storage.resealing import check_current
 from veilmatch.server.storage.rows import Rows, rows_after, rows_of
 from veilmatch.server.storage.tables import blocks, collections, groups, members, requests, shards, subjects
 from veilmatch.service.database import Database
@@ -204,6 +205,7 @@ class Store:
     @contextmanager
     def write(self) -> Iterator[Transaction]:
         with self.database.write() as connection:
+            check_current(connection, self._key)
             yield Transaction(connection, self._key)
 
     def write_once(
@@ -223,6 +225,7 @@ class Store:
         bodies = (each.SerializeToString() for each in (request, *rest))
         digest = hashlib.sha256(frame(request.DESCRIPTOR.full_name, *bodies)).digest()
         with ExitStack() as around, self.database.write() as connection:
+            check_current(connection, self._key)
             connection.execute(requests.delete().where(requests.c.expires_at < now))
             same = (requests.c.credential == caller.name) & (requests.c.request_id == request_id)
             if earlier := connection.execute(sa.select(requests).where(same)).first():

@@ -26,7 +26,7 @@ def begin(
 ) -> tuple[bytes, Iterator[pb.MaskedResult]]:
     """Step 1. Returns the id that the receipt will have, and the parts of the result."""
     claim = Claim(purpose=PURPOSE_ENROLL if templates.digest else PURPOSE_CHECK_TEMPLATES, collection=collection)
-    header = results.new_header(claim, credential, templates)
+    header = results.new_header(server, claim, credential, templates)
     return header.result_id, results.write(server, header, results.checks(server, header, templates))
 
 

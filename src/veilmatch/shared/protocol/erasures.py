@@ -6,6 +6,8 @@
    made, and from its size whether it is an erasure or a threshold.
 """
 
+from contextlib import suppress
+
 from cryptography.exceptions import InvalidTag
 
 from veilmatch.shared.errors import Reason, RefusedError
@@ -14,11 +16,11 @@ from veilmatch.v1.keyholder_pb2 import ErasurePage
 
 
 def seal_page(server: Server, page: ErasurePage) -> bytes:
-    return server.link_key.derive("erasures").seal(page.SerializeToString(), b"")
+    return next(iter(server.link_keys.values())).derive("erasures").seal(page.SerializeToString(), b"")
 
 
 def open_page(keyholder: KeyHolder, sealed: bytes) -> ErasurePage:
-    try:
-        return ErasurePage.FromString(keyholder.link_key.derive("erasures").unseal(sealed, b""))
-    except InvalidTag:
-        raise RefusedError("these erasures are not from this deployment's server", Reason.RESULT_INVALID) from None
+    for key in keyholder.link_keys.values():
+        with suppress(InvalidTag):
+            return ErasurePage.FromString(key.derive("erasures").unseal(sealed, b""))
+    raise RefusedError("these erasures are not from this deployment's server", Reason.RESULT_INVALID)

@@ -1,6 +1,6 @@
 """What each party holds. Whatever must outlive a restart, or needs a network, is handed in behind an interface."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
@@ -44,12 +44,12 @@ class DecryptionKeys(Protocol):
 class Service:
     """`peer_keys` check the other service's signatures. There are two while its signing key is being changed.
 
-    Both services have `link_key`, and no client does.
+    `link_keys` are those that `link` agrees on, by their ids.
     """
 
     signer: Signer
     peer_keys: Sequence[bytes]
-    link_key: Key
+    link_keys: Mapping[bytes, Key]
     failures: FailureAllowance
     reveal_scores: bool
 

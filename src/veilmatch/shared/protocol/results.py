@@ -48,7 +48,7 @@ class Opened:
     """For each product of scores, the number of its comparisons and its roster."""
 
 
-def new_header(claim: Claim, credential: str, codes: splitting.Joined) -> pb.ResultHeader:
+def new_header(server: Server, claim: Claim, credential: str, codes: splitting.Joined) -> pb.ResultHeader:
     return pb.ResultHeader(
         result_id=os.urandom(limits.ID_BYTES),
         claim=claim,
@@ -57,6 +57,7 @@ def new_header(claim: Claim, credential: str, codes: splitting.Joined) -> pb.Res
         arrangement=wire.arrangement_message(codes.arrangement),
         key_ids=[key.key_id for key in codes.ciphertexts],
         ciphertexts_digest=codes.digest,
+        link_key_id=next(iter(server.link_keys)),
     )
 
 
@@ -67,7 +68,12 @@ def checks(server: Server, header: pb.ResultHeader, codes: splitting.Joined) -> 
 
 
 def key_of(service: Service, header: pb.ResultHeader, purpose: str) -> Key:
-    return service.link_key.derive(purpose, header.result_id)
+    if header.link_key_id not in service.link_keys:
+        raise RefusedError(
+            "the server has not been told the key holder's present key; its operator must run `veilmatch keys trust`",
+            Reason.RESULT_INVALID,
+        )
+    return service.link_keys[header.link_key_id].derive(purpose, header.result_id)
 
 
 def write(

@@ -14,7 +14,7 @@ from veilmatch.shared import wire
 from veilmatch.shared.encryption.formats import ROTATION_KEYS, PublicKey
 from veilmatch.shared.errors import Reason, RefusedError, UnavailableError
 from veilmatch.shared.protocol.parties import KeyHolder, Server
-from veilmatch.shared.signing import open_signed
+from veilmatch.shared.signing import Signer, open_signed
 from veilmatch.v1 import maintenance_pb2 as pb
 from veilmatch.v1.common_pb2 import Signed
 
@@ -51,24 +51,27 @@ def generations_in_use(keyholder: KeyHolder, signed: Signed) -> range:
     return range(keys[-1].generation, keys[0].generation + 1)
 
 
-def sign_generation(keyholder: KeyHolder, number: int, keys: Iterable[tuple[PublicKey, bytes]]) -> Signed:
+def sign_generation(keyholder: Signer, number: int, keys: Iterable[tuple[PublicKey, bytes]]) -> Signed:
     """Each public key comes with its rotation keys."""
-    return keyholder.signer.sign(pb.Generation(number=number, keys=[wire.public_key_message(*each) for each in keys]))
+    return keyholder.sign(pb.Generation(number=number, keys=[wire.public_key_message(*each) for each in keys]))
+
+
+def open_generation(signed: Signed, keyholder_keys: Iterable[bytes]) -> tuple[int, list[tuple[PublicKey, bytes]]]:
+    if (new := open_signed(signed, pb.Generation, keyholder_keys)) is None:
+        raise RefusedError("these keys were not signed by this deployment's key holder", Reason.RESULT_INVALID)
+    return new.number, [
+        (wire.parse_public_key(each), ROTATION_KEYS.check(each.rotation_keys, "a rotation key")) for each in new.keys
+    ]
 
 
 def read_generation(
     server: Server, signed: Signed, in_use: Sequence[tuple[int, PublicKey]]
 ) -> tuple[int, list[tuple[PublicKey, bytes]]]:
     """Step 3. Returns the new generation and the keys to add, which are none if they were added before."""
-    if (new := open_signed(signed, pb.Generation, server.peer_keys)) is None:
-        raise RefusedError("these keys were not signed by this deployment's key holder", Reason.RESULT_INVALID)
+    number, keys = open_generation(signed, server.peer_keys)
     (newest, key), oldest = in_use[0], in_use[-1][0]
-    if new.number == newest:
+    if number == newest:
         return newest, []
-    if new.number < newest or (oldest != newest and not key.suite.old):
-        raise UnavailableError(
-            f"generation {new.number} of the keys cannot follow {newest}; rotate again", Reason.CONFLICT
-        )
-    return new.number, [
-        (wire.parse_public_key(each), ROTATION_KEYS.check(each.rotation_keys, "a rotation key")) for each in new.keys
-    ]
+    if number < newest or (oldest != newest and not key.suite.old):
+        raise UnavailableError(f"generation {number} of the keys cannot follow {newest}; rotate again", Reason.CONFLICT)
+    return number, keys

@@ -73,7 +73,7 @@ def answer_encrypted(
 ) -> Iterator[pb.Outcome]:
     """Step 2, for an encrypted probe. Each product has its `roster`."""
     header, secret = (
-        results.new_header(claim_of(request), credential, probe),
+        results.new_header(server, claim_of(request), credential, probe),
         Key.generate().draws().integers(PLAIN_MODULUS, 1),
     )
     header.limit, key = request.limit, results.key_of(server, header, "search passes")

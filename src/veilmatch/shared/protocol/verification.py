@@ -138,7 +138,7 @@ def answer(
 ) -> Iterator[pb.Outcome]:
     """The rest of step 3."""
     header, secret = (
-        results.new_header(claim_of(request), credential, probe),
+        results.new_header(server, claim_of(request), credential, probe),
         os.urandom(_PASS_BYTES) + bytes(_ZERO_BYTES),
     )
     header.pass_digest = _digest(header, secret)
