@@ -19,7 +19,10 @@ FILES = [
     for each in pkgutil.iter_modules(v1.__path__)
     if each.name.endswith("_pb2")
 ]
-ROLES = {"KeyHolderService": ["keyholder"], "AccessService": ["server", "keyholder"]}
+ROLES = {
+    "KeyHolderService": ["keyholder"],
+    **{name: ["server", "keyholder"] for name in ("AccessService", "ReadinessService")},
+}
 RPCS = [
     pytest.param(role, method, id=f"{role}-{method.name}")
     for file in FILES
@@ -30,8 +33,9 @@ RPCS = [
 # Written apart from the server's own table, so that a slip in either shows.
 RIGHTS = ("verify", "query", "enroll", "administer", "gateway", "pack")
 NEEDS = {
-    **dict.fromkeys(("GetKeys", "GetPublicKey"), RIGHTS),
-    **dict.fromkeys(("GetCollection", "ListCollections", "GetSubject", "GetGroup"), RIGHTS[:4]),
+    **dict.fromkeys(("GetKeys", "GetPublicKey", "GetReadiness"), RIGHTS),
+    **dict.fromkeys(("GetCollection", "ListCollections"), RIGHTS[:5]),
+    **dict.fromkeys(("GetSubject", "GetGroup"), RIGHTS[:4]),
     **dict.fromkeys(("VerifySubject", "VerifyMember", "Compare", "Endorse"), ("verify", "query")),
     **dict.fromkeys(("Identify", "Rank"), ("query",)),
     **dict.fromkeys(("ExportErasures", "KeepErasures"), RIGHTS[2:]),
@@ -45,6 +49,7 @@ NEEDS = {
 }
 LIST = access_pb2.DESCRIPTOR.services_by_name["AccessService"].methods_by_name["ListCredentials"]
 ABOUT_NO_COLLECTION = ("ListCollections", "GetKeys", "GetPublicKey", "PlanPacking", "ExportErasures", "KeepErasures")
+ABOUT_NO_COLLECTION += ("GetReadiness",)
 
 
 @pytest.fixture(scope="module")

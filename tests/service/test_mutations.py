@@ -16,6 +16,7 @@ from tests.deployments import FACES, Carrier, Raw
 from tests.devices import sealed_for
 from tests.service.test_access import RPCS
 from veilmatch import Client, Embeddings, InvalidDecisionError, RelyingParty, UnavailableError, VeilmatchError
+from veilmatch.client import health
 from veilmatch.client.profile import Profile
 from veilmatch.client.upkeep import erasures, maintenance
 from veilmatch.keyholder.folder import KeyHolderKeys, KeyHolderSettings
@@ -118,6 +119,7 @@ def recorded(own, tmp_path_factory):
             request = FinishUpgradeRequest(collection="he", receipt=Raw(he).enrolment("e", FACES[4]).receipt)
             with pytest.raises(UnavailableError, match="finished or forgotten"):
                 session.server.call(session.maintenance.FinishUpgrade, request)
+            health.faults(session)
             admin.rotate_keys(), admin.destroy_old_keys(), he.enroll("e", FACES[4])
             admin.issue_credential("x", tmp_path_factory.mktemp("x") / "x", rights=["query"], all_collections=True)
             admin.lift_limits("x"), admin.revoke_credential("x"), admin.credentials(), erasures.fetch(session)

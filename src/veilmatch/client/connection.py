@@ -90,6 +90,19 @@ class Connection:
         other._metadata = _bearing(token) + _bearing(self._own_token, GATEWAY_METADATA)
         return other
 
+    def within(self, seconds: float) -> Self:
+        """Returns a connection over the same channel, whose calls wait no longer than this."""
+        other = copy.copy(self)
+        other._timeout = min(seconds, self._timeout)
+        return other
+
+    @property
+    def replicas(self) -> int:
+        return len(self._replicas)
+
+    def change_replica(self) -> None:
+        self._replicas.give_up(self._replicas.current)
+
     def close(self) -> None:
         self._closed = True
         self.channel.close()

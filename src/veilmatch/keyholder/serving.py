@@ -40,7 +40,15 @@ def run_keyholder(folder: Path, passphrase: str | None = None) -> Iterator[str]:
         services, chores = service.assemble(keyholder, store, database)
         access = Credentials(database, limiters=[failures])
         with transport.listening(
-            folder, settings, passphrase, database, services, access, chores=chores, database_chores=[store.follow]
+            folder,
+            settings,
+            passphrase,
+            database,
+            allowances,
+            services,
+            access,
+            chores=chores,
+            database_chores=[store.follow],
         ) as address:
             yield address
 

@@ -63,6 +63,7 @@ def run_server(folder: Path, passphrase: str | None = None) -> Iterator[str]:
                 settings,
                 passphrase,
                 database,
+                allowances,
                 services,
                 access,
                 chores=[matcher.kill_hung_workers, preloader.follow, *chores],

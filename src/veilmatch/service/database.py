@@ -1,6 +1,7 @@
 """Opening a database, bringing its format up to date, and transactions that are durable when they end."""
 
 import logging
+import math
 import sqlite3
 import threading
 import time
@@ -25,6 +26,8 @@ from veilmatch.shared.folders import write_new
 _ENVIRONMENT = Path(__file__).with_name("migrations")
 _BUSY = "the service's database is busy with other writes; try again"
 _CHECKPOINT_TRIES = 120
+_FAILED_WRITE_SECONDS = 5
+_NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "53100")
 _log = logging.getLogger(__name__)
 
 
@@ -37,6 +40,7 @@ class Database:
         self._backend = backend
         # SQLite makes a waiting writer sleep and poll. Within one process they can queue instead.
         self._writing = threading.Lock()
+        self._write_failed_at = -math.inf
 
     def close(self) -> None:
         self._backend.engine.dispose()
@@ -55,8 +59,15 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
         """Writers take turns from the start, so what one has read still holds when it commits."""
-        with self._alone(), _transaction(self._backend, self._backend.begin_write) as connection:
-            yield connection
+        with self._alone():
+            try:
+                with _transaction(self._backend, self._backend.begin_write) as connection:
+                    yield connection
+            except sa.exc.OperationalError as error:
+                code = getattr(error.orig, "sqlite_errorname", None) or getattr(error.orig, "sqlstate", None) or ""
+                if code.startswith(_NO_ROOM):
+                    self._write_failed_at = time.monotonic()
+                raise
 
     def ping(self) -> None:
         """Raises unless the database answers and, if it is PostgreSQL, would take a write."""
@@ -65,6 +76,18 @@ class Database:
             if connection.exec_driver_sql(asked).scalar() != "off":
                 _log.error("the database is read-only")
                 raise UnavailableError("the service's database is read-only")
+
+    def check_writable(self) -> None:
+        """Raises if the database is read-only, if its disk is full, or if a write has just failed for such a cause."""
+        self.ping()
+        try:
+            with _outages():
+                self._backend.try_disk()
+        except OSError as error:
+            _log.error("the database's disk takes no writes: %s", error.strerror)
+            raise UnavailableError("the service's disk is full or read-only") from None
+        if time.monotonic() - self._write_failed_at < _FAILED_WRITE_SECONDS:
+            raise UnavailableError("a write to the service's database has just failed")
 
     def file_bytes(self) -> int:
         """The size of what `scrub` would rewrite."""

@@ -1,6 +1,7 @@
 """All that differs between SQLite and PostgreSQL."""
 
 import os
+import tempfile
 import time
 import weakref
 import zlib
@@ -30,6 +31,8 @@ class Backend:
     """The statement that makes the transaction one consistent snapshot."""
     begin_write: str
     """The statement that waits until no other writer runs, on any replica."""
+    try_disk: Callable[[], None]
+    """Writes something that is not kept, and raises if the database's disk has no room for it."""
     lock: Callable[[], AbstractContextManager[object]] = nullcontext
     """Keeps other processes from writing. Up to SQLite 3.51.2, a checkpoint beside a write can corrupt the file."""
 
@@ -55,7 +58,14 @@ def sqlite(path: Path, *, durable: bool) -> Backend:
     engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)), max_overflow=-1, **_POOL)
     sa.event.listen(engine, "connect", configure)
     weakref.finalize(engine, os.close, lock := os.open(f"{path}.lock", os.O_RDWR | os.O_CREAT, 0o600))
-    return Backend(engine, str(path), "BEGIN", "BEGIN IMMEDIATE", partial(_locked, lock))
+    return Backend(
+        engine, str(path), "BEGIN", "BEGIN IMMEDIATE", partial(_try_folder, path.parent), partial(_locked, lock)
+    )
+
+
+def _try_folder(folder: Path) -> None:
+    with tempfile.TemporaryFile(dir=folder) as file:
+        file.write(os.urandom(2**18))  # Zeros would take no room on a disk that compresses.
 
 
 @contextmanager
@@ -82,7 +92,8 @@ def postgres(address: str, role: str) -> Backend:
             max_overflow=0,
             pool_pre_ping=True,
             isolation_level="READ COMMITTED",
-            connect_args={"connect_timeout": 5, "tcp_user_timeout": 1_000 * WAIT_SECONDS},
+            # No statement is prepared, since a pooler may give each transaction another connection.
+            connect_args={"connect_timeout": 5, "tcp_user_timeout": 1_000 * WAIT_SECONDS, "prepare_threshold": None},
             **_POOL,
         )
     except (sa.exc.ArgumentError, ValueError):
@@ -95,7 +106,14 @@ def postgres(address: str, role: str) -> Backend:
         "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY",
         f"SET LOCAL lock_timeout = '{WAIT_SECONDS}s'; SET LOCAL idle_in_transaction_session_timeout = '60s'; "
         f"SELECT pg_advisory_xact_lock({zlib.crc32(f'veilmatch {role}'.encode())})",
+        partial(_try_temporary_file, engine),
     )
+
+
+def _try_temporary_file(engine: sa.Engine) -> None:
+    """With so little memory, the rows go to a file. Unlike a table's, it leaves nothing to vacuum or to replicate."""
+    with engine.begin() as connection:
+        connection.exec_driver_sql("SET LOCAL work_mem = '64kB'; SELECT count(*) FROM generate_series(1, 10000)")
 
 
 def without_password(address: str) -> str:

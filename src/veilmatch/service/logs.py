@@ -14,13 +14,12 @@ import prometheus_client
 from pythonjsonlogger.json import JsonFormatter
 
 from veilmatch.service.authorisation import Target
-from veilmatch.shared.errors import Reason, ServiceError
+from veilmatch.shared.errors import Reason
 from veilmatch.shared.folders import private
 
 _CALLS = prometheus_client.Counter("veilmatch_calls", "Calls that have ended.", ["method", "outcome"])
 _SECONDS = prometheus_client.Histogram("veilmatch_call_seconds", "The time of calls that succeeded.", ["method"])
 RUNNING = prometheus_client.Gauge("veilmatch_calls_running", "Calls that are being answered.")
-CERTIFICATE_EXPIRY = prometheus_client.Gauge("veilmatch_certificate_expiry_seconds", "When it expires, in Unix time.")
 _LONGEST_FIELD = 272
 _log = logging.getLogger(__name__)
 _audit = logging.Logger("audit")
@@ -57,13 +56,7 @@ def writing_to(log: logging.Logger, path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def recording(audit_log: Path, metrics: str) -> Iterator[None]:
-    if metrics:
-        host, _, port = metrics.rpartition(":")
-        try:
-            prometheus_client.start_http_server(int(port), host.strip("[]"))
-        except OSError as error:
-            raise ServiceError(f"cannot serve metrics on {metrics}: {error.strerror}") from None
+def recording(audit_log: Path) -> Iterator[None]:
     with writing_to(_audit, audit_log):
         yield
 

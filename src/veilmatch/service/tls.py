@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from veilmatch.service import logs
+from veilmatch.service import metrics
 from veilmatch.service.settings import ServiceSettings
 from veilmatch.shared import limits
 from veilmatch.shared.errors import InvalidInputError
@@ -49,7 +49,7 @@ class Identity:
         ):
             raise InvalidInputError(f"clients would reject {path}: {fault}. Replace it, or see `veilmatch keys renew`")
         identity = cls(as_pem(key), pem, min(each.not_valid_after_utc for each in chain))
-        logs.CERTIFICATE_EXPIRY.set(identity.expires.timestamp())
+        metrics.certificate_expiry().set(identity.expires.timestamp())
         identity.warn_of_expiry()
         return identity
 

@@ -12,7 +12,7 @@ from google.protobuf.descriptor import ServiceDescriptor
 from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-from veilmatch.service import credentials, logs, tls
+from veilmatch.service import credentials, logs, metrics, readiness, tls
 from veilmatch.service.admission import Admission
 from veilmatch.service.authorisation import no_collection, rpc
 from veilmatch.service.database import Database
@@ -41,6 +41,7 @@ def listening(
     settings: ServiceSettings,
     passphrase: str | None,
     database: Database,
+    allowances: Database,
     services: Services,
     access: credentials.Credentials,
     *,
@@ -54,13 +55,18 @@ def listening(
     """
     identity = tls.Identity.load(folder, settings, passphrase)
     admission = Admission(settings.max_calls, settings.max_streams, settings.idle_seconds)
-    services = {**services, credentials.DESCRIPTOR: [access]}
+    services = {
+        **services,
+        credentials.DESCRIPTOR: [access],
+        readiness.DESCRIPTOR: [readiness.Readiness([database, allowances])],
+    }
     names = [descriptor.full_name for descriptor in services]
     if settings.reflection:
         services[reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"]] = [_Reflection(names)]
     watch, cancel_revoked = Watch(database, names), partial(admission.cancel_revoked, access.still_valid)
     with (
-        logs.recording(folder / settings.audit_log, settings.metrics),
+        metrics.serving(settings.metrics),
+        logs.recording(folder / settings.audit_log),
         ThreadPoolExecutor(admission.most_inside + _SPARE_THREADS) as threads,
         watch.running([admission.cancel_overdue, identity.warn_of_expiry], [cancel_revoked, *database_chores], chores),
     ):

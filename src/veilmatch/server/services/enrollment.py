@@ -11,7 +11,7 @@ from veilmatch.server.storage.erasures import named
 from veilmatch.server.storage.store import Store, Transaction
 from veilmatch.service.authorisation import Target, its_collection, its_pseudonym, no_collection, rpc
 from veilmatch.shared import limits
-from veilmatch.shared.access import ADMINISTER, ENROLL, TO_READ, Credential
+from veilmatch.shared.access import ADMINISTER, ENROLL, GATEWAY, TO_READ, Credential
 from veilmatch.shared.errors import AlreadyExistsError, InvalidInputError
 from veilmatch.shared.protocol.protection import Hashed
 from veilmatch.v1 import enrollment_pb2 as pb
@@ -39,12 +39,12 @@ class EnrollmentService:
 
         return self._store.write_once(caller, request, pb.CreateCollectionResponse, change)
 
-    @rpc(*TO_READ, target=lambda request: Target(request.name), audited=False)
+    @rpc(*TO_READ, GATEWAY, target=lambda request: Target(request.name), audited=False)
     def get_collection(self, request: pb.GetCollectionRequest, caller: Credential) -> pb.GetCollectionResponse:
         with self._store.read() as transaction:
             return pb.GetCollectionResponse(collection=transaction.collection(request.name))
 
-    @rpc(*TO_READ, target=no_collection, audited=False)
+    @rpc(*TO_READ, GATEWAY, target=no_collection, audited=False)
     def list_collections(self, request: pb.ListCollectionsRequest, caller: Credential) -> pb.ListCollectionsResponse:
         size = records.check_page_size(request.page_size)
         after = limits.check_collection_name(request.page_token.decode("latin-1")) if request.page_token else ""
