@@ -1,39 +1,6 @@
-"""Puts mistakes into a copy of the source, one at a time, and checks that a test fails for each.
+"""Mistakes in the encryption and in the exchanges."""
 
-    python tests/mistakes.py               # all of them
-    python tests/mistakes.py NAME ...      # a few
-    python tests/mistakes.py --list
-
-It exits with 1 if a mistake survives, if it no longer applies, or if its test fails without it.
-"""
-
-import argparse
-import os
-import re
-import shutil
-import subprocess
-import sys
-import tempfile
-from dataclasses import dataclass
-from pathlib import Path
-
-ROOT = Path(__file__).resolve().parents[1]
-SECONDS_A_RUN = 900
-
-
-@dataclass(frozen=True)
-class Mistake:
-    name: str
-    source: str
-    right: str
-    wrong: str
-    test: str
-    """A file under tests/, a colon, and words that the name of exactly one of its tests has."""
-
-
-def in_file(source: str, *mistakes: tuple[str, str, str, str]) -> list[Mistake]:
-    return [Mistake(name, source, *rest) for name, *rest in mistakes]
-
+from tests.mistakes import in_file
 
 ENCRYPTION, MATCHING, CHECKS, LOCKS, LABELS = (
     f"shared/encryption/test_{each}.py:" for each in ("encryption", "matching", "checks", "locks", "labels")
@@ -43,11 +10,8 @@ SPLITTING, RESULTS, BLIND, DECISIONS, REPACKING, SEALED = (
 )
 ACCESS, APPROVAL = "service/test_access.py:", "server/services/test_approval.py:"
 TOKENS = "client/test_tokens.py:"
-CREDENTIALS = "service/test_credentials.py:"
 LIMITS = "service/test_rate_limits.py:"
-BACKUPS, RESTORES = "deployment/test_backups.py:", "deployment/test_restores.py:"
 
-# Each row is a name, the right code, the wrong code, and the test that must fail.
 # fmt: off
 MISTAKES = [
     *in_file(
@@ -211,22 +175,6 @@ MISTAKES = [
         ("too-many-matches-dropped", "if sum(1 for _ in hits):", "if sum(0 for _ in hits):", BLIND + "forces_the_hits"),
     ),
     *in_file(
-        "service/rate_limits.py",
-        ("one-budget-for-all-devices", "frame(self._what, credential)", "frame(self._what)", LIMITS + "at_another"),
-        ("any-failure-forgiven", "_FORGIVEN_AT_ONCE, *about, claim.pseudonym)", "_FORGIVEN_AT_ONCE)",
-         LIMITS + "at_anything_else"),
-        ("forgiven-twice", "recent.owed = 0", "pass", LIMITS + "only_once"),
-        ("forgiven-without-bound", "recent.left, forgiven.left)", "recent.left, 9)", LIMITS + "daily_bound"),
-        ("finds-not-limited", "elif finds.left:", "else:", LIMITS + "keep_finding"),
-    ),
-    *in_file(
-        "client/fitting/calibration.py",
-        ("small-cohort-not-extrapolated", "max(threshold, float(extended", "min(threshold, float(extended",
-         "client/fitting/test_calibration.py:extrapolated"),
-        ("calibration-lost-at-1", "(1 - before), after, 1)", "(1 - before), new, 1)",
-         "client/test_people.py:1_and_back"),
-    ),
-    *in_file(
         "shared/protocol/approval.py",
         ("faulty-template-approved", "        if opened.faults:", "        if False:", SPLITTING + "refuses_its_batch"),
         ("faulty-template-not-counted", "count=bool(opened.faults)", "count=False",
@@ -296,59 +244,6 @@ MISTAKES = [
         ("search-endorsed-for-a-door", "QUERY not in caller.rights", "False", TOKENS + "no_search_endorsed"),
     ),
     *in_file(
-        "service/authorisation.py",
-        ("rights-not-checked", "not set(self.rights) & set(caller.rights)", "False", ACCESS + "every_rpc_is_denied"),
-        ("scope-not-checked", "not covers(caller, target.collection)", "False", ACCESS + "every_rpc_is_denied"),
-        ("limited-credential-acts-on-all", "Scope.EVERY_COLLECTION and caller.collections",
-         "Scope.EVERY_COLLECTION and False", ACCESS + "every_rpc_is_denied"),
-    ),
-    *in_file(
-        "service/credentials.py",
-        ("revoked-credential-accepted", "not found or ended(found[0])", "not found", ACCESS + "every_rpc_is_denied"),
-    ),
-    *in_file(
-        "client/access.py",
-        ("one-token-for-both-services", "token=new_token())", "token=one) for one in [new_token()]",
-         ACCESS + "a_token_of_its_own_and_refuses_the_others"),
-        ("one-api-token-for-both-services", '"API key", role, ', '"API key", ',
-         ACCESS + "a_token_of_its_own_and_refuses_the_others"),
-    ),
-    *in_file(
-        "client/session.py",
-        ("any-public-key", "if key.key_id != key_id:", "if False:", "client/test_session.py:another_id"),
-    ),
-    *in_file(
-        "service/credentials.py",
-        ("api-key-needs-no-gateway", "gateway_token or access.is_of_an_api_key(token)", "gateway_token",
-         CREDENTIALS + "only_with_a_live_gateway"),
-        ("revoked-gateway-serves", "why := ended(gateway := _parsed(rows)[0])",
-         "why := not (gateway := _parsed(rows)[0])", CREDENTIALS + "only_with_a_live_gateway"),
-        ("api-key-is-its-own-gateway", "not rows or access.is_of_an_api_key(token)", "not rows",
-         CREDENTIALS + "who_may_be_a_gateway"),
-        ("door-is-a-gateway", "not rows[0].carries_keys", "False", CREDENTIALS + "who_may_be_a_gateway"),
-        ("gateway-for-any-collection", "shared or key.collections", "key.collections",
-         CREDENTIALS + "its_gateways_collections"),
-        ("gateway-for-other-collections", "gateway.collections and not shared", "False",
-         CREDENTIALS + "its_gateways_collections"),
-        ("api-key-administers", " if right != ADMINISTER", "", CREDENTIALS + "never_administers"),
-        ("last-administrator-expires", " and not each.until", "", CREDENTIALS + "never_expires_must_remain"),
-    ),
-    *in_file(
-        "service/admission.py",
-        ("call-outlives-its-gateway", "{call.token_digest, call.gateway_digest}", "{call.token_digest}",
-         CREDENTIALS + "running_calls_end"),
-    ),
-    *in_file(
-        "shared/access.py",
-        ("credential-never-expires", "credential.until <= datetime.now(UTC)", "False", CREDENTIALS + "expire_at_both"),
-    ),
-    *in_file(
-        "client/access.py",
-        ("whole-secret-unasked", "not (credential.collections or all_collections)", "False",
-         CREDENTIALS + "the_whole_secret"),
-        ("packer-reads-names", "if not needs_secrets:", "if False:", CREDENTIALS + "packer_holds_no_secret"),
-    ),
-    *in_file(
         "server/services/repacking.py",
         ("packer-upgrades", "if begun.upgrades and not", "if False and not", "promises/test_stored.py:may_only_pack"),
     ),
@@ -366,108 +261,4 @@ MISTAKES = [
         ("group-passes-as-a-subject", "if transaction.find_subject(collection.id, request.pseudonym):", "if False:",
          "server/services/test_shared_pseudonyms.py:stored_under_a_subjects_pseudonym"),
     ),
-    *in_file(
-        "deployment/saved_files.py",
-        ("backup-in-the-clear", "[locked.model_dump_json()]", "[_FILES.dump_json(files)]", BACKUPS + "no_secret"),
-        ("backup-without-a-passphrase", "str:\n    if not (passphrase := os.environ.get(VARIABLE) or ask()):",
-         "str:\n    if (passphrase := os.environ.get(VARIABLE) or ask()) is None:", BACKUPS + "neither_saved"),
-    ),
-    *in_file(
-        "deployment/backups.py",
-        ("backup-with-replicas-keys", "target, [generations.name])", "target); return {}", BACKUPS + "no_secret"),
-        ("lost-database-restored-blind", "None if bring_back else refusal", "None", RESTORES + "an_empty_database"),
-        ("shares-outlive-a-loss", "            void_shares(source)\n", "", RESTORES + "a_share_from_before"),
-        ("restored-key-holder-believed", "values(whole=False)", "values(whole=True)", RESTORES + "catches_up"),
-    ),
-    *in_file(
-        "server/restoring.py",
-        ("looser-threshold-restored", "[max(pair) for", "[pair[0] for", RESTORES + "the_stricter"),
-        ("key-holders-erasures-ignored", "if id_ > undone}", "if False}", RESTORES + "no_leaver"),
-    ),
-    *in_file(
-        "server/services/enrollment.py",
-        ("replaced-face-restored", 'transaction.erasures.record(("subject", collection.id, pseudonym, b""))', "pass",
-         RESTORES + "no_leaver"),
-        ("replaced-batch-restored", "for each in replaced)", "for each in ())", RESTORES + "no_leaver"),
-    ),
-    *in_file(
-        "keyholder/erasures.py",
-        ("erasures-skipped", "if page.after and not", "if False and not", RESTORES + "pages_in_order"),
-    ),
 ]
-# fmt: on
-
-
-class Copy:
-    """The source and the tests in a folder of their own. Files keep their times, so Numba's cache stays good."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        subprocess.run([sys.executable, "-c", "import veilmatch.shared.encryption.kernel"], check=True)
-        shutil.copytree(ROOT / "src", folder / "src")
-        shutil.copytree(ROOT / "tests", folder / "tests", ignore=shutil.ignore_patterns("__pycache__"))
-        shutil.copytree(ROOT / "docs", folder / "docs")
-        shutil.copy(ROOT / "pyproject.toml", folder)
-
-    def source(self, mistake: Mistake) -> Path:
-        return self._folder / "src/veilmatch" / mistake.source
-
-    def test_of(self, mistake: Mistake) -> str | None:
-        """Returns its test's id, or None if that test or the right code is gone."""
-        file, words = mistake.test.split(":")
-        tests, source = self._folder / "tests" / file, self.source(mistake)
-        if not (tests.exists() and source.exists() and mistake.right in source.read_text()):
-            return None
-        names = re.findall(rf"^def (test_\w*{words}\w*)", tests.read_text(), re.MULTILINE)
-        return f"tests/{file}::{names[0]}" if len(names) == 1 else None
-
-    def pytest(self, *arguments: str) -> subprocess.CompletedProcess[str]:
-        variables = {"PYTHONPATH": str(self._folder / "src"), "OPENBLAS_NUM_THREADS": "1", "COLUMNS": "400"}
-        command = [sys.executable, "-m", "pytest", "-q", "--tb=no", f"--basetemp={self._folder / 'temp'}", *arguments]
-        return subprocess.run(
-            command, cwd=self._folder, env=os.environ | variables, capture_output=True, text=True, timeout=SECONDS_A_RUN
-        )
-
-    def try_out(self, mistake: Mistake, test: str) -> tuple[str, str]:
-        """Returns the verdict, and what the test said. Code that cannot even run has caught nothing."""
-        right = (source := self.source(mistake)).read_text()
-        source.write_text(right.replace(mistake.right, mistake.wrong))
-        try:
-            done = self.pytest("-x", test)
-        finally:
-            source.write_text(right)
-        if done.returncode == 0:
-            return "SURVIVED", test
-        failure = re.search(r"^FAILED .*? - (.*)", done.stdout, re.MULTILINE)
-        if not failure or re.match("(Name|Type|Attribute|Syntax|Import|UnboundLocal)Error", failure[1]):
-            return "BROKEN", (done.stdout + done.stderr).strip()
-        return "caught", failure[1][:70]
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", metavar="NAME")
-    parser.add_argument("--list", action="store_true", help="print the names, and try none")
-    options, known = parser.parse_args(), {each.name: each for each in MISTAKES}
-    if unknown := set(options.names) - set(known):
-        parser.error(f"there is no mistake {', '.join(sorted(unknown))}; see --list")
-    if options.list:
-        print(*known, sep="\n")
-        return 0
-    chosen, caught = [known[name] for name in options.names] or MISTAKES, 0
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Copy(Path(folder))
-        tests = {each: copy.test_of(each) for each in chosen}
-        if (present := sorted(set(filter(None, tests.values())))) and (control := copy.pytest(*present)).returncode:
-            print(f"The tests must pass without a mistake:\n{control.stdout}{control.stderr}")
-            return 1
-        for mistake, test in tests.items():
-            verdict, detail = copy.try_out(mistake, test) if test else ("STALE", "its code or its test has changed")
-            print(f"{verdict:9}{mistake.name:36}{detail}", flush=True)
-            caught += verdict == "caught"
-    print(f"The tests caught {caught} of {len(chosen)} mistakes.")
-    return int(caught < len(chosen))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
