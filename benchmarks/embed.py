@@ -26,6 +26,7 @@ import numpy as np
 import running
 
 from veilmatch import Extractor, UnusablePhotoError
+from veilmatch.inputs.extractors.base import Effort
 from veilmatch.inputs.extractors.decoding import decode
 from veilmatch.inputs.extractors.extractor import model_of
 from veilmatch.inputs.extractors.listing import list_photos
@@ -56,7 +57,7 @@ class Stopwatch:
 def bare_seconds(extractor: Extractor, photos: list[Path]) -> tuple[float, float]:
     """For the calls that `embed` makes, and for the fewest calls."""
     model: Any = model_of(extractor)
-    detector = model._detector = Stopwatch(model._detector)
+    detector = model._detectors._idle[0] = Stopwatch(model._detectors._idle[0])
     places = (
         [(model, "_landmarks"), (model, "_embedder")] if extractor.name == "dlib" else [(model._embedder, "_session")]
     )
@@ -67,7 +68,7 @@ def bare_seconds(extractor: Extractor, photos: list[Path]) -> tuple[float, float
     for photo in photos:
         try:
             image = decode(photo)
-            model.embed(image, False)
+            model.embed(image, False, Effort())
         except UnusablePhotoError:
             continue
         before = detector.seconds

@@ -25,7 +25,10 @@ _OPTIONS = {
         typer.Option(metavar="NAME", help="For photos: sface, onnx, dlib, wld or wld-aligned.  [default: sface]"),
     ],
     "model_dir": Annotated[
-        Path | None, typer.Option(metavar="DIR", envvar="VEILMATCH_MODEL_DIR", help="The extractor's model files.")
+        list[Path] | None,
+        typer.Option(
+            metavar="DIR", envvar="VEILMATCH_MODEL_DIR", help="A model's files. Repeat it for several models."
+        ),
     ],
     "largest_face": Annotated[bool, typer.Option("--largest-face", help="Of several faces, take the largest.")],
     "allow_poor_photos": Annotated[
@@ -37,7 +40,7 @@ _OPTIONS = {
 @dataclass(frozen=True)
 class _Chosen:
     extractor: str | None = None
-    model_dir: Path | None = None
+    model_dir: list[Path] | None = None
     largest_face: bool = False
     allow_poor_photos: bool = False
 

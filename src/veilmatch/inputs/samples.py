@@ -15,7 +15,7 @@ from veilmatch.inputs.extractors.extractor import Extractor, recipe_of
 from veilmatch.inputs.extractors.listing import files_in
 from veilmatch.inputs.extractors.reader import PhotoReader
 from veilmatch.shared.arrays import Floats
-from veilmatch.shared.errors import InvalidInputError, ModelError
+from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.vectors import as_rows
 
 Sample = Photo
@@ -112,10 +112,4 @@ class SampleReader:
                 f"collection '{self.name}' does not know which extractor made its embeddings, so it takes no photos; "
                 "give embeddings, or create a collection with --extractor"
             )
-        extractor = self.photos.extractor(self.origin.name)
-        if (found := recipe_of(extractor).origin) != self.origin:
-            raise ModelError(
-                f"{extractor.model_dir} holds {found}, but collection '{self.name}' holds embeddings "
-                f"of {self.origin}; give the folder with that model and its settings"
-            )
-        return extractor
+        return self.photos.extractor_of(self.origin, self.name)

@@ -2,7 +2,10 @@ import base64
 import io
 import struct
 import sys
+import threading
+import warnings
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,7 +14,11 @@ from PIL import Image, ImageFile
 
 from tests.photos import FORMS, RESIZED
 from veilmatch import Extractor, ModelError, UnusablePhotoError
+from veilmatch.inputs.extractors.base import Effort
 from veilmatch.inputs.extractors.decoding import decode
+from veilmatch.inputs.extractors.extractor import model_of
+from veilmatch.inputs.extractors.reader import PhotoReader
+from veilmatch.inputs.extractors.recipes import Dlib
 from veilmatch.shared.vectors import unit
 
 
@@ -84,6 +91,7 @@ def test_the_largest_face_is_taken_on_request(dlib_models, faces, plain):
 
 @pytest.mark.parametrize("side", [9_000, 10_000, 60_000])
 def test_a_photo_past_the_limit_is_refused_before_it_is_decoded(side, monkeypatch, recwarn):
+    warnings.resetwarnings()  # A program's own filters come first.
     file = io.BytesIO()
     Image.new("L", (1, 1)).save(file, "PNG")
     header = b"IHDR" + struct.pack(">II", side, side) + file.getvalue()[24:29]
@@ -100,6 +108,51 @@ def test_a_file_cut_short_is_refused(form, tmp_path, rng):
     whole = (tmp_path / form).read_bytes()
     with pytest.raises(UnusablePhotoError, match=r"damaged|not an image"):
         decode(whole[: len(whole) // 2])
+
+
+def test_with_little_effort_only_a_jpeg_of_one_scan_may_be_large_and_is_decoded_smaller():
+    def saved(side, kind, mode="RGB", **options):
+        Image.new(mode, (side, side), "grey").save(file := io.BytesIO(), kind, **options)
+        return file.getvalue()
+
+    plain = (saved(100, "PNG"), saved(160, "JPEG"), saved(160, "JPEG", "L"), saved(320, "JPEG", "CMYK"))
+    assert [decode(each, 100**2).width for each in plain] == [100, 80, 80, 80]
+    start, scan = saved(160, "JPEG").split(b"\xff\xda\x00\x0c\x03")
+    by_component = start + b"\xff\xda\x00\x08\x01" + scan[:2] + scan[6:]
+    for large in (saved(101, "PNG"), saved(160, "JPEG", progressive=True), by_component):
+        with pytest.raises(UnusablePhotoError, match="scale it down"):
+            decode(large, 100**2)
+
+
+def test_a_frame_without_a_face_is_searched_in_few_pixels_and_a_blank_one_in_none(dlib_models, rng, monkeypatch):
+    def searched(frame, effort):
+        seen.clear()
+        with pytest.raises(UnusablePhotoError, match="no face"):
+            PhotoReader(dlib_models, effort=effort).extractor("dlib").embed(frame)
+        return sum(seen) / 1e6
+
+    seen, model = [], model_of(Extractor("dlib", model_dir=dlib_models))
+    monkeypatch.setattr(model, "detect", lambda pixels: seen.append(pixels[:, :, 0].size) or [])
+    monkeypatch.setattr(Dlib, "load", lambda _: model)
+    corridor = Image.fromarray(rng.integers(0, 256, (9, 16), np.uint8)).resize((1_920, 1_080))
+    assert searched(Image.new("L", corridor.size, 90), Effort()) == 0
+    assert 0 < searched(corridor, Effort(searched_side=1_280)) < 2.5 < searched(corridor, Effort()) < 8
+
+
+def test_a_slow_photo_holds_up_no_other(dlib, faces, plain):
+    class Slow(io.BytesIO):
+        def read(self):
+            begun.set()
+            assert done.wait(30)
+            return b""
+
+    begun, done = threading.Event(), threading.Event()
+    with ThreadPoolExecutor(3) as threads:
+        slow = threads.submit(dlib.embed, Slow())
+        assert begun.wait(30)
+        found = list(threads.map(dlib.embed, faces * 2, timeout=20))
+        done.set()
+    assert (np.allclose(list(map(unit, found)), plain * 2), "not an image" in str(slow.exception())) == (True, True)
 
 
 def test_open_files_and_data_urls(rng, tmp_path):

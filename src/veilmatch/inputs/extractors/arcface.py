@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import onnxruntime
 
-from veilmatch.inputs.extractors.faces import Face, FaceModel, Pixels
+from veilmatch.inputs.extractors.faces import Face, FaceModel, Pixels, Pool
 from veilmatch.inputs.extractors.onnx_settings import OnnxSettings
 from veilmatch.inputs.extractors.quality.drawing import Frame
 from veilmatch.inputs.extractors.quality.recognisability import BY_CHANCE
@@ -77,14 +77,18 @@ class ArcFace(FaceModel):
     def __init__(self, detector: Path, embedder: Embedder, by_chance: float = BY_CHANCE) -> None:
         cv2.setNumThreads(1)
         cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
-        self._detector = cv2.FaceDetectorYN.create(str(detector), "", (_SIDE, _SIDE), _VOTING, nms_threshold=1)
+        weights = np.fromfile(detector, np.uint8)  # The file may be gone by the time that another is needed.
+        self._detectors = Pool(
+            lambda: cv2.FaceDetectorYN.create("onnx", weights, np.zeros(0, np.uint8), (_SIDE, _SIDE), _VOTING, 1)
+        )
         self._embedder = embedder
         super().__init__(Frame(embedder.size, eye_height=0.461, eye_distance=0.315), by_chance)
 
     def detect(self, pixels: Pixels) -> list[Face]:
         """YuNet proposes each face several times. Their mean is steadier than the best of them."""
-        self._detector.setInputSize((pixels.shape[1], pixels.shape[0]))
-        found = self._detector.detect(cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))[1]
+        with self._detectors.borrowed() as detector:
+            detector.setInputSize((pixels.shape[1], pixels.shape[0]))
+            found = detector.detect(cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))[1]
         # A row is a box (left, top, width, height), five points and a confidence.
         rows, faces = np.zeros((0, 15)) if found is None else np.asarray(found, np.float64), []
         while len(rows) and rows[:, 14].max() >= _CONFIDENT:

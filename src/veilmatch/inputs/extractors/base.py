@@ -25,6 +25,7 @@ PHOTO_SUFFIXES = frozenset(
     f".{suffix}"
     for suffix in ("jpg", "jpeg", "jpe", "jfif", "png", "webp", "heic", "heif", "avif", "bmp", "gif", "tif", "tiff")
 ) | {".pgm", ".ppm", ".pnm"}
+MOST_PIXELS = 80_000_000
 _LONGEST_PATH_SHOWN = 300
 _LIST_OF_NUMBERS = re.compile(r"(\d[\s,;]+-?[\d.]+){3}")
 
@@ -62,8 +63,18 @@ class Acquired:
     """What is wrong with a poor photo, and what to do about it."""
 
 
+@dataclass(frozen=True)
+class Effort:
+    """The most that is spent on one photo."""
+
+    decoded_pixels: int = MOST_PIXELS
+    """A plain JPEG with more is decoded at a half or a quarter of its size, and any other photo is refused."""
+    searched_side: int = 2_560
+    """The longer side at which a photo is searched for a small face. Each of its turns gets half of that."""
+
+
 class Model(Protocol):
-    def embed(self, image: "Image", largest_face: bool) -> Acquired:
+    def embed(self, image: "Image", largest_face: bool, effort: Effort) -> Acquired:
         """Embeds an RGB image, even a poor one. Raises `UnusablePhotoError` if there is nothing to embed."""
 
 

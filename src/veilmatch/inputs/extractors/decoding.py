@@ -11,32 +11,33 @@ from urllib.parse import unquote_to_bytes
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from veilmatch.inputs.extractors.base import Photo, as_path, is_data_url, is_open_file, needing_libraries
+from veilmatch.inputs.extractors.base import MOST_PIXELS, Photo, as_path, is_data_url, is_open_file, needing_libraries
 from veilmatch.shared.errors import UnusablePhotoError, VeilmatchError
 
-MOST_PIXELS = 80_000_000
+_LONGEST_SIDE = 2**16
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "PPM", "BMP", "GIF", "TIFF")
 """Pillow knows many more, and hands some of them to other programs."""
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"hevm", b"hevs", b"mif1", b"msf1")
 
 
-def decode(photo: Photo) -> Image.Image:
+def decode(photo: Photo, decoded_pixels: int = MOST_PIXELS) -> Image.Image:
+    """`decoded_pixels` bounds the memory that a file takes, as `Effort` says."""
     try:
         if isinstance(photo, str | bytes) and is_data_url(photo):
             photo = _content_of_url(photo)
         elif is_open_file(photo):
             photo = _content_of_file(photo)
         if isinstance(photo, str | PathLike):
-            return _from_path(as_path(photo))
+            return _from_path(as_path(photo), decoded_pixels)
         if isinstance(photo, bytes | bytearray | memoryview):
-            return _from_file(io.BytesIO(photo))
+            return _from_file(io.BytesIO(photo), decoded_pixels)
         if isinstance(photo, Image.Image):
             _check_size(*photo.size)
             return _plain(photo.copy())
         return _plain(_from_array(photo))
     except VeilmatchError:
         raise
-    except Image.DecompressionBombError:
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise _too_large("it has too many pixels") from None
     except UnidentifiedImageError:
         raise UnusablePhotoError("it is not an image; give JPEG, PNG, WebP, HEIC, PGM or BMP") from None
@@ -62,22 +63,40 @@ def _content_of_file(file: Any) -> bytes:
     return bytes(file.read())
 
 
-def _from_path(path: Path) -> Image.Image:
+def _from_path(path: Path, decoded_pixels: int) -> Image.Image:
     if not path.is_file():
         raise UnusablePhotoError("there is no such file")
     if not path.stat().st_size:
         raise UnusablePhotoError("the file is empty; copy it again")
     with path.open("rb") as file:
-        return _from_file(file)
+        return _from_file(file, decoded_pixels)
 
 
-def _from_file(file: IO[bytes]) -> Image.Image:
-    # Pillow warns of faulty metadata, which does no harm, and of sizes that are refused here.
-    with warnings.catch_warnings(action="ignore"):
-        image = Image.open(file, formats=_formats_for(file.read(12)))
-        _check_size(*image.size)
-        image.load()
-        return _plain(image)
+def _from_file(file: IO[bytes], decoded_pixels: int) -> Image.Image:
+    # Pillow warns of faulty metadata, which does no harm, and of sizes that are refused here. The filter stays, behind
+    # any of the program's own, because `catch_warnings` would also silence other threads.
+    warnings.filterwarnings("ignore", module=r"PIL\.", append=True)
+    image = Image.open(file, formats=_formats_for(file.read(12)))
+    _check_size(width := image.width, height := image.height)
+    if width * height > decoded_pixels and _has_one_scan(image, file):
+        shrink = 2 if width * height <= 4 * decoded_pixels else 4
+        image.draft(None, (width // shrink, height // shrink))
+    elif width * height > decoded_pixels:
+        raise UnusablePhotoError(
+            f"it has {width:,} × {height:,} pixels, and the limit here is {decoded_pixels / 1e6:.0f} megapixels for "
+            "all but a JPEG that is not progressive; scale it down"
+        )
+    image.load()
+    return _plain(image)
+
+
+def _has_one_scan(image: Image.Image, file: IO[bytes]) -> bool:
+    """Any other JPEG is held whole while it is decoded. Pillow has just read the header of the first scan."""
+    if image.format not in ("JPEG", "MPO") or image.info.get("progressive"):
+        return False
+    length = 6 + 2 * len(image.getbands())
+    file.seek(-length - 2, io.SEEK_CUR)
+    return file.read(4) == b"\xff\xda" + length.to_bytes(2)
 
 
 def _formats_for(start: bytes) -> tuple[str, ...]:
@@ -105,6 +124,8 @@ def _from_array(photo: Photo) -> Image.Image:
 def _check_size(width: int, height: int) -> None:
     if width * height > MOST_PIXELS:
         raise _too_large(f"it has {width:,} × {height:,} pixels")
+    if max(width, height) > _LONGEST_SIDE:
+        raise UnusablePhotoError(f"it has {width:,} × {height:,} pixels, and the limit is {_LONGEST_SIDE:,} a side")
 
 
 def _too_large(fault: str) -> UnusablePhotoError:
@@ -116,7 +137,8 @@ def _plain(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these to white.
         image = Image.fromarray(_eight_bits(np.asarray(image)))
     if image.has_transparency_data:  # What lies under a transparent pixel is arbitrary.
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        layer, image = image if image.mode == "RGBA" else image.convert("RGBA"), Image.new("RGB", image.size, "white")
+        image.paste(layer, mask=layer)
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
@@ -128,4 +150,6 @@ def _eight_bits(pixels: np.ndarray) -> np.ndarray:
     if not 0 <= pixels.min() <= brightest < 2**16:
         raise UnusablePhotoError("its pixels must run from 0 to 1, to 255 or to 65,535; give it before normalising")
     white = next(level for level in (1, 2**8 - 1, 2**10 - 1, 2**12 - 1, 2**16 - 1) if brightest <= level + 0.999)
-    return np.asarray(np.minimum(pixels * np.float32(255 / white) + 0.5, 255), np.uint8)
+    scaled = pixels * np.float32(255 / white)
+    scaled += 0.5
+    return np.asarray(np.minimum(scaled, 255, out=scaled), np.uint8)

@@ -9,7 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
-from veilmatch.inputs.extractors.base import Acquired, Model, Photo, Recipe, as_path, is_data_url, needing_libraries
+from veilmatch.inputs.extractors.base import (
+    Acquired,
+    Effort,
+    Model,
+    Photo,
+    Recipe,
+    as_path,
+    is_data_url,
+    needing_libraries,
+)
 from veilmatch.inputs.extractors.recipes import DEFAULT, RECIPES
 from veilmatch.shared.arrays import Floats
 from veilmatch.shared.errors import InvalidInputError, ModelError, UnusablePhotoError
@@ -42,7 +51,8 @@ class Extractor:
         self.allow_poor_photos = allow_poor_photos
         self._recipe: Recipe | None = None
         self._model: Model | None = None
-        self._lock = threading.RLock()
+        self._effort = Effort()
+        self._lock = threading.Lock()
 
     def __repr__(self) -> str:
         return f"<Extractor '{self.name}'>"
@@ -64,9 +74,8 @@ def acquire(extractor: Extractor, photo: Photo) -> Acquired:
     with needing_libraries():
         from veilmatch.inputs.extractors.decoding import decode
 
-    with extractor._lock:  # A detector keeps state between its calls.
-        image = decode(photo)
-        acquired = model_of(extractor).embed(image, extractor.largest_face)
+    image = decode(photo, extractor._effort.decoded_pixels)
+    acquired = model_of(extractor).embed(image, extractor.largest_face, extractor._effort)
     if not (np.isfinite(acquired.vector).all() and acquired.vector.any()):
         raise UnusablePhotoError("the model gave NaN or only zeros for it; check the model's mean and scale")
     if acquired.fault and not extractor.allow_poor_photos:
@@ -85,7 +94,11 @@ def recipe_of(extractor: Extractor) -> Recipe:
 
 def model_of(extractor: Extractor) -> Model:
     with extractor._lock, _loading():
-        extractor._model = extractor._model or recipe_of(extractor).load()
+        try:
+            extractor._model = extractor._model or recipe_of(extractor).load()
+        except BaseException:
+            extractor._recipe = None  # Its files may be replaced before the next try, and be another model's then.
+            raise
         return extractor._model
 
 

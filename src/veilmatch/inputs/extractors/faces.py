@@ -1,21 +1,23 @@
 """Finding the one face of a photo, whatever its size and turn, and showing it to a model at the size that suits it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from veilmatch.inputs.extractors.base import Acquired
+from veilmatch.inputs.extractors.base import Acquired, Effort
 from veilmatch.inputs.extractors.quality import defects
 from veilmatch.inputs.extractors.quality.drawing import Frame
 from veilmatch.inputs.extractors.quality.recognisability import BY_CHANCE, Recognisability
 from veilmatch.shared.arrays import Floats
 from veilmatch.shared.errors import UnusablePhotoError
 
+T = TypeVar("T")
 Pixels = NDArray[np.uint8]
 """Height × width × RGB."""
 
@@ -23,7 +25,9 @@ SMALLEST_FACE = 40
 """In pixels across. Below this, embeddings of different people grow alike."""
 _LARGEST_FACE = 110
 """A wider one is scaled down first, since alignment would skip pixels."""
-_FIRST_SIDE, _CLOSE_UP_SIDE, _LAST_SIDE = 640, 112, 2_560
+_FIRST_SIDE, _CLOSE_UP_SIDE = 640, 112
+_FLAT = 3
+"""A photo whose patches all lie within this many levels of each other shows nothing, and is not searched."""
 _TINY_FACES = 2.5
 """How far a photo without a usable face is enlarged, so that the error can say that its face is too small."""
 _UPRIGHT = 0.2
@@ -75,7 +79,28 @@ class _Sighting:
     likeness: float
 
 
+class Pool(Generic[T]):
+    """A detector keeps state during a call, so each thread borrows one. There are as many as were needed at once."""
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make = make
+        self._idle = [make()]
+
+    @contextmanager
+    def borrowed(self) -> Iterator[T]:
+        try:
+            one = self._idle.pop()
+        except IndexError:
+            one = self._make()
+        try:
+            yield one
+        finally:
+            self._idle.append(one)
+
+
 class FaceModel(ABC):
+    """Threads can call it at the same time."""
+
     smallest_found: ClassVar[int]
     """The width in pixels down to which the detector is reliable."""
 
@@ -94,28 +119,29 @@ class FaceModel(ABC):
     @abstractmethod
     def describe(self, crop: Pixels) -> Floats: ...
 
-    def embed(self, image: Image.Image, largest_face: bool) -> Acquired:
-        turns = list(self._plausible_turns(image))
+    def embed(self, image: Image.Image, largest_face: bool, effort: Effort) -> Acquired:
+        turns = [] if _is_flat(image) else list(self._plausible_turns(image, effort.searched_side))
         if not turns:
             raise UnusablePhotoError("no face was found; use a sharp, well-lit photo of the whole face, from the front")
         seen, acquired = max(turns, key=lambda turn: _rank(*turn))
         _check_faces(seen.faces, largest_face)
         return acquired
 
-    def _plausible_turns(self, image: Image.Image) -> Iterator[tuple[_Sighting, Acquired]]:
+    def _plausible_turns(self, image: Image.Image, last_side: int) -> Iterator[tuple[_Sighting, Acquired]]:
         """Yields the photo as it lies and, unless that is plainly upright, each turn that looks upright.
 
         A detector also finds faces that are upside down, and takes the chin for the forehead.
         """
-        least = _UPRIGHT
-        if seen := self._sighting(image, _TINY_FACES):
+        least, side, enough = _UPRIGHT, max(image.size), self.smallest_found / SMALLEST_FACE
+        half = last_side / 2 / side
+        if seen := self._sighting(image, max(min(2 * half, enough), min(half, _TINY_FACES * enough))):
             yield seen, (acquired := self._judged(seen))
             if seen.likeness >= _UPRIGHT and _rank(seen, acquired) >= (True, _CONVINCING):
                 return
             if acquired.fault:  # A poor photo must not slip through in a turn that is merely different.
                 least = max(least, seen.likeness)
         for turn in _TURNS:
-            if (seen := self._sighting(image.transpose(turn), 1)) and seen.likeness > least:
+            if (seen := self._sighting(image.transpose(turn), min(half, enough))) and seen.likeness > least:
                 yield seen, self._judged(seen)
 
     def _judged(self, seen: _Sighting) -> Acquired:
@@ -124,8 +150,8 @@ class FaceModel(ABC):
         fault = next((each.fault for each in measures if each.quality < 0), "")
         return Acquired(vector, float(min(each.quality for each in measures)), fault)
 
-    def _sighting(self, image: Image.Image, enlargement: float) -> _Sighting | None:
-        for view in self._views(image, enlargement):
+    def _sighting(self, image: Image.Image, closest: float) -> _Sighting | None:
+        for view in self._views(image, closest):
             if found := self.detect(view.pixels):
                 break
         else:
@@ -138,14 +164,19 @@ class FaceModel(ABC):
         patch = defects.patch_of(crop, self._frame)
         return _Sighting(faces, crop, patch, defects.likeness(patch))
 
-    def _views(self, image: Image.Image, enlargement: float) -> Iterator[_View]:
-        """Yields the quick look that serves most photos, one for a face that fills the frame, and a close one."""
+    def _views(self, image: Image.Image, closest: float) -> Iterator[_View]:
+        """Yields the quick look that serves most photos, one for a face that fills the frame, and one at that scale."""
         half, side, enough = np.array(image.size) / 2, max(image.size), self.smallest_found / SMALLEST_FACE
         scale = min(_FIRST_SIDE / side, enough)
         yield _View(np.asarray(image), np.zeros(2), 1) if scale == 1 else _View.of(image, half, half, scale)
         yield _View.of(image, half, half + side / 2, _CLOSE_UP_SIDE / side)
-        if (closer := min(_LAST_SIDE / side, enlargement * enough)) > scale:
-            yield _View.of(image, half, half, closer)
+        if closest > scale:
+            yield _View.of(image, half, half, closest)
+
+
+def _is_flat(image: Image.Image) -> bool:
+    patches = np.asarray(image.reduce(min(max(max(image.size) // 160, 1), SMALLEST_FACE // 2)).convert("L"))
+    return bool(np.ptp(patches) <= _FLAT)
 
 
 def _rank(seen: _Sighting, acquired: Acquired) -> tuple[bool, float]:

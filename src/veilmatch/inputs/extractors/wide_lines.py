@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage, stats
 
-from veilmatch.inputs.extractors.base import Acquired
+from veilmatch.inputs.extractors.base import Acquired, Effort
 from veilmatch.shared import limits
 from veilmatch.shared.arrays import Booleans, Floats, Integers
 from veilmatch.shared.errors import UnusablePhotoError
@@ -80,7 +80,7 @@ def _scaled(grey: Image.Image, size: tuple[int, int]) -> Floats:
 
 
 class WideLineDetector:
-    def embed(self, image: Image.Image, largest_face: bool) -> Acquired:
+    def embed(self, image: Image.Image, largest_face: bool, effort: Effort) -> Acquired:
         """The embedding is the map of veins, row by row, as 0 and 1."""
         width, height = (int(side * SCALE) for side in image.size)
         if min(width, height) < _FEWEST_ROWS or width * height > limits.DIMENSIONS[-1]:
@@ -96,7 +96,7 @@ class WideLineDetector:
 
 
 class AlignedWideLineDetector:
-    def embed(self, image: Image.Image, largest_face: bool) -> Acquired:
+    def embed(self, image: Image.Image, largest_face: bool, effort: Effort) -> Acquired:
         """The embedding is the straightened finger's map of veins, blurred so that a vein may move by a pixel."""
         veins = wide_lines(straightened(_scaled(image.convert("L"), _SEARCHED_SIZE)))
         if not veins.any():
