@@ -273,7 +273,7 @@ def test_a_collection_refuses_another_extractors_samples(cli, fingers, client, n
     cli("embed", fingers / "p1/0.png", "--out", "one.npz", "--extractor", "wld")
     cli("embed", fingers, "--out", "all.npz", "--extractor", "wld")
     assert (
-        "128 dimensions, threshold 0.3630, extractor sface"
+        "128 dimensions, threshold 0.4300, extractor sface"
         in cli("collection", "create", name, "--extractor", "sface")[1]
     )
     for command in (
@@ -291,9 +291,8 @@ def test_a_collection_refuses_another_extractors_samples(cli, fingers, client, n
 
 
 def test_a_known_threshold_is_carried_to_a_hashed_schemes_scale(client, name):
-    with pytest.warns(UserWarning, match="calibrate the collection"):
-        hashed = client.create_collection(name, scheme="biohash", extractor="sface")
-    assert hashed.threshold == pytest.approx(1 - 2 * np.arccos(0.363) / np.pi, abs=0.005)
+    hashed = client.create_collection(name, scheme="biohash", extractor="sface")
+    assert 0 < hashed.threshold - (1 - 2 * np.arccos(0.43) / np.pi) < 0.15
     for options, message in (
         ({"extractor": "wld"}, "depends on the sensor"),
         ({"extractor": "wld", "dimension": 100}, "no threshold is known"),

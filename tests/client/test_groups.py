@@ -187,6 +187,11 @@ def test_an_aggregate_is_stored_bit_packed(staff, deployment):
     assert 2048 * 2 / 8 < size < 2048 * 2 / 8 + 100
 
 
+def test_a_small_aggregate_gets_a_code_that_is_short_enough_to_hide_its_members(staff, recwarn):
+    group = staff.create_group("g", members(3), cohort=COHORT, method="two-sided", false_positive_rate=0.05)
+    assert (group._state.message.code_length, len(recwarn)) == (6 * staff.dimension - 1, 0)
+
+
 def test_a_group_that_gives_its_members_away_draws_a_warning(staff):
     with pytest.warns(UserWarning, match="can recover their embeddings"):
         staff.create_group(

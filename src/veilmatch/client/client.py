@@ -113,7 +113,7 @@ class Client:
             if threshold is not None:
                 fitted = calibration.uncalibrated(chosen, threshold, origin)
             elif origin.threshold is not None:
-                fitted = calibration.from_cosine(chosen, origin.threshold)
+                fitted = calibration.from_extractor(chosen, origin)
             else:
                 raise InvalidInputError(f"no threshold is known for this {extractor} model; give one, or calibrate")
         elif calibrate is None and fmr is None and fpir is None and dimension is not None and threshold is not None:

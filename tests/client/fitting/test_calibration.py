@@ -2,11 +2,13 @@ import numpy as np
 import pytest
 
 from veilmatch import Embeddings, InvalidInputError
-from veilmatch.client.fitting.calibration import calibrate, smallest_fmr, thresholds_for
+from veilmatch.client.fitting.calibration import calibrate, from_extractor, smallest_fmr, thresholds_for
 from veilmatch.evaluation.population import synthesise
 from veilmatch.inputs.embeddings import select
+from veilmatch.inputs.extractors.recipes import Dlib
 from veilmatch.shared import schemes
 from veilmatch.shared.keys import Key
+from veilmatch.shared.ranking import threshold_at
 
 KEY = Key(bytes(32))
 
@@ -31,6 +33,18 @@ def test_the_threshold_holds_on_real_faces(real_data):
     fitted = calibrate(scheme, select(people, person % 2 == 0), 0.001, KEY)
     firsts = np.unique(person, return_index=True)[1]
     assert 0.0005 < fmr_on(scheme, fitted, select(people, firsts[1::2])) < 0.0016
+
+
+@pytest.mark.parametrize("name", ["he", "biohash"])
+def test_dlibs_own_thresholds_meet_the_default_targets_on_real_faces(real_data, name):
+    people, scheme = Embeddings.read(real_data / "embeddings/lfw_dlib.npz"), schemes.named(name)(128)
+    fitted = from_extractor(scheme, Dlib.origin)
+    firsts = people.vectors[np.unique(people.subjects, return_index=True)[1]]
+    codes = scheme.encode(fitted.preprocessing.apply(firsts), KEY)
+    scores = scheme.compare(codes[:2_000], codes[2_000:])
+    assert 1e-5 < (scores >= fitted.threshold).mean() < 2e-4
+    in_a_search = scores.reshape(-1, 125, scores.shape[1]).max(axis=1) >= threshold_at(fitted.search_thresholds, 125)
+    assert in_a_search.mean() < 0.002
 
 
 def test_too_few_people_are_refused_with_a_target_that_would_do():

@@ -1,5 +1,6 @@
 """Making a group in the client, so that no member's own code reaches the server unencrypted."""
 
+import dataclasses
 import warnings
 
 import numpy as np
@@ -22,7 +23,7 @@ from veilmatch.shared.encryption.lanes import Layout
 from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.groups.aggregate import Aggregate
 from veilmatch.shared.groups.design import EXACT, Design, check_capacity
-from veilmatch.shared.groups.methods import ClearAggregate, gives_members_away, method_for
+from veilmatch.shared.groups.methods import ClearAggregate, gives_members_away, longest_hiding_code, method_for
 from veilmatch.shared.protocol.protection import Encrypted
 from veilmatch.shared.protocol.splitting import Shares
 from veilmatch.shared.ranking import threshold_at
@@ -50,6 +51,9 @@ def create_group(
     # The server must not learn the order of the members' file.
     people = dict(sorted(members.by_subject().items(), key=lambda _: new_id()))
     size, dimension = len(people), cohort.preprocessing.output_dimension
+    longest = longest_hiding_code(design, size, dimension)
+    if design.method != EXACT and not design.length and design.code_length(dimension) > longest:
+        design = dataclasses.replace(design, length=max(longest, limits.CODE_LENGTHS[0]))
     _check_size(design, size, dimension)
 
     with keys.naming("group", name) as pseudonym:

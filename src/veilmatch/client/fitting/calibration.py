@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import combinations_with_replacement
 
 import numpy as np
+from scipy.special import ndtri
 
 from veilmatch.inputs.cautions import far_below
 from veilmatch.inputs.embeddings import Embeddings
@@ -23,6 +24,7 @@ from veilmatch.shared.vectors import Preprocessing, unit
 EXPECTED_ERRORS = 3
 """A rate cannot be told from zero in fewer than 3 / rate independent trials (the rule of three)."""
 DEFAULT_FMR, DEFAULT_FPIR = 0.0001, 0.001
+_KNOWN_FMR = 0.001
 _FEWEST_TO_EXTRAPOLATE = 20
 _LEAST_ROOM = 1e-9
 _PAIRS_IN_THE_TAIL = 30
@@ -149,30 +151,53 @@ def uncalibrated(scheme: Scheme, threshold: float, origin: Origin | None = None)
             stacklevel=3,
         )
     tail = _Tail(unrelated)
-    for_search = np.clip(tail.raised(threshold, 1 / GALLERY_SIZES, tail.power), threshold, 1)
+    for_search = tail.raised(threshold, 1 / GALLERY_SIZES, tail.power)
+    if origin and origin.threshold is not None:
+        known = _known_thresholds(scheme, origin, DEFAULT_FPIR / GALLERY_SIZES)
+        for_search = moved(known.tolist(), known[0], threshold)
     for_search[0] = threshold
-    return Calibration(Preprocessing.identity(scheme.dimension), float(threshold), for_search)
+    return Calibration(Preprocessing.identity(scheme.dimension), float(threshold), np.clip(for_search, threshold, 1))
 
 
-def from_cosine(scheme: Scheme, cosine: float) -> Calibration:
-    """Applies no centring, and carries an extractor's known threshold over to the scheme's scale."""
-    if not isinstance(scheme, Quantised):
-        warnings.warn(
-            f"{scheme.name} blurs scores, so it lets in more impostors than the extractor's own threshold would; "
-            "calibrate the collection to fix its FMR",
-            stacklevel=3,
-        )
-    return uncalibrated(scheme, _score_at(scheme, cosine))
+def from_extractor(scheme: Scheme, origin: Origin) -> Calibration:
+    """Applies no centring, and takes the thresholds that the extractor is known to need for the default targets."""
+    rates = np.array([DEFAULT_FMR if origin.strict_threshold else _KNOWN_FMR, *DEFAULT_FPIR / GALLERY_SIZES])
+    threshold, *for_search = np.minimum(_known_thresholds(scheme, origin, rates), 1)
+    return Calibration(Preprocessing.identity(scheme.dimension), float(threshold), np.maximum(for_search, threshold))
+
+
+def _known_thresholds(scheme: Scheme, origin: Origin, rates: Floats) -> Floats:
+    """Extends the tail through an extractor's two known thresholds, as `extended_thresholds` does for a cohort.
+
+    With only one, strangers' cosines are taken to be normal around 0. That errs on the strict side if they are higher.
+    A hash blurs scores, which spreads those of strangers further, so its thresholds are raised by as much.
+    """
+    assert origin.threshold is not None
+    usual, rates = max(origin.threshold, 0), np.array([_KNOWN_FMR, _KNOWN_FMR / 10, *rates])
+    deviates, room = -ndtri(rates), 1 - usual**2
+    power = (
+        math.log10(room / (1 - strict**2)) if (strict := origin.strict_threshold) else 2 * (usual / deviates[0]) ** 2
+    )
+    cosines = np.sqrt(1 - room * (rates / _KNOWN_FMR) ** power).round(9)
+    if isinstance(scheme, Quantised):
+        return np.asarray(cosines[2:])
+    tried = np.linspace(cosines[0], cosines.max(), 4)
+    samples = np.array([_scores_at(scheme, each) for each in tried])
+    scores, blur = (np.interp(cosines, tried, each) for each in (samples.mean(axis=1), samples.std(axis=1)))
+    spread = (scores[1] - scores[0]) / (deviates[1] - deviates[0])
+    return np.asarray(scores + deviates * (np.hypot(spread, blur) - spread))[2:]
 
 
 def _score_at(scheme: Scheme, cosine: float) -> float:
     """Returns the mean score that the scheme gives two vectors with this cosine."""
-    if isinstance(scheme, Quantised):
-        return cosine
+    return cosine if isinstance(scheme, Quantised) else float(_scores_at(scheme, cosine).mean())
+
+
+def _scores_at(scheme: Scheme, cosine: float) -> Floats:
     left, other = unit(np.random.default_rng(0).normal(size=(2, 400, scheme.dimension)))
     right = cosine * left + math.sqrt(1 - cosine**2) * unit(other - left * (left * other).sum(axis=1, keepdims=True))
     key = Key(bytes(32)).derive("known threshold")
-    return float(scheme.compare(scheme.encode(left, key), scheme.encode(right, key)).diagonal().mean())
+    return scheme.compare(scheme.encode(left, key), scheme.encode(right, key)).diagonal()
 
 
 def check_reachable(fitted: Calibration) -> Calibration:

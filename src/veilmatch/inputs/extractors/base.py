@@ -37,7 +37,9 @@ class Origin:
     name: str
     digest: bytes
     threshold: float | None = field(default=None, compare=False)
-    """A cosine that is known to suit the model."""
+    """A cosine that is known to suit the model. It is taken to let in one stranger in 1,000."""
+    strict_threshold: float | None = field(default=None, compare=False)
+    """The cosine for one in 10,000. A model without it has a threshold that its user has chosen."""
 
     def __str__(self) -> str:
         return f"{self.name} (model {self.digest.hex()[:8]})"

@@ -13,11 +13,11 @@ from veilmatch.shared.keys import frame
 
 class SFace:
     dimension = 128
-    _THRESHOLD = 0.363
-    """OpenCV's."""
+    _THRESHOLDS = 0.363, 0.43
+    """The first is OpenCV's, and the second is extrapolated from it as `calibration` does for any model."""
 
     def __init__(self, folder: Path | None) -> None:
-        self.origin = Origin("sface", bytes.fromhex(model_files.SFACE.sha256), self._THRESHOLD)
+        self.origin = Origin("sface", bytes.fromhex(model_files.SFACE.sha256), *self._THRESHOLDS)
         self._folder = folder
 
     def load(self) -> Model:
@@ -26,7 +26,7 @@ class SFace:
         detector, embedder = (file.find(self._folder) for file in (model_files.YUNET, model_files.SFACE))
         settings = OnnxSettings(model=embedder.name, channels="RGB", mean=(0, 0, 0), scale=(1, 1, 1))
         # How near its good photos come to the unrecognisable has not been measured, so only a match counts as near.
-        return ArcFace(detector, Embedder(embedder, settings), by_chance=self._THRESHOLD)
+        return ArcFace(detector, Embedder(embedder, settings), by_chance=self._THRESHOLDS[0])
 
 
 class Onnx:
@@ -56,8 +56,8 @@ class Onnx:
 
 
 class Dlib:
-    origin = Origin("dlib", bytes.fromhex(model_files.DLIB_RESNET.sha256), threshold=0.925)
-    """The threshold gives an FMR of 0.001 on LFW. dlib's own, a distance of 0.6, is for vectors of their own length."""
+    origin = Origin("dlib", bytes.fromhex(model_files.DLIB_RESNET.sha256), 0.925, 0.941)
+    """The thresholds are measured on LFW. dlib's own, a distance of 0.6, is for vectors of their own length."""
     dimension = 128
 
     def __init__(self, folder: Path | None) -> None:

@@ -125,9 +125,11 @@ def method_for(design: Design, dimension: int, correlation: float, key: Key) -> 
 
 
 def gives_members_away(design: Design, size: int, dimension: int) -> bool:
-    """Whether an insider with the aggregate and its key could rebuild members well enough to pass as them.
+    """Whether an insider with the aggregate and its key could rebuild members well enough to pass as them."""
+    longest = longest_hiding_code(design, size, dimension)
+    return design.method != EXACT and (size <= 2 or design.code_length(dimension) > longest)
 
-    That starts at about half the length at which they come out whole: 8nd symbols if dense, and 4nd otherwise.
-    """
-    whole = (8 if design.method == "dense" else 4) * size * dimension
-    return design.method != EXACT and (size <= 2 or 2 * design.code_length(dimension) >= whole)
+
+def longest_hiding_code(design: Design, size: int, dimension: int) -> int:
+    """Members begin to show at half the length at which they come out whole: 8nd symbols if dense, and else 4nd."""
+    return (4 if design.method == "dense" else 2) * size * dimension - 1
