@@ -1,74 +1,21 @@
 /** The kiosk's screens: a visitor chooses, perhaps types a name, aims at the camera, and gets an answer. */
 
+import { checkSupport, VeilmatchError } from "veilmatch";
 import { type Camera, CameraError, FaceModel, openCamera, UnusablePhotoError } from "veilmatch/capture";
 
+import { ERRANDS, type Errand, explain, type Result } from "./errands.js";
 import { Lobby, Refusal, type Settings } from "./lobby.js";
 
 type Screen = "loading" | "home" | "naming" | "aiming" | "sending" | "result";
-type Result = [outcome: "yes" | "no" | "fault", headline: string, detail: string];
 
-interface Errand {
-  /** The heading under which it asks for a name, if it needs one. */
-  asks?: string;
-  /** How many good frames it takes. The last is the steadiest. */
-  frames: number;
-  run(lobby: Lobby, name: string, embeddings: Float64Array[]): Promise<Result>;
+interface Kiosk {
+  model: FaceModel;
+  lobby: Lobby;
+  /** The text of settings.json, as it was when the page was loaded. */
+  settings: string;
 }
 
-const [AIMING_MILLISECONDS, RESULT_MILLISECONDS] = [45_000, 20_000];
-const SIGNED = "You are checked in. Have a good day.";
-const UNKNOWN: Result = ["no", "We could not recognise you", "Try again in even light, or enrol if you are new here."];
-const DOWN = "The service cannot be reached just now. Please try again, or ask at the desk.";
-const REFUSALS: Record<string, string> = {
-  UNAVAILABLE: DOWN,
-  OVERLOADED: DOWN,
-  GATEWAY_REFUSED: DOWN,
-  RATE_LIMITED: "There have been too many attempts. Please wait a few minutes, or ask at the desk.",
-};
-
-const ERRANDS: Record<string, Errand> = {
-  "by-face": {
-    frames: 2,
-    async run(lobby, _, [embedding]) {
-      const name = await lobby.byFace(embedding);
-      return name ? ["yes", `Welcome, ${name}`, SIGNED] : UNKNOWN;
-    },
-  },
-  "by-name": {
-    asks: "Check in by name",
-    frames: 2,
-    async run(lobby, name, [embedding]) {
-      return (await lobby.byName(name, embedding)) === "match" ? ["yes", `Welcome, ${name}`, SIGNED] : UNKNOWN;
-    },
-  },
-  "as-member": {
-    frames: 2,
-    async run(lobby, _, [embedding]) {
-      const member = (await lobby.asMember(embedding)) === "match";
-      return member
-        ? ["yes", "Welcome, member", "You are checked in, and nobody was told which member you are."]
-        : UNKNOWN;
-    },
-  },
-  enrol: {
-    asks: "Enrol your face",
-    frames: 3,
-    async run(lobby, name, embeddings) {
-      if (!(await lobby.enrol(name, embeddings))) {
-        return [
-          "no",
-          "That name is taken",
-          "Somebody else has enrolled under it. Please add an initial, or ask at the desk.",
-        ];
-      }
-      const detail = await lobby.join(name).then(
-        () => "From now on you can check in with a glance.",
-        () => "You can check in by name or by face, but we could not add you to the members.",
-      );
-      return ["yes", `You are enrolled, ${name}`, detail];
-    },
-  },
-};
+const [AIMING_MILLISECONDS, IDLE_MILLISECONDS, SETTINGS_MILLISECONDS] = [45_000, 20_000, 3_000];
 
 const element = <Kind extends HTMLElement>(id: string) => document.getElementById(id) as Kind;
 /** It is aborted whenever the screen changes, which ends whatever the last screen was waiting for. */
@@ -82,8 +29,21 @@ function show(screen: Screen, focus?: string): AbortSignal {
   delete document.body.dataset.outcome;
   guide("The camera is off", 0);
   element("traffic").textContent = "Only a sealed sample does.";
+  if (screen !== "naming") element<HTMLFormElement>("form").reset();
+  if (screen !== "result") for (const id of ["headline", "detail"]) element(id).textContent = "";
   (focus ? element(focus) : element(screen).querySelector("h1"))?.focus();
   return visit.signal;
+}
+
+/** Goes home once nobody has touched a key or the screen for a while, so that the next visitor sees no name. */
+function leaveWhenIdle(signal: AbortSignal): void {
+  let timer: ReturnType<typeof setTimeout>;
+  const wait = () => {
+    clearTimeout(timer);
+    timer = setTimeout(() => signal.aborted || show("home"), IDLE_MILLISECONDS);
+  };
+  for (const type of ["input", "keydown", "pointerdown"]) document.addEventListener(type, wait, { signal });
+  wait();
 }
 
 function guide(words: string, done: number): void {
@@ -95,20 +55,43 @@ function sentence(message: string): string {
   return `${message.replace(/(^|; )(.)/g, (_, stop, letter) => `${stop && ". "}${letter.toUpperCase()}`)}.`;
 }
 
-function report([outcome, headline, detail]: Result, retry: () => void): AbortSignal {
+function report({ outcome, headline, detail, next }: Result, retry: () => void): AbortSignal {
   element("headline").textContent = headline;
   element("detail").textContent = detail;
-  Object.assign(element("retry"), { hidden: outcome === "yes", onclick: retry });
+  const textContent = next === "rename" ? "Change the name" : "Try again";
+  Object.assign(element("retry"), { hidden: !next, textContent, onclick: retry });
   const signal = show("result");
   document.body.dataset.outcome = outcome;
   return signal;
 }
 
 function faultOf(error: unknown): Result {
-  const words = sentence(error instanceof Error ? error.message : String(error));
-  if (error instanceof CameraError) return ["fault", "We cannot use the camera", words];
-  if (error instanceof UnusablePhotoError) return ["fault", "We could not get a clear look", words];
-  return ["fault", "Check-in is not available", (error instanceof Refusal && REFUSALS[error.reason]) || words];
+  const detail = sentence(error instanceof Error ? error.message : String(error));
+  const fault = (headline: string): Result => ({ outcome: "fault", headline, detail, next: "retry" });
+  if (error instanceof Refusal) return explain(error);
+  if (error instanceof CameraError) return fault("We cannot use the camera");
+  if (error instanceof UnusablePhotoError) return fault("We could not get a clear look");
+  if (error instanceof VeilmatchError && error.reason === "UNSUPPORTED") {
+    return { outcome: "fault", headline: "Check-in cannot run here", detail };
+  }
+  return fault("Check-in is not available");
+}
+
+async function readSettings(): Promise<string> {
+  const response = await fetch("settings.json", { signal: AbortSignal.timeout(SETTINGS_MILLISECONDS) }).catch(() => {});
+  if (!response?.ok) throw new Refusal("UNAVAILABLE", "the settings cannot be fetched");
+  return response.text();
+}
+
+/**
+ * Services that were started afresh have other keys and another address, which only a new page may call. So the page
+ * then loads itself again, and takes the errand up.
+ */
+async function reloadIfStale({ settings }: Kiosk, errand: Errand): Promise<boolean> {
+  if ((await readSettings().catch(() => settings)) === settings) return false;
+  location.hash = errand.id;
+  location.reload();
+  return true;
 }
 
 /** Resolves to the embeddings of enough good frames in a row, the latest first. */
@@ -133,10 +116,12 @@ async function aim(model: FaceModel, camera: Camera, frames: number, signal: Abo
   return good;
 }
 
-async function attend(model: FaceModel, lobby: Lobby, errand: Errand, name: string): Promise<void> {
+async function attend(kiosk: Kiosk, errand: Errand, name: string): Promise<void> {
+  const { model, lobby } = kiosk;
   let signal = show("aiming");
   let result: Result;
   guide("Starting the camera", 0);
+  if ((await reloadIfStale(kiosk, errand)) || signal.aborted) return;
   lobby.bytesSent = 0;
   try {
     const camera = await openCamera(element("camera"));
@@ -147,33 +132,38 @@ async function attend(model: FaceModel, lobby: Lobby, errand: Errand, name: stri
     result = faultOf(error);
   }
   if (signal.aborted) return;
-  signal = report(result, () => attend(model, lobby, errand, name));
+  leaveWhenIdle(report(result, () => (result.next === "rename" ? begin : attend)(kiosk, errand, name)));
   element("traffic").textContent = `${lobby.bytesSent.toLocaleString("en")} bytes left this page just now.`;
-  setTimeout(() => signal.aborted || show("home"), RESULT_MILLISECONDS); // The next visitor should not see this name.
+}
+
+async function begin(kiosk: Kiosk, errand: Errand, typed = ""): Promise<void> {
+  if (!errand.asks) return attend(kiosk, errand, "");
+  const name = element<HTMLInputElement>("name");
+  element("naming-title").textContent = errand.asks;
+  element("form").onsubmit = (event) => {
+    event.preventDefault();
+    attend(kiosk, errand, name.value.trim().replace(/\s+/g, " "));
+  };
+  name.value = typed;
+  leaveWhenIdle(show("naming", "name"));
+  await reloadIfStale(kiosk, errand);
 }
 
 async function start(): Promise<void> {
-  const settings: Settings = await (await fetch("settings.json")).json();
+  await checkSupport();
+  const text = await readSettings();
+  const settings: Settings = JSON.parse(text);
   const model = await FaceModel.load(settings.model);
-  const lobby = new Lobby(settings, model.digest);
-  const [form, name] = [element<HTMLFormElement>("form"), element<HTMLInputElement>("name")];
-  for (const [id, errand] of Object.entries(ERRANDS)) {
-    element(id).onclick = () => {
-      if (!errand.asks) return attend(model, lobby, errand, "");
-      element("naming-title").textContent = errand.asks;
-      form.reset();
-      form.onsubmit = (event) => {
-        event.preventDefault();
-        attend(model, lobby, errand, name.value.trim());
-      };
-      return show("naming", "name");
-    };
-  }
+  const kiosk = { model, lobby: new Lobby(settings, model.digest), settings: text };
+  for (const errand of ERRANDS) element(errand.id).onclick = () => begin(kiosk, errand);
   for (const button of document.querySelectorAll<HTMLElement>("button.home")) button.onclick = () => show("home");
   document.onkeydown = ({ key }) => {
     if (key === "Escape" && document.body.dataset.screen !== "sending") show("home");
   };
-  show("home");
+  const interrupted = ERRANDS.find(({ id }) => location.hash === `#${id}`);
+  history.replaceState(null, "", location.pathname);
+  if (interrupted) begin(kiosk, interrupted);
+  else show("home");
 }
 
 function tick(): void {

@@ -32,25 +32,34 @@ export class Lobby {
   /** The bodies of the requests since this was last set to 0. */
   bytesSent = 0;
 
+  /** The names that this page has sent to be enrolled, without hearing that they have become members. */
+  private readonly unsettled = new Set<string>();
+
   constructor(
     private readonly settings: Settings,
     private readonly model: string,
   ) {}
 
-  /** Resolves to false if the name is somebody else's. Enrolling under it would add this face to theirs. */
-  async enrol(subject: string, embeddings: Float64Array[]): Promise<boolean> {
-    if ((await this.byName(subject, embeddings[0])) === "stranger") return false;
-    const { samples } = await this.sealed("enroll", { subject }, embeddings);
-    await this.post("enroll", { subject, samples });
-    return true;
+  /**
+   * It can be repeated after any failure, and then finishes what was begun. It never adds a face to a name that is
+   * enrolled, and never makes a member of someone whom the desk enrolled, or took out of the group.
+   */
+  async enrol(subject: string, embeddings: Float64Array[]): Promise<"enrolled" | "already" | "taken"> {
+    const known = await this.verify({ subject }, embeddings[0]);
+    if (known === "stranger") return "taken";
+    if (known === "match" && !this.unsettled.has(subject)) return "already";
+    if (known === "unknown") await this.store(subject, embeddings);
+    await this.post("join", { subject, group: this.settings.group }).catch(unsure);
+    this.unsettled.delete(subject);
+    return "enrolled";
   }
 
-  async join(subject: string): Promise<void> {
-    await this.post("join", { subject, group: this.settings.group });
-  }
-
-  byName(subject: string, embedding: Float64Array) {
-    return this.verify({ subject }, embedding);
+  /** Resolves to the name as it was enrolled, which may differ from the typed one in capitals and spaces. */
+  async byName(typed: string, embedding: Float64Array): Promise<{ name: string } | "stranger" | "unknown"> {
+    const known = await this.verify({ subject: typed }, embedding);
+    if (known !== "unknown") return known === "match" ? { name: typed } : known;
+    const name = await this.byFace(embedding);
+    return name && folded(name) === folded(typed) ? { name } : "unknown";
   }
 
   asMember(embedding: Float64Array) {
@@ -67,6 +76,21 @@ export class Lobby {
       limit: 1,
     });
     return (await matches(requireIdentity(found.token, keys, { collection, nonce }))) ? found.subjects[0] : undefined;
+  }
+
+  private async store(subject: string, embeddings: Float64Array[]): Promise<void> {
+    const { samples } = await this.sealed("enroll", { subject }, embeddings);
+    this.unsettled.add(subject);
+    try {
+      await this.post("enroll", { subject, samples });
+    } catch (error) {
+      if (!(error instanceof Refusal && error.reason === "UNAVAILABLE")) {
+        this.unsettled.delete(subject);
+        throw error;
+      }
+      // Only the answer may have been lost.
+      if ((await this.verify({ subject }, embeddings[0]).catch(unsure)) !== "match") throw error;
+    }
   }
 
   private async verify(claim: Claim, embedding: Float64Array): Promise<"match" | "stranger" | "unknown"> {
@@ -107,6 +131,14 @@ export class Lobby {
     if (!response?.ok || !answer) throw new Refusal(answer?.reason ?? "UNAVAILABLE", answer?.detail ?? "");
     return answer;
   }
+}
+
+function unsure(): never {
+  throw new Refusal("UNSETTLED", "it is not known whether the enrolment was finished");
+}
+
+function folded(name: string): string {
+  return name.normalize("NFKC").toLowerCase().replace(/\s/g, "");
 }
 
 /** Only a genuine, signed "no" is a non-match. Any other failure stays an error. */

@@ -1,12 +1,12 @@
-import json
 import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
+
+from veilmatch import Client
 
 ROOT = Path(__file__).parents[2]
 
@@ -35,35 +35,31 @@ def node():
     return run
 
 
-@pytest.fixture(scope="module")
-def chromium():
-    return shutil.which("chromium") or pytest.skip("put chromium on the PATH, to test capture and the kiosk")
+class Kiosk:
+    """As `make kiosk` starts it, with one member from the start."""
+
+    def __init__(self, models, members):
+        self.models, self.options = models, ["--model-dir", models, "--threshold", "0.5", "--members", members]
+        self.start(0)
+
+    def start(self, port):
+        command = [sys.executable, ROOT / "examples/kiosk/serve.py", "--port", str(port), *self.options]
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        profile, self.url = (self.process.stdout.readline().split()[-1] for _ in range(2))
+        self.client = Client.from_profile(profile, model_dir=self.models)
+        self.lobby = self.client.collection("lobby")
+
+    def stop(self):
+        self.client.close()
+        with self.process:
+            self.process.terminate()
 
 
 @pytest.fixture(scope="module")
-def kiosk(node, chromium, real_data, tmp_path_factory):
-    """As `make kiosk` starts it. `run` starts one of the scripts of web/test against it, and returns its record."""
-    folder, models = tmp_path_factory.mktemp("kiosk"), real_data / "models/onnx"
-    command = [
-        sys.executable,
-        ROOT / "examples/kiosk/serve.py",
-        "--port",
-        "0",
-        "--model-dir",
-        models,
-        "--threshold",
-        "0.5",
-    ]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            profile, url = (server.stdout.readline().split()[-1] for _ in range(2))
-
-            def run(script, **plan):
-                plan |= {"chromium": chromium, "url": url, "out": folder / "out.json"}
-                (folder / "plan.json").write_text(json.dumps(plan, default=str))
-                node(f"build/{script}.js", folder / "plan.json")
-                return json.loads((folder / "out.json").read_text())
-
-            yield SimpleNamespace(profile=Path(profile), url=url, models=models, run=run)
-        finally:
-            server.terminate()
+def kiosk(node, real_data, tmp_path_factory):
+    members = tmp_path_factory.mktemp("members")
+    (members / "Cy").mkdir()
+    shutil.copy(real_data / "orl/s0012/01.png", members / "Cy")
+    running = Kiosk(real_data / "models/onnx", members)
+    yield running
+    running.stop()

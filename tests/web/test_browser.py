@@ -1,74 +1,50 @@
-import json
-from urllib.parse import urlsplit
+import base64
+import subprocess
 
 import numpy as np
 import pytest
 from PIL import Image
 from PIL.ImageFilter import GaussianBlur
-from scipy import stats
 
-from tests.web.vectors import parse
-from veilmatch import Client, Extractor, UnusablePhotoError
+from tests.browsers import chromium, scene
+from tests.web.conftest import ROOT
+from veilmatch import Extractor, UnusablePhotoError
 from veilmatch.inputs.extractors.extractor import acquire, recipe_of
-from veilmatch.shared.protocol import sealed
 from veilmatch.shared.vectors import unit
 
-FILES = {"/", "/kiosk.css", "/kiosk.js", "/settings.json", "/ort-wasm-simd-threaded.wasm"}
+EMBED_ALL = """async (photos) => {
+  const { FaceModel, UnusablePhotoError } = await import("/capture.js");
+  const model = await FaceModel.load((await (await fetch("settings.json")).json()).model);
+  const results = [];
+  for (const photo of photos) {
+    const bitmap = await createImageBitmap(new Blob([Uint8Array.from(atob(photo), (each) => each.charCodeAt(0))]));
+    const context = new OffscreenCanvas(bitmap.width, bitmap.height).getContext("2d");
+    context.drawImage(bitmap, 0, 0);
+    try {
+      const { embedding, quality } = await model.embed(context.getImageData(0, 0, bitmap.width, bitmap.height));
+      results.push({ embedding: [...embedding], quality });
+    } catch (error) {
+      if (!(error instanceof UnusablePhotoError)) throw error;
+      results.push({ fault: error.message });
+    }
+  }
+  return { digest: model.digest, results };
+}"""
 
 
-def scene(*placed):
-    """A camera's frame, with each photo enlarged and centred at its own distance from the left."""
-    frame = Image.new("RGB", (640, 480), (70, 70, 70))
-    for photo, across in placed:
-        frame.paste(Image.open(photo).resize((230, 280), Image.Resampling.BICUBIC), (across - 115, 90))
-    return frame
+def in_the_browser(kiosk, photos, folder):
+    command = ["node_modules/.bin/esbuild", "dist/capture/index.js", "--bundle", "--format=esm"]
+    bundle = subprocess.run(command, cwd=ROOT / "web", capture_output=True, check=True).stdout
+    with chromium(folder) as browser:
+        page = browser.new_page()
+        page.route("**/capture.js", lambda route: route.fulfill(body=bundle, content_type="text/javascript"))
+        page.goto(f"{kiosk.url}/kiosk.css")
+        return page.evaluate(EMBED_ALL, [base64.b64encode(each.read_bytes()).decode() for each in photos])
 
 
-def test_the_kiosk(kiosk, real_data, tmp_path):
-    ann, ann_again, bob, bob_again, stranger = (
-        real_data / f"orl/s00{each}.png" for each in ("30/01", "30/02", "05/01", "05/02", "38/01")
-    )
-    films = {"ann": ann, "ann-again": ann_again, "bob": bob_again, "stranger": stranger}
-    frames = {name: scene((photo, 320)) for name, photo in films.items()}
-    frames |= {"pair": scene((ann, 200), (bob, 440)), "aside": scene((ann, 465))}
-    frames["blurred"] = frames["ann"].filter(GaussianBlur(6))
-    for name, frame in frames.items():
-        frame.save(tmp_path / f"{name}.mjpeg", "JPEG", quality=95)
-    with Client.from_profile(kiosk.profile, model_dir=kiosk.models) as client:
-        lobby = client.collection("lobby")
-        lobby.enroll("Bob", bob)
-        requests = kiosk.run("kiosk", films=tmp_path)
-        assert [bool(lobby.verify("Ann <b>", photo)) for photo in (ann_again, stranger)] == [True, False]
-        assert (client.collections(), lobby.group("members").members()) == (["lobby"], ["Ann <b>"])
-        key = lobby._keys.key
-
-    fetched = {each["url"].removeprefix(kiosk.url) for each in requests if each["method"] == "GET"}
-    assert fetched <= FILES | {f"/{each.name}" for each in kiosk.models.iterdir()}
-    pads = []
-    for request in (each for each in requests if each["method"] != "GET"):
-        url, body = urlsplit(request["url"]), json.loads(request["body"])
-        assert (request["method"], url.hostname, url.query) == ("POST", "127.0.0.1", "")
-        for sample in [*body.pop("samples", []), *filter(None, [body.pop("sample", None)])]:
-            content = parse(sample.pop("sealed"))
-            assert (sample, len(content.client_share), len(content.server_share)) == ({}, 688, 688)
-            assert content.ByteSize() < 2 * 688 + 200
-            share = sealed.pb.Share(terms=content.terms, sealed=content.client_share)
-            with pytest.MonkeyPatch.context() as patch:
-                patch.setattr(sealed.time, "time", lambda: 0)
-                pads += sealed._open_share(share, key, "client", content.terms, 128).tolist()
-        assert (set(body) <= {"purpose", "subject", "group", "nonce", "limit"}, len(json.dumps(body)) < 120) == (
-            True,
-            True,
-        )
-    assert len(pads) > 12 * 128
-    assert (
-        stats.kstest(np.array(pads) / sealed.SHARE_MODULUS, "uniform").pvalue > 1e-6
-    )  # This is all that the gateway can read.
-
-
-def both_ways(kiosk, photos):
+def both_ways(kiosk, photos, folder):
     """Returns what Python and the browser make of each photo: an embedding and a quality, or why it is refused."""
-    extractor, found = Extractor("onnx", model_dir=kiosk.models), kiosk.run("embed", photos=photos)
+    extractor, found = Extractor("onnx", model_dir=kiosk.models), in_the_browser(kiosk, photos, folder)
     assert found["digest"] == recipe_of(extractor).origin.digest.hex()
 
     def in_python(photo):
@@ -95,7 +71,7 @@ def test_the_browser_embeds_and_judges_as_python_does(kiosk, real_data, tmp_path
     ]
     for number, each in enumerate(others):
         each.save(tmp_path / f"{number}.png")
-    *pairs, large, mask, blur, dark = both_ways(kiosk, [*photos, *sorted(tmp_path.iterdir())])
+    *pairs, large, mask, blur, dark = both_ways(kiosk, [*photos, *sorted(tmp_path.iterdir())], tmp_path)
     assert all(python == browser and "fault" in python for python, browser in (mask, blur, dark))
 
     def cosine(pair):

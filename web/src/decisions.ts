@@ -5,6 +5,7 @@ import { base64url, compactVerify, importJWK, type JWK } from "jose";
 import { utf8 } from "./bytes.js";
 import { VeilmatchError } from "./errors.js";
 import { type DecisionKeys, publicKeys } from "./signing.js";
+import { requireCrypto } from "./support.js";
 
 /** The content of `jwks.json`. */
 export interface WebKeys {
@@ -66,6 +67,7 @@ async function check(
   purpose: Claims["purpose"],
   claimed?: string,
 ): Promise<Decision> {
+  await requireCrypto("Ed25519");
   const claims = await signedClaims(token, await keyHolderKeys(keys));
   const pseudonym = claims.sub.slice(claims.sub.lastIndexOf(":") + 1);
   if (claims.aud.replace(NO_MATCH, "") !== collection) throw invalid("was made for another collection");

@@ -1,4 +1,4 @@
-export type Reason = "INVALID_INPUT" | "KEY_MISMATCH" | "RESULT_INVALID" | "NO_MATCH";
+export type Reason = "INVALID_INPUT" | "KEY_MISMATCH" | "RESULT_INVALID" | "NO_MATCH" | "UNSUPPORTED";
 
 /** Every error that this package throws on purpose. `reason` is stable, and the message is not. */
 export class VeilmatchError extends Error {

@@ -4,3 +4,4 @@ export { type Decision, type Question, requireIdentity, requireMatch, type WebKe
 export { type Reason, VeilmatchError } from "./errors.js";
 export { type Challenge, type Expected, seal } from "./seal.js";
 export type { DecisionKeys } from "./signing.js";
+export { checkSupport } from "./support.js";

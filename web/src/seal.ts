@@ -9,6 +9,7 @@ import { VeilmatchError } from "./errors.js";
 import { Purpose } from "./generated/veilmatch/v1/common_pb.js";
 import { SealedSampleSchema, ShareKeySchema, type Terms, TermsSchema } from "./generated/veilmatch/v1/sealed_pb.js";
 import { type DecisionKeys, openSigned } from "./signing.js";
+import { checkSupport } from "./support.js";
 import { preprocess, quantise } from "./vectors.js";
 
 /** The answer to the gateway's `challenge`. Bytes are in base64url. */
@@ -49,6 +50,7 @@ export async function seal(
   keys: DecisionKeys | string,
   expected: Expected = {},
 ): Promise<string> {
+  await checkSupport();
   const { terms, clientKey, mean, matrix } = parse(challenge);
   const serverKey = await openSigned(challenge.server_key, ShareKeySchema, keys);
   if (!serverKey) {

@@ -4,6 +4,7 @@
  */
 
 import { VeilmatchError } from "../errors.js";
+import { requireCrypto } from "../support.js";
 import type { Frame } from "./drawing.js";
 import { type Face, type ModelSource, Networks } from "./networks.js";
 import { BICUBIC, fit, type Picture, type Point, resize, undo, warp } from "./pictures.js";
@@ -43,6 +44,8 @@ const LANDMARKS: Point[] = [
 ];
 const [SMALLEST_FACE, LARGEST_FACE] = [40, 110];
 const [FIRST_SIDE, CLOSE_UP_SIDE, SETTLING_SIDE, ROUNDS] = [640, 112, 96, 3];
+/** A level of brightness, out of 255. */
+const DARK = 56;
 const SETTLING = LANDMARKS.map(
   ([x, y]): Point => [0.8 * (x - 56) + SETTLING_SIDE / 2, 0.8 * (y - 64) + SETTLING_SIDE / 2],
 );
@@ -57,6 +60,7 @@ export class FaceModel {
   ) {}
 
   static async load(source: ModelSource): Promise<FaceModel> {
+    await requireCrypto();
     const networks = await Networks.load(source);
     const frame = { size: networks.feeding.size, eyeHeight: 0.461, eyeDistance: 0.315 };
     return new FaceModel(
@@ -105,6 +109,7 @@ export class FaceModel {
       if (usable) throw new UnusablePhotoError(`it shows ${usable} faces; come one at a time`);
       if (faces.length) throw new UnusablePhotoError("the face is too small; move closer");
     }
+    if (isDark(picture)) throw new UnusablePhotoError("the picture is too dark; add light, or uncover the camera");
     throw new UnusablePhotoError("no face was found; look straight at the camera");
   }
 
@@ -121,6 +126,13 @@ export class FaceModel {
     }
     return landmarks;
   }
+}
+
+/** A lamp or a window can light up a twentieth of a picture in which nothing else can be seen. */
+function isDark({ data }: Picture): boolean {
+  let lit = 0;
+  for (let at = 0; at < data.length; at += 4) lit += +(Math.max(data[at], data[at + 1], data[at + 2]) >= DARK);
+  return lit < data.length / 4 / 20;
 }
 
 /** Yields the look that serves most pictures, and one for a face that fills the frame. */
