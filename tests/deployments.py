@@ -116,6 +116,10 @@ class Running:
         with closing(SERVER.open(self.folder / "server/server.db", self.database)) as database, database.read() as read:
             return read.exec_driver_sql(query).all()
 
+    def change(self, statement):
+        with closing(SERVER.open(self.folder / "server/server.db", self.database)) as database, database.write() as it:
+            it.exec_driver_sql(statement)
+
     @contextmanager
     def broken_database(self):
         """PostgreSQL drops and refuses connections. For SQLite, the server can write no byte more."""

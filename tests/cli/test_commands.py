@@ -55,14 +55,14 @@ def test_from_a_new_collection_to_a_checked_decision(cli, name, deployment):
 
 def test_enrolling_a_file_twice_adds_nothing(cli, name):
     cli(f"collection create {name} --scheme biohash --dimension 64 --threshold 0.3")
-    assert cli(f"enroll {name} --from three.npz --json")[1]["templates"] == 12
+    assert cli(f"enroll {name} --from three.npz --force --json")[1]["templates"] == 12
     assert cli(f"enroll {name} --from three.npz --json")[1]["subjects_skipped"] == 3
     assert list(cli(f"collection show {name} --json")[1]["subjects"].values()) == [4, 4, 4]
 
 
 def test_search_erasure_and_backup(cli, name, deployment, tmp_path):
     cli(f"collection create {name} --dimension 64 --threshold 0.9")
-    cli(f"enroll {name} --from three.npz")
+    cli(f"enroll {name} --from three.npz --force")
     code, found = cli(f"identify {name} ann.npy --nonce {NONCE} --decision d.txt --json")
     assert (code, found["subjects"]) == (0, ["synthetic-00000"])
     check = f"check d.txt --keys {deployment.profile}/decision-keys.json --collection {name} --nonce {NONCE} --json"
@@ -112,9 +112,9 @@ def test_a_group_of_enrolled_people(cli, name, tmp_path):
     assert ("Read rota.csv (subjects: 1; subject column: Name" in said, members()) == (True, ["ann", "bo"])
     assert "They are in the group 'night'" in cli(f"records {name} ann")[1]
     assert "Took them out of the group 'night'" in cli(f"forget {name} ann")[1]
-    assert ("in no group of enrolled people" in cli(f"revoke {name} bo")[1], members()) == (True, [])
+    assert (cli(f"revoke {name} bo")[0], members()) == (0, [])
 
-    cli(f"enroll {name} --from three.npz")
+    cli(f"enroll {name} --from three.npz --force")
     assert cli(f"group create {name} all --subjects-from three.npz --json")[1]["size"] == 3
 
 

@@ -79,9 +79,9 @@ def test_a_restore_brings_back_neither_a_leaver_nor_a_removed_member(own, staff,
 
 def test_new_templates_keep_a_member_in(staff):
     group = staff.create_group("g", subjects=["ann", "bob", "di"])
-    staff.enroll("ann", FACES[4], replace=True)
-    staff.enroll_many(Embeddings(FACES[5:6], ["bob"]), replace=True)
-    staff.enroll("di", FACES[6])
+    staff.enroll("ann", FACES[4], replace=True, force=True)
+    staff.enroll_many(Embeddings(FACES[5:6], ["bob"]), replace=True, force=True)
+    staff.enroll("di", FACES[6], force=True)
     assert (admitted(group, 7), group.members()) == ([3, 4, 5, 6], ["ann", "bob", "di"])
     staff.compact()
     assert admitted(group, 7) == [3, 4, 5, 6]
@@ -133,7 +133,7 @@ def test_a_hashed_or_keyed_collection_is_refused(client, name, scheme, shared_ke
 def test_its_threshold_is_that_of_a_search_among_its_members_templates(client, name, rng, scheme):
     faces = rng.normal(size=(40, 64))
     staff = client.create_collection(name, scheme=scheme, dimension=64, threshold=0.6, shared_key=True)
-    staff.enroll_many(Embeddings(faces, np.arange(40) // 2))
+    staff.enroll_many(Embeddings(faces, np.arange(40) // 2), force=True)
     probe = faces[0] + 0.6 * rng.normal(size=64)
     score, group = subject_score(staff, "0", faces[:2], probe), staff.create_group("g", subjects=map(str, range(8)))
     assert group.threshold == staff.search_threshold(16) > staff.threshold

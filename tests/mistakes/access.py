@@ -22,7 +22,7 @@ MISTAKES = [
         ("small-cohort-not-extrapolated", "max(threshold, float(extended", "min(threshold, float(extended",
          "client/fitting/test_calibration.py:extrapolated"),
         ("calibration-lost-at-1", "(1 - before), after, 1)", "(1 - before), new, 1)",
-         "client/test_people.py:1_and_back"),
+         "client/test_thresholds.py:1_and_back"),
     ),
     *in_file(
         "service/authorisation.py",
@@ -59,7 +59,7 @@ MISTAKES = [
          CREDENTIALS + "its_gateways_collections"),
         ("gateway-for-other-collections", "gateway.collections and not shared", "False",
          CREDENTIALS + "its_gateways_collections"),
-        ("api-key-administers", " if right != ADMINISTER", "", CREDENTIALS + "never_administers"),
+        ("api-key-administers", "key.api_key and gateway", "gateway", CREDENTIALS + "never_administers"),
         ("last-administrator-expires", " and not each.until", "", CREDENTIALS + "never_expires_must_remain"),
     ),
     *in_file(

@@ -20,7 +20,7 @@ FILES = [
     if each.name.endswith("_pb2")
 ]
 ROLES = {
-    "KeyHolderService": ["keyholder"],
+    **{name: ["keyholder"] for name in ("KeyHolderService", "HistoryService")},
     **{name: ["server", "keyholder"] for name in ("AccessService", "ReadinessService")},
 }
 RPCS = [
@@ -31,25 +31,27 @@ RPCS = [
     for method in service.methods
 ]
 # Written apart from the server's own table, so that a slip in either shows.
-RIGHTS = ("verify", "query", "enroll", "administer", "gateway", "pack")
+RIGHTS = ("verify", "query", "enroll", "administer", "manage", "gateway", "pack")
 NEEDS = {
-    **dict.fromkeys(("GetKeys", "GetPublicKey", "GetReadiness"), RIGHTS),
-    **dict.fromkeys(("GetCollection", "ListCollections"), RIGHTS[:5]),
-    **dict.fromkeys(("GetSubject", "GetGroup"), RIGHTS[:4]),
+    **dict.fromkeys(("GetKeys", "GetPublicKey", "GetReadiness", "GetOwnCredential"), RIGHTS),
+    **dict.fromkeys(("GetCollection", "ListCollections"), RIGHTS[:6]),
+    **dict.fromkeys(("GetSubject", "GetGroup", "FindAlike"), RIGHTS[:5]),
     **dict.fromkeys(("VerifySubject", "VerifyMember", "Compare", "Endorse"), ("verify", "query")),
     **dict.fromkeys(("Identify", "Rank"), ("query",)),
-    **dict.fromkeys(("ExportErasures", "KeepErasures"), RIGHTS[2:]),
+    **dict.fromkeys(("ExportErasures", "KeepErasures", "Scrub"), RIGHTS[2:]),
     "GetShareKey": ("verify", "query", "enroll"),
-    **dict.fromkeys(("Submit", "SubmitMany", "PlanBatches", "Enroll", "EnrollMany", "RevokeSubject"), ("enroll",)),
-    **dict.fromkeys(("CreateGroup", "DeleteGroup", "AddMember", "AddSubjects", "RemoveMember"), ("enroll",)),
-    **dict.fromkeys(
-        ("FindSubjects", "ListGroups", "UpdateGroup", "Approve", "FinishUpgrade"), ("enroll", "administer")
-    ),
+    **dict.fromkeys(("Submit", "SubmitMany", "PlanBatches", "Enroll", "EnrollMany", "AddMember"), ("enroll",)),
+    **dict.fromkeys(("CheckEnrolment", "CompareEnrolment"), ("enroll",)),
+    **dict.fromkeys(("CreateGroup", "DeleteGroup", "AddSubjects", "RemoveMember", "RevokeSubject"), RIGHTS[2:5]),
+    **dict.fromkeys(("FindSubjects", "ListGroups", "UpdateGroup", "ListDepartures"), RIGHTS[2:5]),
+    **dict.fromkeys(("Approve", "FinishUpgrade"), ("enroll", "administer")),
+    **dict.fromkeys(("ListNames", "GetPeople", "UpdatePerson", "ListEnrolments", "ResolveTags"), RIGHTS[3:5]),
+    **dict.fromkeys(("FindMember", "ListMembers", "PlanCompaction", "ListHistory", "EraseHistory"), RIGHTS[3:5]),
     **dict.fromkeys(("PlanPacking", "BeginRepack", "Repack", "FinishRepack"), RIGHTS[2:]),
 }
 LIST = access_pb2.DESCRIPTOR.services_by_name["AccessService"].methods_by_name["ListCredentials"]
 ABOUT_NO_COLLECTION = ("ListCollections", "GetKeys", "GetPublicKey", "PlanPacking", "ExportErasures", "KeepErasures")
-ABOUT_NO_COLLECTION += ("GetReadiness",)
+ABOUT_NO_COLLECTION += ("GetReadiness", "GetOwnCredential")
 
 
 @pytest.fixture(scope="module")
@@ -72,10 +74,12 @@ def services(profiles):
 def about_staff(method):
     """A request that names the collection wherever this RPC does, and has nothing else."""
     request = message_factory.GetMessageClass(method.input_type)()
-    if method.name in ("Rank", "Compare", "Approve"):
+    if method.name in ("Rank", "Compare", "CompareEnrolment", "Approve"):
         request.result.header.body = keyholder_pb2.ResultHeader(claim={"collection": "staff"}).SerializeToString()
     elif method.name == "Endorse":
         request.decision.body = common_pb2.Decision(claim={"collection": "staff"}).SerializeToString()
+    elif method.name == "CheckEnrolment":
+        request.enrolment.collection.name = "staff"
     elif method.name == "BeginRepack":
         request.plan.collection = "staff"
     elif method.name == "Repack":
@@ -173,17 +177,18 @@ def test_the_audit_log_says_who_did_what_to_which_pseudonym(own, staff, profiles
     with Client.from_profile(profiles["query"]) as door:
         door.collection("staff").verify("ann", FACES[0])
         with pytest.raises(RefusedError):
-            door.collection("staff").revoke("ann")
+            door.collection("staff").delete_group("lab")
     server, keyholder = (
         [json.loads(line) for line in (own.folder / role / "audit.log").read_text().splitlines()]
         for role in ("server", "keyholder")
     )
-    about = {"credential": "query", "collection": "staff", "pseudonyms": [staff.pseudonym("ann")], "outcome": "OK"}
+    about = {"credential": "query", "collection": "staff", "pseudonyms": [staff.pseudonym("ann")[:32]], "outcome": "OK"}
     for entry, method in ((server[-2], "VerifySubject"), (keyholder[-1], "Compare")):
         assert entry == {"time": entry["time"], "method": method, **about}
-    assert (server[-1]["method"], server[-1]["outcome"]) == ("RevokeSubject", "NOT_ALLOWED")
+    assert (server[-1]["method"], server[-1]["outcome"]) == ("DeleteGroup", "NOT_ALLOWED")
     assert (
-        staff.pseudonym("cy") in next(each for each in reversed(server) if each["method"] == "EnrollMany")["pseudonyms"]
+        staff.pseudonym("cy")[:32]
+        in next(each for each in reversed(server) if each["method"] == "EnrollMany")["pseudonyms"]
     )
 
 
@@ -194,7 +199,7 @@ def test_the_commands(own, tmp_path):
     issued = access("issue", "door-3", "--right", "Query, enrol", "--collection", "staff", "--out", tmp_path / "door")
     assert issued.stdout.startswith("door-3: may query, enroll in staff\n")
     assert access("revoke", "door-3").returncode == 0
-    assert "door-3: revoked\n" in access("list").stdout
+    assert "door-3: revoked;" in access("list").stdout
 
 
 def test_what_cannot_be_issued_or_revoked(client, deployment, tmp_path):

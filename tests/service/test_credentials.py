@@ -98,8 +98,8 @@ def test_a_key_works_only_in_its_gateways_collections(own, admin, staff, key, is
         assert admitted(own, each, services_of(issued("gateway", all_collections=True))) == [True, True]
 
 
-def test_an_api_key_never_administers(own, admin, name):
-    for right in ("administer", "gateway", "pack"):
+def test_an_earlier_releases_api_key_never_administers(own, admin, name):
+    for right in ("gateway", "pack"):
         with pytest.raises(InvalidInputError, match="only the rights verify, query, enroll"):
             admin.issue_api_key(name, rights=["verify", right])
     derived = ApiKey(name, "", "as release 0.2 could issue it").services(profile := Profile.load(own.profile))

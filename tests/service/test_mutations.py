@@ -5,6 +5,7 @@ import shutil
 import tracemalloc
 from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 
 import grpc
@@ -25,6 +26,7 @@ from veilmatch.server.folder import ServerKeys, ServerSettings
 from veilmatch.service import tls
 from veilmatch.shared.locked_files import Locked
 from veilmatch.v1.maintenance_pb2 import FinishUpgradeRequest
+from veilmatch.v1.people_pb2 import SetLikenessesRequest
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* members are so few", "ignore:others can read")
 PEOPLE, COHORT = Embeddings(FACES[:3], list("abc")), np.random.default_rng(0).normal(size=(99, 8))
@@ -113,6 +115,11 @@ def recorded(own, tmp_path_factory):
             group.verify(sealed_for(own, group.challenge(), FACES[0]))
             group.add("d", FACES[3]), group.remove("a"), group.members(), staff.delete_group("g")
             enrolled.add("b"), enrolled.verify(FACES[0]), enrolled.remove("a")
+            he.keep_history(7), he.enroll("s", FACES[5]), he.update_person("s", consent="Given."), he.people()
+            he.verify("s", FACES[5]), he.history(), he.enrolments("admin", datetime(2020, 1, 1)), he.forget("s")
+            likenesses = [{"pseudonym": bytes.fromhex(he.pseudonym("a")), "record": {"likeness": bytes(16)}}]
+            request = SetLikenessesRequest(collection=he._keys.reference, subjects=likenesses)
+            session.server.call(session.people.SetLikenesses, request)
             keyed = admin.create_collection("keyed", scheme="biohash", dimension=8, threshold=0.9)
             keyed.enroll("a", FACES[0]), admin.delete_collection("keyed")
             maintenance.packing_plans(session, leavers=True), maintenance.set_aside(session, he._keys.reference)

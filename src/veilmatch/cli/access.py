@@ -1,6 +1,6 @@
 """`access issue|list|revoke|lift|reinstate`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -24,6 +24,7 @@ _Name = Annotated[str, typer.Argument(metavar="CREDENTIAL", help="The credential
     epilog=options.example(
         "access issue door-3 --right verify --collection staff --out door-3",
         "access issue door-4 --right verify --collection staff --api-key --until 2031-03-31",
+        "access issue lab-door --right query --collection staff --group lab --api-key",
         "access issue gateway --right gateway --collection staff --out gateway",
         "access issue deputy --right administer --all-collections --out deputy",
     )
@@ -36,12 +37,15 @@ def issue(
         list[str],
         typer.Option(
             metavar="NAME",
-            help="verify, query (which may also search), enroll, administer, gateway (which may also pack) or pack. "
+            help="verify, query (which may also search), enroll, manage, administer, gateway or pack. "
             "Repeat for several.",
         ),
     ],
     collection: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="A collection that it works on. Repeat for several.")
+    ] = None,
+    group: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="It admits only this group's members. Repeat for several.")
     ] = None,
     all_collections: Annotated[
         bool,
@@ -66,17 +70,17 @@ def issue(
         raise InvalidInputError("give either --out DIR for a profile, or --api-key for a device that calls a gateway")
     rights = [each.strip().lower() for given in right for each in given.split(",")]
     collections, end = collection or (), None if until is None else read_until(until)
-    credential = check_credential(name, rights, collections, end)
+    credential = replace(check_credential(name, rights, collections, end, groups := group or ()), api_key=api_key)
     if out is None:
         if all_collections and collections:
             raise InvalidInputError("give either --collection or --all-collections")
-        key = client.issue_api_key(name, rights=rights, collections=collections, until=end)
+        key = client.issue_api_key(name, rights=rights, collections=collections, until=end, groups=groups)
         if not collections:
             output.notice("Only a gateway whose profile has --all-collections serves a key without --collection.")
         output.notice(f"{_describe(credential)}. Its API key is shown this once:")
         return Answer(_fields(credential) | {"api_key": key}, key)
     client.issue_credential(
-        name, out, rights=rights, collections=collections, all_collections=all_collections, until=end
+        name, out, rights=rights, collections=collections, all_collections=all_collections, until=end, groups=groups
     )
     done = f"Wrote its profile to {out}. It holds secrets: move it to the device, and keep no copy."
     return Answer(_fields(credential) | {"profile": str(out)}, _describe(credential), done)
@@ -85,9 +89,9 @@ def issue(
 @commands.command("list", epilog=options.example("access list"))
 @answering
 def list_credentials(client: "Client") -> Answer:
-    """List the credentials, and say which are being limited."""
+    """List the credentials: when each was last used, its failures, and whether it is being limited."""
     found = client.credentials()
-    return Answer({"credentials": list(map(_fields, found))}, *map(_describe, found))
+    return Answer({"credentials": list(map(_fields, found))}, *(f"{_describe(each)}; {_use(each)}" for each in found))
 
 
 @commands.command(epilog=options.example("access revoke door-3"))
@@ -119,7 +123,13 @@ def reinstate(
 
 
 def _fields(credential: "Credential") -> dict[str, Any]:
-    return asdict(credential) | {"until": credential.until.isoformat() if credential.until else None}
+    times = {"until": credential.until, "last_used": credential.last_used}
+    return asdict(credential) | {key: value and value.isoformat() for key, value in times.items()}
+
+
+def _use(credential: "Credential") -> str:
+    used = f"last used {credential.last_used:%Y-%m-%d %H:%M} UTC" if credential.last_used else "no use is recorded"
+    return used + f"; {output.counted(credential.failures, 'failed attempt')} in 24 hours" * bool(credential.failures)
 
 
 def _describe(credential: "Credential") -> str:
@@ -127,6 +137,7 @@ def _describe(credential: "Credential") -> str:
 
     rights = ", ".join("be a gateway" if right == GATEWAY else right for right in credential.rights)
     where = ", ".join(credential.collections) or "all collections"
+    where += f", for the members of {', '.join(credential.groups)}" * bool(credential.groups)
     until = f", until {written(credential.until)}" if credential.until else ""
     state = "revoked" if credential.revoked else ended(credential) or f"may {rights} in {where}{until}"
     state += f" (limited: too many {', too many '.join(credential.limited)})" if credential.limited else ""

@@ -8,6 +8,7 @@ import typer
 
 from veilmatch.cli import options, output, photos, progress_bars
 from veilmatch.cli.answers import Answer, answering
+from veilmatch.shared import limits
 
 if TYPE_CHECKING:
     from veilmatch import Client, Collection, Embeddings
@@ -21,6 +22,9 @@ _Fpir = Annotated[
     typer.Option(metavar="RATE", help="The share of strangers' searches that may find someone.  [default: 0.001]"),
 ]
 Threshold = Annotated[float | None, typer.Option(metavar="T", help="The lowest score that is a match.")]
+_HistoryDays = Annotated[
+    int | None, typer.Option(metavar="N", help="Keep who passed which door for N days. 0 keeps and leaves none.")
+]
 commands = options.command_group(
     "Create, inspect, change and delete collections.", "collection create staff --calibrate cohort.npz"
 )
@@ -50,8 +54,10 @@ def create(
     shared_key: Annotated[
         bool, typer.Option("--shared-key", help="Hash all subjects with one key: searchable, but less private.")
     ] = False,
+    history_days: _HistoryDays = None,
 ) -> Answer:
     """Create a collection. Give --calibrate, or --extractor, or --dimension and --threshold."""
+    limits.check_range("--history-days", history_days or 0, limits.HISTORY_DAYS)
     collection = client.create_collection(
         name,
         scheme=scheme.lower(),
@@ -64,7 +70,7 @@ def create(
         shared_key=shared_key,
         extractor=photos.extractor_name(),
     )
-    return Answer(_fields(collection), f"Created {_describe(collection)}")
+    return Answer(_fields(collection), f"Created {_describe(collection)}", *_keep_history(collection, history_days))
 
 
 @commands.command("list", epilog=options.example("collection list"))
@@ -107,18 +113,21 @@ def update(
     fmr: _Fmr = None,
     fpir: _Fpir = None,
     labels: options.Labels = None,
+    history_days: _HistoryDays = None,
 ) -> Answer:
-    """Change a collection's threshold.
+    """Change a collection's threshold, or how long its history is kept.
 
     Nobody enrols again, pseudonyms stay, and running clients follow. A new calibration keeps the centring.
     """
     collection = client.collection(name)
     before = collection.threshold
-    collection.update(
-        threshold=threshold, calibrate=calibrate and read_people(calibrate, labels, collection), fmr=fmr, fpir=fpir
-    )
-    fields = _fields(collection) | {"previous_threshold": before}
-    return Answer(fields, f"Updated {_describe(collection)} The threshold was {before:.4f}.")
+    lines = []
+    if history_days is None or any(each is not None for each in (threshold, calibrate, fmr, fpir)):
+        cohort = calibrate and read_people(calibrate, labels, collection)
+        collection.update(threshold=threshold, calibrate=cohort, fmr=fmr, fpir=fpir)
+        lines.append(f"Updated {_describe(collection)} The threshold was {before:.4f}.")
+    lines += _keep_history(collection, history_days)
+    return Answer(_fields(collection) | {"previous_threshold": before}, *lines)
 
 
 @commands.command(epilog=options.example("collection check staff"))
@@ -166,6 +175,14 @@ def read_people(path: Path, labels: Path | None = None, collection: "Collection 
     if not data.labelled and len(data) > 1:
         output.notice(f"{path} names no subjects, so each of its {len(data):,} rows counts as a different person.")
     return data
+
+
+def _keep_history(collection: "Collection", days: int | None) -> list[str]:
+    if days is None:
+        return []
+    collection.keep_history(days)
+    kept = f"keeps who passed which door for {output.counted(days, 'day')}" if days else "keeps no history"
+    return [f"'{collection.name}' {kept}."]
 
 
 def _fields(collection: "Collection") -> dict[str, object]:

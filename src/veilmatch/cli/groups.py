@@ -67,6 +67,7 @@ def create(
     ] = None,
     dimension: options.ReducedDimension = None,
     replace: Annotated[bool, typer.Option("--replace", help="Make it again, under a new key, if it exists.")] = False,
+    bring_back: Annotated[bool, typer.Option("--bring-back", help="With --from: take those who left, too.")] = False,
 ) -> Answer:
     """Make a group within a collection.
 
@@ -118,6 +119,7 @@ def create(
         surjection=surjection and surjection.lower(),
         dimension=dimension,
         replace=replace,
+        bring_back=bring_back,
     )
     return Answer(_fields(group), f"Created {_describe(group)} It is set to let in {100 * rate:g}% of impostors.")
 
@@ -210,11 +212,14 @@ def delete(client: "Client", collection: options.CollectionName, name: _GroupNam
 
 
 def _fields(group: "Group") -> dict[str, object]:
-    return {key: getattr(group, key) for key in ("name", "method", "encrypted", "size", "threshold", "pseudonym")}
+    keys = ("name", "method", "encrypted", "size", "threshold", "pseudonym", "stopped")
+    return {key: getattr(group, key) for key in keys}
 
 
 def _describe(group: "Group") -> str:
     kind = f"{group.method}, {'encrypted' if group.encrypted else 'in the clear'}"
+    if group.stopped:
+        return f"'{group.name}': {kind}. It held someone who left, and admits nobody until it is made again."
     if group.method == "enrolled":
         kind = f"enrolled people, threshold {group.threshold:.4f}"
     return f"'{group.name}': {kind}, {output.counted(group.size, 'member')}."

@@ -1,17 +1,27 @@
 """`revoke`, `forget`, `records`, `pseudonym` and `whois`."""
 
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from veilmatch.cli import options, output, progress_bars
+from veilmatch.cli import options, output, progress_bars, records_of_people
 from veilmatch.cli.answers import Answer, answering
+from veilmatch.shared.errors import InvalidInputError
 
 if TYPE_CHECKING:
-    from veilmatch import Client
-    from veilmatch.client.people import Records
+    from veilmatch import Client, Collection, Records
 
 commands = options.command_group()
+commands.add_typer(records_of_people.commands, name="people")
+
+_First = Annotated[str, typer.Argument(metavar="[COLLECTION]", help="Leave it out with --all-collections.")]
+_Second = Annotated[str | None, typer.Argument(metavar="SUBJECT", help="The person's name or id.", show_default=False)]
+_Everywhere = Annotated[
+    bool, typer.Option("--all-collections", help="Cover every collection that this profile is for.")
+]
+_STOPPED = "The aggregate '{}' held them, so it admits nobody until it is made again with `group create --replace`."
+_ELSEWHERE = "Backups are not covered. Audit logs have only their tag, which names nobody once they are forgotten."
 
 
 @commands.command(epilog=options.example("revoke staff e1042", "revoke staff --pseudonym $P"))
@@ -20,65 +30,42 @@ def revoke(
     client: "Client",
     name: options.CollectionName,
     subject: options.Subject,
-    pseudonym: Annotated[bool, typer.Option("--pseudonym", help="SUBJECT is a pseudonym, as a log has it.")] = False,
+    pseudonym: Annotated[bool, typer.Option("--pseudonym", help="SUBJECT is a pseudonym, or a log's tag.")] = False,
 ) -> Answer:
-    """Stop a subject from ever matching.
+    """Stop a person from passing anywhere.
 
-    They leave every group of enrolled people. `forget` also takes them out of exact groups, and erases what is left.
+    They match neither by name, nor in a search, nor in any group. `forget` also erases their name and their history.
     """
-    collection = client.collection(name)
-    collection.revoke(subject, by_pseudonym=pseudonym)
-    if collection.groups():
-        output.notice(
-            "They are now in no group of enrolled people. Groups that store templates are not changed: "
-            "`veilmatch forget` takes someone out of those too."
-        )
+    client.collection(name).revoke(subject, by_pseudonym=pseudonym)
     return Answer({"revoked": subject}, f"Revoked {subject}.")
 
 
-@commands.command(epilog=options.example("forget staff e1042"))
+@commands.command(epilog=options.example("forget staff e1042", "forget --all-collections e1042"))
 @answering
-def forget(client: "Client", name: options.CollectionName, subject: options.Subject) -> Answer:
-    """Erase a person from a collection and its groups.
+def forget(client: "Client", name: _First, subject: _Second = None, all_collections: _Everywhere = False) -> Answer:
+    """Erase a person, with their name and their history.
 
-    It revokes them, takes them out of every group that can change, and compacts the collection. It names the aggregates
-    that must be made again without them. If it is interrupted, run it again.
+    It revokes them, takes them out of every group, and compacts the collection. If it is interrupted, run it again.
     """
-    with progress_bars.progress_bar("Erasing") as progress:
-        held = client.collection(name).forget(subject, progress=progress)
-    lines = [f"Erased {output.counted(held['templates'], 'template')} of {subject}."] * bool(held["templates"])
-    lines += [f"Took them out of the group '{group}'." for group in (*held["enrolled_groups"], *held["exact_groups"])]
-    lines += [
-        f"The aggregate '{group}' still admits them: make it again without them, with --replace."
-        for group in held["aggregates"]
-    ]
-    nothing = f"Nothing is held under the name {subject!r}: they were erased before, or it is spelled otherwise."
-    return Answer(held, *lines or [nothing], *_unlisted(held), _ELSEWHERE)
+
+    def erase(collection: "Collection", subject: str) -> Answer:
+        with progress_bars.progress_bar("Erasing") as progress:
+            held = collection.forget(subject, progress=progress)
+        return Answer(held, *_erased(held), *_unlisted(held), *_look_alike(collection, held))
+
+    return _in_each(client, name, subject, all_collections, erase)
 
 
-@commands.command(epilog=options.example("records staff e1042"))
+@commands.command(epilog=options.example("records staff e1042", "records --all-collections e1042"))
 @answering
-def records(client: "Client", name: options.CollectionName, subject: options.Subject) -> Answer:
-    """Report all that a collection holds on a person."""
-    collection = client.collection(name)
-    held = collection.records(subject)
-    return Answer(
-        {**held, "collection": name, "scheme": collection.scheme, "extractor": collection.extractor},
-        f"{subject} has {output.counted(held['templates'], 'template')} in '{name}', protected by {collection.scheme}.",
-        f"Their pseudonym is {held['pseudonym']}",
-        *(f"They are in the group '{group}', which stores no template." for group in held["enrolled_groups"]),
-        *(
-            f"The exact group '{group}' has a template of them, as {each}"
-            for group, each in held["exact_groups"].items()
-        ),
-        *(
-            f"They are mixed into the aggregate '{group}', and listed as {each}"
-            for group, each in held["aggregates"].items()
-        ),
-        *_unlisted(held),
-        "No photo and no name is stored. A revoked template stays, encrypted, until a packer or `forget` erases it.",
-        _ELSEWHERE,
-    )
+def records(client: "Client", name: _First, subject: _Second = None, all_collections: _Everywhere = False) -> Answer:
+    """Report all that is held on a person."""
+
+    def report(collection: "Collection", subject: str) -> Answer:
+        held = collection.records(subject)
+        return Answer(held, *_held(held), *_unlisted(held), *_look_alike(collection, held))
+
+    return _in_each(client, name, subject, all_collections, report)
 
 
 @commands.command(epilog=options.example("pseudonym staff e1042"))
@@ -97,7 +84,7 @@ def pseudonym(client: "Client", name: options.CollectionName, subject: options.S
 def whois(
     client: "Client",
     name: options.CollectionName,
-    pseudonym: Annotated[str, typer.Argument(metavar="PSEUDONYM", help="In hex, from a log or a decision.")],
+    pseudonym: Annotated[str, typer.Argument(metavar="PSEUDONYM", help="In hex, from a decision, or a log's tag.")],
 ) -> Answer:
     """Turn a pseudonym back into a name."""
     found = client.collection(name).whois(pseudonym)
@@ -105,7 +92,74 @@ def whois(
     return Answer(found, ", a member of ".join(filter(None, (subject, group and f"the group '{group}'"))))
 
 
-_ELSEWHERE = "Audit logs, which have pseudonyms, and backups, which have templates too, are not covered."
+def _in_each(
+    client: "Client", first: str, second: str | None, everywhere: bool, act: Callable[["Collection", str], Answer]
+) -> Answer:
+    if everywhere == (second is not None):
+        raise InvalidInputError("give either a collection and a subject, or --all-collections and a subject")
+    if second is not None:
+        answer = act(client.collection(first), second)
+        return Answer(answer.fields, *answer.lines, _ELSEWHERE)
+    # All are opened first, so that one which this profile cannot read stops the command before anything is done.
+    collections = list(map(client.collection, client.collections()))
+    answers = [act(each, first) for each in collections]
+    looked = f"Looked in {output.counted(len(collections), 'collection')}"
+    looked += ", since this profile is limited to those." if client.whoami().collections else ", which is all."
+    fields = {
+        "subject": first,
+        "collections": {each.name: its.fields for each, its in zip(collections, answers, strict=True)},
+    }
+    return Answer(fields, *(line for each in answers for line in each.lines), looked, _ELSEWHERE)
+
+
+def _erased(held: "Records") -> Iterator[str]:
+    subject, where = held["subject"], f"'{held['collection']}'"
+    if held["name_stored"]:
+        yield f"Erased {output.counted(held['templates'], 'template')} and the name of {subject} from {where}."
+    elif held["left"]:
+        yield f"{subject} was erased from {where} before."
+    else:
+        yield f"Nothing is held in {where} under the name {subject!r}."
+    yield from (f"Took them out of the group '{group}'." for group in (*held["enrolled_groups"], *held["exact_groups"]))
+    yield from map(_STOPPED.format, held["aggregates"])
+    if held["history"]:
+        yield f"Erased {output.counted(len(held['history']), 'passage')} from the history."
+
+
+def _held(held: "Records") -> Iterator[str]:
+    subject, where = held["subject"], f"'{held['collection']}'"
+    if not (held["name_stored"] or held["left"]):
+        yield f"Nothing is held in {where} under the name {subject!r}."
+        return
+    yield f"{subject} has {output.counted(held['templates'], 'template')} in {where}, protected by {held['scheme']}."
+    if held["name_stored"]:
+        yield f"Their name is stored, encrypted under the client's secret. Their pseudonym is {held['pseudonym']}"
+    yield f"{'Logs have' if held['name_stored'] else 'Their name is erased. What is left is'} their tag, {held['tag']}"
+    for label, text in (("Display name", held["display_name"]), ("Consent", held["consent"]), ("End", held["until"])):
+        yield from [f"{label}: {text}"] * bool(text)
+    if held["templates"] and not any(each["kind"] == "new" for each in held["enrolments"]):
+        yield "An earlier release enrolled them, and kept no date."
+    for each in held["enrolments"]:
+        what = records_of_people.what_was_stored(each["credential"], each["kind"], each["templates"], each["forced"])
+        yield f"{each['at']}: {what}"
+    if left := held["left"]:
+        yield f"{left['at']}: " + (
+            f"{left['credential']} removed them" if left["credential"] else "they reached their end"
+        )
+    yield from (f"They are in the group '{group}', which stores no template." for group in held["enrolled_groups"])
+    for group, member in held["exact_groups"].items():
+        yield f"The exact group '{group}' has a template of them, as {member}"
+    for group, member in held["aggregates"].items():
+        yield f"They are mixed into the aggregate '{group}', and listed as {member}"
+    days = held["history_days"]
+    yield f"A history is kept for {output.counted(days, 'day')}." if days else "No history of passages is kept."
+    yield from (f"{each['at']}: they passed {each['credential']}" for each in held["history"])
+    yield "No photo is stored. A leaver's templates stay, encrypted, until a packer or `forget` erases them."
+
+
+def _look_alike(collection: "Collection", held: "Records") -> list[str]:
+    other = None if held["name_stored"] else collection.spelling(held["subject"])
+    return [f"{other!r} is enrolled there, and looks like that name."] if other else []
 
 
 def _unlisted(held: "Records") -> list[str]:

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Mapping
 from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from veilmatch.cli import options, output, photos, progress_bars
+from veilmatch.cli import options, output, photos, progress_bars, records_of_people
 from veilmatch.cli.answers import Answer, answering
 from veilmatch.shared import limits
 from veilmatch.shared.errors import InvalidInputError, NoMatchError
@@ -34,13 +34,28 @@ def enroll(
     ] = None,
     labels: options.Labels = None,
     replace: Annotated[bool, typer.Option("--replace", help="Replace earlier templates, under a new key.")] = False,
+    display_name: records_of_people.DisplayName = None,
+    consent: records_of_people.Consent = None,
+    until: records_of_people.Until = None,
+    unique: Annotated[bool, typer.Option("--unique", help="Refuse a new subject who matches someone else.")] = False,
+    bring_back: Annotated[bool, typer.Option("--bring-back", help="With --from: enrol those who left, too.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Skip the checks against mixing people up.")] = False,
 ) -> Answer:
-    """Store protected templates of one subject, or of many."""
+    """Store protected templates of one subject, or of many.
+
+    A person's samples must match each other, and any that they have already.
+    """
+    from veilmatch.cli.times import read_until
+
+    end = None if until is None else read_until(until)
+    choices: dict[str, Any] = {"replace": replace, "consent": consent, "until": end, "force": force}
     if source and subject is None:
-        return _enroll_all(client.collection(name), source, labels, replace)
+        if unique or display_name is not None:
+            raise InvalidInputError("--unique and --display-name are for one subject, and do not go with --from")
+        return _enroll_all(client.collection(name), source, labels, bring_back=bring_back, **choices)
     if subject is not None and samples and not source:
         collection = client.collection(name)
-        count = collection.enroll(subject, *samples, replace=replace)
+        count = collection.enroll(subject, *samples, display_name=display_name, unique=unique, **choices)
         fields = {"subject": subject, "templates": count, "pseudonym": collection.pseudonym(subject)}
         return Answer(fields, f"Enrolled {subject}, who now has {output.counted(count, 'template')}.")
     raise InvalidInputError("give either a subject and one or more samples, or --from with a file")
@@ -123,22 +138,23 @@ def check(
     return Answer({"accepted": True, "pseudonym": pseudonym}, f"genuine: match for {pseudonym}")
 
 
-def _enroll_all(collection: "Collection", source: Path, labels: Path | None, replace: bool) -> Answer:
+def _enroll_all(collection: "Collection", source: Path, labels: Path | None, **choices: Any) -> Answer:
     """Each subject is stored whole or not at all, so running it again takes up where it stopped."""
     from veilmatch.evaluation.dataset import read_labelled
     from veilmatch.shared.workers import default_workers
 
     data = read_labelled(source, labels, lambda path, names: photos.read(path, names, collection))
-    most = limits.TEMPLATES_PER_SUBJECT
     with progress_bars.progress_bar("Enrolling") as progress:
-        new = collection.enroll_many(data, replace=replace, workers=default_workers(), progress=progress)
+        new = collection.enroll_many(data, workers=default_workers(), progress=progress, **choices)
     samples, templates = Counter(data.subjects.tolist()), sum(new.values())
     skipped, left_out = len(samples) - len(new), sum(samples[subject] for subject in new) - templates
     lines = [f"Enrolled {output.counted(len(new), 'subject')} with {output.counted(templates, 'template')}."]
     if skipped:
-        lines.append(f"Skipped {output.counted(skipped, 'subject')} enrolled before; --replace enrols them anew.")
+        why = "as warned above" if choices["replace"] else "enrolled before or warned of above; --replace enrols anew"
+        lines.append(f"Skipped {output.counted(skipped, 'subject')}, {why}.")
     if left_out:
-        lines.append(f"Left out {output.counted(left_out, 'sample')} past a subject's first {most}.")
+        why = f"past a subject's first {limits.TEMPLATES_PER_SUBJECT} or warned of above"
+        lines.append(f"Left out {output.counted(left_out, 'sample')}, {why}.")
     fields = {"subjects": len(new), "templates": templates, "subjects_skipped": skipped, "samples_left_out": left_out}
     return Answer(fields, *lines)
 

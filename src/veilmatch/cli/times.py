@@ -1,4 +1,4 @@
-"""Reads the TIME of `--until` as people type it."""
+"""Reads the TIME of `--until` and `--since` as people type it."""
 
 import re
 from datetime import datetime, timedelta, timezone
@@ -13,22 +13,36 @@ _ZONE = re.compile(r"(?i)(?:Z|UTC|GMT|(?:UTC|GMT|\s|(?<=:\d\d)|(?=\+))([+-])(\d\
 
 
 def read_until(text: str) -> datetime:
-    """A date alone means the end of that day, and a time without a zone is this machine's. It says what it read."""
+    """A date alone means the end of that day."""
+    return _read(text, "--until", whole_day=True)
+
+
+def read_since(text: str, option: str = "--since") -> datetime:
+    """A date alone means the start of that day."""
+    return _read(text, option, whole_day=False)
+
+
+def local(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S %z}"
+
+
+def _read(text: str, option: str, *, whole_day: bool) -> datetime:
+    """A time without a zone is this machine's. It says what it read."""
     try:
-        moment = _moment(text.strip())
+        moment = _moment(text.strip(), whole_day)
         zoned = moment if moment.tzinfo else moment.astimezone()
     except (ValueError, ArithmeticError) as error:
         fault = error if isinstance(error, InvalidInputError) else "it is not a date that can be read"
         raise InvalidInputError(
-            f"cannot use --until {text[:60]!r}: {fault}; write it like 2031-03-31, '31 March 2031 18:00' or "
+            f"cannot use {option} {text[:60]!r}: {fault}; write it like 2031-03-31, '31 March 2031 18:00' or "
             "'2031-03-31 18:00 +02:00'"
         ) from None
     whose = "" if moment.tzinfo else ", in this machine's time zone"
-    output.notice(f"Read --until as {zoned:%A %d %B %Y, %H:%M:%S %z}{whose}.")
+    output.notice(f"Read {option} as {zoned:%A %d %B %Y, %H:%M:%S %z}{whose}.")
     return zoned
 
 
-def _moment(text: str) -> datetime:
+def _moment(text: str, whole_day: bool) -> datetime:
     zone = None
     if found := _ZONE.search(text):
         sign, hours, minutes = found.groups("0")
@@ -41,7 +55,7 @@ def _moment(text: str) -> datetime:
     late: datetime = parser.parse(text, default=datetime(2004, 3, 3, 23), tzinfos=_no_zone, dayfirst=year.start() > 0)
     if early.date() != late.date():
         raise InvalidInputError("it could be more than one day")
-    moment = (early if early == late else late.replace(minute=59, second=59)).replace(tzinfo=zone)
+    moment = (early if early == late or not whole_day else late.replace(minute=59, second=59)).replace(tzinfo=zone)
     if moment.timestamp() != moment.replace(fold=1).timestamp():
         raise InvalidInputError("the clocks change at that time, so it needs an offset")
     return moment

@@ -2,10 +2,13 @@
 
 import dataclasses
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Self
 
+from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.connection import Connection
 from veilmatch.client.profile import Profile, write_profile
 from veilmatch.client.session import Session
@@ -22,6 +25,7 @@ from veilmatch.shared.errors import InvalidInputError, NotFoundError, Reason, Re
 from veilmatch.shared.invitation import Invitation
 from veilmatch.v1 import access_pb2 as pb
 from veilmatch.v1.access_pb2_grpc import AccessServiceStub
+from veilmatch.v1.enrollment_pb2 import GetCollectionRequest
 
 _API_KEY_PREFIX = "veilmatch"
 
@@ -129,21 +133,51 @@ def listed(session: Session) -> list[Credential]:
     """The server's word counts, since nothing can be done with a credential that it refuses."""
     server, keyholder = (
         {
-            each.name: dataclasses.replace(parse_credential(each), limited=tuple(each.limited))
+            each.name: parse_credential(each)
             for each in link.call(
                 AccessServiceStub(link.channel).ListCredentials, pb.ListCredentialsRequest()
             ).credentials
         }
         for link in (session.server, session.keyholder)
     )
-    found = []
+    found, keys_of = [], cache(partial(_keys_of, session))
     for name in sorted(server | keyholder):
         here, there = (name in each and not each[name].revoked for each in (server, keyholder))
         unfinished = None if here == there else "server" if here else "key holder"
         limited = {what for each in (server, keyholder) if here and name in each for what in each[name].limited}
         known = dataclasses.replace(server.get(name) or keyholder[name], limited=tuple(sorted(limited)))
-        found.append(dataclasses.replace(known, revoked=not here, unfinished_at=unfinished))
+        both = [each[name] for each in (server, keyholder) if name in each]
+        known = dataclasses.replace(
+            known,
+            last_used=max((each.last_used for each in both if each.last_used), default=None),
+            failures=sum(each.failures for each in both),
+        )
+        found.append(_with_group_names(dataclasses.replace(known, revoked=not here, unfinished_at=unfinished), keys_of))
     return found
+
+
+def own(session: Session) -> Credential:
+    return _with_group_names(ask_own(session.server), partial(_keys_of, session))
+
+
+def ask_own(link: Connection) -> Credential:
+    call = AccessServiceStub(link.channel).GetOwnCredential
+    return parse_credential(link.call(call, pb.GetOwnCredentialRequest()).credential)
+
+
+def _with_group_names(credential: Credential, keys_of: Callable[[str], CollectionKeys | None]) -> Credential:
+    """A group of a collection that is gone, or whose secret this profile lacks, stays a pseudonym."""
+    if not (credential.groups and (keys := keys_of(credential.collections[0]))):
+        return credential
+    names = sorted(keys.pseudonyms.reveal("group", bytes.fromhex(each)) for each in credential.groups)
+    return dataclasses.replace(credential, groups=tuple(names))
+
+
+def _keys_of(session: Session, collection: str) -> CollectionKeys | None:
+    with suppress(NotFoundError, RefusedError):
+        found = session.server.call(session.enrollment.GetCollection, GetCollectionRequest(name=collection))
+        return CollectionKeys(session, found.collection)
+    return None
 
 
 def lift_limits(session: Session, name: str) -> None:

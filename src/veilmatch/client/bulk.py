@@ -1,7 +1,7 @@
 """Enrolling many subjects, in batches whose size the server chooses. A few are under way at once."""
 
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -23,11 +23,21 @@ _MOST_AT_ONCE = 4
 
 
 class BulkEnrollment:
-    def __init__(self, keys: CollectionKeys, protector: Protector, *, replace: bool) -> None:
+    def __init__(
+        self,
+        keys: CollectionKeys,
+        protector: Protector,
+        records: Callable[[str], pb.Record],
+        *,
+        replace: bool,
+        force: bool,
+    ) -> None:
         self._keys = keys
         self._session = keys.session
         self._protector = protector
+        self._records = records
         self._replace = replace
+        self._force = force
 
     def run(self, people: Mapping[str, Floats], workers: int, progress: OnProgress) -> None:
         """One more batch than `workers` is under way, since each spends some of its time waiting for the services."""
@@ -47,10 +57,17 @@ class BulkEnrollment:
 
     def _store(self, batch: _People) -> int:
         protector, protection = self._protector, self._protector.protection()
-        header = pb.Batch(request_id=new_id(), collection=self._keys.reference, replace=self._replace)
+        header = pb.Batch(
+            request_id=new_id(), collection=self._keys.reference, replace=self._replace, force=self._force
+        )
         for name, rows in batch.items():
             pseudonym = self._keys.pseudonyms.hide("subject", name)
-            header.subjects.add(pseudonym=pseudonym, key_id=protector.new_key_id(pseudonym), template_count=len(rows))
+            header.subjects.add(
+                pseudonym=pseudonym,
+                key_id=protector.new_key_id(pseudonym),
+                template_count=len(rows),
+                record=self._records(name),
+            )
         if protector.keyed:
             owned = zip(batch.values(), header.subjects, strict=True)
             codes = np.vstack([protector.codes(rows, each.pseudonym, each.key_id) for rows, each in owned])
@@ -61,7 +78,7 @@ class BulkEnrollment:
         else:
             arrangement, rest = protection.layout.packed(len(codes), diagonals=not protector.keyed), []
             shares = Shares.of(protection.layout.values(codes))
-            header.receipt.CopyFrom(submitting.submit(self._keys, b"", protection.keys[0], arrangement, shares))
+            header.receipt.CopyFrom(submitting.submit(self._keys, b"", protection.keys[:1], arrangement, shares))
         self._session.server.send(self._session.enrollment.EnrollMany, [pb.EnrollManyRequest(batch=header), *rest])
         if self._replace:
             erasures.after_a_change(self._session)

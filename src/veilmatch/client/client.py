@@ -3,8 +3,10 @@
 import copy
 import os
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+import warnings
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
@@ -14,8 +16,9 @@ from veilmatch.client import access, stored_preprocessing
 from veilmatch.client.collection import Collection
 from veilmatch.client.fitting import calibration
 from veilmatch.client.profile import Profile
+from veilmatch.client.records import directory, history
 from veilmatch.client.session import KeyIds, OnProgress, Session, new_id, unwatched
-from veilmatch.client.upkeep import erasures, maintenance, upgrading
+from veilmatch.client.upkeep import erasures, maintenance, packer, upgrading
 from veilmatch.inputs.embeddings import Data, Embeddings, as_embeddings
 from veilmatch.inputs.extractors.base import Origin, needing_libraries
 from veilmatch.inputs.extractors.extractor import recipe_of
@@ -23,7 +26,14 @@ from veilmatch.inputs.extractors.reader import PhotoReader
 from veilmatch.inputs.extractors.recipes import DEFAULT
 from veilmatch.shared import limits, locked_files, schemes
 from veilmatch.shared.access import Credential, check_credential
-from veilmatch.shared.errors import InvalidInputError, UnavailableError
+from veilmatch.shared.errors import (
+    InvalidInputError,
+    NotFoundError,
+    RefusedError,
+    ServiceError,
+    UnavailableError,
+    VeilmatchError,
+)
 from veilmatch.v1 import enrollment_pb2 as pb
 
 
@@ -42,7 +52,7 @@ class Client:
         folder: str | PathLike[str],
         *,
         passphrase: str | None = None,
-        model_dir: str | PathLike[str] | None = None,
+        model_dir: str | PathLike[str] | Sequence[str | PathLike[str]] | None = None,
         largest_face: bool = False,
         allow_poor_photos: bool = False,
     ) -> Self:
@@ -60,17 +70,44 @@ class Client:
     def close(self) -> None:
         self._session.close()
 
-    def ping(self, *, wait: float = 0) -> None:
+    def ping(self, *, wait: float = 0, as_gateway: bool = False) -> None:
         """Return if both services answer and know this credential, and raise otherwise.
 
-        A service that cannot be reached is tried again for `wait` seconds.
+        A service that cannot be reached is tried again for `wait` seconds. With `as_gateway`, they must also let this
+        credential carry API keys.
         """
+        session = self._session.with_tokens(self._session.profile.services) if as_gateway else self._session
         deadline = time.monotonic() + wait
         while time.monotonic() < deadline:
             with suppress(UnavailableError):
-                return self._session.ping()
+                return session.ping()
             time.sleep(0.2)
-        return self._session.ping()
+        return session.ping()
+
+    def services(self) -> dict[str, str | None]:
+        """What is wrong with the 'server' and the 'key holder', or None for one that answers this credential."""
+        found: dict[str, str | None] = {"server": None, "key holder": None}
+        for role, link in zip(found, (self._session.server, self._session.keyholder), strict=True):
+            try:
+                access.ask_own(link)
+            except VeilmatchError as error:
+                found[role] = str(error)
+        return found
+
+    def whoami(self) -> Credential:
+        """This client's own credential. An API key's has the rights and collections that its gateway leaves it."""
+        return access.own(self._session)
+
+    def with_api_key(self, key: str) -> Self:
+        """A client that calls the services as this API key, with this one as its gateway.
+
+        The two share their connections, so close only this one. The key is not checked until the first call.
+        """
+        return self._acting_as(access.ApiKey.parse(key))
+
+    def packing(self) -> AbstractContextManager[None]:
+        """Until the block ends, pack newcomers and erase leavers in the background."""
+        return packer.packing(self._session)
 
     def create_collection(
         self,
@@ -138,6 +175,7 @@ class Client:
         request = pb.CreateCollectionRequest(request_id=new_id(), collection=message)
         self._session.server.call(self._session.enrollment.CreateCollection, request)
         erasures.after_a_change(self._session)
+        self._end_history(name)
         return Collection(self._session, message, self._photos)
 
     def collection(self, name: str) -> Collection:
@@ -153,6 +191,7 @@ class Client:
         """Delete a collection with all its subjects and groups."""
         request = pb.DeleteCollectionRequest(request_id=new_id(), name=limits.check_collection_name(name))
         self._session.server.call(self._session.enrollment.DeleteCollection, request)
+        self._end_history(name)
 
     def rotate_keys(self, *, progress: OnProgress = unwatched) -> int:
         """Move every encrypted template and group to a new key, and return the number of its generation.
@@ -169,6 +208,9 @@ class Client:
         """
         findings = upgrading.upgrade(self._session, self.collections, progress)
         erasures.hand_over(self._session)
+        for name in self.collections():
+            with suppress(NotFoundError, RefusedError):  # It was deleted meanwhile, or is under another secret.
+                directory.add_likenesses(self.collection(name)._keys)
         return findings
 
     def destroy_old_keys(self) -> list[int]:
@@ -187,25 +229,37 @@ class Client:
         collections: Iterable[str] = (),
         all_collections: bool = False,
         until: datetime | None = None,
+        groups: Iterable[str] = (),
     ) -> Credential:
-        """Write a profile, with `rights` of 'verify', 'query', 'enroll', 'administer', 'gateway' and 'pack'.
+        """Write a profile, with `rights` of 'verify', 'query', 'enroll', 'manage', 'administer', 'gateway', 'pack'.
 
         It works on the `collections` that are named, and holds the secrets of no other. With `all_collections` it
         holds the secret of the whole deployment. One that may only pack holds no such secret, and needs neither.
-        It expires at `until`, which is this machine's local time unless it has a zone.
+        It expires at `until`, which is this machine's local time unless it has a zone. With `groups` of its one
+        collection, it admits only their members.
         """
-        credential = check_credential(name, rights, collections, until)
-        access.issue(self._session, credential, Path(folder).expanduser(), all_collections=all_collections)
+        credential = check_credential(name, rights, collections, until, groups)
+        access.issue(
+            self._session, self._hiding_groups(credential), Path(folder).expanduser(), all_collections=all_collections
+        )
         return credential
 
     def issue_api_key(
-        self, name: str, *, rights: Iterable[str], collections: Iterable[str] = (), until: datetime | None = None
+        self,
+        name: str,
+        *,
+        rights: Iterable[str],
+        collections: Iterable[str] = (),
+        until: datetime | None = None,
+        groups: Iterable[str] = (),
     ) -> str:
         """As `issue_credential`, for a device that calls a gateway. The key is returned once, and kept nowhere.
 
         Without `collections` it is for all, and only a gateway whose profile has `all_collections` serves it.
         """
-        credential = check_credential(name, rights, collections, until)
+        credential = replace(
+            self._hiding_groups(check_credential(name, rights, collections, until, groups)), api_key=True
+        )
         key = access.ApiKey.generate(credential)
         access.register(self._session, credential, key.services(self._session.profile))
         return key.text
@@ -225,6 +279,23 @@ class Client:
         other = copy.copy(self)
         other._session = self._session.with_tokens(key.services(self._session.profile))
         return other
+
+    def _hiding_groups(self, credential: Credential) -> Credential:
+        """Each group must exist, or a slip in its name would make a door that admits nobody."""
+        groups = {self.collection(credential.collections[0]).group(name).pseudonym for name in credential.groups}
+        return replace(credential, groups=tuple(sorted(groups)))
+
+    def _end_history(self, collection: str) -> None:
+        """The key holder knows a collection only by its name, so a new one must not inherit a history."""
+        try:
+            history.keep(self._session, collection, 0)
+        except ServiceError as error:
+            warnings.warn(
+                f"the key holder was not told to end any history of '{collection}'; when it answers, run `veilmatch "
+                f"collection update {collection} --history-days 0`, making the collection again if need be. "
+                f"Cause: {error}",
+                stacklevel=3,
+            )
 
     def _origin(self, cohort: Embeddings, extractor: str | None) -> Origin | None:
         """For embeddings of unknown origin, the caller's word is taken."""

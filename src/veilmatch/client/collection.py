@@ -1,38 +1,44 @@
 """A collection: enrol, verify, search and revoke its subjects, and reach its groups."""
 
 import warnings
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import datetime
 from functools import partial
+from os import PathLike
+from pathlib import Path
+from types import EllipsisType
 from typing import Any, cast
 
-from veilmatch.client import people, stored_preprocessing, submitting
-from veilmatch.client.bulk import BulkEnrollment
+from veilmatch.client import people, querying, submitting
 from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.decisions import Decision, Identification, decision_of, identification_of
 from veilmatch.client.fitting import calibration
 from veilmatch.client.fitting.aggregation import create_group
 from veilmatch.client.group import Group, create_group_of_subjects
 from veilmatch.client.protector import Protector
+from veilmatch.client.records import directory, history, holdings, importing, leaving
+from veilmatch.client.records.details import Changes
+from veilmatch.client.records.enrolling import Enroller
+from veilmatch.client.records.history import Passage
 from veilmatch.client.sealed import Sealed, Sealing
 from veilmatch.client.session import OnProgress, Session, new_id, nonce_or_new, unwatched
 from veilmatch.client.upkeep import erasures, maintenance
 from veilmatch.inputs.cautions import Matching
-from veilmatch.inputs.embeddings import Data
+from veilmatch.inputs.embeddings import Data, Embeddings
 from veilmatch.inputs.extractors.reader import PhotoReader
 from veilmatch.inputs.samples import Sample, SampleReader
 from veilmatch.shared import limits
-from veilmatch.shared.arrays import Floats, Integers
-from veilmatch.shared.errors import InvalidInputError, NotFoundError
+from veilmatch.shared.arrays import Floats
+from veilmatch.shared.errors import InvalidInputError, NotFoundError, Reason
 from veilmatch.shared.groups.design import EXACT, FOLLOWS_ITS_COLLECTION, Design
-from veilmatch.shared.protocol import sealed, search, verification
-from veilmatch.shared.protocol.protection import Encrypted
+from veilmatch.shared.protocol import sealed, verification
 from veilmatch.shared.protocol.splitting import Shares
+from veilmatch.shared.pseudonyms import clean_name
 from veilmatch.shared.ranking import threshold_at
 from veilmatch.shared.schemes.quantised import Quantised
+from veilmatch.v1 import common_pb2, query_pb2
 from veilmatch.v1 import enrollment_pb2 as pb
-from veilmatch.v1 import query_pb2
-from veilmatch.v1.common_pb2 import ProtectedCode
 
 
 class Collection:
@@ -46,7 +52,7 @@ class Collection:
         self._session = session
         self._keys = CollectionKeys(session, message)
         self._protector = Protector(self._keys, message)
-        origin = stored_preprocessing.unseal_origin(message, self._keys.key)
+        origin = self._keys.origin
         matching = Matching(self._protector.scores, lambda: self.threshold)
         self._samples = SampleReader(self.name, self.dimension, origin, photos, matching)
         self.extractor = origin.name if origin else None
@@ -69,51 +75,78 @@ class Collection:
         pseudonym = b"" if subject is None else self._keys.pseudonyms.hide("subject", subject)
         return self._sealing().challenge(purpose, pseudonym, nonce)
 
-    def enroll(self, subject: str, *samples: Sample | Sealed, replace: bool = False) -> int:
+    def enroll(
+        self,
+        subject: str,
+        *samples: Sample | Sealed,
+        replace: bool = False,
+        until: datetime | None = None,
+        force: bool = False,
+        display_name: str | None = None,
+        consent: str | None = None,
+        unique: bool = False,
+    ) -> int:
         """Store a template for each sample, all or none, and return how many the subject now has.
 
         With `replace`, the subject's earlier templates are deleted, and the new ones are made under a new key.
+        The samples must match each other and the subject, and a new name must not look like an enrolled one. With
+        `unique`, or an API key, a new subject must also match nobody else. `force` skips all of that.
+        At `until` the subject is refused, and then erased.
         """
+        enroller = Enroller(self._keys, self._protector, self.threshold, replace, force, unique)
+        changes = Changes.given(display_name, consent, until)
         with self._keys.naming("subject", subject) as pseudonym:
             if any(isinstance(each, Sealed) for each in samples):
-                shares, _ = self._sealing().open(samples, "enroll", pseudonym)
-                return self._session.with_current_keys(partial(self._enroll, pseudonym, shares, replace))
+                return enroller.enroll(subject, self._sealing().open(samples, "enroll", pseudonym)[0], changes)
             rows = self._samples.samples(cast(Sequence[Sample], samples))
             if len(rows) > limits.TEMPLATES_PER_SUBJECT:
                 raise InvalidInputError(
-                    f"a subject can have {limits.TEMPLATES_PER_SUBJECT} templates, not {len(rows):,}"
+                    f"a subject can have {limits.TEMPLATES_PER_SUBJECT} templates, not {len(rows):,}",
+                    Reason.TOO_MANY_TEMPLATES,
                 )
-            return submitting.storing(self._session, partial(self._enroll, pseudonym, rows, replace))
+            return enroller.enroll(subject, rows, changes)
 
     def enroll_many(
-        self, data: Data, *, replace: bool = False, workers: int = 1, progress: OnProgress = unwatched
+        self,
+        data: Data,
+        *,
+        replace: bool = False,
+        workers: int = 1,
+        progress: OnProgress = unwatched,
+        until: datetime | None = None,
+        force: bool = False,
+        display_names: Mapping[str, str] | None = None,
+        consent: str | None = None,
+        bring_back: bool = False,
     ) -> dict[str, int]:
         """Enrol everyone in `data` with their first 16 samples, and return how many templates each got.
 
         Whoever is enrolled already is skipped, unless `replace`. Subjects are stored whole, so after an
         interruption the same call takes up where it stopped. `progress` is told the subjects done, and of how many.
         Up to three `workers` encrypt at once, each in a thread.
+
+        It passes over, with a warning, whoever has left, unless `bring_back`, and whomever `enroll` would refuse,
+        unless `force`. If most of a person's samples match each other, only the others are left out.
         """
         found = self._samples.people(data)
         if not found.labelled:
             raise InvalidInputError("the data do not say whose each sample is; give their subjects")
         self._samples.check_dimension(found.dimension, "each sample")
         self._samples.matching.warn_of_strangers_passing(found)
-        everyone = found.by_subject()
-        names = {self._keys.pseudonyms.hide("subject", name): name for name in (() if replace else everyone)}
-        known = {names[each] for each in names.keys() & people.enrolled(self._keys, list(names))}
-        new = {name: rows[: limits.TEMPLATES_PER_SUBJECT] for name, rows in everyone.items() if name not in known}
-        BulkEnrollment(self._keys, self._protector, replace=replace).run(new, workers, progress)
-        return {name: len(rows) for name, rows in new.items()}
+        everyone, shown = found.by_subject(), {clean_name(name): each for name, each in (display_names or {}).items()}
+        changes = {name: Changes.given(shown.get(name), consent, until) for name in everyone}
+        enroller = Enroller(self._keys, self._protector, self.threshold, replace, force)
+        return importing.enroll_all(enroller, everyone, changes, workers, progress, bring_back=bring_back)
 
     def verify(self, subject: str, sample: Sample | Sealed, *, nonce: bytes | None = None) -> Decision:
         """Is this that subject? Anything but a match or a non-match raises.
 
         Pass the `nonce` of whoever will check the decision's token.
         """
-        with self._keys.naming("subject", subject) as pseudonym:
+        with self._naming(subject) as pseudonym:
             probe, nonce = self._probe(sample, "verify", pseudonym, nonce)
-            return self._session.with_current_keys(partial(self._verify, pseudonym, probe, nonce))
+            request = query_pb2.VerifySubjectRequest(collection=self._keys.reference, pseudonym=pseudonym, nonce=nonce)
+            return decision_of(self._session.with_current_keys(partial(self._query, request, probe, pseudonym)))
 
     def identify(self, sample: Sample | Sealed, *, limit: int = 5, nonce: bytes | None = None) -> Identification:
         """Who is this? The best `limit` subjects who reach a threshold that rises with the number of templates."""
@@ -121,7 +154,17 @@ class Collection:
             raise InvalidInputError(limits.NOT_SEARCHABLE)
         limits.check_range("the number of candidates", limit, limits.CANDIDATES)
         probe, nonce = self._probe(sample, "identify", b"", nonce)
-        return self._session.with_current_keys(partial(self._identify, probe, limit, nonce))
+        request = query_pb2.IdentifyRequest(collection=self._keys.reference, nonce=nonce, limit=limit)
+        decision = self._session.with_current_keys(partial(self._query, request, probe))
+        return identification_of(decision, partial(self._keys.pseudonyms.reveal, "subject"))
+
+    def embed(self, sample: Sample) -> Floats:
+        """The embeddings of a photo or a file, as this collection reads it. They can stand for the sample."""
+        return self._samples.rows(sample, "the sample")
+
+    def read(self, data: Data, labels: str | PathLike[str] | None = None) -> Embeddings:
+        """As `embed`, for the samples of many people. `labels` is a file that says whose each is."""
+        return self._samples.people(data, None if labels is None else Path(labels))
 
     def search_threshold(self, templates: int) -> float:
         """The score that a search needs when the collection has this many templates."""
@@ -164,30 +207,85 @@ class Collection:
         self._follow()
 
     def revoke(self, subject: str, *, by_pseudonym: bool = False) -> None:
-        """The subject never matches again, and leaves every group of enrolled people.
+        """The subject passes nowhere: not by name, in a search, or in any group.
 
-        Other groups still admit them. A packer, or `compact`, erases what is left of them.
+        An aggregate that holds them is stopped, with a warning. A packer, or `compact`, erases their templates.
         """
+        groups = people.groups_with_templates(self._keys)
         if by_pseudonym:
-            people.revoke(self._keys, people.parse_pseudonym(subject))
+            leaving.revoke(self._keys, people.parse_pseudonym(self._keys, subject), groups)
         else:
-            with self._keys.naming("subject", subject) as pseudonym:
-                people.revoke(self._keys, pseudonym)
+            with self._naming(subject) as pseudonym:
+                leaving.revoke(self._keys, pseudonym, groups)
         erasures.after_a_change(self._session)
 
-    def forget(self, subject: str, *, progress: OnProgress = unwatched) -> people.Records:
-        """Revoke a person, take them out of every group that can change, and compact.
+    def forget(self, subject: str, *, progress: OnProgress = unwatched) -> holdings.Records:
+        """Revoke a person, erase their name and their history, and compact. It returns the `records` that were held.
 
-        It returns the `records` that were held. The `aggregates` among those still admit the person until they are
-        made again.
+        The `aggregates` among those are stopped until they are made again.
         """
-        return people.forget(self._keys, subject, progress)
+        return leaving.forget(self._keys, subject, progress)
 
-    def records(self, subject: str) -> people.Records:
-        """All that is held on a person: their `pseudonym`, the number of their `templates`, and the `enrolled_groups`,
-        `exact_groups` and `aggregates` that they are in. Of the `unlisted_aggregates` it is not known who is in them.
+    def records(self, subject: str) -> holdings.Records:
+        """All that is held on a person, who may have left, in a form that is ready for JSON. See docs/people.md."""
+        return holdings.add_history(self._keys, holdings.at_the_server(self._keys, subject))
+
+    def people(self, search: str = "", *, offset: int = 0, limit: int = 50) -> directory.People:
+        """One page of those whose name or display name has each word of `search`, whatever its case and accents."""
+        return directory.page(self._keys, search, offset, limit)
+
+    def person(self, subject: str) -> directory.Person:
+        with self._naming(subject) as pseudonym:
+            return directory.person_of(self._keys, directory.enrolled_person(self._keys, pseudonym))
+
+    def update_person(
+        self,
+        subject: str,
+        *,
+        display_name: str | EllipsisType | None = ...,
+        consent: str | EllipsisType | None = ...,
+        until: datetime | EllipsisType | None = ...,
+    ) -> directory.Person:
+        """Change someone's record. What is left out stays as it is, and None removes it."""
+        with self._naming(subject):
+            directory.update(self._keys, subject, Changes(display_name, consent, until))
+        return self.person(subject)
+
+    def spelling(self, subject: str) -> str | None:
+        """The enrolled name that is this one, or differs from it only in case, spaces or letters that look alike."""
+        alike = directory.look_alikes(self._keys, [name := clean_name(subject)]).get(name, [])
+        return name if name in alike else next(iter(alike), None)
+
+    def enrolments(self, credential: str, since: datetime) -> list[directory.Enrolment]:
+        """What one credential has enrolled since then, oldest first. Those who have left are not in it."""
+        made = directory.enrolments_by(self._keys, credential, since)
+        return [directory.enrolment_of(self._keys, each) for each in made]
+
+    def undo_enrolments(self, credential: str, since: datetime) -> list[directory.Enrolment]:
+        """Remove everyone whom those `enrolments` touched, and return them. These people do not count as leavers.
+
+        Encrypted templates cannot be told apart, so someone to whom the credential only added one must enrol again.
         """
-        return people.records(self._keys, subject)
+        return leaving.undo(self._keys, credential, since)
+
+    def keep_history(self, days: int) -> None:
+        """Have the key holder keep, for so many days, who passed which door when. 0 ends that, and erases it."""
+        history.keep(self._session, self.name, days)
+
+    def history_days(self) -> int:
+        return history.days_kept(self._keys)
+
+    def history(
+        self,
+        *,
+        subject: str | None = None,
+        credential: str | None = None,
+        since: datetime | None = None,
+        before: datetime | None = None,
+        limit: int = 100,
+    ) -> list[Passage]:
+        """Who passed which door when, newest first. For the next page, give the last one's `at` as `before`."""
+        return history.passages(self._keys, subject, credential, since, before, limit)
 
     def whois(self, pseudonym: str) -> dict[str, str | None]:
         """The `subject`, the `group`, or for a member both, that a pseudonym from a log or a decision stands for."""
@@ -233,6 +331,7 @@ class Collection:
         surjection: str | None = None,
         dimension: int | None = None,
         replace: bool = False,
+        bring_back: bool = False,
     ) -> Group:
         """Make a group of enrolled `subjects`, or one that stores the templates of `members`. See docs/groups.md.
 
@@ -242,7 +341,8 @@ class Collection:
         A group of members needs a `cohort` of other people of the same population. That fixes the whitening, the
         reduction to `dimension` if that is given, and the threshold that lets in `false_positive_rate` of such people.
         Unless they are given, the `method` is 'exact', the rate is 0.001, it is `encrypted`, and the `surjection` is
-        'types'. An aggregate would miss most members at that rate, so it needs its rate given.
+        'types'. An aggregate would miss most members at that rate, so it needs its rate given. Members who have
+        left the collection are passed over, with a warning, unless `bring_back`.
         """
         if subjects is not None:
             choices = (members, cohort, method, false_positive_rate, encrypted, code_length, surjection, dimension)
@@ -265,7 +365,18 @@ class Collection:
         self._samples.check_dimension(others.dimension, "the cohort")
         submitting.storing(
             self._session,
-            partial(create_group, self._keys, name, inside, others, design, false_positive_rate, dimension, replace),
+            partial(
+                create_group,
+                self._keys,
+                name,
+                inside,
+                others,
+                design,
+                false_positive_rate,
+                dimension,
+                replace,
+                bring_back,
+            ),
         )
         return self._made_group(name, replace)
 
@@ -294,12 +405,9 @@ class Collection:
         request = pb.GetCollectionRequest(name=self.name)
         self._take_thresholds(self._session.server.call(self._session.enrollment.GetCollection, request).collection)
 
-    def _follow_revision(self, outcome: query_pb2.Outcome) -> query_pb2.Outcome:
-        """The server decides by its own thresholds. This only keeps the copy here from going stale."""
-        if outcome.revision != self._revision:
+    def _follow_revision(self, revision: int) -> None:
+        if revision != self._revision:
             self._follow()
-            self._revision = outcome.revision
-        return outcome
 
     def _sealing(self) -> Sealing:
         protector = self._protector
@@ -314,52 +422,23 @@ class Collection:
             return self._sealing().open([sample], purpose, pseudonym, nonce)
         return self._samples.probe(sample), nonce_or_new(nonce)
 
-    def _code(self, probe: Floats | Shares, pseudonym: bytes = b"", key_id: bytes = b"") -> Integers | Shares:
-        return probe if isinstance(probe, Shares) else self._protector.codes(probe, pseudonym, key_id)[0]
+    @contextmanager
+    def _naming(self, subject: str) -> Iterator[bytes]:
+        """As `CollectionKeys.naming`, but a name that is not enrolled may have a look-alike that is."""
+        try:
+            with self._keys.naming("subject", subject) as pseudonym:
+                yield pseudonym
+        except NotFoundError as error:
+            if error.reason is Reason.UNKNOWN_SUBJECT and (other := self.spelling(subject)):
+                raise NotFoundError(f"{error}, but it has {other!r}", error.reason) from None
+            raise
 
-    def _enroll(self, pseudonym: bytes, samples: Floats | Shares, replace: bool) -> int:
-        protection, key_id = self._protector.protection(), self._protector.new_key_id(pseudonym)
-        if not replace:
-            with suppress(NotFoundError):
-                key_id = self._key_id(pseudonym)
-        request = pb.EnrollRequest(
-            request_id=new_id(), collection=self._keys.reference, pseudonym=pseudonym, replace=replace
-        )
-        codes = samples if isinstance(samples, Shares) else self._protector.codes(samples, pseudonym, key_id)
-        if isinstance(protection, Encrypted):
-            shares = codes if isinstance(codes, Shares) else Shares.of(protection.layout.values(codes))
-            arrangement = protection.layout.singly(len(shares.pads))
-            request.receipt.CopyFrom(submitting.submit(self._keys, pseudonym, protection.keys[0], arrangement, shares))
-            request.templates.extend([ProtectedCode(key_id=key_id)] * arrangement.count)
-        else:
-            assert not isinstance(codes, Shares)
-            request.templates.extend(protection.write(code, key_id) for code in codes)
-        count = self._session.server.call(self._session.enrollment.Enroll, request).template_count
-        if replace:
-            erasures.after_a_change(self._session)
-        return count
-
-    def _verify(self, pseudonym: bytes, probe: Floats | Shares, nonce: bytes) -> Decision:
-        session, protection, key_id = self._session, self._protector.protection(), self._key_id(pseudonym)
-        request = query_pb2.VerifySubjectRequest(
-            collection=self._keys.reference, pseudonym=pseudonym, probe=ProtectedCode(key_id=key_id), nonce=nonce
-        )
-        disclosure = verification.ask(request, protection, self._code(probe, pseudonym, key_id), session.pads.take)
-        outcome = session.server.call(session.query.VerifySubject, request, once=isinstance(probe, Shares)).outcome
-        return decision_of(
-            verification.carry(session.party, request, disclosure, iter([self._follow_revision(outcome)]))
-        )
-
-    def _identify(self, probe: Floats | Shares, limit: int, nonce: bytes) -> Identification:
-        session, request = (
-            self._session,
-            query_pb2.IdentifyRequest(collection=self._keys.reference, nonce=nonce, limit=limit),
-        )
-        disclosure = verification.ask(request, self._protector.protection(), self._code(probe), session.pads.take)
-        responses = session.server.receive(session.query.Identify, request, once=isinstance(probe, Shares))
-        outcomes = (self._follow_revision(each.outcome) for each in responses)
-        decision = search.carry(session.party, request, disclosure, outcomes)
-        return identification_of(decision, partial(self._keys.pseudonyms.reveal, "subject"))
+    def _query(
+        self, request: verification.Query, probe: Floats | Shares, pseudonym: bytes = b""
+    ) -> common_pb2.Decision:
+        request.probe.key_id = key_id = self._key_id(pseudonym)
+        code = probe if isinstance(probe, Shares) else self._protector.codes(probe, pseudonym, key_id)[0]
+        return querying.query(self._session, request, self._protector.protection(), code, self._follow_revision)
 
     def _key_id(self, pseudonym: bytes) -> bytes:
         if not self._protector.keyed:

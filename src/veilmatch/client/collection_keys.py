@@ -2,8 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from veilmatch.client import stored_preprocessing
 from veilmatch.client.session import Session
+from veilmatch.inputs.extractors.base import Origin
 from veilmatch.shared.errors import AlreadyExistsError, NotFoundError
 from veilmatch.shared.pseudonyms import Kind, Pseudonyms
 from veilmatch.v1 import common_pb2, enrollment_pb2
@@ -16,6 +21,21 @@ class CollectionKeys:
         self.reference = common_pb2.CollectionRef(name=collection.name, id=collection.id)
         self.key = session.profile.collection_key(collection.name, collection.id)
         self.pseudonyms = Pseudonyms(self.key)
+        self.scheme = collection.scheme
+        self._collection = collection
+
+    @cached_property
+    def origin(self) -> Origin | None:
+        return stored_preprocessing.unseal_origin(self._collection, self.key)
+
+    @cached_property
+    def former_pseudonym_keys(self) -> list[bytes]:
+        return stored_preprocessing.unseal_former_keys(self._collection, self.key)
+
+    @cached_property
+    def details_cipher(self) -> AESGCM:
+        """It is kept, since a search opens the details of everyone."""
+        return AESGCM(self.key.derive("details").secret)
 
     @contextmanager
     def naming(self, kind: Kind, name: str, *within: bytes) -> Iterator[bytes]:

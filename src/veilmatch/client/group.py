@@ -5,16 +5,16 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from veilmatch.client import people, stored_preprocessing, submitting
+from veilmatch.client import people, querying, stored_preprocessing, submitting
 from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.decisions import Decision, decision_of
 from veilmatch.client.fitting.cohort import cohort_under, default_thresholds, member_vectors, thresholds_by_size
 from veilmatch.client.protector import Protector
+from veilmatch.client.records.leaving import Departures
 from veilmatch.client.sealed import Sealed, Sealing
 from veilmatch.client.session import new_id, nonce_or_new, retrying
 from veilmatch.client.upkeep import erasures, maintenance
@@ -25,9 +25,10 @@ from veilmatch.shared.arrays import Floats, Integers
 from veilmatch.shared.errors import AlreadyExistsError, InvalidInputError, Reason, ServiceError
 from veilmatch.shared.groups.design import ENROLLED, EXACT, FOLLOWS_ITS_COLLECTION, UNCHANGEABLE, Design
 from veilmatch.shared.groups.methods import Method, method_for
-from veilmatch.shared.protocol import sealed, verification
+from veilmatch.shared.protocol import sealed
 from veilmatch.shared.protocol.protection import Encrypted, Protection, group_protection
 from veilmatch.shared.protocol.splitting import Shares
+from veilmatch.shared.pseudonyms import check_visible, clean_name
 from veilmatch.shared.ranking import threshold_at
 from veilmatch.shared.schemes.quantised import Quantised
 from veilmatch.shared.vectors import Preprocessing
@@ -101,6 +102,11 @@ class Group:
         return self._state.message.size
 
     @property
+    def stopped(self) -> bool:
+        """Whether it is an aggregate that held someone who has left. It refuses queries until it is made again."""
+        return self._state.message.stopped
+
+    @property
     def threshold(self) -> float:
         return threshold_at(self._state.message.thresholds, self.size)
 
@@ -139,6 +145,8 @@ class Group:
             return
         if self.method == EXACT and not samples:
             raise InvalidInputError("an exact group stores templates, so a member needs samples as well as a name")
+        if self.method == EXACT:
+            check_visible(clean_name(member))
         rows = self._samples.samples(samples) if self.method == EXACT else np.empty(0)
 
         def repack() -> None:
@@ -246,7 +254,7 @@ class Group:
         return protection
 
     def _verify(self, probe: Floats | Sealed, nonce: bytes | None) -> Decision:
-        state, session = self._state, self._session
+        state = self._state
         code: Integers | Shares
         if isinstance(probe, Sealed):
             code, nonce = self._sealing(state).open([probe], "verify", self._pseudonym, nonce)
@@ -260,16 +268,13 @@ class Group:
             probe=common_pb2.ProtectedCode(key_id=state.message.key_id),
             nonce=nonce_or_new(nonce),
         )
-        disclosure = verification.ask(request, self._protection(state), code, session.pads.take)
-        responses = session.server.receive(
-            session.query.VerifyMember, request, long=False, once=isinstance(code, Shares)
-        )
+
+        def follow(revision: int) -> None:
+            if revision != state.message.revision:
+                self._refresh()
+
         with self._keys.naming("group", self.name):
-            first = next(responses, query_pb2.VerifyMemberResponse())
-        if first.outcome.revision != state.message.revision:
-            self._refresh()
-        outcomes = (each.outcome for each in chain([first], responses))
-        return decision_of(verification.carry(session.party, request, disclosure, outcomes))
+            return decision_of(querying.query(self._session, request, self._protection(state), code, follow))
 
     def _add(self, member: str, rows: Floats) -> pb.AddMemberResponse:
         state = self._state
@@ -287,8 +292,9 @@ class Group:
                 pseudonym=self._pseudonym,
                 member=hidden,
                 key_id=state.message.key_id,
+                ending_subject=Departures(self._keys).ending_subject(member),
                 receipt=submitting.submit(
-                    self._keys, self._pseudonym, protection.keys[0], protection.layout.singly(), shares
+                    self._keys, self._pseudonym, protection.keys[:1], protection.layout.singly(), shares
                 ),
             )
             return self._session.server.call(self._session.enrollment.AddMember, request)

@@ -1,91 +1,24 @@
-"""One person across a collection and its groups: what is held on them, forgetting them, and whose a pseudonym is."""
+"""Names and pseudonyms across a collection and its groups: who is enrolled, and whose a pseudonym or a tag is."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypedDict
 
 from veilmatch.client.collection_keys import CollectionKeys
-from veilmatch.client.session import OnProgress, new_id
-from veilmatch.client.upkeep import erasures, maintenance
 from veilmatch.shared import limits
 from veilmatch.shared.errors import InvalidInputError, NotFoundError, Reason
-from veilmatch.shared.groups.design import ENROLLED, EXACT
+from veilmatch.shared.tags import TAG_BYTES, tag_of
 from veilmatch.v1 import enrollment_pb2 as pb
 from veilmatch.v1.common_pb2 import FAULT_TOO_LONG
 from veilmatch.v1.maintenance_pb2 import Owner
+from veilmatch.v1.people_pb2 import ResolveTagsRequest
 
-
-class Records(TypedDict):
-    """The groups are given by name, each with the pseudonym that the person has, or would have, in it."""
-
-    subject: str
-    pseudonym: str
-    templates: int
-    enrolled_groups: list[str]
-    exact_groups: dict[str, str]
-    aggregates: dict[str, str]
-    unlisted_aggregates: list[str]
-
-
-def records(keys: CollectionKeys, subject: str) -> Records:
-    session, pseudonym = keys.session, keys.pseudonyms.hide("subject", subject)
-    found = Records(
-        subject=subject,
-        pseudonym=pseudonym.hex(),
-        templates=0,
-        enrolled_groups=[],
-        exact_groups={},
-        aggregates={},
-        unlisted_aggregates=[],
-    )
-    with _unless_gone():
-        request = pb.GetSubjectRequest(collection=keys.reference, pseudonym=pseudonym)
-        found["templates"] = session.server.call(session.enrollment.GetSubject, request).subject.template_count
-    for name, group in sorted(groups(keys)):
-        asked = pb.FindMemberRequest(
-            collection=keys.reference,
-            pseudonym=group,
-            member=keys.pseudonyms.hide("member", subject, group),
-            subject=pseudonym,
-        )
-        with _unless_gone():
-            answer = session.server.call(session.enrollment.FindMember, asked)
-            if not answer.HasField("is_member"):
-                found["unlisted_aggregates"].append(name)
-            elif answer.is_member and answer.method == ENROLLED:
-                found["enrolled_groups"].append(name)
-            elif answer.is_member:
-                found["exact_groups" if answer.method == EXACT else "aggregates"][name] = asked.member.hex()
-    return found
-
-
-def forget(keys: CollectionKeys, subject: str, progress: OnProgress) -> Records:
-    """Returns what was held. Every step can be repeated, so a call that was cut off is finished by the next."""
-    session, held = keys.session, records(keys, subject)
-    if held["templates"]:
-        with _unless_gone():
-            revoke(keys, bytes.fromhex(held["pseudonym"]))
-    for name, group in groups(keys):
-        if member := held["exact_groups"].get(name):
-            request = pb.RemoveMemberRequest(
-                request_id=new_id(), collection=keys.reference, pseudonym=group, member=bytes.fromhex(member)
-            )
-            with _unless_gone():
-                session.server.call(session.enrollment.RemoveMember, request)
-    erasures.hand_over(session)  # Nobody is forgotten for good until the key holder has the record.
-    maintenance.compact(session, keys.name, progress)
-    return held
-
-
-def revoke(keys: CollectionKeys, pseudonym: bytes) -> None:
-    request = pb.RevokeSubjectRequest(request_id=new_id(), collection=keys.reference, pseudonym=pseudonym)
-    keys.session.server.call(keys.session.enrollment.RevokeSubject, request)
+_NAMES_SHOWN = 5
 
 
 def whose(keys: CollectionKeys, pseudonym: str) -> dict[str, str | None]:
     """Returns the `subject` or member, and the `group`, that a pseudonym stands for. One of them may be None."""
-    hidden = parse_pseudonym(pseudonym)
+    hidden = parse_pseudonym(keys, pseudonym)
     subject, group = keys.pseudonyms.name_of("subject", hidden), keys.pseudonyms.name_of("group", hidden)
     if subject or group:
         return {"subject": subject, "group": group}
@@ -98,11 +31,31 @@ def whose(keys: CollectionKeys, pseudonym: str) -> dict[str, str | None]:
     )
 
 
-def parse_pseudonym(text: str) -> bytes:
-    """It may have been copied from a log with its quotes."""
+def parse_pseudonym(keys: CollectionKeys, text: str) -> bytes:
+    """It may be a tag, and may have been copied from a log with its quotes."""
     if not re.fullmatch(r"([0-9a-fA-F]{2})+", digits := text.strip(" \t\r\n\"'[],")):
         raise InvalidInputError("a pseudonym is written in hex, as in the audit log")
-    return bytes.fromhex(digits)
+    if len(given := bytes.fromhex(digits)) != TAG_BYTES:
+        return given
+    if found := resolve(keys, [given]):
+        return found[given]
+    raise NotFoundError(
+        f"collection '{keys.name}' knows nobody by that tag: they were forgotten, or never enrolled, or the log names "
+        "another collection",
+        Reason.UNKNOWN_SUBJECT,
+    )
+
+
+def resolve(keys: CollectionKeys, tags: Collection[bytes]) -> dict[bytes, bytes]:
+    """Returns the pseudonyms that the server still has, by their tags."""
+    request = ResolveTagsRequest(collection=keys.reference, tags=tags)
+    found = keys.session.server.call(keys.session.people.ResolveTags, request).pseudonyms if tags else ()
+    return {tag_of(each): each for each in found}
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" * (len(names) > _NAMES_SHOWN)
+    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + more
 
 
 def named_faults(keys: CollectionKeys, owners: Iterable[Owner]) -> list[dict[str, str | None]]:
@@ -122,10 +75,8 @@ def check_enrolled(keys: CollectionKeys, names: Iterable[str]) -> list[bytes]:
     """Returns these subjects' pseudonyms, or names those who are not enrolled."""
     asked = {keys.pseudonyms.hide("subject", name): name for name in names}
     if missing := sorted(asked[each] for each in asked.keys() - enrolled(keys, list(asked))):
-        more = f" and {len(missing) - 5:,} more" * (len(missing) > 5)
         raise NotFoundError(
-            f"collection '{keys.name}' has no subject {', '.join(map(repr, missing[:5]))}{more}; enrol them first, or "
-            "check the spelling",
+            f"collection '{keys.name}' has no subject {listed(missing)}; enrol them first, or check the spelling",
             Reason.UNKNOWN_SUBJECT,
         )
     return sorted(asked)  # The server must not learn the order of a file.
@@ -141,13 +92,22 @@ def enrolled(keys: CollectionKeys, pseudonyms: list[bytes]) -> set[bytes]:
     return found
 
 
-def groups(keys: CollectionKeys) -> Iterator[tuple[str, bytes]]:
-    for page in keys.session.pages(keys.session.enrollment.ListGroups, pb.ListGroupsRequest(collection=keys.reference)):
+def groups_with_templates(keys: CollectionKeys) -> list[bytes]:
+    return [group for _, group in groups(keys, with_templates=True)]
+
+
+def member_tags(keys: CollectionKeys, name: str, within: Iterable[bytes]) -> list[bytes]:
+    return [tag_of(keys.pseudonyms.hide("member", name, group)) for group in within]
+
+
+def groups(keys: CollectionKeys, *, with_templates: bool = False) -> Iterator[tuple[str, bytes]]:
+    request = pb.ListGroupsRequest(collection=keys.reference, with_templates=with_templates)
+    for page in keys.session.pages(keys.session.enrollment.ListGroups, request):
         yield from ((keys.pseudonyms.reveal("group", each), each) for each in page.pseudonyms)
 
 
 @contextmanager
-def _unless_gone() -> Iterator[None]:
+def unless_gone() -> Iterator[None]:
     """A subject, group or member may be absent, or go meanwhile. The collection may not."""
     try:
         yield

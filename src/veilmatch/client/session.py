@@ -2,6 +2,7 @@
 
 import copy
 import os
+import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, Self, TypeVar, cast
@@ -22,6 +23,7 @@ from veilmatch.v1 import common_pb2, keyholder_pb2, maintenance_pb2
 from veilmatch.v1.enrollment_pb2_grpc import EnrollmentServiceStub
 from veilmatch.v1.keyholder_pb2_grpc import KeyHolderServiceStub
 from veilmatch.v1.maintenance_pb2_grpc import MaintenanceServiceStub
+from veilmatch.v1.people_pb2_grpc import HistoryServiceStub, PeopleServiceStub
 from veilmatch.v1.query_pb2_grpc import QueryServiceStub
 
 T = TypeVar("T")
@@ -45,10 +47,12 @@ def unwatched(done: int, total: int) -> None:
     pass
 
 
-def retrying(attempt: Callable[[], T], reason: Reason, refresh: Callable[[], object] = lambda: None) -> T:
+def retrying(
+    attempt: Callable[[], T], reason: Reason, refresh: Callable[[], object] = lambda: None, tries: int = 0
+) -> T:
     """Tries again after a failure which means that another device, or a rotation, has changed what was read."""
     stale = retry_if_exception(lambda error: isinstance(error, ServiceError) and error.reason is reason)
-    stop = stop_after_attempt(_TRIES[reason])
+    stop = stop_after_attempt(tries or _TRIES[reason])
     return Retrying(stop=stop, retry=stale, before_sleep=lambda _: cast(None, refresh()), reraise=True)(attempt)
 
 
@@ -62,7 +66,13 @@ class Session:
         self.query = QueryServiceStub(self.server.channel)
         self.maintenance = MaintenanceServiceStub(self.server.channel)
         self.opening = KeyHolderServiceStub(self.keyholder.channel)
+        self.people = PeopleServiceStub(self.server.channel)
+        self.history = HistoryServiceStub(self.keyholder.channel)
         self.party = self._party()
+        self.carried = False
+        """Whether it is an API key's."""
+        self.new_faces: dict[str, threading.Lock] = {}
+        """A collection's new faces take turns, since each that is stored voids the checks of the others."""
         self.pads = Stock()
         self._fetched: dict[bytes, PublicKey] = {}
         self._in_use: dict[Suite, list[PublicKey]] = {}
@@ -72,7 +82,7 @@ class Session:
         other = copy.copy(self)
         other.server = self.server.with_token(services.server.token)
         other.keyholder = self.keyholder.with_token(services.keyholder.token)
-        other.party = other._party()
+        other.party, other.carried = other._party(), True
         return other
 
     def close(self) -> None:

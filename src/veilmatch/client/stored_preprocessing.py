@@ -39,6 +39,10 @@ def unseal_origin(collection: pb.Collection, collection_key: Key) -> Origin | No
     return Origin(message.extractor, message.extractor_digest) if message.extractor else None
 
 
+def unseal_former_keys(collection: pb.Collection, collection_key: Key) -> list[bytes]:
+    return list(_unseal(collection, collection_key).former_pseudonym_keys)
+
+
 def _unseal(owner: pb.Collection | pb.Group, collection_key: Key) -> pb.Preprocessing:
     try:
         opened = collection_key.derive("settings").unseal(owner.sealed_preprocessing, _context(owner))

@@ -1,6 +1,6 @@
 """Getting encrypted templates approved, which comes before any write that stores them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import TypeVar
 
@@ -20,10 +20,14 @@ T = TypeVar("T")
 
 
 def submit(
-    keys: CollectionKeys, pseudonym: bytes, key: PublicKey, arrangement: Arrangement, shares: splitting.Shares
+    keys: CollectionKeys,
+    pseudonym: bytes,
+    under: Sequence[PublicKey],
+    arrangement: Arrangement,
+    shares: splitting.Shares,
 ) -> Signed:
     """Returns the key holder's receipt. `pseudonym` is the subject or the group, and is empty for a batch."""
-    session, (split, disclosure) = keys.session, shares.encrypt([key], arrangement)
+    session, (split, disclosure) = keys.session, shares.encrypt(under, arrangement)
     head = SubmitRequest(
         collection=keys.reference,
         pseudonym=pseudonym,

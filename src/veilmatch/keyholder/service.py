@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from veilmatch.keyholder import history
 from veilmatch.keyholder.erasures import ErasureCopy
 from veilmatch.keyholder.key_store import KeyStore
 from veilmatch.service.authorisation import Target, every_collection, no_collection, rpc
@@ -14,7 +15,7 @@ from veilmatch.shared.errors import Reason, RefusedError
 from veilmatch.shared.protocol import approval, decisions, erasures, repacking, rotation, search, verification
 from veilmatch.shared.protocol.parties import KeyHolder
 from veilmatch.v1 import keyholder_pb2 as pb
-from veilmatch.v1.common_pb2 import PURPOSE_IDENTIFY, Decision
+from veilmatch.v1.common_pb2 import PURPOSE_IDENTIFY, PURPOSE_NEW_FACE, PURPOSE_SAME_PERSON, Decision
 from veilmatch.v1.maintenance_pb2 import RepackOrder
 
 DESCRIPTOR = pb.DESCRIPTOR.services_by_name["KeyHolderService"]
@@ -35,24 +36,32 @@ def _its_order(request: pb.RepackRequest) -> Target:
 
 
 class KeyHolderService:
-    def __init__(self, keyholder: KeyHolder, keys: KeyStore, copy: ErasureCopy) -> None:
+    def __init__(self, keyholder: KeyHolder, keys: KeyStore, copy: ErasureCopy, passages: history.History) -> None:
         self._keyholder = keyholder
         self._keys = keys
         self._copy = copy
+        self._history = passages
 
     @rpc(QUERY, VERIFY, target=_its_claim, spooled=False)
     def compare(self, requests: Iterator[pb.CompareRequest], caller: Credential) -> Iterator[pb.CompareResponse]:
-        return verification.decide(self._keyholder, requests, caller.name)
+        return self._recorded(verification.decide(self._keyholder, requests, caller.name), caller)
 
     @rpc(QUERY, target=_its_claim, long=True, spooled=False)
     def rank(self, requests: Iterator[pb.CompareRequest], caller: Credential) -> Iterator[pb.CompareResponse]:
-        return search.rank(self._keyholder, requests, caller.name)
+        return self._recorded(search.rank(self._keyholder, requests, caller.name), caller)
+
+    @rpc(ENROLL, target=_its_claim, spooled=False)
+    def compare_enrolment(
+        self, requests: Iterator[pb.CompareRequest], caller: Credential
+    ) -> Iterator[pb.CompareResponse]:
+        return verification.decide(self._keyholder, requests, caller.name, (PURPOSE_SAME_PERSON, PURPOSE_NEW_FACE))
 
     @rpc(QUERY, VERIFY, target=_its_decision)
     def endorse(self, request: pb.EndorseRequest, caller: Credential) -> pb.EndorseResponse:
         endorsed = decisions.endorse(self._keyholder, request.decision, caller.name)
         if Decision.FromString(endorsed.body).claim.purpose == PURPOSE_IDENTIFY and QUERY not in caller.rights:
             raise RefusedError(f"credential '{caller.name}' lacks the right to {QUERY}", Reason.NOT_ALLOWED)
+        self._history.record(endorsed, caller.name)
         return pb.EndorseResponse(decision=endorsed)
 
     @rpc(ENROLL, ADMINISTER, target=_its_claim)
@@ -89,7 +98,15 @@ class KeyHolderService:
     def list_erasures(self, request: pb.ListErasuresRequest, caller: Credential) -> pb.ListErasuresResponse:
         return self._copy.after(request.after)
 
+    def _recorded(self, responses: Iterator[pb.CompareResponse], caller: Credential) -> Iterator[pb.CompareResponse]:
+        for response in responses:
+            if response.HasField("decision"):
+                self._history.record(response.decision, caller.name)
+            yield response
+
 
 def assemble(keyholder: KeyHolder, keys: KeyStore, database: Database) -> tuple[Services, list[Chore]]:
     """Returns the objects that answer the key holder's calls, and the chores that they need."""
-    return {DESCRIPTOR: [KeyHolderService(keyholder, keys, ErasureCopy(database))]}, []
+    passages = history.History(database)
+    service = KeyHolderService(keyholder, keys, ErasureCopy(database), passages)
+    return {DESCRIPTOR: [service], history.DESCRIPTOR: [passages]}, [passages.sweep]

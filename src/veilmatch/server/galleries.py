@@ -2,18 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 
 from veilmatch.server.matching import hashed
 from veilmatch.server.matching.memory import Memory
-from veilmatch.server.matching.scanning import Scan, Scanner
+from veilmatch.server.matching.scanning import Scan, Scanner, Selection
 from veilmatch.server.records import SET_ASIDE, CollectionRecord
 from veilmatch.server.storage.hashed import HashedTemplates
 from veilmatch.server.storage.store import Transaction
-from veilmatch.shared.arrays import Codes
+from veilmatch.shared.arrays import Codes, Floats
 from veilmatch.shared.encryption.formats import Ciphertext, PublicKey, Row
 from veilmatch.shared.encryption.lanes import Arrangement
 from veilmatch.shared.errors import InvalidInputError, Reason, RefusedError
@@ -23,7 +23,7 @@ from veilmatch.shared.protocol.protection import Encrypted, Hashed
 from veilmatch.shared.protocol.splitting import Joined
 from veilmatch.shared.protocol.verification import EncryptedReference, HashedReference
 from veilmatch.shared.ranking import threshold_at
-from veilmatch.v1.common_pb2 import ProtectedCode
+from veilmatch.v1.common_pb2 import Claim, ProtectedCode
 from veilmatch.v1.query_pb2 import IdentifyRequest, Outcome, VerifyMemberRequest
 from veilmatch.v1.storage_pb2 import Roster
 
@@ -58,12 +58,15 @@ class HashedGallery:
         )
 
     def search(self, server: Server, using: Searcher, request: IdentifyRequest, credential: str) -> Iterator[Outcome]:
-        self.protection.read(request.probe)
-        score, stored = hashed.scorer(self.collection.scheme, request.probe.symbols), self._stored
+        return search.answer_hashed(server, request, credential, *self.scores(using, request.probe))
+
+    def scores(self, using: Searcher, probe: ProtectedCode) -> tuple[float, Iterator[tuple[list[bytes], Floats]]]:
+        """Returns the threshold of a search, and the probe's scores with everyone, a shard at a time."""
+        self.protection.read(probe)
+        score, stored = hashed.scorer(self.collection.scheme, probe.symbols), self._stored
         count = using.memory.get(self.collection.id, tuple(stored.shards()), lambda: (stored.count(), 0))
-        threshold = threshold_at(self.collection.search_thresholds, count)
         scores = ((pseudonyms, score(codes)) for pseudonyms, codes in self.loading(using) if pseudonyms)
-        return search.answer_hashed(server, request, credential, threshold, scores)
+        return threshold_at(self.collection.search_thresholds, count), scores
 
     def loading(self, using: Searcher) -> Iterator[tuple[list[bytes], Codes]]:
         """Unloads what has changed, and then loads a shard at each step."""
@@ -111,22 +114,29 @@ class EncryptedGallery:
             for position, lanes in self.protection.layout.lanes_by_row(set(places) - set(roster.set_aside)).items():
                 rows[key].append((blocks.part(block_id, key, position), lanes))
         if not rows:
-            raise InvalidInputError(f"the subject's template {SET_ASIDE}; enrol them again with `replace`")
+            raise InvalidInputError(f"the subject's template {SET_ASIDE}; enrol them again with `replace` and `force`")
         return EncryptedReference(self.protection, self.collection.threshold, rows)
 
     def search(
         self,
         server: Server,
         using: Searcher,
-        request: IdentifyRequest | VerifyMemberRequest,
+        request: IdentifyRequest | VerifyMemberRequest | Claim,
         credential: str,
         probe: Joined,
+        among: Sequence[bytes] | None = None,
     ) -> Iterator[Outcome]:
-        """Compares the probe with everyone, or with the members of a group of enrolled people."""
+        """Compares the probe with the members of the group that is claimed. A search compares it with everyone, or
+        with the members of the groups that it is `among`. A claim that a face is new is compared with everyone."""
         if list(probe.ciphertexts) != self.protection.keys:
             raise RefusedError("a rotation has just begun or ended; ask for the key ids", Reason.KEY_MISMATCH)
         scan = self._scan(using)
-        selected = scan.everyone() if isinstance(request, IdentifyRequest) else scan.members(request.pseudonym)
+        if isinstance(request, VerifyMemberRequest):
+            selected = scan.members(request.pseudonym)
+        elif isinstance(request, Claim):
+            selected = [replace(each, roster=b"") for each in scan.everyone()]
+        else:
+            selected = scan.everyone() if among is None else self._named_members(scan, among)
         threshold = threshold_at(self.collection.search_thresholds, sum(len(each.places) for each in selected))
         if isinstance(request, IdentifyRequest):
             return search.answer_encrypted(server, request, credential, probe, threshold, scan.scores(probe, selected))
@@ -135,6 +145,19 @@ class EncryptedGallery:
     def loading(self, using: Searcher) -> Iterator[object]:
         """Unloads what is gone, and then loads a block at each step."""
         return self._scan(using).loading()
+
+    def _named_members(self, scan: Scan, groups: Sequence[bytes]) -> list[Selection]:
+        """Selects each member's templates once, with the rosters that a search needs."""
+        selected, seen = [], set[tuple[bytes, int]]()
+        roster_of = cache(scan.blocks.roster)
+        for each in (each for group in groups for each in scan.members(group)):
+            first = each.positions[0] * self.protection.layout.lanes if len(each.positions) == 1 else 0
+            if places := [at for at in each.places.tolist() if (each.block_id, first + at) not in seen]:
+                seen.update((each.block_id, first + at) for at in places)
+                names = roster_of(each.block_id).pseudonyms
+                roster = search.roster(names[first + at] for at in places)
+                selected.append(replace(each, places=np.array(places), roster=roster))
+        return selected
 
     def _scan(self, using: Searcher) -> Scan:
         blocks, keyring = self.transaction.blocks(self.collection.id), self.transaction.keyring

@@ -10,7 +10,7 @@ import numpy as np
 from veilmatch.server.storage.groups import StoredGroup
 from veilmatch.server.storage.keyring import Keyring
 from veilmatch.server.storage.store import Transaction
-from veilmatch.shared import limits, ranking, schemes, wire
+from veilmatch.shared import access, limits, ranking, schemes, wire
 from veilmatch.shared.arrays import Integers
 from veilmatch.shared.encryption.formats import Row
 from veilmatch.shared.encryption.lanes import Layout
@@ -102,6 +102,21 @@ def check_pseudonym(pseudonym: bytes) -> bytes:
     return pseudonym
 
 
+def check_record(record: enrollment_pb2.Record) -> enrollment_pb2.Record:
+    limits.check_range("the size of the sealed details", len(record.sealed_details), limits.SEALED_DETAILS_BYTES)
+    if until := access.from_seconds(record.until):
+        access.check_until(until)
+    if record.likeness:
+        limits.check_id("the likeness", record.likeness)
+    check_member_tags(record.member_tags)
+    return record
+
+
+def check_member_tags(tags: Sequence[bytes]) -> Sequence[bytes]:
+    limits.check_range("the number of a person's member tags", len(tags), range(limits.SUBJECTS_A_REQUEST + 1))
+    return tags
+
+
 def check_page_size(wanted: int) -> int:
     return limits.check_range("page_size", wanted, range(limits.PAGE_SIZE + 1)) or 100
 
@@ -120,6 +135,12 @@ class GroupRecord:
     @classmethod
     def parse(cls, message: enrollment_pb2.Group, keyring: Keyring) -> Self:
         check_pseudonym(message.pseudonym)
+        if message.stopped:
+            raise InvalidInputError(
+                "this aggregate held someone who has left, so it admits nobody until it is made again with `veilmatch "
+                "group create --replace`",
+                Reason.GROUP_STOPPED,
+            )
         exact = design.check_method(message.method) == design.EXACT
         limits.check_range(
             "the number of members", message.size, range(limits.GROUP_SIZES.stop) if exact else limits.GROUP_SIZES

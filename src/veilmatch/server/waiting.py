@@ -30,13 +30,15 @@ class Waiting(Generic[T]):
     def put(self, credential: str, name: bytes, item: T, ciphertexts: int) -> None:
         self._hold(credential, name, _Entry(item, ciphertexts, time.monotonic() + limits.STREAM_SECONDS))
 
+    def peek(self, credential: str, name: bytes) -> T:
+        with self._lock:
+            return self._found(self._held[credential].get(name)).item
+
     @contextmanager
     def taking(self, credential: str, name: bytes) -> Iterator[T]:
         """Only the credential that put it there gets it, and only once, unless the database fails within the block."""
         with self._lock:
-            entry = self._held[credential].pop(name, None)
-        if entry is None:
-            raise UnavailableError(f"this {self._what} is finished or forgotten; begin again", Reason.CONFLICT)
+            entry = self._found(self._held[credential].pop(name, None))
         try:
             yield entry.item
         except UnavailableError as error:
@@ -49,6 +51,11 @@ class Waiting(Generic[T]):
             for own in self._held.values():
                 for name in [name for name, entry in own.items() if entry.deadline < time.monotonic()]:
                     del own[name]
+
+    def _found(self, entry: _Entry[T] | None) -> _Entry[T]:
+        if entry is None:
+            raise UnavailableError(f"this {self._what} is finished or forgotten; begin again", Reason.CONFLICT)
+        return entry
 
     def _hold(self, credential: str, name: bytes, entry: _Entry[T]) -> None:
         with self._lock:

@@ -68,6 +68,14 @@ def rpc(
     return mark
 
 
+def check_right(caller: Credential, right: str, purpose: str) -> None:
+    """Some requests need more than their call's rule asks for."""
+    if not caller.may(right):
+        raise RefusedError(
+            f"credential '{caller.name}' lacks the right `{right}`, which {purpose} needs", Reason.NOT_ALLOWED
+        )
+
+
 def check_target(target: Target, caller: Credential) -> None:
     if target.collection is Scope.EVERY_COLLECTION and caller.collections:
         raise RefusedError(

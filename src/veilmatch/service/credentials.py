@@ -13,12 +13,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from veilmatch.service.authorisation import Scope, Target, every_collection, rpc
+from veilmatch.service.authorisation import Scope, Target, every_collection, no_collection, rpc
 from veilmatch.service.database import Database
 from veilmatch.service.rate_limits import Limiter
 from veilmatch.service.tables import credentials
 from veilmatch.shared import access, limits
-from veilmatch.shared.access import ADMINISTER, Credential, ended, token_digest
+from veilmatch.shared.access import ADMINISTER, RIGHTS, Credential, ended, token_digest
 from veilmatch.shared.errors import AlreadyExistsError, InvalidInputError, NotFoundError, Reason, RefusedError
 from veilmatch.v1 import access_pb2 as pb
 
@@ -57,6 +57,8 @@ class Credentials:
             raise RefusedError(f"the credential is missing or unknown; {way_out}", Reason.UNAUTHENTICATED)
         if why := ended(found[0]):
             raise EndedError(f"credential '{found[0].name}' {why}; {way_out}", Reason.UNAUTHENTICATED, found[0].name)
+        for limiter in self._limiters:
+            limiter.note_use(found[0].name, *[gateway.name] if gateway else ())
         return _carried(found[0], gateway) if gateway else found[0], gateway
 
     def _gateway(self, token: str) -> Credential:
@@ -89,7 +91,7 @@ class Credentials:
         named = credentials.c.name == credential.name
         reissued = any(map(ended, _parsed(self._database.lookup(_ALL.where(named)))))
         for limiter in self._limiters if reissued else ():
-            limiter.forget(credential.name)
+            limiter.forget(credential.name, with_use=True)
         with self._database.write() as connection:
             if same_token := _parsed(connection.execute(_BY_TOKEN, {"digest": digest})):
                 if same_token == [credential]:
@@ -105,7 +107,9 @@ class Credentials:
                 "rights": " ".join(credential.rights),
                 "collections": " ".join(credential.collections),
                 "until": access.in_seconds(credential.until),
-                "carries_keys": any(right in access.TO_CARRY_KEYS for right in credential.rights),
+                "carries_keys": credential.may(access.GATEWAY) and not credential.groups,
+                "groups": " ".join(credential.groups),
+                "api_key": credential.api_key,
             }
             connection.execute(
                 credentials.insert().values(name=credential.name, token_digest=digest, revoked=False, **row)
@@ -116,9 +120,17 @@ class Credentials:
         if len(request.token_digest) != len(token_digest("")) or request.token_digest == token_digest(""):
             raise InvalidInputError("token_digest must be the SHA-256 of a random token")
         wanted = access.parse_credential(request.credential)
-        checked = access.check_credential(wanted.name, wanted.rights, wanted.collections, wanted.until)
-        self.issue(checked, request.token_digest)
+        checked = access.check_credential(wanted.name, wanted.rights, wanted.collections, wanted.until, wanted.groups)
+        for group in request.credential.groups:
+            limits.check_range("the pseudonym's length in bytes", len(group), limits.PSEUDONYM_BYTES)
+        self.issue(replace(checked, api_key=wanted.api_key), request.token_digest)
         return pb.IssueCredentialResponse()
+
+    @rpc(*RIGHTS, target=no_collection, audited=False)
+    def get_own_credential(
+        self, request: pb.GetOwnCredentialRequest, caller: Credential
+    ) -> pb.GetOwnCredentialResponse:
+        return pb.GetOwnCredentialResponse(credential=access.credential_message(caller))
 
     @rpc(ADMINISTER, target=every_collection)
     def list_credentials(self, request: pb.ListCredentialsRequest, caller: Credential) -> pb.ListCredentialsResponse:
@@ -126,6 +138,9 @@ class Credentials:
         for limiter in self._limiters:
             for name, limited in limiter.limited(found).items():
                 found[name].limited.extend(limited)
+            for name, (last_used, failures) in limiter.use_of(found).items():
+                found[name].last_used = max(found[name].last_used, last_used)
+                found[name].failures += failures
         return pb.ListCredentialsResponse(credentials=found.values())
 
     @rpc(ADMINISTER, target=lambda request: Target(Scope.EVERY_COLLECTION, credential=request.name))
@@ -144,7 +159,9 @@ class Credentials:
             known = _parsed(connection.execute(_ALL))
             if name not in (each.name for each in known):
                 raise NotFoundError(f"there is no credential '{name}'", Reason.UNKNOWN_CREDENTIAL)
-            if [each.name for each in known if access.administers_all(each) and not each.until] == [name]:
+            if [each.name for each in known if access.administers_all(each) and not (each.until or each.api_key)] == [
+                name
+            ]:
                 raise InvalidInputError(
                     f"only '{name}' may administer all collections and never expires; first issue another profile "
                     "with `--right administer --all-collections`, and without --until"
@@ -154,13 +171,14 @@ class Credentials:
 
 
 def _carried(key: Credential, gateway: Credential) -> Credential:
-    """A key works only in its gateway's collections. It never administers, or it could issue itself a profile that
-    outlives the gateway."""
+    """A key works only in its gateway's collections. It administers only through one that does, or a gateway could
+    issue itself a profile with it. A key of an earlier release never does, since that right gave it nothing then."""
     shared = tuple(name for name in gateway.collections if access.covers(key, name))
     if gateway.collections and not shared:
         raise RefusedError("the gateway serves none of this API key's collections", Reason.NOT_ALLOWED)
-    rights = tuple(right for right in key.rights if right != ADMINISTER)
-    return replace(key, rights=rights, collections=shared or key.collections)
+    administers = key.api_key and gateway.may(ADMINISTER)
+    rights = tuple(right for right in key.rights if right != ADMINISTER or administers)
+    return replace(key, rights=rights, collections=shared or key.collections, api_key=True)
 
 
 def _parsed(rows: Iterable[sa.Row[Any]]) -> list[Credential]:
@@ -171,6 +189,8 @@ def _parsed(rows: Iterable[sa.Row[Any]]) -> list[Credential]:
             tuple(row.collections.split()),
             bool(row.revoked),
             until=access.from_seconds(row.until),
+            groups=tuple(row.groups.split()),
+            api_key=bool(row.api_key),
         )
         for row in rows
     ]

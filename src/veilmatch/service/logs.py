@@ -1,9 +1,13 @@
 """What a service says about its calls: a log and metrics for its operator, and an audit log of who did what.
 
-None of them holds a code, a score or the outcome of a comparison. Only the audit log holds pseudonyms.
+None of them holds a code, a score or the outcome of a comparison. The audit log has the tags of pseudonyms, from
+which no name can be read once that person is forgotten.
 """
 
 import logging
+import os
+import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import TextIOWrapper
@@ -16,11 +20,14 @@ from pythonjsonlogger.json import JsonFormatter
 from veilmatch.service.authorisation import Target
 from veilmatch.shared.errors import Reason
 from veilmatch.shared.folders import private
+from veilmatch.shared.tags import TAG_BYTES, tag_of
 
 _CALLS = prometheus_client.Counter("veilmatch_calls", "Calls that have ended.", ["method", "outcome"])
 _SECONDS = prometheus_client.Histogram("veilmatch_call_seconds", "The time of calls that succeeded.", ["method"])
 RUNNING = prometheus_client.Gauge("veilmatch_calls_running", "Calls that are being answered.")
 _LONGEST_FIELD = 272
+_PSEUDONYMS = re.compile(rb'(?<="pseudonyms": )\[[^]]*]')
+_PAST_THE_TAG = re.compile(rb"([0-9a-f]{%d})[0-9a-f]+" % (2 * TAG_BYTES))
 _log = logging.getLogger(__name__)
 _audit = logging.Logger("audit")
 
@@ -57,8 +64,35 @@ def writing_to(log: logging.Logger, path: Path) -> Iterator[None]:
 
 @contextmanager
 def recording(audit_log: Path) -> Iterator[None]:
+    _cut_to_tags(audit_log)
     with writing_to(_audit, audit_log):
         yield
+
+
+def _cut_to_tags(audit_log: Path) -> None:
+    """Earlier releases logged whole pseudonyms, which would keep the names of those who are forgotten."""
+
+    def cut(line: bytes) -> bytes:
+        return _PSEUDONYMS.sub(lambda listed: _PAST_THE_TAG.sub(rb"\1", listed[0]), line)
+
+    if not audit_log.is_file():
+        return
+    path = audit_log.resolve()
+    shorter = path.with_name(f"{path.name}.{os.getpid()}")
+    try:
+        with path.open("rb") as lines:
+            if (first := next(filter(_PSEUDONYMS.search, lines), b"")) == cut(first):
+                return
+            lines.seek(0)
+            with open(shorter, "wb", opener=private) as copy:
+                copy.writelines(map(cut, lines))
+                copy.flush()
+                os.fsync(copy.fileno())
+        shutil.copymode(path, shorter)
+        shorter.replace(path)
+    except OSError as error:
+        shorter.unlink(missing_ok=True)
+        _log.warning("%s may keep whole pseudonyms of an earlier release, so delete it: %s", path, error.strerror)
 
 
 def count(method: str, caller: str | None, outcome: str, seconds: float) -> None:
@@ -75,6 +109,6 @@ def audit(method: str, caller: str, gateway: str | None, target: Target | None, 
     entry: dict[str, object] = {"credential": caller, "gateway": gateway, "method": method}
     if target:
         entry["collection"] = isinstance(target.collection, str) and target.collection[:_LONGEST_FIELD]
-        entry["pseudonyms"] = [each[:_LONGEST_FIELD].hex() for each in target.pseudonyms if each]
+        entry["pseudonyms"] = [tag_of(each).hex() for each in target.pseudonyms if each]
         entry["other_credential"] = target.credential and target.credential[:_LONGEST_FIELD]
     _audit.info({name: value for name, value in entry.items() if value} | {"outcome": outcome})

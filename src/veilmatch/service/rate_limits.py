@@ -3,7 +3,10 @@
 - Every allowance belongs to one credential, so nothing that a device does is held against another.
 - An allowance can be used all at once, and comes back evenly. Its row holds the time at which it will be whole again.
 - A match forgives only failures of the same claim, so passing as oneself buys no guesses at another subject.
+- An enrolment's comparison with its subject counts as a verification, but forgives nothing. Its comparison with
+  everyone is a guess whatever the outcome, and draws on an allowance of its own so that a desk can still verify.
 - A match and a non-match read and write the same number of rows.
+- A row is deleted once its time has passed. Those that only describe a credential's use are kept by the same rule.
 """
 
 import hashlib
@@ -11,7 +14,7 @@ import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
 
@@ -19,16 +22,27 @@ import sqlalchemy as sa
 
 from veilmatch.service.database import Database
 from veilmatch.service.tables import allowances
-from veilmatch.shared.errors import RateLimitedError
+from veilmatch.shared.errors import RateLimitedError, UnavailableError
 from veilmatch.shared.keys import frame
-from veilmatch.v1.common_pb2 import PURPOSE_IDENTIFY, PURPOSE_VERIFY_MEMBER, PURPOSE_VERIFY_SUBJECT, Claim
+from veilmatch.v1.common_pb2 import (
+    PURPOSE_IDENTIFY,
+    PURPOSE_NEW_FACE,
+    PURPOSE_SAME_PERSON,
+    PURPOSE_VERIFY_MEMBER,
+    PURPOSE_VERIFY_SUBJECT,
+    Claim,
+)
 
-_HOUR, _DAY = 3_600, 86_400
+_MINUTE, _HOUR, _DAY, _YEAR = 60, 3_600, 86_400, 366 * 86_400
 _FORGIVEN_AT_ONCE, _RECENT_SECONDS = 3, 300
 _CLOCK_SKEW_SECONDS, _ROUNDING_SECONDS = 60, 1e-3
 _OWNER_BYTES = 15
 _WHOLE_AT = sa.select(allowances.c.key, allowances.c.whole_at)
 _OF_KEYS = _WHOLE_AT.where(allowances.c.key.in_(sa.bindparam("keys", expanding=True)))
+_ADD = sa.text(
+    "INSERT INTO allowances (key, whole_at) VALUES (:key, :first) "
+    "ON CONFLICT (key) DO UPDATE SET whole_at = allowances.whole_at + :count"
+)
 _STORE = sa.text(
     "INSERT INTO allowances (key, whole_at) VALUES (:key, :whole_at) "
     "ON CONFLICT (key) DO UPDATE SET whole_at = excluded.whole_at"
@@ -45,12 +59,19 @@ class _Kind(IntEnum):
     RECENT_FAILURES = 4
     FORGIVEN = 5
     FINDS = 6
+    NEW_FACES = 7
+    LAST_USE = 254
+    """Its row ends a year after the credential's last call."""
+    HOURLY_FAILURES = 255
+    """Its key ends in the hour. Its row ends a day after that hour, and a second later for each failure in it."""
 
 
 _KIND_OF = {
     PURPOSE_VERIFY_SUBJECT: _Kind.SUBJECT,
     PURPOSE_VERIFY_MEMBER: _Kind.GROUP,
     PURPOSE_IDENTIFY: _Kind.SEARCHES,
+    PURPOSE_SAME_PERSON: _Kind.SUBJECT,
+    PURPOSE_NEW_FACE: _Kind.SEARCHES,
 }
 
 
@@ -109,18 +130,42 @@ class _Limiter:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._swept_at = 0.0
+        self._noted_at: dict[str, float] = {}
 
     def spend(self, claim: Claim, credential: str, *, count: bool = True) -> None:
-        with self._changing(drawn := self._drawn_on(claim, credential)):
+        with self._changing(drawn := self._drawn_on(claim, credential)) as connection:
             if spent := [each for each in drawn if not each.left]:
                 raise self._refusal(max(spent, key=lambda each: each.wait), credential)
             for each in drawn:
                 each.use(count)
+            self._tally(connection, credential, count and claim.purpose != PURPOSE_NEW_FACE)
 
-    def forget(self, credential: str) -> None:
+    def forget(self, credential: str, *, with_use: bool = False) -> None:
+        """Makes its allowances whole. When it was last used, and how often it failed, go only `with_use`."""
         owner = self._owner(credential)
+        end = owner + (b"\xff" * 17 if with_use else bytes([_Kind.LAST_USE - 1]))
+        self._noted_at.pop(credential, None)
         with self._database.write() as connection:
-            connection.execute(allowances.delete().where(allowances.c.key.between(owner, owner + b"\xff")))
+            connection.execute(allowances.delete().where(allowances.c.key.between(owner, end)))
+
+    def note_use(self, *credentials: str) -> None:
+        """One limiter of each service notes when these were last used."""
+
+    def use_of(self, credentials: Iterable[str]) -> dict[str, tuple[int, int]]:
+        """Returns when each of these credentials was last used, or 0, and its failed attempts of the last day."""
+        names, now = {self._owner(each): each for each in credentials}, time.time()
+        last_used, failures = Counter[str](), Counter[str]()
+        for row in self._database.lookup(_WHOLE_AT.where(allowances.c.whole_at > now)):
+            key, ends = row.key, row.whole_at
+            name, kind = names.get(key[:_OWNER_BYTES], ""), key[_OWNER_BYTES]
+            if kind == _Kind.LAST_USE:
+                last_used[name] = int(ends) - _YEAR
+            elif kind == _Kind.HOURLY_FAILURES and (bare := _end_of(int.from_bytes(key[_OWNER_BYTES + 1 :]))) > now:
+                failures[name] += round(ends - bare)
+        return {name: (last_used[name], max(failures[name], 0)) for name in names.values()}
+
+    def _tally(self, connection: sa.Connection, credential: str, count: int) -> None:
+        """Only failures are tallied."""
 
     def limited(self, credentials: Iterable[str]) -> dict[str, list[str]]:
         """Says, for each of these credentials that would now be refused something, what it has had too many of."""
@@ -148,14 +193,14 @@ class _Limiter:
         return drawn
 
     @contextmanager
-    def _changing(self, some: list[_Allowance]) -> Iterator[None]:
+    def _changing(self, some: list[_Allowance]) -> Iterator[sa.Connection]:
         """Reads the allowances, and stores them unless the block raises, all in one transaction."""
         with self._database.write() as connection:
             now, rows = time.time(), connection.execute(_OF_KEYS, {"keys": [each.key for each in some]})
             stored = {row.key: row.whole_at for row in rows}
             for each in some:
                 each.read(stored.get(each.key, now), now)
-            yield
+            yield connection
             connection.execute(_STORE, [{"key": each.key, "whole_at": now + each.owed} for each in some])
             if abs(now - self._swept_at) > 60:
                 connection.execute(allowances.delete().where(allowances.c.whole_at < now))
@@ -167,14 +212,14 @@ class _Limiter:
         return RateLimitedError(
             f"this credential has had too many {self._words(kind, 'this')}: the limit is {spent.size:,} "
             f"{'a day' if daily else 'an hour'}; try again in {spent.wait:,} seconds. An administrator can run "
-            f"`veilmatch access lift {credential}`{larger * (daily and kind == _Kind.CREDENTIAL)}",
+            f"`veilmatch access lift {credential}`{larger * (daily and kind in (_Kind.CREDENTIAL, _Kind.NEW_FACES))}",
             retry_after=spent.wait,
         )
 
     def _words(self, kind: int, which: str, plural: str = "") -> str:
         if kind in (_Kind.SUBJECT, _Kind.GROUP):
             return f"{self._what} for {which} {_Kind(kind).name.lower()}{plural}"
-        return "searches" if kind == _Kind.SEARCHES else self._what
+        return {_Kind.SEARCHES: "searches", _Kind.NEW_FACES: "new faces"}.get(_Kind(kind), self._what)
 
     def _allowance(self, credential: str, kind: _Kind, size: int, *about: str | bytes | int) -> _Allowance:
         key = self._owner(credential) + bytes([kind]) + hashlib.sha256(frame(*about)).digest()[:16]
@@ -217,6 +262,8 @@ class Failures(_Limiter):
         A search that has `found` one subject too often stays a failure, and forgives nothing. Refusing it would be too
         late, since its client has seen the hits.
         """
+        if claim.purpose == PURPOSE_NEW_FACE:
+            return
         rates, drawn = self._rates, self._drawn_on(claim, credential)
         about, who = (claim.purpose, claim.collection), claim.pseudonym or found
         daily = rates.forgiven_subject
@@ -225,9 +272,10 @@ class Failures(_Limiter):
         recent = self._allowance(credential, _Kind.RECENT_FAILURES, _FORGIVEN_AT_ONCE, *about, claim.pseudonym)
         forgiven = self._allowance(credential, _Kind.FORGIVEN, daily, *about, who)
         finds = self._allowance(credential, _Kind.FINDS, rates.finds, *about, who)
-        with self._changing([*drawn, recent, forgiven, finds]):
+        with self._changing([*drawn, recent, forgiven, finds]) as connection:
+            self._tally(connection, credential, -count)
             if not count:
-                recent.owed = min(recent.owed + _RECENT_SECONDS, recent.period)
+                recent.owed = min(recent.owed + _RECENT_SECONDS * (claim.purpose != PURPOSE_SAME_PERSON), recent.period)
             elif finds.left:
                 finds.use(claim.purpose == PURPOSE_IDENTIFY)
                 forgiven.use(earlier := min(recent.size - recent.left, forgiven.left))
@@ -236,8 +284,31 @@ class Failures(_Limiter):
                     each.use(-1 - earlier)
 
     def _sizes(self, credential: str) -> dict[int, int]:
-        rates = self._rates
-        return {_Kind.CREDENTIAL: rates.larger.get(credential, rates.credential), _Kind.SUBJECT: rates.subject}
+        daily = self._rates.larger.get(credential, self._rates.credential)
+        return {_Kind.CREDENTIAL: daily, _Kind.SUBJECT: self._rates.subject, _Kind.NEW_FACES: daily}
+
+    def _drawn_on(self, claim: Claim, credential: str) -> list[_Allowance]:
+        if claim.purpose == PURPOSE_NEW_FACE:
+            return [self._allowance(credential, _Kind.NEW_FACES, self._sizes(credential)[_Kind.NEW_FACES])]
+        return super()._drawn_on(claim, credential)
+
+    def note_use(self, *credentials: str) -> None:
+        """It writes once a minute for each, and no call fails for its sake."""
+        now = time.time()
+        if due := [each for each in credentials if abs(now - self._noted_at.get(each, 0)) > _MINUTE]:
+            self._noted_at.update(dict.fromkeys(due, now))
+            rows = [{"key": self._owner(each) + bytes([_Kind.LAST_USE]), "whole_at": now + _YEAR} for each in due]
+            with suppress(UnavailableError), self._database.write() as connection:
+                connection.execute(_STORE, rows)
+
+    def _tally(self, connection: sa.Connection, credential: str, count: int) -> None:
+        hour = int(time.time() // _HOUR)
+        key = self._owner(credential) + bytes([_Kind.HOURLY_FAILURES]) + hour.to_bytes(8)
+        connection.execute(_ADD, {"key": key, "first": _end_of(hour) + count, "count": int(count)})
+
+
+def _end_of(hour: int) -> int:
+    return (hour + 1) * _HOUR + _DAY
 
 
 Limiter = Attempts | Failures

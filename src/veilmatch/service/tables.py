@@ -7,4 +7,4 @@ from veilmatch.service.database import Schema, table
 ALLOWANCES = Schema("allowances", Path(__file__).with_name("migrations") / "allowances", durable=False)
 """Every query writes to these, so they are kept apart from a role's own tables and never wait for their writers."""
 allowances = table("allowances", "key whole_at")
-credentials = table("credentials", "name token_digest rights collections revoked until carries_keys")
+credentials = table("credentials", "name token_digest rights collections revoked until carries_keys groups api_key")

@@ -5,23 +5,27 @@ import re
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from veilmatch.shared import limits
 from veilmatch.shared.errors import InvalidInputError
 from veilmatch.v1 import access_pb2
 
-RIGHTS = ("verify", "query", "enroll", "administer", "gateway", "pack")
-VERIFY, QUERY, ENROLL, ADMINISTER, GATEWAY, PACK = RIGHTS
-OF_API_KEYS = (VERIFY, QUERY, ENROLL)
-"""The rights that a gateway's calls can use."""
-TO_READ = (*OF_API_KEYS, ADMINISTER)
+RIGHTS = ("verify", "query", "enroll", "administer", "gateway", "pack", "manage")
+VERIFY, QUERY, ENROLL, ADMINISTER, GATEWAY, PACK, MANAGE = RIGHTS
+OF_API_KEYS = (VERIFY, QUERY, ENROLL, ADMINISTER, MANAGE)
+"""The rights that the calls of a gateway or a console can use."""
+TO_READ = OF_API_KEYS
 """Any of these rights allows reading settings, and asking whether a name is enrolled."""
+TO_MANAGE = (MANAGE, ADMINISTER)
+"""Either allows reading and changing people's records and groups, and forcing an enrolment."""
 TO_CARRY_KEYS = (ENROLL, ADMINISTER, GATEWAY)
-TO_PACK = (*TO_CARRY_KEYS, PACK)
+TO_PACK = (*TO_CARRY_KEYS, PACK, MANAGE)
 GATEWAY_METADATA = "gateway-authorization"
 """A call that is made with an API key has the gateway's own token under this name."""
-_OUT_OF_RANGE = "that time is out of range; give none for a credential that never expires"
+_OUT_OF_RANGE = "that time is out of range; give none for what never ends"
+_INCLUDED_IN = {VERIFY: (VERIFY, QUERY), MANAGE: TO_MANAGE, GATEWAY: TO_CARRY_KEYS, PACK: TO_PACK}
+_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 @dataclass(frozen=True)
@@ -37,35 +41,70 @@ class Credential:
     """The moment at which it expires, in UTC."""
     limited: tuple[str, ...] = ()
     """What it has had too many of, and is being refused for, such as 'failed attempts for 2 subjects'."""
+    groups: tuple[str, ...] = ()
+    """Unless this is empty, it is only for these groups. The services know them by their pseudonyms, in hex."""
+    last_used: datetime | None = None
+    """Its last call, to the minute. It is None if there was none for a year."""
+    failures: int = 0
+    """Its failed attempts in the last 24 hours."""
+    api_key: bool = False
+    """Whether it works only through a gateway or a console. That is not known of one from an earlier release."""
+
+    def may(self, right: str) -> bool:
+        """Whether it has this right, or one that includes it."""
+        return any(each in self.rights for each in _INCLUDED_IN.get(right, (right,)))
 
 
 def check_credential(
-    name: str, rights: Iterable[str], collections: Iterable[str], until: datetime | None = None
+    name: str,
+    rights: Iterable[str],
+    collections: Iterable[str],
+    until: datetime | None = None,
+    groups: Iterable[str] = (),
 ) -> Credential:
     wanted = {ENROLL if right == "enrol" else right for right in _several(rights)}
     if not wanted or wanted - set(RIGHTS):
         raise InvalidInputError(f"a credential needs one or more of the rights {', '.join(RIGHTS)}, and no other")
     names = sorted(set(_several(collections)))
     limits.check_range("the number of a credential's collections", len(names), limits.COLLECTIONS_PER_CREDENTIAL)
+    limited_to = sorted(set(_several(groups)))
+    limits.check_range("the number of a credential's groups", len(limited_to), limits.GROUPS_PER_CREDENTIAL)
+    if limited_to and (len(names) != 1 or wanted - {VERIFY, QUERY, ENROLL}):
+        raise InvalidInputError(
+            "a credential that is limited to groups needs exactly one collection, and can have only the rights verify, "
+            "query and enroll"
+        )
     return Credential(
         limits.check_name("credential", name),
         tuple(right for right in RIGHTS if right in wanted),
         tuple(map(limits.check_collection_name, names)),
-        until=None if until is None else _check_until(until),
+        until=None if until is None else check_until(until),
+        groups=tuple(limited_to),
     )
 
 
-def _check_until(until: datetime) -> datetime:
+def in_utc(moment: datetime, what: str) -> datetime:
     """A time without a zone is this machine's local time, as everywhere in Python."""
-    if not isinstance(until, datetime):
-        raise InvalidInputError(f"`until` must be a datetime, and not a {type(until).__name__}")
+    if not isinstance(moment, datetime):
+        raise InvalidInputError(f"`{what}` must be a datetime, and not a {type(moment).__name__}")
     try:
-        until = until.astimezone(UTC).replace(microsecond=0)
+        return moment.astimezone(UTC)
     except (OverflowError, ValueError):
         raise InvalidInputError(_OUT_OF_RANGE) from None
-    if until <= datetime.now(UTC):
-        raise InvalidInputError(f"{written(until)} has passed; a credential must expire in the future")
+
+
+def check_until(until: datetime) -> datetime:
+    if (until := in_utc(until, "until").replace(microsecond=0)) <= datetime.now(UTC):
+        raise InvalidInputError(f"{written(until)} has passed; an end must be in the future")
     return until
+
+
+def in_microseconds(moment: datetime, what: str) -> int:
+    return (in_utc(moment, what) - _EPOCH) // timedelta(microseconds=1)
+
+
+def from_microseconds(at: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=at)
 
 
 def written(until: datetime) -> str:
@@ -84,8 +123,18 @@ def in_seconds(until: datetime | None) -> int | None:
 
 
 def parse_credential(message: access_pb2.Credential) -> Credential:
-    rights, collections = tuple(message.rights), tuple(message.collections)
-    return Credential(message.name, rights, collections, message.revoked, until=from_seconds(message.until))
+    return Credential(
+        message.name,
+        tuple(message.rights),
+        tuple(message.collections),
+        message.revoked,
+        until=from_seconds(message.until),
+        limited=tuple(message.limited),
+        groups=tuple(each.hex() for each in message.groups),
+        last_used=from_seconds(message.last_used),
+        failures=message.failures,
+        api_key=message.api_key,
+    )
 
 
 def credential_message(credential: Credential) -> access_pb2.Credential:
@@ -95,6 +144,8 @@ def credential_message(credential: Credential) -> access_pb2.Credential:
         collections=credential.collections,
         revoked=credential.revoked,
         until=in_seconds(credential.until) or 0,
+        groups=map(bytes.fromhex, credential.groups),
+        api_key=credential.api_key,
     )
 
 

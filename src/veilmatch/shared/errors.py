@@ -1,5 +1,6 @@
 """The one error tree. A message names the cause and the way out, and never holds a key or an embedding."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 
 
@@ -27,6 +28,12 @@ class Reason(StrEnum):
     UNKNOWN_CREDENTIAL = "UNKNOWN_CREDENTIAL"
     UPGRADE_NEEDED = "UPGRADE_NEEDED"
     GATEWAY_REFUSED = "GATEWAY_REFUSED"
+    SAMPLES_DIFFER = "SAMPLES_DIFFER"
+    NOT_THE_SUBJECT = "NOT_THE_SUBJECT"
+    DUPLICATE_FACE = "DUPLICATE_FACE"
+    SIMILAR_NAME = "SIMILAR_NAME"
+    TOO_MANY_TEMPLATES = "TOO_MANY_TEMPLATES"
+    GROUP_STOPPED = "GROUP_STOPPED"
 
 
 class VeilmatchError(Exception):
@@ -62,6 +69,32 @@ class AlreadyExistsError(InvalidInputError):
     """Something of that name exists."""
 
     reason = Reason.ALREADY_EXISTS
+
+
+class MismatchError(InvalidInputError):
+    """The samples of an enrolment do not match each other, or the subject whom they are for. Nothing was stored."""
+
+    reason = Reason.NOT_THE_SUBJECT
+
+
+class DuplicateError(InvalidInputError):
+    """A new subject's sample matches people who are enrolled. `subjects` names them if the caller may search."""
+
+    reason = Reason.DUPLICATE_FACE
+
+    def __init__(self, message: str, reason: Reason | None = None, subjects: Sequence[str] = ()) -> None:
+        super().__init__(message, reason)
+        self.subjects = list(subjects)
+
+
+class SimilarNameError(InvalidInputError):
+    """A new name looks like that of `subject`, who is enrolled."""
+
+    reason = Reason.SIMILAR_NAME
+
+    def __init__(self, message: str, reason: Reason | None = None, subject: str = "") -> None:
+        super().__init__(message, reason)
+        self.subject = subject
 
 
 class ServiceError(VeilmatchError):
@@ -119,6 +152,12 @@ ON_THE_WIRE: dict[Reason, tuple[str, type[VeilmatchError]]] = {
     Reason.OVERLOADED: ("RESOURCE_EXHAUSTED", UnavailableError),
     Reason.UNKNOWN_CREDENTIAL: ("NOT_FOUND", NotFoundError),
     Reason.UPGRADE_NEEDED: ("FAILED_PRECONDITION", RefusedError),
+    Reason.SAMPLES_DIFFER: ("FAILED_PRECONDITION", MismatchError),
+    Reason.NOT_THE_SUBJECT: ("FAILED_PRECONDITION", MismatchError),
+    Reason.DUPLICATE_FACE: ("ALREADY_EXISTS", DuplicateError),
+    Reason.SIMILAR_NAME: ("ALREADY_EXISTS", SimilarNameError),
+    Reason.TOO_MANY_TEMPLATES: ("INVALID_ARGUMENT", InvalidInputError),
+    Reason.GROUP_STOPPED: ("FAILED_PRECONDITION", InvalidInputError),
     Reason.INTERNAL: ("INTERNAL", ServiceError),
 }
 """For each reason, the gRPC status that a service sends and the class that the SDK raises."""

@@ -24,31 +24,35 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19veilmatch/v1/access.proto\x12\x0cveilmatch.v1\"p\n\nCredential\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06rights\x18\x02 \x03(\t\x12\x13\n\x0b\x63ollections\x18\x03 \x03(\t\x12\x0f\n\x07revoked\x18\x04 \x01(\x08\x12\r\n\x05until\x18\x05 \x01(\x03\x12\x0f\n\x07limited\x18\x06 \x03(\t\"\\\n\x16IssueCredentialRequest\x12,\n\ncredential\x18\x01 \x01(\x0b\x32\x18.veilmatch.v1.Credential\x12\x14\n\x0ctoken_digest\x18\x02 \x01(\x0c\"\x19\n\x17IssueCredentialResponse\"\x18\n\x16ListCredentialsRequest\"H\n\x17ListCredentialsResponse\x12-\n\x0b\x63redentials\x18\x01 \x03(\x0b\x32\x18.veilmatch.v1.Credential\"\'\n\x17RevokeCredentialRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x1a\n\x18RevokeCredentialResponse\"!\n\x11LiftLimitsRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x14\n\x12LiftLimitsResponse2\x83\x03\n\rAccessService\x12^\n\x0fIssueCredential\x12$.veilmatch.v1.IssueCredentialRequest\x1a%.veilmatch.v1.IssueCredentialResponse\x12^\n\x0fListCredentials\x12$.veilmatch.v1.ListCredentialsRequest\x1a%.veilmatch.v1.ListCredentialsResponse\x12\x61\n\x10RevokeCredential\x12%.veilmatch.v1.RevokeCredentialRequest\x1a&.veilmatch.v1.RevokeCredentialResponse\x12O\n\nLiftLimits\x12\x1f.veilmatch.v1.LiftLimitsRequest\x1a .veilmatch.v1.LiftLimitsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19veilmatch/v1/access.proto\x12\x0cveilmatch.v1\"\xb6\x01\n\nCredential\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06rights\x18\x02 \x03(\t\x12\x13\n\x0b\x63ollections\x18\x03 \x03(\t\x12\x0f\n\x07revoked\x18\x04 \x01(\x08\x12\r\n\x05until\x18\x05 \x01(\x03\x12\x0f\n\x07limited\x18\x06 \x03(\t\x12\x0e\n\x06groups\x18\x07 \x03(\x0c\x12\x11\n\tlast_used\x18\x08 \x01(\x03\x12\x10\n\x08\x66\x61ilures\x18\t \x01(\r\x12\x0f\n\x07\x61pi_key\x18\n \x01(\x08\"\x19\n\x17GetOwnCredentialRequest\"H\n\x18GetOwnCredentialResponse\x12,\n\ncredential\x18\x01 \x01(\x0b\x32\x18.veilmatch.v1.Credential\"\\\n\x16IssueCredentialRequest\x12,\n\ncredential\x18\x01 \x01(\x0b\x32\x18.veilmatch.v1.Credential\x12\x14\n\x0ctoken_digest\x18\x02 \x01(\x0c\"\x19\n\x17IssueCredentialResponse\"\x18\n\x16ListCredentialsRequest\"H\n\x17ListCredentialsResponse\x12-\n\x0b\x63redentials\x18\x01 \x03(\x0b\x32\x18.veilmatch.v1.Credential\"\'\n\x17RevokeCredentialRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x1a\n\x18RevokeCredentialResponse\"!\n\x11LiftLimitsRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x14\n\x12LiftLimitsResponse2\xe6\x03\n\rAccessService\x12\x61\n\x10GetOwnCredential\x12%.veilmatch.v1.GetOwnCredentialRequest\x1a&.veilmatch.v1.GetOwnCredentialResponse\x12^\n\x0fIssueCredential\x12$.veilmatch.v1.IssueCredentialRequest\x1a%.veilmatch.v1.IssueCredentialResponse\x12^\n\x0fListCredentials\x12$.veilmatch.v1.ListCredentialsRequest\x1a%.veilmatch.v1.ListCredentialsResponse\x12\x61\n\x10RevokeCredential\x12%.veilmatch.v1.RevokeCredentialRequest\x1a&.veilmatch.v1.RevokeCredentialResponse\x12O\n\nLiftLimits\x12\x1f.veilmatch.v1.LiftLimitsRequest\x1a .veilmatch.v1.LiftLimitsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'veilmatch.v1.access_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_CREDENTIAL']._serialized_start=43
-  _globals['_CREDENTIAL']._serialized_end=155
-  _globals['_ISSUECREDENTIALREQUEST']._serialized_start=157
-  _globals['_ISSUECREDENTIALREQUEST']._serialized_end=249
-  _globals['_ISSUECREDENTIALRESPONSE']._serialized_start=251
-  _globals['_ISSUECREDENTIALRESPONSE']._serialized_end=276
-  _globals['_LISTCREDENTIALSREQUEST']._serialized_start=278
-  _globals['_LISTCREDENTIALSREQUEST']._serialized_end=302
-  _globals['_LISTCREDENTIALSRESPONSE']._serialized_start=304
-  _globals['_LISTCREDENTIALSRESPONSE']._serialized_end=376
-  _globals['_REVOKECREDENTIALREQUEST']._serialized_start=378
-  _globals['_REVOKECREDENTIALREQUEST']._serialized_end=417
-  _globals['_REVOKECREDENTIALRESPONSE']._serialized_start=419
-  _globals['_REVOKECREDENTIALRESPONSE']._serialized_end=445
-  _globals['_LIFTLIMITSREQUEST']._serialized_start=447
-  _globals['_LIFTLIMITSREQUEST']._serialized_end=480
-  _globals['_LIFTLIMITSRESPONSE']._serialized_start=482
-  _globals['_LIFTLIMITSRESPONSE']._serialized_end=502
-  _globals['_ACCESSSERVICE']._serialized_start=505
-  _globals['_ACCESSSERVICE']._serialized_end=892
+  _globals['_CREDENTIAL']._serialized_start=44
+  _globals['_CREDENTIAL']._serialized_end=226
+  _globals['_GETOWNCREDENTIALREQUEST']._serialized_start=228
+  _globals['_GETOWNCREDENTIALREQUEST']._serialized_end=253
+  _globals['_GETOWNCREDENTIALRESPONSE']._serialized_start=255
+  _globals['_GETOWNCREDENTIALRESPONSE']._serialized_end=327
+  _globals['_ISSUECREDENTIALREQUEST']._serialized_start=329
+  _globals['_ISSUECREDENTIALREQUEST']._serialized_end=421
+  _globals['_ISSUECREDENTIALRESPONSE']._serialized_start=423
+  _globals['_ISSUECREDENTIALRESPONSE']._serialized_end=448
+  _globals['_LISTCREDENTIALSREQUEST']._serialized_start=450
+  _globals['_LISTCREDENTIALSREQUEST']._serialized_end=474
+  _globals['_LISTCREDENTIALSRESPONSE']._serialized_start=476
+  _globals['_LISTCREDENTIALSRESPONSE']._serialized_end=548
+  _globals['_REVOKECREDENTIALREQUEST']._serialized_start=550
+  _globals['_REVOKECREDENTIALREQUEST']._serialized_end=589
+  _globals['_REVOKECREDENTIALRESPONSE']._serialized_start=591
+  _globals['_REVOKECREDENTIALRESPONSE']._serialized_end=617
+  _globals['_LIFTLIMITSREQUEST']._serialized_start=619
+  _globals['_LIFTLIMITSREQUEST']._serialized_end=652
+  _globals['_LIFTLIMITSRESPONSE']._serialized_start=654
+  _globals['_LIFTLIMITSRESPONSE']._serialized_end=674
+  _globals['_ACCESSSERVICE']._serialized_start=677
+  _globals['_ACCESSSERVICE']._serialized_end=1163
 # @@protoc_insertion_point(module_scope)

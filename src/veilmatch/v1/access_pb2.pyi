@@ -8,7 +8,7 @@ to some collections works on those alone. Only grpc.health.v1.Health is open to 
 
 A token of 64 lower-case hex digits is an API key's. A call with one must also carry the metadata
 `gateway-authorization: Bearer TOKEN`, with the token of a live credential that may be a gateway. The call then has
-the key's rights, but never "administer", in the collections that both credentials are for.
+the key's rights, in the collections that both credentials are for, but "administer" only if both have it.
 """
 
 from collections import abc as _abc
@@ -38,16 +38,27 @@ class Credential(_message.Message):
     REVOKED_FIELD_NUMBER: _builtins.int
     UNTIL_FIELD_NUMBER: _builtins.int
     LIMITED_FIELD_NUMBER: _builtins.int
+    GROUPS_FIELD_NUMBER: _builtins.int
+    LAST_USED_FIELD_NUMBER: _builtins.int
+    FAILURES_FIELD_NUMBER: _builtins.int
+    API_KEY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """As a collection's name."""
     revoked: _builtins.bool
     """Set by RevokeCredential."""
     until: _builtins.int
     """When it expires, in seconds since 1970 by each endpoint's own clock. 0 for never."""
+    last_used: _builtins.int
+    """Set by ListCredentials: its last call here, to the minute, in seconds since 1970. 0 if none is remembered."""
+    failures: _builtins.int
+    """Set by ListCredentials: its failed attempts that this endpoint has counted in the last 24 hours."""
+    api_key: _builtins.bool
+    """Whether it is an API key, as its issuer says. Such a one does not count as the administrator who must remain."""
     @_builtins.property
     def rights(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """One or more of "verify", "query", "enroll", "administer", "gateway" and "pack". "query" allows all that "verify"
-        does, and searching. "gateway" allows all that "pack" does, and carrying the calls of API keys.
+        """One or more of "verify", "query", "enroll", "administer", "gateway", "pack" and "manage". "query" allows all that
+        "verify" does, and searching. "gateway" allows all that "pack" does, and carrying the calls of API keys. "manage" is
+        for people's records and groups, and "administer" includes it.
         """
 
     @_builtins.property
@@ -58,6 +69,10 @@ class Credential(_message.Message):
     def limited(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Set by ListCredentials: what it has had too many of, in words, such as "failed attempts for 2 subjects"."""
 
+    @_builtins.property
+    def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """The pseudonyms of up to 20 groups of its one collection. It then admits only their members, and changes only them."""
+
     def __init__(
         self,
         *,
@@ -67,14 +82,59 @@ class Credential(_message.Message):
         revoked: _builtins.bool = ...,
         until: _builtins.int = ...,
         limited: _abc.Iterable[_builtins.str] | None = ...,
+        groups: _abc.Iterable[_builtins.bytes] | None = ...,
+        last_used: _builtins.int = ...,
+        failures: _builtins.int = ...,
+        api_key: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collections", b"collections", "limited", b"limited", "name", b"name", "revoked", b"revoked", "rights", b"rights", "until", b"until"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["api_key", b"api_key", "collections", b"collections", "failures", b"failures", "groups", b"groups", "last_used", b"last_used", "limited", b"limited", "name", b"name", "revoked", b"revoked", "rights", b"rights", "until", b"until"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Credential: _TypeAlias = Credential  # noqa: Y015
+
+@_typing.final
+class GetOwnCredentialRequest(_message.Message):
+    """Asks who is calling."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetOwnCredentialRequest: _TypeAlias = GetOwnCredentialRequest  # noqa: Y015
+
+@_typing.final
+class GetOwnCredentialResponse(_message.Message):
+    """The caller."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CREDENTIAL_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def credential(self) -> Global___Credential:
+        """With the rights and collections that it has in this call."""
+
+    def __init__(
+        self,
+        *,
+        credential: Global___Credential | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["credential", b"credential"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["credential", b"credential"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetOwnCredentialResponse: _TypeAlias = GetOwnCredentialResponse  # noqa: Y015
 
 @_typing.final
 class IssueCredentialRequest(_message.Message):

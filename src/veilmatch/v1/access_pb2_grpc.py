@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class AccessServiceStub:
-    """For a credential that may administer all collections.
+    """All but the first call are for a credential that may administer all collections.
     """
 
     def __init__(self, channel):
@@ -35,6 +35,11 @@ class AccessServiceStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.GetOwnCredential = channel.unary_unary(
+                '/veilmatch.v1.AccessService/GetOwnCredential',
+                request_serializer=veilmatch_dot_v1_dot_access__pb2.GetOwnCredentialRequest.SerializeToString,
+                response_deserializer=veilmatch_dot_v1_dot_access__pb2.GetOwnCredentialResponse.FromString,
+                _registered_method=True)
         self.IssueCredential = channel.unary_unary(
                 '/veilmatch.v1.AccessService/IssueCredential',
                 request_serializer=veilmatch_dot_v1_dot_access__pb2.IssueCredentialRequest.SerializeToString,
@@ -58,8 +63,15 @@ class AccessServiceStub:
 
 
 class AccessServiceServicer:
-    """For a credential that may administer all collections.
+    """All but the first call are for a credential that may administer all collections.
     """
+
+    def GetOwnCredential(self, request, context):
+        """Returns the caller's own credential.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
     def IssueCredential(self, request, context):
         """Stores a credential. The name of a revoked or expired one can be used again. The same request twice counts once.
@@ -92,6 +104,11 @@ class AccessServiceServicer:
 
 def add_AccessServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'GetOwnCredential': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetOwnCredential,
+                    request_deserializer=veilmatch_dot_v1_dot_access__pb2.GetOwnCredentialRequest.FromString,
+                    response_serializer=veilmatch_dot_v1_dot_access__pb2.GetOwnCredentialResponse.SerializeToString,
+            ),
             'IssueCredential': grpc.unary_unary_rpc_method_handler(
                     servicer.IssueCredential,
                     request_deserializer=veilmatch_dot_v1_dot_access__pb2.IssueCredentialRequest.FromString,
@@ -121,8 +138,35 @@ def add_AccessServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class AccessService:
-    """For a credential that may administer all collections.
+    """All but the first call are for a credential that may administer all collections.
     """
+
+    @staticmethod
+    def GetOwnCredential(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/veilmatch.v1.AccessService/GetOwnCredential',
+            veilmatch_dot_v1_dot_access__pb2.GetOwnCredentialRequest.SerializeToString,
+            veilmatch_dot_v1_dot_access__pb2.GetOwnCredentialResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
 
     @staticmethod
     def IssueCredential(request,

@@ -8,7 +8,7 @@ to some collections works on those alone. Only grpc.health.v1.Health is open to 
 
 A token of 64 lower-case hex digits is an API key's. A call with one must also carry the metadata
 `gateway-authorization: Bearer TOKEN`, with the token of a live credential that may be a gateway. The call then has
-the key's rights, but never "administer", in the collections that both credentials are for.
+the key's rights, in the collections that both credentials are for, but "administer" only if both have it.
 """
 
 from collections import abc as _abc
@@ -35,12 +35,14 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class AccessServiceStub:
-    """For a credential that may administer all collections."""
+    """All but the first call are for a credential that may administer all collections."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> AccessServiceAsyncStub: ...
+    GetOwnCredential: _grpc.UnaryUnaryMultiCallable[_access_pb2.GetOwnCredentialRequest, _access_pb2.GetOwnCredentialResponse]
+    """Returns the caller's own credential."""
     IssueCredential: _grpc.UnaryUnaryMultiCallable[_access_pb2.IssueCredentialRequest, _access_pb2.IssueCredentialResponse]
     """Stores a credential. The name of a revoked or expired one can be used again. The same request twice counts once."""
     ListCredentials: _grpc.UnaryUnaryMultiCallable[_access_pb2.ListCredentialsRequest, _access_pb2.ListCredentialsResponse]
@@ -52,9 +54,11 @@ class AccessServiceStub:
 
 @_typing.type_check_only
 class AccessServiceAsyncStub(AccessServiceStub):
-    """For a credential that may administer all collections."""
+    """All but the first call are for a credential that may administer all collections."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
+    GetOwnCredential: _aio.UnaryUnaryMultiCallable[_access_pb2.GetOwnCredentialRequest, _access_pb2.GetOwnCredentialResponse]  # type: ignore[assignment]
+    """Returns the caller's own credential."""
     IssueCredential: _aio.UnaryUnaryMultiCallable[_access_pb2.IssueCredentialRequest, _access_pb2.IssueCredentialResponse]  # type: ignore[assignment]
     """Stores a credential. The name of a revoked or expired one can be used again. The same request twice counts once."""
     ListCredentials: _aio.UnaryUnaryMultiCallable[_access_pb2.ListCredentialsRequest, _access_pb2.ListCredentialsResponse]  # type: ignore[assignment]
@@ -65,7 +69,15 @@ class AccessServiceAsyncStub(AccessServiceStub):
     """Forgets all attempts and failures that this endpoint has counted against a credential."""
 
 class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
-    """For a credential that may administer all collections."""
+    """All but the first call are for a credential that may administer all collections."""
+
+    @_abc_1.abstractmethod
+    def GetOwnCredential(
+        self,
+        request: _access_pb2.GetOwnCredentialRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_pb2.GetOwnCredentialResponse, _abc.Awaitable[_access_pb2.GetOwnCredentialResponse]]:
+        """Returns the caller's own credential."""
 
     @_abc_1.abstractmethod
     def IssueCredential(

@@ -123,6 +123,10 @@ class _PurposeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Purpose.Value
     """Are these stored templates well formed? A receipt answers this, and no decision."""
     PURPOSE_ENROLL: _Purpose.ValueType  # 5
     """May these templates be stored? A receipt answers this, and no decision."""
+    PURPOSE_SAME_PERSON: _Purpose.ValueType  # 6
+    """Does this new template match its subject, or an earlier one of its enrolment? The decision has no token."""
+    PURPOSE_NEW_FACE: _Purpose.ValueType  # 7
+    """Does this new subject's template match nobody? The decision is accepted if so, and has no token."""
 
 class Purpose(_Purpose, metaclass=_PurposeEnumTypeWrapper):
     """What a query asks."""
@@ -139,6 +143,10 @@ PURPOSE_CHECK_TEMPLATES: Purpose.ValueType  # 4
 """Are these stored templates well formed? A receipt answers this, and no decision."""
 PURPOSE_ENROLL: Purpose.ValueType  # 5
 """May these templates be stored? A receipt answers this, and no decision."""
+PURPOSE_SAME_PERSON: Purpose.ValueType  # 6
+"""Does this new template match its subject, or an earlier one of its enrolment? The decision has no token."""
+PURPOSE_NEW_FACE: Purpose.ValueType  # 7
+"""Does this new subject's template match nobody? The decision is accepted if so, and has no token."""
 Global___Purpose: _TypeAlias = Purpose  # noqa: Y015
 
 class _ErrorReason:
@@ -195,6 +203,18 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """UNAUTHENTICATED: the call is made with an API key, and its gateway's own credential is missing, revoked or
     expired, or is not a gateway's. It says nothing about the key.
     """
+    ERROR_REASON_SAMPLES_DIFFER: _ErrorReason.ValueType  # 23
+    """FAILED_PRECONDITION: the samples of one enrolment do not match each other."""
+    ERROR_REASON_NOT_THE_SUBJECT: _ErrorReason.ValueType  # 24
+    """FAILED_PRECONDITION: a sample does not match the subject whom it is for."""
+    ERROR_REASON_DUPLICATE_FACE: _ErrorReason.ValueType  # 25
+    """ALREADY_EXISTS: a new subject's sample matches someone who is enrolled."""
+    ERROR_REASON_SIMILAR_NAME: _ErrorReason.ValueType  # 26
+    """ALREADY_EXISTS: a new subject's name looks like that of someone who is enrolled."""
+    ERROR_REASON_TOO_MANY_TEMPLATES: _ErrorReason.ValueType  # 27
+    """INVALID_ARGUMENT: the subject would have more than 16 templates."""
+    ERROR_REASON_GROUP_STOPPED: _ErrorReason.ValueType  # 28
+    """FAILED_PRECONDITION: the aggregate held someone who has left, and must be made again."""
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call failed. The status details hold a google.rpc.ErrorInfo with the domain "veilmatch", whose reason
@@ -250,6 +270,18 @@ ERROR_REASON_GATEWAY_REFUSED: ErrorReason.ValueType  # 22
 """UNAUTHENTICATED: the call is made with an API key, and its gateway's own credential is missing, revoked or
 expired, or is not a gateway's. It says nothing about the key.
 """
+ERROR_REASON_SAMPLES_DIFFER: ErrorReason.ValueType  # 23
+"""FAILED_PRECONDITION: the samples of one enrolment do not match each other."""
+ERROR_REASON_NOT_THE_SUBJECT: ErrorReason.ValueType  # 24
+"""FAILED_PRECONDITION: a sample does not match the subject whom it is for."""
+ERROR_REASON_DUPLICATE_FACE: ErrorReason.ValueType  # 25
+"""ALREADY_EXISTS: a new subject's sample matches someone who is enrolled."""
+ERROR_REASON_SIMILAR_NAME: ErrorReason.ValueType  # 26
+"""ALREADY_EXISTS: a new subject's name looks like that of someone who is enrolled."""
+ERROR_REASON_TOO_MANY_TEMPLATES: ErrorReason.ValueType  # 27
+"""INVALID_ARGUMENT: the subject would have more than 16 templates."""
+ERROR_REASON_GROUP_STOPPED: ErrorReason.ValueType  # 28
+"""FAILED_PRECONDITION: the aggregate held someone who has left, and must be made again."""
 Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015
 
 @_typing.final

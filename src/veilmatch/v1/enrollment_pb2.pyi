@@ -21,6 +21,7 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from veilmatch.v1 import common_pb2 as _common_pb2
 from veilmatch.v1 import keyholder_pb2 as _keyholder_pb2
+from veilmatch.v1 import query_pb2 as _query_pb2
 from veilmatch.v1 import sealed_pb2 as _sealed_pb2
 import builtins as _builtins
 import sys
@@ -113,6 +114,7 @@ class Preprocessing(_message.Message):
     CORRELATION_FIELD_NUMBER: _builtins.int
     EXTRACTOR_FIELD_NUMBER: _builtins.int
     EXTRACTOR_DIGEST_FIELD_NUMBER: _builtins.int
+    FORMER_PSEUDONYM_KEYS_FIELD_NUMBER: _builtins.int
     mean: _builtins.bytes
     """One little-endian 32-bit float for each dimension."""
     matrix: _builtins.bytes
@@ -123,6 +125,10 @@ class Preprocessing(_message.Message):
     """For a collection: the name of the extractor that makes its embeddings, such as "sface". Empty if unknown."""
     extractor_digest: _builtins.bytes
     """SHA-256 that identifies that extractor's model. A client refuses a sample that another model has made."""
+    @_builtins.property
+    def former_pseudonym_keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """For a collection whose secret was replaced: its earlier pseudonym keys, under which some leavers' tags still are."""
+
     def __init__(
         self,
         *,
@@ -131,10 +137,11 @@ class Preprocessing(_message.Message):
         correlation: _builtins.float = ...,
         extractor: _builtins.str = ...,
         extractor_digest: _builtins.bytes = ...,
+        former_pseudonym_keys: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["correlation", b"correlation", "extractor", b"extractor", "extractor_digest", b"extractor_digest", "matrix", b"matrix", "mean", b"mean"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["correlation", b"correlation", "extractor", b"extractor", "extractor_digest", b"extractor_digest", "former_pseudonym_keys", b"former_pseudonym_keys", "matrix", b"matrix", "mean", b"mean"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -149,26 +156,75 @@ class Subject(_message.Message):
     PSEUDONYM_FIELD_NUMBER: _builtins.int
     KEY_ID_FIELD_NUMBER: _builtins.int
     TEMPLATE_COUNT_FIELD_NUMBER: _builtins.int
+    RECORD_FIELD_NUMBER: _builtins.int
     pseudonym: _builtins.bytes
     """Stands for the name."""
     key_id: _builtins.bytes
     """The ProtectedCode.key_id of all the subject's templates."""
     template_count: _builtins.int
     """From 1 to 16."""
+    @_builtins.property
+    def record(self) -> Global___Record:
+        """Only a client sets it, in a Batch."""
+
     def __init__(
         self,
         *,
         pseudonym: _builtins.bytes = ...,
         key_id: _builtins.bytes = ...,
         template_count: _builtins.int = ...,
+        record: Global___Record | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["record", b"record"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["key_id", b"key_id", "pseudonym", b"pseudonym", "template_count", b"template_count"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["key_id", b"key_id", "pseudonym", b"pseudonym", "record", b"record", "template_count", b"template_count"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Subject: _TypeAlias = Subject  # noqa: Y015
+
+@_typing.final
+class Record(_message.Message):
+    """What is written to a subject's record. A field that is unset stays as it is. people.proto defines the terms."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    UNTIL_FIELD_NUMBER: _builtins.int
+    SEALED_DETAILS_FIELD_NUMBER: _builtins.int
+    LIKENESS_FIELD_NUMBER: _builtins.int
+    MEMBER_TAGS_FIELD_NUMBER: _builtins.int
+    until: _builtins.int
+    """In seconds since 1970, by the server's clock. The subject is then forgotten. 0 for no end."""
+    sealed_details: _builtins.bytes
+    """Their Details, or nothing."""
+    likeness: _builtins.bytes
+    """Of the name. It is read only for a new subject."""
+    @_builtins.property
+    def member_tags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """With an end: as in RevokeSubjectRequest, so that the server can take them out of those groups by itself."""
+
+    def __init__(
+        self,
+        *,
+        until: _builtins.int | None = ...,
+        sealed_details: _builtins.bytes | None = ...,
+        likeness: _builtins.bytes = ...,
+        member_tags: _abc.Iterable[_builtins.bytes] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_sealed_details", b"_sealed_details", "_until", b"_until", "sealed_details", b"sealed_details", "until", b"until"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_sealed_details", b"_sealed_details", "_until", b"_until", "likeness", b"likeness", "member_tags", b"member_tags", "sealed_details", b"sealed_details", "until", b"until"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__sealed_details: _TypeAlias = _typing.Literal["sealed_details"]  # noqa: Y015
+    _WhichOneofArgType__sealed_details: _TypeAlias = _typing.Literal["_sealed_details", b"_sealed_details"]  # noqa: Y015
+    _WhichOneofReturnType__until: _TypeAlias = _typing.Literal["until"]  # noqa: Y015
+    _WhichOneofArgType__until: _TypeAlias = _typing.Literal["_until", b"_until"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__sealed_details) -> _WhichOneofReturnType__sealed_details | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__until) -> _WhichOneofReturnType__until | None: ...
+
+Global___Record: _TypeAlias = Record  # noqa: Y015
 
 @_typing.final
 class Group(_message.Message):
@@ -206,6 +262,7 @@ class Group(_message.Message):
     ENCRYPTION_KEY_ID_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
     SET_ASIDE_FIELD_NUMBER: _builtins.int
+    STOPPED_FIELD_NUMBER: _builtins.int
     pseudonym: _builtins.bytes
     """Stands for the group's name."""
     key_id: _builtins.bytes
@@ -228,6 +285,8 @@ class Group(_message.Message):
     """
     revision: _builtins.int
     """Counts the updates."""
+    stopped: _builtins.bool
+    """Set for an aggregate that held someone who has left. It is empty, and refuses queries until it is made again."""
     @_builtins.property
     def thresholds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """A score at or above the threshold is a match: in nats in the clear, and otherwise from 0 to 1. An aggregate
@@ -253,10 +312,11 @@ class Group(_message.Message):
         encryption_key_id: _builtins.bytes = ...,
         revision: _builtins.int = ...,
         set_aside: _abc.Mapping[_builtins.int, _common_pb2.Fault.ValueType] | None = ...,
+        stopped: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["code_length", b"code_length", "encryption_key_id", b"encryption_key_id", "key_id", b"key_id", "method", b"method", "pseudonym", b"pseudonym", "revision", b"revision", "sealed_preprocessing", b"sealed_preprocessing", "set_aside", b"set_aside", "size", b"size", "thresholds", b"thresholds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code_length", b"code_length", "encryption_key_id", b"encryption_key_id", "key_id", b"key_id", "method", b"method", "pseudonym", b"pseudonym", "revision", b"revision", "sealed_preprocessing", b"sealed_preprocessing", "set_aside", b"set_aside", "size", b"size", "stopped", b"stopped", "thresholds", b"thresholds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -314,7 +374,7 @@ class SubmitRequest(_message.Message):
 
     @_builtins.property
     def templates(self) -> _sealed_pb2.Split:
-        """Under the newest key of GetKeys or, for a new member, under the group's."""
+        """Under the newest key of GetKeys or, for a new member, under the group's. One subject's are under each, as a probe is."""
 
     def __init__(
         self,
@@ -355,6 +415,72 @@ class SubmitResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SubmitResponse: _TypeAlias = SubmitResponse  # noqa: Y015
+
+@_typing.final
+class CheckEnrolmentRequest(_message.Message):
+    """Asks for one comparison."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ENROLMENT_FIELD_NUMBER: _builtins.int
+    NUMBER_FIELD_NUMBER: _builtins.int
+    SEARCH_FIELD_NUMBER: _builtins.int
+    number: _builtins.int
+    """Which, counting from 0."""
+    search: _builtins.bool
+    """In place of that, search for whom the first template matches. It needs the right "query", and the answer goes to
+    KeyHolderService.Rank.
+    """
+    @_builtins.property
+    def enrolment(self) -> Global___EnrollRequest:
+        """The write as it will be sent, but for its request_id and its checks."""
+
+    def __init__(
+        self,
+        *,
+        enrolment: Global___EnrollRequest | None = ...,
+        number: _builtins.int = ...,
+        search: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["enrolment", b"enrolment"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["enrolment", b"enrolment", "number", b"number", "search", b"search"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckEnrolmentRequest: _TypeAlias = CheckEnrolmentRequest  # noqa: Y015
+
+@_typing.final
+class CheckEnrolmentResponse(_message.Message):
+    """One part of the comparison's result."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OUTCOME_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    REFUSAL_FIELD_NUMBER: _builtins.int
+    reason: _common_pb2.ErrorReason.ValueType
+    """What it means if the decision is not accepted."""
+    refusal: _builtins.str
+    """The same in words."""
+    @_builtins.property
+    def outcome(self) -> _query_pb2.Outcome:
+        """As for a group's query, or a search."""
+
+    def __init__(
+        self,
+        *,
+        outcome: _query_pb2.Outcome | None = ...,
+        reason: _common_pb2.ErrorReason.ValueType = ...,
+        refusal: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["outcome", b"outcome"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["outcome", b"outcome", "reason", b"reason", "refusal", b"refusal"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckEnrolmentResponse: _TypeAlias = CheckEnrolmentResponse  # noqa: Y015
 
 @_typing.final
 class PlanBatchesRequest(_message.Message):
@@ -661,12 +787,21 @@ class EnrollRequest(_message.Message):
     TEMPLATES_FIELD_NUMBER: _builtins.int
     REPLACE_FIELD_NUMBER: _builtins.int
     RECEIPT_FIELD_NUMBER: _builtins.int
+    RECORD_FIELD_NUMBER: _builtins.int
+    FORCE_FIELD_NUMBER: _builtins.int
+    UNIQUE_FIELD_NUMBER: _builtins.int
+    CHECKS_FIELD_NUMBER: _builtins.int
+    WITNESS_FIELD_NUMBER: _builtins.int
     request_id: _builtins.bytes
     """See "Writes"."""
     pseudonym: _builtins.bytes
     """Whose."""
     replace: _builtins.bool
     """Delete the subject's earlier templates in the same step. With a new key id, this renews the subject."""
+    force: _builtins.bool
+    """Skip the checks against mixing people up. It needs the right "manage"."""
+    unique: _builtins.bool
+    """Refuse a new subject whose first template matches anyone. For an API key that is done in any case."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
         """Where."""
@@ -679,6 +814,22 @@ class EnrollRequest(_message.Message):
     def receipt(self) -> _common_pb2.Signed:
         """For an encrypted scheme: ApproveResponse.receipt."""
 
+    @_builtins.property
+    def record(self) -> Global___Record:
+        """Changing that of a subject who is enrolled needs the right "manage"."""
+
+    @_builtins.property
+    def checks(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Signed]:
+        """For an encrypted scheme: the Decision of each CheckEnrolment. If they are not those that are now due, this is
+        CONFLICT: check again, with the same receipt.
+        """
+
+    @_builtins.property
+    def witness(self) -> _common_pb2.ProtectedCode:
+        """To replace templates under a key of the subject's own, unless it is forced: the first sample under the earlier key.
+        It is compared, and not stored. An encrypted one has the key id alone, and is submitted before the templates.
+        """
+
     def __init__(
         self,
         *,
@@ -688,10 +839,15 @@ class EnrollRequest(_message.Message):
         templates: _abc.Iterable[_common_pb2.ProtectedCode] | None = ...,
         replace: _builtins.bool = ...,
         receipt: _common_pb2.Signed | None = ...,
+        record: Global___Record | None = ...,
+        force: _builtins.bool = ...,
+        unique: _builtins.bool = ...,
+        checks: _abc.Iterable[_common_pb2.Signed] | None = ...,
+        witness: _common_pb2.ProtectedCode | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "receipt", b"receipt"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "receipt", b"receipt", "record", b"record", "witness", b"witness"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "pseudonym", b"pseudonym", "receipt", b"receipt", "replace", b"replace", "request_id", b"request_id", "templates", b"templates"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks", b"checks", "collection", b"collection", "force", b"force", "pseudonym", b"pseudonym", "receipt", b"receipt", "record", b"record", "replace", b"replace", "request_id", b"request_id", "templates", b"templates", "unique", b"unique", "witness", b"witness"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -760,10 +916,13 @@ class Batch(_message.Message):
     SUBJECTS_FIELD_NUMBER: _builtins.int
     REPLACE_FIELD_NUMBER: _builtins.int
     RECEIPT_FIELD_NUMBER: _builtins.int
+    FORCE_FIELD_NUMBER: _builtins.int
     request_id: _builtins.bytes
     """See "Writes"."""
     replace: _builtins.bool
     """Delete any of them who is enrolled. Otherwise that is ALREADY_EXISTS."""
+    force: _builtins.bool
+    """As in EnrollRequest."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
         """Where."""
@@ -784,10 +943,11 @@ class Batch(_message.Message):
         subjects: _abc.Iterable[Global___Subject] | None = ...,
         replace: _builtins.bool = ...,
         receipt: _common_pb2.Signed | None = ...,
+        force: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "receipt", b"receipt"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "receipt", b"receipt", "replace", b"replace", "request_id", b"request_id", "subjects", b"subjects"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "force", b"force", "receipt", b"receipt", "replace", b"replace", "request_id", b"request_id", "subjects", b"subjects"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -985,13 +1145,26 @@ class RevokeSubjectRequest(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     COLLECTION_FIELD_NUMBER: _builtins.int
     PSEUDONYM_FIELD_NUMBER: _builtins.int
+    MEMBER_TAGS_FIELD_NUMBER: _builtins.int
+    FORGET_FIELD_NUMBER: _builtins.int
+    UNDO_FIELD_NUMBER: _builtins.int
     request_id: _builtins.bytes
     """See "Writes"."""
     pseudonym: _builtins.bytes
     """Who."""
+    forget: _builtins.bool
+    """Keep only their tag. This can follow an earlier revocation."""
+    undo: _builtins.bool
+    """Do not note that they have left, since it is their enrolment that is being undone."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
         """Where."""
+
+    @_builtins.property
+    def member_tags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """The tag of the pseudonym that they would have in each group that stores templates. They leave an exact group, and an
+        aggregate that lists them is stopped. Someone who is only such a member can be revoked too.
+        """
 
     def __init__(
         self,
@@ -999,10 +1172,13 @@ class RevokeSubjectRequest(_message.Message):
         request_id: _builtins.bytes = ...,
         collection: _common_pb2.CollectionRef | None = ...,
         pseudonym: _builtins.bytes = ...,
+        member_tags: _abc.Iterable[_builtins.bytes] | None = ...,
+        forget: _builtins.bool = ...,
+        undo: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "pseudonym", b"pseudonym", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "forget", b"forget", "member_tags", b"member_tags", "pseudonym", b"pseudonym", "request_id", b"request_id", "undo", b"undo"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1014,12 +1190,19 @@ class RevokeSubjectResponse(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    STOPPED_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def stopped(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """The aggregates that this has stopped."""
+
     def __init__(
         self,
+        *,
+        stopped: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["stopped", b"stopped"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1031,6 +1214,26 @@ class CreateGroupRequest(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class EndingSubjectsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        value: _builtins.bytes
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _builtins.bytes = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     COLLECTION_FIELD_NUMBER: _builtins.int
     GROUP_FIELD_NUMBER: _builtins.int
@@ -1038,6 +1241,7 @@ class CreateGroupRequest(_message.Message):
     RECEIPT_FIELD_NUMBER: _builtins.int
     REPLACE_FIELD_NUMBER: _builtins.int
     LISTED_MEMBERS_FIELD_NUMBER: _builtins.int
+    ENDING_SUBJECTS_FIELD_NUMBER: _builtins.int
     request_id: _builtins.bytes
     """See "Writes"."""
     replace: _builtins.bool
@@ -1066,6 +1270,10 @@ class CreateGroupRequest(_message.Message):
         An aggregate has them so that it can be found when one is to be forgotten, and none if their names are not known.
         """
 
+    @_builtins.property
+    def ending_subjects(self) -> _containers.ScalarMap[_builtins.int, _builtins.bytes]:
+        """For each of those members who has an end as a subject: by their number, their pseudonym as a subject."""
+
     def __init__(
         self,
         *,
@@ -1076,10 +1284,11 @@ class CreateGroupRequest(_message.Message):
         receipt: _common_pb2.Signed | None = ...,
         replace: _builtins.bool = ...,
         listed_members: _abc.Iterable[_builtins.bytes] | None = ...,
+        ending_subjects: _abc.Mapping[_builtins.int, _builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["aggregate", b"aggregate", "collection", b"collection", "group", b"group", "receipt", b"receipt", "representation", b"representation"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aggregate", b"aggregate", "collection", b"collection", "group", b"group", "listed_members", b"listed_members", "receipt", b"receipt", "replace", b"replace", "representation", b"representation", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aggregate", b"aggregate", "collection", b"collection", "ending_subjects", b"ending_subjects", "group", b"group", "listed_members", b"listed_members", "receipt", b"receipt", "replace", b"replace", "representation", b"representation", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_representation: _TypeAlias = _typing.Literal["aggregate", "receipt"]  # noqa: Y015
     _WhichOneofArgType_representation: _TypeAlias = _typing.Literal["representation", b"representation"]  # noqa: Y015
@@ -1165,10 +1374,13 @@ class ListGroupsRequest(_message.Message):
     COLLECTION_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    WITH_TEMPLATES_FIELD_NUMBER: _builtins.int
     page_size: _builtins.int
     """See "Lists"."""
     page_token: _builtins.bytes
     """See "Lists"."""
+    with_templates: _builtins.bool
+    """Leave out the groups of enrolled people. A page can then be short, and still not be the last."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
         """Where."""
@@ -1179,10 +1391,11 @@ class ListGroupsRequest(_message.Message):
         collection: _common_pb2.CollectionRef | None = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.bytes = ...,
+        with_templates: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "page_size", b"page_size", "page_token", b"page_token", "with_templates", b"with_templates"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1336,6 +1549,7 @@ class AddMemberRequest(_message.Message):
     MEMBER_FIELD_NUMBER: _builtins.int
     KEY_ID_FIELD_NUMBER: _builtins.int
     RECEIPT_FIELD_NUMBER: _builtins.int
+    ENDING_SUBJECT_FIELD_NUMBER: _builtins.int
     request_id: _builtins.bytes
     """See "Writes"."""
     pseudonym: _builtins.bytes
@@ -1344,6 +1558,8 @@ class AddMemberRequest(_message.Message):
     """The new member's pseudonym."""
     key_id: _builtins.bytes
     """The Group.key_id that their template was made for. If the group was made again since, this is CONFLICT."""
+    ending_subject: _builtins.bytes
+    """Their pseudonym as a subject, if they have an end as one."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
         """Where."""
@@ -1361,10 +1577,11 @@ class AddMemberRequest(_message.Message):
         member: _builtins.bytes = ...,
         key_id: _builtins.bytes = ...,
         receipt: _common_pb2.Signed | None = ...,
+        ending_subject: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "receipt", b"receipt"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "key_id", b"key_id", "member", b"member", "pseudonym", b"pseudonym", "receipt", b"receipt", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "ending_subject", b"ending_subject", "key_id", b"key_id", "member", b"member", "pseudonym", b"pseudonym", "receipt", b"receipt", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -70,6 +70,11 @@ class EnrollmentServiceStub:
                 request_serializer=veilmatch_dot_v1_dot_enrollment__pb2.SubmitRequest.SerializeToString,
                 response_deserializer=veilmatch_dot_v1_dot_enrollment__pb2.SubmitResponse.FromString,
                 _registered_method=True)
+        self.CheckEnrolment = channel.unary_stream(
+                '/veilmatch.v1.EnrollmentService/CheckEnrolment',
+                request_serializer=veilmatch_dot_v1_dot_enrollment__pb2.CheckEnrolmentRequest.SerializeToString,
+                response_deserializer=veilmatch_dot_v1_dot_enrollment__pb2.CheckEnrolmentResponse.FromString,
+                _registered_method=True)
         self.PlanBatches = channel.unary_unary(
                 '/veilmatch.v1.EnrollmentService/PlanBatches',
                 request_serializer=veilmatch_dot_v1_dot_enrollment__pb2.PlanBatchesRequest.SerializeToString,
@@ -211,6 +216,14 @@ class EnrollmentServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CheckEnrolment(self, request, context):
+        """Makes one of the comparisons that an enrolment of encrypted templates must pass, once they have their receipt. Take
+        the answer to KeyHolderService.CompareEnrolment, and put the decision into the write. Past the last, it is empty.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def PlanBatches(self, request, context):
         """Says how many templates to put into each batch.
         """
@@ -219,14 +232,16 @@ class EnrollmentServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Enroll(self, request, context):
-        """Adds templates to a subject, who may be new. Either all are stored or none.
+        """Adds templates to a subject, who may be new. Either all are stored or none. Unless it is forced, each must match
+        the subject or an earlier one of these.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def EnrollMany(self, request_iterator, context):
-        """Stores many new subjects at once, all or none. Encrypted templates come packed into one block.
+        """Stores many new subjects at once, all or none. Encrypted templates come packed into one block. Nothing is
+        compared, so several templates of one subject need the right "manage", and replacing a subject needs `force`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -254,7 +269,7 @@ class EnrollmentServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RevokeSubject(self, request, context):
-        """Deletes a subject with all their templates. They leave every group of enrolled people, and no other.
+        """Deletes a subject with all their templates, takes them out of every group, and notes that they have left.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -369,6 +384,11 @@ def add_EnrollmentServiceServicer_to_server(servicer, server):
                     servicer.SubmitMany,
                     request_deserializer=veilmatch_dot_v1_dot_enrollment__pb2.SubmitRequest.FromString,
                     response_serializer=veilmatch_dot_v1_dot_enrollment__pb2.SubmitResponse.SerializeToString,
+            ),
+            'CheckEnrolment': grpc.unary_stream_rpc_method_handler(
+                    servicer.CheckEnrolment,
+                    request_deserializer=veilmatch_dot_v1_dot_enrollment__pb2.CheckEnrolmentRequest.FromString,
+                    response_serializer=veilmatch_dot_v1_dot_enrollment__pb2.CheckEnrolmentResponse.SerializeToString,
             ),
             'PlanBatches': grpc.unary_unary_rpc_method_handler(
                     servicer.PlanBatches,
@@ -646,6 +666,33 @@ class EnrollmentService:
             '/veilmatch.v1.EnrollmentService/SubmitMany',
             veilmatch_dot_v1_dot_enrollment__pb2.SubmitRequest.SerializeToString,
             veilmatch_dot_v1_dot_enrollment__pb2.SubmitResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CheckEnrolment(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/veilmatch.v1.EnrollmentService/CheckEnrolment',
+            veilmatch_dot_v1_dot_enrollment__pb2.CheckEnrolmentRequest.SerializeToString,
+            veilmatch_dot_v1_dot_enrollment__pb2.CheckEnrolmentResponse.FromString,
             options,
             channel_credentials,
             insecure,

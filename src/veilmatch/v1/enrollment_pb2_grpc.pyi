@@ -61,12 +61,20 @@ class EnrollmentServiceStub:
     """
     SubmitMany: _grpc.StreamStreamMultiCallable[_enrollment_pb2.SubmitRequest, _enrollment_pb2.SubmitResponse]
     """The same for a batch, or for the members of a new exact group, which lie in rows and diagonals."""
+    CheckEnrolment: _grpc.UnaryStreamMultiCallable[_enrollment_pb2.CheckEnrolmentRequest, _enrollment_pb2.CheckEnrolmentResponse]
+    """Makes one of the comparisons that an enrolment of encrypted templates must pass, once they have their receipt. Take
+    the answer to KeyHolderService.CompareEnrolment, and put the decision into the write. Past the last, it is empty.
+    """
     PlanBatches: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.PlanBatchesRequest, _enrollment_pb2.PlanBatchesResponse]
     """Says how many templates to put into each batch."""
     Enroll: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.EnrollRequest, _enrollment_pb2.EnrollResponse]
-    """Adds templates to a subject, who may be new. Either all are stored or none."""
+    """Adds templates to a subject, who may be new. Either all are stored or none. Unless it is forced, each must match
+    the subject or an earlier one of these.
+    """
     EnrollMany: _grpc.StreamUnaryMultiCallable[_enrollment_pb2.EnrollManyRequest, _enrollment_pb2.EnrollManyResponse]
-    """Stores many new subjects at once, all or none. Encrypted templates come packed into one block."""
+    """Stores many new subjects at once, all or none. Encrypted templates come packed into one block. Nothing is
+    compared, so several templates of one subject need the right "manage", and replacing a subject needs `force`.
+    """
     GetSubject: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.GetSubjectRequest, _enrollment_pb2.GetSubjectResponse]
     """Returns one subject. For a keyed scheme, call it before Enroll or VerifySubject to learn the key id."""
     FindSubjects: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.FindSubjectsRequest, _enrollment_pb2.FindSubjectsResponse]
@@ -74,7 +82,7 @@ class EnrollmentServiceStub:
     ListSubjects: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.ListSubjectsRequest, _enrollment_pb2.ListSubjectsResponse]
     """Lists a collection's subjects, in the order of their pseudonyms."""
     RevokeSubject: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.RevokeSubjectRequest, _enrollment_pb2.RevokeSubjectResponse]
-    """Deletes a subject with all their templates. They leave every group of enrolled people, and no other."""
+    """Deletes a subject with all their templates, takes them out of every group, and notes that they have left."""
     CreateGroup: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.CreateGroupRequest, _enrollment_pb2.CreateGroupResponse]
     """Stores a group whose representation the client has made. A group and a subject never share a pseudonym."""
     GetGroup: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.GetGroupRequest, _enrollment_pb2.GetGroupResponse]
@@ -121,12 +129,20 @@ class EnrollmentServiceAsyncStub(EnrollmentServiceStub):
     """
     SubmitMany: _aio.StreamStreamMultiCallable[_enrollment_pb2.SubmitRequest, _enrollment_pb2.SubmitResponse]  # type: ignore[assignment]
     """The same for a batch, or for the members of a new exact group, which lie in rows and diagonals."""
+    CheckEnrolment: _aio.UnaryStreamMultiCallable[_enrollment_pb2.CheckEnrolmentRequest, _enrollment_pb2.CheckEnrolmentResponse]  # type: ignore[assignment]
+    """Makes one of the comparisons that an enrolment of encrypted templates must pass, once they have their receipt. Take
+    the answer to KeyHolderService.CompareEnrolment, and put the decision into the write. Past the last, it is empty.
+    """
     PlanBatches: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.PlanBatchesRequest, _enrollment_pb2.PlanBatchesResponse]  # type: ignore[assignment]
     """Says how many templates to put into each batch."""
     Enroll: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.EnrollRequest, _enrollment_pb2.EnrollResponse]  # type: ignore[assignment]
-    """Adds templates to a subject, who may be new. Either all are stored or none."""
+    """Adds templates to a subject, who may be new. Either all are stored or none. Unless it is forced, each must match
+    the subject or an earlier one of these.
+    """
     EnrollMany: _aio.StreamUnaryMultiCallable[_enrollment_pb2.EnrollManyRequest, _enrollment_pb2.EnrollManyResponse]  # type: ignore[assignment]
-    """Stores many new subjects at once, all or none. Encrypted templates come packed into one block."""
+    """Stores many new subjects at once, all or none. Encrypted templates come packed into one block. Nothing is
+    compared, so several templates of one subject need the right "manage", and replacing a subject needs `force`.
+    """
     GetSubject: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.GetSubjectRequest, _enrollment_pb2.GetSubjectResponse]  # type: ignore[assignment]
     """Returns one subject. For a keyed scheme, call it before Enroll or VerifySubject to learn the key id."""
     FindSubjects: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.FindSubjectsRequest, _enrollment_pb2.FindSubjectsResponse]  # type: ignore[assignment]
@@ -134,7 +150,7 @@ class EnrollmentServiceAsyncStub(EnrollmentServiceStub):
     ListSubjects: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.ListSubjectsRequest, _enrollment_pb2.ListSubjectsResponse]  # type: ignore[assignment]
     """Lists a collection's subjects, in the order of their pseudonyms."""
     RevokeSubject: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.RevokeSubjectRequest, _enrollment_pb2.RevokeSubjectResponse]  # type: ignore[assignment]
-    """Deletes a subject with all their templates. They leave every group of enrolled people, and no other."""
+    """Deletes a subject with all their templates, takes them out of every group, and notes that they have left."""
     CreateGroup: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.CreateGroupRequest, _enrollment_pb2.CreateGroupResponse]  # type: ignore[assignment]
     """Stores a group whose representation the client has made. A group and a subject never share a pseudonym."""
     GetGroup: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.GetGroupRequest, _enrollment_pb2.GetGroupResponse]  # type: ignore[assignment]
@@ -222,6 +238,16 @@ class EnrollmentServiceServicer(metaclass=_abc_1.ABCMeta):
         """The same for a batch, or for the members of a new exact group, which lie in rows and diagonals."""
 
     @_abc_1.abstractmethod
+    def CheckEnrolment(
+        self,
+        request: _enrollment_pb2.CheckEnrolmentRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_enrollment_pb2.CheckEnrolmentResponse], _abc.AsyncIterator[_enrollment_pb2.CheckEnrolmentResponse]]:
+        """Makes one of the comparisons that an enrolment of encrypted templates must pass, once they have their receipt. Take
+        the answer to KeyHolderService.CompareEnrolment, and put the decision into the write. Past the last, it is empty.
+        """
+
+    @_abc_1.abstractmethod
     def PlanBatches(
         self,
         request: _enrollment_pb2.PlanBatchesRequest,
@@ -235,7 +261,9 @@ class EnrollmentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _enrollment_pb2.EnrollRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_enrollment_pb2.EnrollResponse, _abc.Awaitable[_enrollment_pb2.EnrollResponse]]:
-        """Adds templates to a subject, who may be new. Either all are stored or none."""
+        """Adds templates to a subject, who may be new. Either all are stored or none. Unless it is forced, each must match
+        the subject or an earlier one of these.
+        """
 
     @_abc_1.abstractmethod
     def EnrollMany(
@@ -243,7 +271,9 @@ class EnrollmentServiceServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_enrollment_pb2.EnrollManyRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_enrollment_pb2.EnrollManyResponse, _abc.Awaitable[_enrollment_pb2.EnrollManyResponse]]:
-        """Stores many new subjects at once, all or none. Encrypted templates come packed into one block."""
+        """Stores many new subjects at once, all or none. Encrypted templates come packed into one block. Nothing is
+        compared, so several templates of one subject need the right "manage", and replacing a subject needs `force`.
+        """
 
     @_abc_1.abstractmethod
     def GetSubject(
@@ -275,7 +305,7 @@ class EnrollmentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _enrollment_pb2.RevokeSubjectRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_enrollment_pb2.RevokeSubjectResponse, _abc.Awaitable[_enrollment_pb2.RevokeSubjectResponse]]:
-        """Deletes a subject with all their templates. They leave every group of enrolled people, and no other."""
+        """Deletes a subject with all their templates, takes them out of every group, and notes that they have left."""
 
     @_abc_1.abstractmethod
     def CreateGroup(

@@ -67,6 +67,7 @@ class ResultHeader(_message.Message):
     KEY_IDS_FIELD_NUMBER: _builtins.int
     CIPHERTEXTS_DIGEST_FIELD_NUMBER: _builtins.int
     LINK_KEY_ID_FIELD_NUMBER: _builtins.int
+    APPROVED_FIELD_NUMBER: _builtins.int
     result_id: _builtins.bytes
     """16 random bytes, from which the two services derive this result's keys."""
     credential: _builtins.str
@@ -79,10 +80,12 @@ class ResultHeader(_message.Message):
     """For a verification: SHA-256 of frame("veilmatch/v1", "pass", result_id, the 16 bytes of the pass)."""
     ciphertexts_digest: _builtins.bytes
     """SHA-256 of frame("veilmatch/v1", "ciphertexts", the SHA-256 of each of Split.ciphertexts as it came). It is empty
-    only for PURPOSE_CHECK_TEMPLATES, where the client has sent no ciphertext.
+    only for PURPOSE_CHECK_TEMPLATES and with `approved`, where the client has sent no ciphertext.
     """
     link_key_id: _builtins.bytes
     """The first 8 bytes of derive(link key, "id"). While a signing key is being changed, there are several link keys."""
+    approved: _builtins.bool
+    """Set if the probe is a template for which the key holder has given its receipt. The decision then has no token."""
     @_builtins.property
     def claim(self) -> _common_pb2.Claim:
         """Copied into the decision."""
@@ -108,10 +111,11 @@ class ResultHeader(_message.Message):
         key_ids: _abc.Iterable[_builtins.bytes] | None = ...,
         ciphertexts_digest: _builtins.bytes = ...,
         link_key_id: _builtins.bytes = ...,
+        approved: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["arrangement", b"arrangement", "claim", b"claim"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arrangement", b"arrangement", "ciphertexts_digest", b"ciphertexts_digest", "claim", b"claim", "credential", b"credential", "expires_at", b"expires_at", "key_ids", b"key_ids", "limit", b"limit", "link_key_id", b"link_key_id", "pass_digest", b"pass_digest", "result_id", b"result_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approved", b"approved", "arrangement", b"arrangement", "ciphertexts_digest", b"ciphertexts_digest", "claim", b"claim", "credential", b"credential", "expires_at", b"expires_at", "key_ids", b"key_ids", "limit", b"limit", "link_key_id", b"link_key_id", "pass_digest", b"pass_digest", "result_id", b"result_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -46,6 +46,11 @@ class KeyHolderServiceStub:
                 request_serializer=veilmatch_dot_v1_dot_keyholder__pb2.CompareRequest.SerializeToString,
                 response_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.CompareResponse.FromString,
                 _registered_method=True)
+        self.CompareEnrolment = channel.stream_stream(
+                '/veilmatch.v1.KeyHolderService/CompareEnrolment',
+                request_serializer=veilmatch_dot_v1_dot_keyholder__pb2.CompareRequest.SerializeToString,
+                response_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.CompareResponse.FromString,
+                _registered_method=True)
         self.Endorse = channel.unary_unary(
                 '/veilmatch.v1.KeyHolderService/Endorse',
                 request_serializer=veilmatch_dot_v1_dot_keyholder__pb2.EndorseRequest.SerializeToString,
@@ -103,6 +108,13 @@ class KeyHolderServiceServicer:
 
     def Rank(self, request_iterator, context):
         """The same for a search.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CompareEnrolment(self, request_iterator, context):
+        """The same as Compare, for a result of EnrollmentService.CheckEnrolment. It takes no Disclosure.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -174,6 +186,11 @@ def add_KeyHolderServiceServicer_to_server(servicer, server):
             ),
             'Rank': grpc.stream_stream_rpc_method_handler(
                     servicer.Rank,
+                    request_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.CompareRequest.FromString,
+                    response_serializer=veilmatch_dot_v1_dot_keyholder__pb2.CompareResponse.SerializeToString,
+            ),
+            'CompareEnrolment': grpc.stream_stream_rpc_method_handler(
+                    servicer.CompareEnrolment,
                     request_deserializer=veilmatch_dot_v1_dot_keyholder__pb2.CompareRequest.FromString,
                     response_serializer=veilmatch_dot_v1_dot_keyholder__pb2.CompareResponse.SerializeToString,
             ),
@@ -272,6 +289,33 @@ class KeyHolderService:
             request_iterator,
             target,
             '/veilmatch.v1.KeyHolderService/Rank',
+            veilmatch_dot_v1_dot_keyholder__pb2.CompareRequest.SerializeToString,
+            veilmatch_dot_v1_dot_keyholder__pb2.CompareResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CompareEnrolment(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/veilmatch.v1.KeyHolderService/CompareEnrolment',
             veilmatch_dot_v1_dot_keyholder__pb2.CompareRequest.SerializeToString,
             veilmatch_dot_v1_dot_keyholder__pb2.CompareResponse.FromString,
             options,

@@ -43,6 +43,8 @@ class KeyHolderServiceStub:
     """
     Rank: _grpc.StreamStreamMultiCallable[_keyholder_pb2.CompareRequest, _keyholder_pb2.CompareResponse]
     """The same for a search."""
+    CompareEnrolment: _grpc.StreamStreamMultiCallable[_keyholder_pb2.CompareRequest, _keyholder_pb2.CompareResponse]
+    """The same as Compare, for a result of EnrollmentService.CheckEnrolment. It takes no Disclosure."""
     Endorse: _grpc.UnaryUnaryMultiCallable[_keyholder_pb2.EndorseRequest, _keyholder_pb2.EndorseResponse]
     """Takes the server's decision on a hashed probe, and answers with its own, which has a token. It is safe to repeat."""
     Approve: _grpc.StreamUnaryMultiCallable[_keyholder_pb2.ApproveRequest, _keyholder_pb2.ApproveResponse]
@@ -73,6 +75,8 @@ class KeyHolderServiceAsyncStub(KeyHolderServiceStub):
     """
     Rank: _aio.StreamStreamMultiCallable[_keyholder_pb2.CompareRequest, _keyholder_pb2.CompareResponse]  # type: ignore[assignment]
     """The same for a search."""
+    CompareEnrolment: _aio.StreamStreamMultiCallable[_keyholder_pb2.CompareRequest, _keyholder_pb2.CompareResponse]  # type: ignore[assignment]
+    """The same as Compare, for a result of EnrollmentService.CheckEnrolment. It takes no Disclosure."""
     Endorse: _aio.UnaryUnaryMultiCallable[_keyholder_pb2.EndorseRequest, _keyholder_pb2.EndorseResponse]  # type: ignore[assignment]
     """Takes the server's decision on a hashed probe, and answers with its own, which has a token. It is safe to repeat."""
     Approve: _aio.StreamUnaryMultiCallable[_keyholder_pb2.ApproveRequest, _keyholder_pb2.ApproveResponse]  # type: ignore[assignment]
@@ -112,6 +116,14 @@ class KeyHolderServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_keyholder_pb2.CompareResponse], _abc.AsyncIterator[_keyholder_pb2.CompareResponse]]:
         """The same for a search."""
+
+    @_abc_1.abstractmethod
+    def CompareEnrolment(
+        self,
+        request_iterator: _MaybeAsyncIterator[_keyholder_pb2.CompareRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_keyholder_pb2.CompareResponse], _abc.AsyncIterator[_keyholder_pb2.CompareResponse]]:
+        """The same as Compare, for a result of EnrollmentService.CheckEnrolment. It takes no Disclosure."""
 
     @_abc_1.abstractmethod
     def Endorse(

@@ -26,7 +26,7 @@ from veilmatch.v1 import common_pb2 as veilmatch_dot_v1_dot_common__pb2
 from veilmatch.v1 import keyholder_pb2 as veilmatch_dot_v1_dot_keyholder__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eveilmatch/v1/maintenance.proto\x12\x0cveilmatch.v1\x1a\x19veilmatch/v1/common.proto\x1a\x1cveilmatch/v1/keyholder.proto\"C\n\nGeneration\x12\x0e\n\x06number\x18\x01 \x01(\r\x12%\n\x04keys\x18\x02 \x03(\x0b\x32\x17.veilmatch.v1.PublicKey\"R\n\x08KeyInUse\x12\x12\n\ngeneration\x18\x01 \x01(\r\x12\"\n\x05suite\x18\x02 \x01(\x0e\x32\x13.veilmatch.v1.Suite\x12\x0e\n\x06key_id\x18\x03 \x01(\x0c\"1\n\tKeysInUse\x12$\n\x04keys\x18\x01 \x03(\x0b\x32\x16.veilmatch.v1.KeyInUse\"\xd5\x01\n\x0bRepackOrder\x12\x11\n\trepack_id\x18\x01 \x01(\x0c\x12\x12\n\ncredential\x18\x02 \x01(\t\x12\x12\n\nexpires_at\x18\x03 \x01(\x03\x12\x0e\n\x06key_id\x18\x04 \x01(\x0c\x12+\n\x07sources\x18\x06 \x03(\x0b\x32\x1a.veilmatch.v1.RepackSource\x12\x12\n\ncollection\x18\x08 \x01(\t\x12.\n\x0b\x61rrangement\x18\t \x01(\x0b\x32\x19.veilmatch.v1.ArrangementJ\x04\x08\x05\x10\x06J\x04\x08\x07\x10\x08\"-\n\x0cRepackSource\x12\x0e\n\x06key_id\x18\x01 \x01(\x0c\x12\r\n\x05lanes\x18\x02 \x03(\r\"D\n\nRepackItem\x12\x11\n\trepack_id\x18\x01 \x01(\x0c\x12\r\n\x05index\x18\x02 \x01(\r\x12\x14\n\x0c\x63oefficients\x18\x03 \x01(\x0c\"9\n\x08Repacked\x12\x11\n\trepack_id\x18\x01 \x01(\x0c\x12\x1a\n\x12\x63iphertexts_digest\x18\x02 \x01(\x0c\"\"\n\x0eGetKeysRequest\x12\x10\n\x08protocol\x18\x01 \x01(\r\"5\n\x0fGetKeysResponse\x12\"\n\x04keys\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\">\n\x12InstallKeysRequest\x12(\n\ngeneration\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"\x15\n\x13InstallKeysResponse\"\x13\n\x11RetireKeysRequest\"\x14\n\x12RetireKeysResponse\"I\n\x04Plan\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0e\n\x06\x62locks\x18\x02 \x03(\x0c\x12\x0e\n\x06groups\x18\x03 \x03(\x0c\x12\r\n\x05steps\x18\x04 \x01(\r\"+\n\x15PlanCompactionRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\":\n\x16PlanCompactionResponse\x12 \n\x04plan\x18\x01 \x01(\x0b\x32\x12.veilmatch.v1.Plan\"%\n\x12PlanPackingRequest\x12\x0f\n\x07leavers\x18\x01 \x01(\x08\"8\n\x13PlanPackingResponse\x12!\n\x05plans\x18\x01 \x03(\x0b\x32\x12.veilmatch.v1.Plan\"<\n\x12\x42\x65ginRepackRequest\x12 \n\x04plan\x18\x02 \x01(\x0b\x32\x12.veilmatch.v1.PlanJ\x04\x08\x01\x10\x02\"h\n\x13\x42\x65ginRepackResponse\x12$\n\x06parcel\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\x12%\n\tremaining\x18\x03 \x01(\x0b\x32\x12.veilmatch.v1.PlanJ\x04\x08\x02\x10\x03\"\\\n\x15\x43heckTemplatesRequest\x12/\n\ncollection\x18\x01 \x01(\x0b\x32\x1b.veilmatch.v1.CollectionRef\x12\x12\n\npage_token\x18\x02 \x01(\x0c\"\xe9\x01\n\x16\x43heckTemplatesResponse\x12*\n\x06result\x18\x01 \x01(\x0b\x32\x1a.veilmatch.v1.MaskedResult\x12@\n\x06owners\x18\x04 \x03(\x0b\x32\x30.veilmatch.v1.CheckTemplatesResponse.OwnersEntry\x12\x17\n\x0fnext_page_token\x18\x03 \x01(\x0c\x1a\x42\n\x0bOwnersEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.veilmatch.v1.Owner:\x02\x38\x01J\x04\x08\x02\x10\x03\"M\n\x05Owner\x12\x11\n\tpseudonym\x18\x01 \x01(\x0c\x12\r\n\x05group\x18\x02 \x01(\x0c\x12\"\n\x05\x66\x61ult\x18\x03 \x01(\x0e\x32\x13.veilmatch.v1.Fault\"F\n\x13ListSetAsideRequest\x12/\n\ncollection\x18\x01 \x01(\x0b\x32\x1b.veilmatch.v1.CollectionRef\";\n\x14ListSetAsideResponse\x12#\n\x06owners\x18\x01 \x03(\x0b\x32\x13.veilmatch.v1.Owner\"l\n\x13\x46inishRepackRequest\x12\x12\n\ncollection\x18\x02 \x01(\t\x12&\n\x08repacked\x18\x03 \x01(\x0b\x32\x14.veilmatch.v1.Signed\x12\x13\n\x0b\x63iphertexts\x18\x04 \x03(\x0cJ\x04\x08\x01\x10\x02\"B\n\x14\x46inishRepackResponse\x12*\n\x06result\x18\x01 \x01(\x0b\x32\x1a.veilmatch.v1.MaskedResult\"Q\n\x14\x46inishUpgradeRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12%\n\x07receipt\x18\x02 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"\x17\n\x15\x46inishUpgradeResponse\"\"\n\x0cScrubRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\" \n\rScrubResponse\x12\x0f\n\x07skipped\x18\x01 \x01(\x08\"&\n\x15\x45xportErasuresRequest\x12\r\n\x05\x61\x66ter\x18\x01 \x01(\x0c\";\n\x16\x45xportErasuresResponse\x12\x13\n\x0bsealed_page\x18\x01 \x01(\x0c\x12\x0c\n\x04last\x18\x02 \x01(\x08\x32\x92\x08\n\x12MaintenanceService\x12\x46\n\x07GetKeys\x12\x1c.veilmatch.v1.GetKeysRequest\x1a\x1d.veilmatch.v1.GetKeysResponse\x12R\n\x0bInstallKeys\x12 .veilmatch.v1.InstallKeysRequest\x1a!.veilmatch.v1.InstallKeysResponse\x12O\n\nRetireKeys\x12\x1f.veilmatch.v1.RetireKeysRequest\x1a .veilmatch.v1.RetireKeysResponse\x12[\n\x0ePlanCompaction\x12#.veilmatch.v1.PlanCompactionRequest\x1a$.veilmatch.v1.PlanCompactionResponse\x12R\n\x0bPlanPacking\x12 .veilmatch.v1.PlanPackingRequest\x1a!.veilmatch.v1.PlanPackingResponse\x12T\n\x0b\x42\x65ginRepack\x12 .veilmatch.v1.BeginRepackRequest\x1a!.veilmatch.v1.BeginRepackResponse0\x01\x12Y\n\x0c\x46inishRepack\x12!.veilmatch.v1.FinishRepackRequest\x1a\".veilmatch.v1.FinishRepackResponse(\x01\x30\x01\x12X\n\rFinishUpgrade\x12\".veilmatch.v1.FinishUpgradeRequest\x1a#.veilmatch.v1.FinishUpgradeResponse\x12U\n\x0cListSetAside\x12!.veilmatch.v1.ListSetAsideRequest\x1a\".veilmatch.v1.ListSetAsideResponse\x12]\n\x0e\x43heckTemplates\x12#.veilmatch.v1.CheckTemplatesRequest\x1a$.veilmatch.v1.CheckTemplatesResponse0\x01\x12@\n\x05Scrub\x12\x1a.veilmatch.v1.ScrubRequest\x1a\x1b.veilmatch.v1.ScrubResponse\x12[\n\x0e\x45xportErasures\x12#.veilmatch.v1.ExportErasuresRequest\x1a$.veilmatch.v1.ExportErasuresResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eveilmatch/v1/maintenance.proto\x12\x0cveilmatch.v1\x1a\x19veilmatch/v1/common.proto\x1a\x1cveilmatch/v1/keyholder.proto\"C\n\nGeneration\x12\x0e\n\x06number\x18\x01 \x01(\r\x12%\n\x04keys\x18\x02 \x03(\x0b\x32\x17.veilmatch.v1.PublicKey\"R\n\x08KeyInUse\x12\x12\n\ngeneration\x18\x01 \x01(\r\x12\"\n\x05suite\x18\x02 \x01(\x0e\x32\x13.veilmatch.v1.Suite\x12\x0e\n\x06key_id\x18\x03 \x01(\x0c\"1\n\tKeysInUse\x12$\n\x04keys\x18\x01 \x03(\x0b\x32\x16.veilmatch.v1.KeyInUse\"\xd5\x01\n\x0bRepackOrder\x12\x11\n\trepack_id\x18\x01 \x01(\x0c\x12\x12\n\ncredential\x18\x02 \x01(\t\x12\x12\n\nexpires_at\x18\x03 \x01(\x03\x12\x0e\n\x06key_id\x18\x04 \x01(\x0c\x12+\n\x07sources\x18\x06 \x03(\x0b\x32\x1a.veilmatch.v1.RepackSource\x12\x12\n\ncollection\x18\x08 \x01(\t\x12.\n\x0b\x61rrangement\x18\t \x01(\x0b\x32\x19.veilmatch.v1.ArrangementJ\x04\x08\x05\x10\x06J\x04\x08\x07\x10\x08\"-\n\x0cRepackSource\x12\x0e\n\x06key_id\x18\x01 \x01(\x0c\x12\r\n\x05lanes\x18\x02 \x03(\r\"D\n\nRepackItem\x12\x11\n\trepack_id\x18\x01 \x01(\x0c\x12\r\n\x05index\x18\x02 \x01(\r\x12\x14\n\x0c\x63oefficients\x18\x03 \x01(\x0c\"9\n\x08Repacked\x12\x11\n\trepack_id\x18\x01 \x01(\x0c\x12\x1a\n\x12\x63iphertexts_digest\x18\x02 \x01(\x0c\"\"\n\x0eGetKeysRequest\x12\x10\n\x08protocol\x18\x01 \x01(\r\"5\n\x0fGetKeysResponse\x12\"\n\x04keys\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\">\n\x12InstallKeysRequest\x12(\n\ngeneration\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"\x15\n\x13InstallKeysResponse\"\x13\n\x11RetireKeysRequest\"\x14\n\x12RetireKeysResponse\"I\n\x04Plan\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0e\n\x06\x62locks\x18\x02 \x03(\x0c\x12\x0e\n\x06groups\x18\x03 \x03(\x0c\x12\r\n\x05steps\x18\x04 \x01(\r\"+\n\x15PlanCompactionRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\":\n\x16PlanCompactionResponse\x12 \n\x04plan\x18\x01 \x01(\x0b\x32\x12.veilmatch.v1.Plan\"%\n\x12PlanPackingRequest\x12\x0f\n\x07leavers\x18\x01 \x01(\x08\"K\n\x13PlanPackingResponse\x12!\n\x05plans\x18\x01 \x03(\x0b\x32\x12.veilmatch.v1.Plan\x12\x11\n\tscrub_due\x18\x02 \x01(\x08\"<\n\x12\x42\x65ginRepackRequest\x12 \n\x04plan\x18\x02 \x01(\x0b\x32\x12.veilmatch.v1.PlanJ\x04\x08\x01\x10\x02\"h\n\x13\x42\x65ginRepackResponse\x12$\n\x06parcel\x18\x01 \x01(\x0b\x32\x14.veilmatch.v1.Signed\x12%\n\tremaining\x18\x03 \x01(\x0b\x32\x12.veilmatch.v1.PlanJ\x04\x08\x02\x10\x03\"\\\n\x15\x43heckTemplatesRequest\x12/\n\ncollection\x18\x01 \x01(\x0b\x32\x1b.veilmatch.v1.CollectionRef\x12\x12\n\npage_token\x18\x02 \x01(\x0c\"\xe9\x01\n\x16\x43heckTemplatesResponse\x12*\n\x06result\x18\x01 \x01(\x0b\x32\x1a.veilmatch.v1.MaskedResult\x12@\n\x06owners\x18\x04 \x03(\x0b\x32\x30.veilmatch.v1.CheckTemplatesResponse.OwnersEntry\x12\x17\n\x0fnext_page_token\x18\x03 \x01(\x0c\x1a\x42\n\x0bOwnersEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.veilmatch.v1.Owner:\x02\x38\x01J\x04\x08\x02\x10\x03\"M\n\x05Owner\x12\x11\n\tpseudonym\x18\x01 \x01(\x0c\x12\r\n\x05group\x18\x02 \x01(\x0c\x12\"\n\x05\x66\x61ult\x18\x03 \x01(\x0e\x32\x13.veilmatch.v1.Fault\"F\n\x13ListSetAsideRequest\x12/\n\ncollection\x18\x01 \x01(\x0b\x32\x1b.veilmatch.v1.CollectionRef\";\n\x14ListSetAsideResponse\x12#\n\x06owners\x18\x01 \x03(\x0b\x32\x13.veilmatch.v1.Owner\"l\n\x13\x46inishRepackRequest\x12\x12\n\ncollection\x18\x02 \x01(\t\x12&\n\x08repacked\x18\x03 \x01(\x0b\x32\x14.veilmatch.v1.Signed\x12\x13\n\x0b\x63iphertexts\x18\x04 \x03(\x0cJ\x04\x08\x01\x10\x02\"B\n\x14\x46inishRepackResponse\x12*\n\x06result\x18\x01 \x01(\x0b\x32\x1a.veilmatch.v1.MaskedResult\"Q\n\x14\x46inishUpgradeRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12%\n\x07receipt\x18\x02 \x01(\x0b\x32\x14.veilmatch.v1.Signed\"\x17\n\x15\x46inishUpgradeResponse\"\"\n\x0cScrubRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\" \n\rScrubResponse\x12\x0f\n\x07skipped\x18\x01 \x01(\x08\"&\n\x15\x45xportErasuresRequest\x12\r\n\x05\x61\x66ter\x18\x01 \x01(\x0c\";\n\x16\x45xportErasuresResponse\x12\x13\n\x0bsealed_page\x18\x01 \x01(\x0c\x12\x0c\n\x04last\x18\x02 \x01(\x08\x32\x92\x08\n\x12MaintenanceService\x12\x46\n\x07GetKeys\x12\x1c.veilmatch.v1.GetKeysRequest\x1a\x1d.veilmatch.v1.GetKeysResponse\x12R\n\x0bInstallKeys\x12 .veilmatch.v1.InstallKeysRequest\x1a!.veilmatch.v1.InstallKeysResponse\x12O\n\nRetireKeys\x12\x1f.veilmatch.v1.RetireKeysRequest\x1a .veilmatch.v1.RetireKeysResponse\x12[\n\x0ePlanCompaction\x12#.veilmatch.v1.PlanCompactionRequest\x1a$.veilmatch.v1.PlanCompactionResponse\x12R\n\x0bPlanPacking\x12 .veilmatch.v1.PlanPackingRequest\x1a!.veilmatch.v1.PlanPackingResponse\x12T\n\x0b\x42\x65ginRepack\x12 .veilmatch.v1.BeginRepackRequest\x1a!.veilmatch.v1.BeginRepackResponse0\x01\x12Y\n\x0c\x46inishRepack\x12!.veilmatch.v1.FinishRepackRequest\x1a\".veilmatch.v1.FinishRepackResponse(\x01\x30\x01\x12X\n\rFinishUpgrade\x12\".veilmatch.v1.FinishUpgradeRequest\x1a#.veilmatch.v1.FinishUpgradeResponse\x12U\n\x0cListSetAside\x12!.veilmatch.v1.ListSetAsideRequest\x1a\".veilmatch.v1.ListSetAsideResponse\x12]\n\x0e\x43heckTemplates\x12#.veilmatch.v1.CheckTemplatesRequest\x1a$.veilmatch.v1.CheckTemplatesResponse0\x01\x12@\n\x05Scrub\x12\x1a.veilmatch.v1.ScrubRequest\x1a\x1b.veilmatch.v1.ScrubResponse\x12[\n\x0e\x45xportErasures\x12#.veilmatch.v1.ExportErasuresRequest\x1a$.veilmatch.v1.ExportErasuresResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -70,39 +70,39 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PLANPACKINGREQUEST']._serialized_start=1102
   _globals['_PLANPACKINGREQUEST']._serialized_end=1139
   _globals['_PLANPACKINGRESPONSE']._serialized_start=1141
-  _globals['_PLANPACKINGRESPONSE']._serialized_end=1197
-  _globals['_BEGINREPACKREQUEST']._serialized_start=1199
-  _globals['_BEGINREPACKREQUEST']._serialized_end=1259
-  _globals['_BEGINREPACKRESPONSE']._serialized_start=1261
-  _globals['_BEGINREPACKRESPONSE']._serialized_end=1365
-  _globals['_CHECKTEMPLATESREQUEST']._serialized_start=1367
-  _globals['_CHECKTEMPLATESREQUEST']._serialized_end=1459
-  _globals['_CHECKTEMPLATESRESPONSE']._serialized_start=1462
-  _globals['_CHECKTEMPLATESRESPONSE']._serialized_end=1695
-  _globals['_CHECKTEMPLATESRESPONSE_OWNERSENTRY']._serialized_start=1623
-  _globals['_CHECKTEMPLATESRESPONSE_OWNERSENTRY']._serialized_end=1689
-  _globals['_OWNER']._serialized_start=1697
-  _globals['_OWNER']._serialized_end=1774
-  _globals['_LISTSETASIDEREQUEST']._serialized_start=1776
-  _globals['_LISTSETASIDEREQUEST']._serialized_end=1846
-  _globals['_LISTSETASIDERESPONSE']._serialized_start=1848
-  _globals['_LISTSETASIDERESPONSE']._serialized_end=1907
-  _globals['_FINISHREPACKREQUEST']._serialized_start=1909
-  _globals['_FINISHREPACKREQUEST']._serialized_end=2017
-  _globals['_FINISHREPACKRESPONSE']._serialized_start=2019
-  _globals['_FINISHREPACKRESPONSE']._serialized_end=2085
-  _globals['_FINISHUPGRADEREQUEST']._serialized_start=2087
-  _globals['_FINISHUPGRADEREQUEST']._serialized_end=2168
-  _globals['_FINISHUPGRADERESPONSE']._serialized_start=2170
-  _globals['_FINISHUPGRADERESPONSE']._serialized_end=2193
-  _globals['_SCRUBREQUEST']._serialized_start=2195
-  _globals['_SCRUBREQUEST']._serialized_end=2229
-  _globals['_SCRUBRESPONSE']._serialized_start=2231
-  _globals['_SCRUBRESPONSE']._serialized_end=2263
-  _globals['_EXPORTERASURESREQUEST']._serialized_start=2265
-  _globals['_EXPORTERASURESREQUEST']._serialized_end=2303
-  _globals['_EXPORTERASURESRESPONSE']._serialized_start=2305
-  _globals['_EXPORTERASURESRESPONSE']._serialized_end=2364
-  _globals['_MAINTENANCESERVICE']._serialized_start=2367
-  _globals['_MAINTENANCESERVICE']._serialized_end=3409
+  _globals['_PLANPACKINGRESPONSE']._serialized_end=1216
+  _globals['_BEGINREPACKREQUEST']._serialized_start=1218
+  _globals['_BEGINREPACKREQUEST']._serialized_end=1278
+  _globals['_BEGINREPACKRESPONSE']._serialized_start=1280
+  _globals['_BEGINREPACKRESPONSE']._serialized_end=1384
+  _globals['_CHECKTEMPLATESREQUEST']._serialized_start=1386
+  _globals['_CHECKTEMPLATESREQUEST']._serialized_end=1478
+  _globals['_CHECKTEMPLATESRESPONSE']._serialized_start=1481
+  _globals['_CHECKTEMPLATESRESPONSE']._serialized_end=1714
+  _globals['_CHECKTEMPLATESRESPONSE_OWNERSENTRY']._serialized_start=1642
+  _globals['_CHECKTEMPLATESRESPONSE_OWNERSENTRY']._serialized_end=1708
+  _globals['_OWNER']._serialized_start=1716
+  _globals['_OWNER']._serialized_end=1793
+  _globals['_LISTSETASIDEREQUEST']._serialized_start=1795
+  _globals['_LISTSETASIDEREQUEST']._serialized_end=1865
+  _globals['_LISTSETASIDERESPONSE']._serialized_start=1867
+  _globals['_LISTSETASIDERESPONSE']._serialized_end=1926
+  _globals['_FINISHREPACKREQUEST']._serialized_start=1928
+  _globals['_FINISHREPACKREQUEST']._serialized_end=2036
+  _globals['_FINISHREPACKRESPONSE']._serialized_start=2038
+  _globals['_FINISHREPACKRESPONSE']._serialized_end=2104
+  _globals['_FINISHUPGRADEREQUEST']._serialized_start=2106
+  _globals['_FINISHUPGRADEREQUEST']._serialized_end=2187
+  _globals['_FINISHUPGRADERESPONSE']._serialized_start=2189
+  _globals['_FINISHUPGRADERESPONSE']._serialized_end=2212
+  _globals['_SCRUBREQUEST']._serialized_start=2214
+  _globals['_SCRUBREQUEST']._serialized_end=2248
+  _globals['_SCRUBRESPONSE']._serialized_start=2250
+  _globals['_SCRUBRESPONSE']._serialized_end=2282
+  _globals['_EXPORTERASURESREQUEST']._serialized_start=2284
+  _globals['_EXPORTERASURESREQUEST']._serialized_end=2322
+  _globals['_EXPORTERASURESRESPONSE']._serialized_start=2324
+  _globals['_EXPORTERASURESRESPONSE']._serialized_end=2383
+  _globals['_MAINTENANCESERVICE']._serialized_start=2386
+  _globals['_MAINTENANCESERVICE']._serialized_end=3428
 # @@protoc_insertion_point(module_scope)

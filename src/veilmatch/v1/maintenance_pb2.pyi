@@ -488,6 +488,9 @@ class PlanPackingResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     PLANS_FIELD_NUMBER: _builtins.int
+    SCRUB_DUE_FIELD_NUMBER: _builtins.int
+    scrub_due: _builtins.bool
+    """With `leavers`: whether something was erased since the last Scrub. Call that after the plans."""
     @_builtins.property
     def plans(self) -> _containers.RepeatedCompositeFieldContainer[Global___Plan]:
         """One for each collection that needs any."""
@@ -496,10 +499,11 @@ class PlanPackingResponse(_message.Message):
         self,
         *,
         plans: _abc.Iterable[Global___Plan] | None = ...,
+        scrub_due: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["plans", b"plans"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["plans", b"plans", "scrub_due", b"scrub_due"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -831,7 +835,7 @@ class ScrubRequest(_message.Message):
 
     COLLECTION_FIELD_NUMBER: _builtins.int
     collection: _builtins.str
-    """The collection for whose sake, or empty after a rotation. The whole database is scrubbed either way."""
+    """The collection for whose sake, or empty for none. The whole database is scrubbed either way."""
     def __init__(
         self,
         *,
@@ -853,7 +857,7 @@ class ScrubResponse(_message.Message):
 
     SKIPPED_FIELD_NUMBER: _builtins.int
     skipped: _builtins.bool
-    """Set if they are not, because a credential that is limited to some collections may not hold up the writes of all
+    """Set if they are not, because only a credential that may manage all collections may hold up the writes of all
     for as long as a file of this size takes.
     """
     def __init__(

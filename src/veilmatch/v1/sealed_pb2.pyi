@@ -47,7 +47,9 @@ class Split(_message.Message):
     """Each code less its pad, modulo t, as little-endian 32-bit numbers."""
     @_builtins.property
     def key_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """A probe is under each of its keys that are in use, newest first. Templates are under one."""
+        """A probe is under each of its keys that are in use, newest first, and so are one subject's templates. Others are
+        under one.
+        """
 
     @_builtins.property
     def ciphertexts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
@@ -116,7 +118,7 @@ class Terms(_message.Message):
     collection_id: _builtins.bytes
     """Collection.id."""
     purpose: _common_pb2.Purpose.ValueType
-    """Any but PURPOSE_CHECK_TEMPLATES."""
+    """That of a query, or PURPOSE_ENROLL."""
     pseudonym: _builtins.bytes
     """The subject or group. Empty for a search."""
     key_id: _builtins.bytes

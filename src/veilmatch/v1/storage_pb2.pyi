@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from veilmatch.v1 import common_pb2 as _common_pb2
+from veilmatch.v1 import people_pb2 as _people_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -120,6 +121,7 @@ class Change(_message.Message):
     DIGEST_FIELD_NUMBER: _builtins.int
     THRESHOLDS_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
+    LEAVER_FIELD_NUMBER: _builtins.int
     digest: _builtins.bytes
     """A keyed digest of the subject, member, group or collection."""
     revision: _builtins.int
@@ -128,16 +130,21 @@ class Change(_message.Message):
     def thresholds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """None if it was erased or replaced. A collection has its own threshold, and then those of its searches."""
 
+    @_builtins.property
+    def leaver(self) -> _people_pb2.Leaver:
+        """Set if the subject has left, so that a restore still knows that."""
+
     def __init__(
         self,
         *,
         digest: _builtins.bytes = ...,
         thresholds: _abc.Iterable[_builtins.float] | None = ...,
         revision: _builtins.int = ...,
+        leaver: _people_pb2.Leaver | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["leaver", b"leaver"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "revision", b"revision", "thresholds", b"thresholds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "leaver", b"leaver", "revision", b"revision", "thresholds", b"thresholds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -20,7 +20,7 @@ from veilmatch.server.storage.blocks import arrangement_of
 from veilmatch.shared import wire
 from veilmatch.shared.encryption.formats import FRESH
 from veilmatch.shared.encryption.lanes import Layout, centred
-from veilmatch.v1.maintenance_pb2 import Plan
+from veilmatch.v1.maintenance_pb2 import Plan, PlanPackingResponse
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* members are so few")
 
@@ -36,7 +36,7 @@ def blocks(own):
 
 def pack(client, **options):
     """Returns the names of the collections in which there was something to do."""
-    plans = maintenance.packing_plans(client._session, **options)
+    plans = maintenance.packing_plans(client._session, **options).plans
     for plan in plans:
         maintenance.carry_out(client._session, plan)
     return [plan.collection for plan in plans]
@@ -243,7 +243,7 @@ def test_packing_goes_on_after_a_failure(admin, monkeypatch, caplog):
     def plans(session, leavers):
         if failures:
             raise failures.pop()
-        return [Plan(collection="gone", blocks=[bytes(16)]), Plan(collection="staff")]
+        return PlanPackingResponse(plans=[Plan(collection="gone", blocks=[bytes(16)]), Plan(collection="staff")])
 
     monkeypatch.setattr(maintenance, "packing_plans", plans)
     monkeypatch.setattr(packer, "_AFTER_A_FAILURE_SECONDS", 0.05)

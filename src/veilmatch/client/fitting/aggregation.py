@@ -15,6 +15,7 @@ from veilmatch.client.fitting.cohort import (
     member_vectors,
     thresholds_by_size,
 )
+from veilmatch.client.records.leaving import Departures
 from veilmatch.client.session import new_id
 from veilmatch.inputs.embeddings import Embeddings, select
 from veilmatch.shared import limits
@@ -41,6 +42,7 @@ def create_group(
     false_positive_rate: float | None,
     dimension: int | None,
     replace: bool,
+    bring_back: bool,
 ) -> None:
     if false_positive_rate is None and design.method != EXACT:
         raise InvalidInputError(
@@ -50,6 +52,9 @@ def create_group(
     cohort = fit_cohort(_without(members, others), false_positive_rate, dimension)
     # The server must not learn the order of the members' file.
     people = dict(sorted(members.by_subject().items(), key=lambda _: new_id()))
+    departures = Departures(keys)
+    if members.labelled and not bring_back:
+        people = {name: people[name] for name in departures.passing_over(list(people))}
     size, dimension = len(people), cohort.preprocessing.output_dimension
     longest = longest_hiding_code(design, size, dimension)
     if design.method != EXACT and not design.length and design.code_length(dimension) > longest:
@@ -84,13 +89,16 @@ def create_group(
             limits.check_encrypted_threshold(threshold_at(thresholds.tolist(), size))
             arrangement = encryption.layout.packed(size) if design.method == EXACT else encryption.layout.singly()
             shares = Shares.of(representation.reshape(arrangement.count, -1))
-            request.receipt.CopyFrom(submitting.submit(keys, pseudonym, encryption.keys[0], arrangement, shares))
+            request.receipt.CopyFrom(submitting.submit(keys, pseudonym, encryption.keys[:1], arrangement, shares))
         else:
             assert isinstance(method, ClearAggregate)
             aggregate = Aggregate(representation[0], method.pooling(size).log_likelihood_ratios)
             request.aggregate.CopyFrom(aggregate.to_wire())
         if design.method == EXACT or members.labelled:
             request.listed_members.extend(keys.pseudonyms.hide("member", each, pseudonym) for each in people)
+        for number, each in enumerate(people if members.labelled else ()):
+            if subject := departures.ending_subject(each):
+                request.ending_subjects[number] = subject
         group.thresholds.extend(np.maximum(thresholds, 0) if design.encrypted else thresholds)
         keys.session.server.call(keys.session.enrollment.CreateGroup, request)
 

@@ -18,7 +18,7 @@ from veilmatch.v1.common_pb2 import CollectionRef
 
 def compact(session: Session, collection: str, progress: OnProgress) -> None:
     carry_out(session, _plan(session, collection), progress)
-    if session.server.call(session.maintenance.Scrub, pb.ScrubRequest(collection=collection), long=True).skipped:
+    if not scrub(session, collection):
         warnings.warn(
             "the collection is compacted, but traces of what was erased may remain in the database's file until an "
             "administrator of all collections compacts too",
@@ -44,7 +44,7 @@ def rotate(session: Session, collections: Callable[[], Sequence[str]], progress:
         for at, plan in enumerate(plans, 1):
             with suppress(NotFoundError):
                 done = carry_out(session, plan, progress, done, sum(each.steps for each in plans[at:]))
-        session.server.call(session.maintenance.Scrub, pb.ScrubRequest(), long=True)
+        scrub(session)
         session.server.call(session.maintenance.RetireKeys, pb.RetireKeysRequest())
 
     retrying(move_all, Reason.CONFLICT)
@@ -71,9 +71,14 @@ def carry_out(session: Session, plan: pb.Plan, progress: OnProgress = unwatched,
     return done
 
 
-def packing_plans(session: Session, *, leavers: bool = False) -> Sequence[pb.Plan]:
+def packing_plans(session: Session, *, leavers: bool = False) -> pb.PlanPackingResponse:
     """Returns what a packer should carry out, in all of the credential's collections."""
-    return session.server.call(session.maintenance.PlanPacking, pb.PlanPackingRequest(leavers=leavers)).plans
+    return session.server.call(session.maintenance.PlanPacking, pb.PlanPackingRequest(leavers=leavers))
+
+
+def scrub(session: Session, collection: str = "") -> bool:
+    """Has what was erased overwritten in the database's files. Returns False if the credential may not ask that."""
+    return not session.server.call(session.maintenance.Scrub, pb.ScrubRequest(collection=collection), long=True).skipped
 
 
 def _plan(session: Session, collection: str) -> pb.Plan:

@@ -32,7 +32,7 @@ def _keep_packing(session: Session, stop: threading.Event) -> None:
     while not stop.wait(pause):
         pause, leavers = _IDLE_SECONDS, time.monotonic() >= erase_at
         try:
-            plans = maintenance.packing_plans(session, leavers=leavers)
+            due = maintenance.packing_plans(session, leavers=leavers)
             if leavers:
                 erasures.hand_over(session)
         except VeilmatchError as error:
@@ -41,10 +41,15 @@ def _keep_packing(session: Session, stop: threading.Event) -> None:
                 return
             pause = _after_a_failure(error, stop)
             continue
-        for plan in plans:
+        for plan in due.plans:
             try:  # One collection that cannot be packed does not hold up the others.
                 maintenance.carry_out(session, plan)
                 _log.info("packed '%s'", plan.collection)
+            except VeilmatchError as error:
+                pause = _after_a_failure(error, stop)
+        if due.scrub_due:
+            try:
+                maintenance.scrub(session)
             except VeilmatchError as error:
                 pause = _after_a_failure(error, stop)
         if leavers:

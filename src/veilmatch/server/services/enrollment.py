@@ -1,20 +1,23 @@
 """EnrollmentService: collections and subjects. Its calls for groups are in `groups`, and others in `submission`."""
 
+import time
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 
-from veilmatch.server import records
+from veilmatch.server import doors, records
 from veilmatch.server.galleries import EncryptedGallery, gallery_of
 from veilmatch.server.records import CollectionRecord
+from veilmatch.server.services.checking import Checking, destination
 from veilmatch.server.services.submission import Destination, Submissions
 from veilmatch.server.storage.erasures import named
 from veilmatch.server.storage.store import Store, Transaction
-from veilmatch.service.authorisation import Target, its_collection, its_pseudonym, no_collection, rpc
+from veilmatch.service.authorisation import Target, check_right, its_collection, its_pseudonym, no_collection, rpc
 from veilmatch.shared import limits
-from veilmatch.shared.access import ADMINISTER, ENROLL, GATEWAY, TO_READ, Credential
-from veilmatch.shared.errors import AlreadyExistsError, InvalidInputError
+from veilmatch.shared.access import ADMINISTER, ENROLL, GATEWAY, MANAGE, TO_MANAGE, TO_READ, Credential
+from veilmatch.shared.errors import AlreadyExistsError, InvalidInputError, Reason, SimilarNameError
 from veilmatch.shared.protocol.protection import Hashed
 from veilmatch.v1 import enrollment_pb2 as pb
+from veilmatch.v1.people_pb2 import Enrolment, Leaver
 
 DESCRIPTOR = pb.DESCRIPTOR.services_by_name["EnrollmentService"]
 _USUAL_HASHED_BATCH = 512
@@ -26,9 +29,10 @@ def _its_batch(request: pb.EnrollManyRequest) -> Target:
 
 
 class EnrollmentService:
-    def __init__(self, store: Store, submissions: Submissions) -> None:
+    def __init__(self, store: Store, submissions: Submissions, checks: Checking) -> None:
         self._store = store
         self._submissions = submissions
+        self._checks = checks
 
     @rpc(ADMINISTER, target=lambda request: Target(request.collection.name))
     def create_collection(self, request: pb.CreateCollectionRequest, caller: Credential) -> pb.CreateCollectionResponse:
@@ -82,35 +86,32 @@ class EnrollmentService:
 
         def change(transaction: Transaction) -> pb.EnrollResponse:
             collection = CollectionRecord.load(transaction, request.collection)
-            _clear_of_groups(transaction, collection, [pseudonym], request.replace)
-            subject = transaction.find_subject(collection.id, pseudonym)
-            if subject and request.replace:
-                transaction.delete_subject(collection.id, pseudonym)
-                transaction.erasures.record(("subject", collection.id, pseudonym, b""))
-            if subject is None or request.replace:
-                subject = pb.Subject(pseudonym=pseudonym, key_id=collection.check_key_id(request.templates[0].key_id))
-                transaction.add_subjects(collection.id, [subject])
-            count = subject.template_count + len(request.templates)
-            if count > limits.TEMPLATES_PER_SUBJECT:
+            earlier = transaction.find_subject(collection.id, pseudonym)
+            kept = earlier.template_count if earlier and not request.replace else 0
+            if (count := kept + len(request.templates)) > limits.TEMPLATES_PER_SUBJECT:
                 raise InvalidInputError(
-                    f"a subject can have {limits.TEMPLATES_PER_SUBJECT} templates; this one has "
-                    f"{subject.template_count}, and {len(request.templates)} more came. Send fewer, or replace them"
+                    f"a subject can have {limits.TEMPLATES_PER_SUBJECT} templates; this one has {kept}, and "
+                    f"{len(request.templates)} more came. Send fewer, or replace them",
+                    Reason.TOO_MANY_TEMPLATES,
                 )
-            transaction.set_template_count(collection.id, pseudonym, count)
+            key_id = earlier.key_id if earlier and kept else collection.check_key_id(request.templates[0].key_id)
             for template in request.templates:
-                records.check_key_id(template, subject.key_id)
+                records.check_key_id(template, key_id)
                 if isinstance(collection.protection, Hashed):
                     collection.protection.read(template)
-            owners = [(pseudonym, position) for position in range(subject.template_count, count)]
-            if isinstance(gallery := gallery_of(transaction, collection), EncryptedGallery):
-                arrangement, key = gallery.protection.layout.singly(len(owners)), gallery.protection.keys[0]
-                wanted = Destination(collection.id, pseudonym, arrangement, takes_sealed=True)
+            self._checks.require(gallery := gallery_of(transaction, collection), request, caller)
+            subject = pb.Subject(pseudonym=pseudonym, key_id=key_id, template_count=count, record=request.record)
+            _write_subjects(transaction, collection, caller, [subject], request, kept)
+            owners = [(pseudonym, position) for position in range(kept, count)]
+            if isinstance(gallery, EncryptedGallery):
+                wanted, key = destination(gallery, request), gallery.protection.keys[0]
                 approved = self._submissions.approved(transaction, request.receipt, caller, wanted, key)
-                gallery.add(owners, arrangement, approved)
+                gallery.add(owners, gallery.protection.layout.singly(len(owners)), approved[-len(owners) :])
             else:
                 gallery.add(owners, request.templates)
             return pb.EnrollResponse(template_count=count)
 
+        self._store.end_overdue()
         return self._store.write_once(caller, request, pb.EnrollResponse, change)
 
     @rpc(ENROLL, target=its_collection, audited=False)
@@ -139,14 +140,15 @@ class EnrollmentService:
 
         def change(transaction: Transaction) -> None:
             now = CollectionRecord.load(transaction, batch.collection)
-            pseudonyms = [each.pseudonym for each in batch.subjects]
-            _clear_of_groups(transaction, now, pseudonyms, batch.replace)
-            for pseudonym in (replaced := transaction.enrolled(now.id, pseudonyms)):
-                if not batch.replace:
-                    raise AlreadyExistsError("one of the subjects is enrolled already; leave them out, or replace them")
-                transaction.delete_subject(now.id, pseudonym)
-            transaction.erasures.record(*(("subject", now.id, each, b"") for each in replaced))
-            transaction.add_subjects(now.id, batch.subjects)
+            if not (batch.replace and batch.force) and transaction.enrolled(
+                now.id, [each.pseudonym for each in batch.subjects]
+            ):
+                raise AlreadyExistsError(
+                    "one of the subjects is enrolled already; leave them out, or replace them by force"
+                )
+            if expected > len(batch.subjects) or caller.api_key:
+                check_right(caller, MANAGE, "a batch that the server cannot check")
+            _write_subjects(transaction, now, caller, batch.subjects, batch)
             if isinstance(gallery := gallery_of(transaction, now), EncryptedGallery):
                 wanted, key = Destination(now.id, b"", gallery.packed(len(owners))), gallery.protection.keys[0]
                 approved = self._submissions.approved(transaction, batch.receipt, caller, wanted, key)
@@ -162,7 +164,7 @@ class EnrollmentService:
             collection = CollectionRecord.load(transaction, request.collection)
             return pb.GetSubjectResponse(subject=transaction.subject(collection.id, request.pseudonym))
 
-    @rpc(ENROLL, ADMINISTER, target=its_collection)
+    @rpc(ENROLL, *TO_MANAGE, target=its_collection)
     def find_subjects(self, request: pb.FindSubjectsRequest, caller: Credential) -> pb.FindSubjectsResponse:
         records.check_page_size(len(request.pseudonyms))
         with self._store.read() as transaction:
@@ -178,11 +180,19 @@ class EnrollmentService:
         token = subjects[-1].pseudonym if len(subjects) == size else b""
         return pb.ListSubjectsResponse(subjects=subjects, next_page_token=token)
 
-    @rpc(ENROLL, target=its_pseudonym)
+    @rpc(ENROLL, *TO_MANAGE, target=its_pseudonym)
     def revoke_subject(self, request: pb.RevokeSubjectRequest, caller: Credential) -> pb.RevokeSubjectResponse:
-        def change(transaction: Transaction) -> None:
-            transaction.revoke_subject(CollectionRecord.load(transaction, request.collection).id, request.pseudonym)
-            transaction.erasures.record(("subject", request.collection.id, request.pseudonym, b""))
+        if request.forget or request.undo:
+            check_right(caller, MANAGE, "forgetting someone, or undoing an enrolment,")
+
+        def change(transaction: Transaction) -> pb.RevokeSubjectResponse:
+            collection, tags = CollectionRecord.load(transaction, request.collection), request.member_tags
+            doors.check_subject(transaction, collection.id, caller, records.check_pseudonym(request.pseudonym))
+            leaver = Leaver(at=int(time.time()), credential=caller.name, forgotten=request.forget)
+            stopped = transaction.leave(
+                collection.id, request.pseudonym, records.check_member_tags(tags), None if request.undo else leaver
+            )
+            return pb.RevokeSubjectResponse(stopped=stopped)
 
         return self._store.write_once(caller, request, pb.RevokeSubjectResponse, change)
 
@@ -204,11 +214,47 @@ def _check_batch(subjects: Sequence[pb.Subject], collection: CollectionRecord) -
     return count
 
 
-def _clear_of_groups(
-    transaction: Transaction, collection: CollectionRecord, subjects: list[bytes], replace: bool
+def _write_subjects(
+    transaction: Transaction,
+    collection: CollectionRecord,
+    caller: Credential,
+    subjects: Sequence[pb.Subject],
+    request: pb.EnrollRequest | pb.Batch,
+    kept: int = 0,
 ) -> None:
-    """No honest client makes a group under a subject's pseudonym, so replacing the subject may delete one."""
-    for pseudonym in transaction.groups_among(collection.id, subjects):
-        if not replace:
+    """Writes all but their new templates. A subject who is enrolled keeps their record, and `kept` templates."""
+    people, pseudonyms = transaction.people(collection.id), [each.pseudonym for each in subjects]
+    if request.force:
+        check_right(caller, MANAGE, "forcing an enrolment")
+    # No honest client makes a group under a subject's pseudonym, so replacing the subject may delete one.
+    for pseudonym in transaction.groups_among(collection.id, pseudonyms):
+        if not request.replace:
             raise InvalidInputError(f"{records.SHARED_PSEUDONYM}; enrol with `replace` to delete that group")
-        transaction.erase_group(transaction.group(collection.id, pseudonym))
+        doors.check_may_change(caller, stored := transaction.group(collection.id, pseudonym))
+        transaction.erase_group(stored)
+    known = set(transaction.enrolled(collection.id, pseudonyms))
+    for each in subjects:
+        record = records.check_record(each.record)
+        if each.pseudonym in known:
+            if record.HasField("until") or record.HasField("sealed_details"):
+                check_right(caller, MANAGE, "changing the record of someone who is enrolled")
+            if request.replace:
+                transaction.delete_templates(collection.id, each.pseudonym)
+            transaction.update_subject(collection.id, each)
+    if request.replace:
+        transaction.erasures.record(*(("subject", collection.id, each, b"") for each in known))
+    new = [each for each in subjects if each.pseudonym not in known]
+    if not request.force and people.alike([each.record.likeness for each in new]):
+        raise SimilarNameError("a new name looks like that of someone who is enrolled; use theirs, or force it")
+    transaction.add_subjects(collection.id, new)
+    made = [
+        Enrolment(
+            pseudonym=each.pseudonym,
+            credential=caller.name,
+            templates=each.template_count - kept,
+            kind="new" if each.pseudonym not in known else "replaced" if request.replace else "added",
+            forced=request.force,
+        )
+        for each in subjects
+    ]
+    people.note_enrolments(made)

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from veilmatch.server import records
+from veilmatch.server import doors, records
 from veilmatch.server.records import CollectionRecord, GroupRecord
 from veilmatch.server.services.submission import Destination, Submissions
 from veilmatch.server.storage.groups import StoredGroup
 from veilmatch.server.storage.store import Store, Transaction
 from veilmatch.service.authorisation import Target, its_collection, its_pseudonym, rpc
 from veilmatch.shared import limits, wire
-from veilmatch.shared.access import ADMINISTER, ENROLL, TO_READ, Credential
+from veilmatch.shared.access import ENROLL, TO_MANAGE, TO_READ, Credential
 from veilmatch.shared.encryption.formats import Suite
 from veilmatch.shared.errors import (
     AlreadyExistsError,
@@ -47,7 +47,7 @@ class GroupEnrollment:
         self._store = store
         self._submissions = submissions
 
-    @rpc(ENROLL, target=_its_members)
+    @rpc(ENROLL, *TO_MANAGE, target=_its_members)
     def create_group(self, request: pb.CreateGroupRequest, caller: Credential) -> pb.CreateGroupResponse:
         group, members = request.group, request.listed_members
         pseudonym, key_id = (
@@ -58,6 +58,7 @@ class GroupEnrollment:
         def change(transaction: Transaction) -> None:
             collection = CollectionRecord.load(transaction, request.collection)
             stored = transaction.group(collection.id, pseudonym)
+            doors.check_may_change(caller, stored, enrolled=group.method == design.ENROLLED)
             if transaction.find_subject(collection.id, pseudonym):
                 raise InvalidInputError(records.SHARED_PSEUDONYM)
             if request.replace and stored.exists():
@@ -77,7 +78,9 @@ class GroupEnrollment:
                 set(map(records.check_pseudonym, members))
             ):
                 raise InvalidInputError("a group needs one distinct pseudonym for each member")
-            stored.add_members({member: place for place, member in enumerate(members)})
+            ending = {each: request.ending_subjects.get(place) for place, each in enumerate(members)}
+            _check_ending(transaction, collection.id, list(filter(None, ending.values())))
+            stored.add_members({member: place for place, member in enumerate(members)}, ending=ending)
 
         return self._store.write_once(caller, request, pb.CreateGroupResponse, change)
 
@@ -111,18 +114,26 @@ class GroupEnrollment:
                 group.thresholds.append(threshold_at(collection.search_thresholds, stored.templates_of_members()))
             return pb.GetGroupResponse(group=group)
 
-    @rpc(ENROLL, ADMINISTER, target=its_collection)
+    @rpc(ENROLL, *TO_MANAGE, target=its_collection)
     def list_groups(self, request: pb.ListGroupsRequest, caller: Credential) -> pb.ListGroupsResponse:
         size = records.check_page_size(request.page_size)
         with self._store.read() as transaction:
             collection = CollectionRecord.load(transaction, request.collection)
             found = transaction.group_pseudonyms(collection.id, request.page_token, size)
-        return pb.ListGroupsResponse(pseudonyms=found, next_page_token=found[-1] if len(found) == size else b"")
+            wanted = [
+                each
+                for each in found
+                if not (
+                    request.with_templates and transaction.group(collection.id, each).read().method == design.ENROLLED
+                )
+            ]
+        return pb.ListGroupsResponse(pseudonyms=wanted, next_page_token=found[-1] if len(found) == size else b"")
 
-    @rpc(ENROLL, target=its_pseudonym)
+    @rpc(ENROLL, *TO_MANAGE, target=its_pseudonym)
     def delete_group(self, request: pb.DeleteGroupRequest, caller: Credential) -> pb.DeleteGroupResponse:
         def change(transaction: Transaction) -> None:
-            transaction.erase_group(_stored(transaction, request.collection, request.pseudonym))
+            doors.check_may_change(caller, stored := _stored(transaction, request.collection, request.pseudonym))
+            transaction.erase_group(stored)
 
         return self._store.write_once(caller, request, pb.DeleteGroupResponse, change)
 
@@ -130,6 +141,8 @@ class GroupEnrollment:
     def add_member(self, request: pb.AddMemberRequest, caller: Credential) -> pb.AddMemberResponse:
         def change(transaction: Transaction) -> pb.AddMemberResponse:
             stored = _stored(transaction, request.collection, request.pseudonym)
+            doors.check_may_change(caller, stored, members=True)
+            _check_ending(transaction, request.collection.id, list(filter(None, [request.ending_subject])))
             if (message := stored.read()).method != design.EXACT:
                 raise InvalidInputError(design.UNCHANGEABLE)
             group = GroupRecord.parse(message, transaction.keyring)
@@ -143,25 +156,27 @@ class GroupEnrollment:
             wanted = Destination(request.collection.id, request.pseudonym, group.layout.singly())
             key = group.protection.keys[0]
             (template,) = self._submissions.approved(transaction, request.receipt, caller, wanted, key)
-            size = stored.add_apart(request.member, wire.ciphertext_message(template))
+            size = stored.add_apart(request.member, wire.ciphertext_message(template), request.ending_subject)
             return pb.AddMemberResponse(size=size, repack_due=4 * (apart + 1) * group.layout.lanes >= size)
 
         return self._store.write_once(caller, request, pb.AddMemberResponse, change)
 
-    @rpc(ENROLL, target=_its_subjects)
+    @rpc(ENROLL, *TO_MANAGE, target=_its_subjects)
     def add_subjects(self, request: pb.AddSubjectsRequest, caller: Credential) -> pb.AddSubjectsResponse:
         def change(transaction: Transaction) -> None:
             collection = CollectionRecord.load(transaction, request.collection)
             if (stored := transaction.group(collection.id, request.pseudonym)).read().method != design.ENROLLED:
                 raise InvalidInputError("this group stores its members' templates, so a new one needs a sample")
+            doors.check_may_change(caller, stored, members=True)
             _add_subjects(transaction, collection, stored, request.subjects)
 
         return self._store.write_once(caller, request, pb.AddSubjectsResponse, change)
 
-    @rpc(ENROLL, target=_its_member)
+    @rpc(ENROLL, *TO_MANAGE, target=_its_member)
     def remove_member(self, request: pb.RemoveMemberRequest, caller: Credential) -> pb.RemoveMemberResponse:
         def change(transaction: Transaction) -> pb.RemoveMemberResponse:
             stored = _stored(transaction, request.collection, request.pseudonym)
+            doors.check_may_change(caller, stored, members=True)
             if stored.read().method in design.AGGREGATES:
                 raise InvalidInputError(design.UNCHANGEABLE)
             transaction.erasures.record(("member", request.collection.id, request.pseudonym, request.member))
@@ -169,10 +184,11 @@ class GroupEnrollment:
 
         return self._store.write_once(caller, request, pb.RemoveMemberResponse, change)
 
-    @rpc(ENROLL, ADMINISTER, target=its_pseudonym)
+    @rpc(ENROLL, *TO_MANAGE, target=its_pseudonym)
     def update_group(self, request: pb.UpdateGroupRequest, caller: Credential) -> pb.UpdateGroupResponse:
         def change(transaction: Transaction) -> None:
             stored = _stored(transaction, request.collection, request.pseudonym)
+            doors.check_may_change(caller, stored)
             if (group := stored.read()).key_id != request.key_id:
                 raise RefusedError("the group was made again since it was read; read it again", Reason.KEY_MISMATCH)
             if group.method == design.ENROLLED:
@@ -184,7 +200,7 @@ class GroupEnrollment:
 
         return self._store.write_once(caller, request, pb.UpdateGroupResponse, change)
 
-    @rpc(ADMINISTER, target=its_pseudonym)
+    @rpc(*TO_MANAGE, target=its_pseudonym)
     def find_member(self, request: pb.FindMemberRequest, caller: Credential) -> pb.FindMemberResponse:
         with self._store.read() as transaction:
             stored = _stored(transaction, request.collection, request.pseudonym)
@@ -192,7 +208,7 @@ class GroupEnrollment:
             is_member = stored.place_of(member) is not None if _is_listed(stored) else None
             return pb.FindMemberResponse(is_member=is_member, method=method)
 
-    @rpc(ADMINISTER, target=its_pseudonym)
+    @rpc(*TO_MANAGE, target=its_pseudonym)
     def list_members(self, request: pb.ListMembersRequest, caller: Credential) -> pb.ListMembersResponse:
         size = records.check_page_size(request.page_size)
         with self._store.read() as transaction:
@@ -208,7 +224,12 @@ def _stored(transaction: Transaction, collection: common_pb2.CollectionRef, pseu
 
 
 def _is_listed(stored: StoredGroup) -> bool:
-    return stored.read().method not in design.AGGREGATES or bool(stored.members(b"", 1))
+    return (group := stored.read()).method not in design.AGGREGATES or group.stopped or bool(stored.members(b"", 1))
+
+
+def _check_ending(transaction: Transaction, collection_id: bytes, subjects: list[bytes]) -> None:
+    if subjects and len(transaction.enrolled(collection_id, subjects)) < len(set(subjects)):
+        raise NotFoundError("a member has just left; try again", Reason.UNKNOWN_SUBJECT)
 
 
 def _add_subjects(

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from veilmatch.server import records
+from veilmatch.server import doors, records
 from veilmatch.server.galleries import EncryptedGallery, Searcher, gallery_of
 from veilmatch.server.records import CollectionRecord, GroupRecord
 from veilmatch.server.storage.store import Store
 from veilmatch.service.authorisation import its_collection, its_pseudonym, rpc
 from veilmatch.shared import limits
 from veilmatch.shared.access import QUERY, VERIFY, Credential
-from veilmatch.shared.errors import InvalidInputError
+from veilmatch.shared.errors import InvalidInputError, Reason, RefusedError
 from veilmatch.shared.groups.design import ENROLLED
 from veilmatch.shared.protocol import verification
 from veilmatch.shared.protocol.parties import Server
@@ -27,10 +27,11 @@ class QueryService:
 
     @rpc(QUERY, VERIFY, target=its_pseudonym)
     def verify_subject(self, request: pb.VerifySubjectRequest, caller: Credential) -> pb.VerifySubjectResponse:
-        verification.admit(self._server, request, caller.name)
+        self._admit(request, caller)
         with self._store.read() as transaction:
             collection = CollectionRecord.load(transaction, request.collection)
             records.check_key_id(request.probe, transaction.subject(collection.id, request.pseudonym).key_id)
+            doors.check_subject(transaction, collection.id, caller, request.pseudonym)
             reference = gallery_of(transaction, collection).reference(request.pseudonym)
         (outcome,) = reference.answer(self._server, request, caller.name)
         outcome.revision = collection.revision
@@ -38,7 +39,8 @@ class QueryService:
 
     @rpc(QUERY, VERIFY, target=its_pseudonym)
     def verify_member(self, request: pb.VerifyMemberRequest, caller: Credential) -> Iterator[pb.VerifyMemberResponse]:
-        verification.admit(self._server, request, caller.name)
+        doors.check_group(caller, request.pseudonym)
+        self._admit(request, caller)
         with self._store.read() as transaction:
             collection = CollectionRecord.load(transaction, request.collection)
             group = (stored := transaction.group(collection.id, request.pseudonym)).read()
@@ -54,14 +56,24 @@ class QueryService:
     @rpc(QUERY, target=its_collection, long=True)
     def identify(self, request: pb.IdentifyRequest, caller: Credential) -> Iterator[pb.IdentifyResponse]:
         limits.check_range("the number of candidates", request.limit, limits.CANDIDATES)
-        verification.admit(self._server, request, caller.name)
+        self._admit(request, caller)
         with self._store.read() as transaction:
             collection = CollectionRecord.load(transaction, request.collection)
+            if caller.groups and not doors.enrolled_groups(transaction, collection.id, caller):
+                raise RefusedError(
+                    f"credential '{caller.name}' is limited to groups, and none of them is one of enrolled people, so "
+                    "it has nobody to search among",
+                    Reason.NOT_ALLOWED,
+                )
         if collection.keyed:
             raise InvalidInputError(limits.NOT_SEARCHABLE)
         for outcome in self._scan(collection, request, caller):
             outcome.revision = collection.revision
             yield pb.IdentifyResponse(outcome=outcome)
+
+    def _admit(self, request: verification.Query, caller: Credential) -> None:
+        verification.admit(self._server, request, caller.name)
+        self._store.end_overdue()
 
     def _scan(
         self, seen: CollectionRecord, request: pb.IdentifyRequest | pb.VerifyMemberRequest, caller: Credential
@@ -73,7 +85,8 @@ class QueryService:
             gallery = gallery_of(transaction, CollectionRecord.load(transaction, request.collection))
             if isinstance(gallery, EncryptedGallery):
                 assert probe
-                yield from gallery.search(server, self._searcher, request, caller.name, probe)
+                among = doors.enrolled_groups(transaction, seen.id, caller) if caller.groups else None
+                yield from gallery.search(server, self._searcher, request, caller.name, probe, among)
             else:
                 assert isinstance(request, pb.IdentifyRequest)
                 yield from gallery.search(server, self._searcher, request, caller.name)

@@ -11,8 +11,8 @@ from veilmatch.server import repack_plans
 from veilmatch.server.records import CollectionRecord
 from veilmatch.server.storage.store import Store, Transaction
 from veilmatch.server.waiting import Waiting
-from veilmatch.service.authorisation import Target, no_collection, rpc
-from veilmatch.shared.access import ADMINISTER, ENROLL, TO_PACK, Credential, covers
+from veilmatch.service.authorisation import Scope, Target, no_collection, rpc
+from veilmatch.shared.access import ADMINISTER, ENROLL, MANAGE, TO_MANAGE, TO_PACK, Credential, covers
 from veilmatch.shared.errors import Reason, RefusedError, UnavailableError
 from veilmatch.shared.protocol import approval, repacking, rotation
 from veilmatch.shared.protocol.parties import Server
@@ -31,7 +31,7 @@ class _Unfinished:
 
 
 def _named(
-    request: pb.PlanCompactionRequest | pb.FinishRepackRequest | pb.FinishUpgradeRequest | pb.ScrubRequest,
+    request: pb.PlanCompactionRequest | pb.FinishRepackRequest | pb.FinishUpgradeRequest,
 ) -> Target:
     return Target(request.collection)
 
@@ -40,15 +40,21 @@ def _collection(transaction: Transaction, name: str) -> CollectionRecord:
     return CollectionRecord.parse(transaction.collection(name), transaction.keyring)
 
 
+def _erased(transaction: Transaction) -> tuple[bytes, set[str]]:
+    """Returns something that changes when anyone leaves, and again when their templates are erased."""
+    return transaction.erasures.last_id(), set(transaction.collections_to_pack(None, leavers=True))
+
+
 class Repacking:
     def __init__(self, server: Server, store: Store) -> None:
         self._server = server
         self._store = store
         self._scrubbing = threading.Lock()
         self._rested_at = 0.0
+        self._scrubbed: tuple[bytes, set[str]] = b"", set()
         self.begun, self.unapproved = Waiting[_Unfinished]("repacking"), Waiting[_Unfinished]("upgrade")
 
-    @rpc(ADMINISTER, target=_named)
+    @rpc(*TO_MANAGE, target=_named)
     def plan_compaction(self, request: pb.PlanCompactionRequest, caller: Credential) -> pb.PlanCompactionResponse:
         with self._store.read() as transaction:
             return pb.PlanCompactionResponse(
@@ -61,7 +67,8 @@ class Repacking:
             due = transaction.collections_to_pack(repack_plans.WORTH_PACKING, leavers=request.leavers)
             own = (_collection(transaction, name) for name in due if covers(caller, name))
             plans = [repack_plans.packing(transaction, each, leavers=request.leavers) for each in own]
-        return pb.PlanPackingResponse(plans=[plan for plan in plans if plan.blocks or plan.groups])
+            scrub_due = request.leavers and _erased(transaction) != self._scrubbed
+        return pb.PlanPackingResponse(plans=[plan for plan in plans if plan.blocks or plan.groups], scrub_due=scrub_due)
 
     @rpc(*TO_PACK, target=lambda request: Target(request.plan.collection), long=True)
     def begin_repack(self, request: pb.BeginRepackRequest, caller: Credential) -> Iterator[pb.BeginRepackResponse]:
@@ -109,18 +116,20 @@ class Repacking:
                 raise UnavailableError("the keys were rotated meanwhile; begin again", Reason.CONFLICT)
             unfinished.step.store(transaction, partial(unfinished.repacking.without_pads, unfinished.padded), faults)
 
-    @rpc(ADMINISTER, target=_named, long=True)
+    @rpc(*TO_PACK, target=lambda request: Target(request.collection or Scope.NO_COLLECTION), long=True)
     def scrub(self, request: pb.ScrubRequest, caller: Credential) -> pb.ScrubResponse:
-        """Writes to every collection wait meanwhile. So an administrator of only some collections may have a small
-        file scrubbed, for at most a tenth of the time."""
-        if caller.collections:
-            if self._store.database.file_bytes() > _QUICKLY_SCRUBBED_BYTES:
-                return pb.ScrubResponse(skipped=True)
+        """Writes to every collection wait meanwhile. So a packer, or whoever manages only some collections, may have a
+        small file scrubbed, for at most a tenth of the time."""
+        with self._store.read() as transaction:
+            erased = _erased(transaction)
+        skipped = False
+        if caller.may(MANAGE) and not caller.collections:
+            self._store.database.scrub()
+        elif not (skipped := self._store.database.file_bytes() > _QUICKLY_SCRUBBED_BYTES):
             with self._scrubbing:
                 time.sleep(max(self._rested_at - time.monotonic(), 0))
                 start = time.monotonic()
                 self._store.database.scrub()
                 self._rested_at = time.monotonic() + min(9 * (time.monotonic() - start), _LONGEST_REST_SECONDS)
-        else:
-            self._store.database.scrub()
-        return pb.ScrubResponse()
+        self._scrubbed = erased
+        return pb.ScrubResponse(skipped=skipped)

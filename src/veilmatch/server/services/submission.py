@@ -19,6 +19,8 @@ from veilmatch.v1 import enrollment_pb2 as pb
 from veilmatch.v1.common_pb2 import PURPOSE_ENROLL, Signed
 from veilmatch.v1.sealed_pb2 import Terms
 
+_FOR_OTHERS = "the receipt is for other templates than this write needs"
+
 
 @dataclass(frozen=True)
 class Destination:
@@ -51,10 +53,18 @@ class Submissions:
         name = approval.read_receipt(receipt, self._server.peer_keys).result_id
         destination, was_sealed, templates = transaction.around.enter_context(self.waiting.taking(caller.name, name))
         if destination != wanted or (was_sealed and not wanted.takes_sealed):
-            raise RefusedError("the receipt is for other templates than this write needs", Reason.RESULT_INVALID)
+            raise RefusedError(_FOR_OTHERS, Reason.RESULT_INVALID)
         if key not in templates.ciphertexts:
             raise RefusedError("the templates are not under the key in use; ask for its key id", Reason.KEY_MISMATCH)
         return templates.ciphertexts[key]
+
+    def peek(self, receipt: Signed, caller: Credential, wanted: Destination) -> splitting.Joined:
+        """Returns approved templates, which go on waiting for their write."""
+        name = approval.read_receipt(receipt, self._server.peer_keys).result_id
+        destination, _, templates = self.waiting.peek(caller.name, name)
+        if destination != wanted:
+            raise RefusedError(_FOR_OTHERS, Reason.RESULT_INVALID)
+        return templates
 
     def _submit(
         self, requests: Iterator[pb.SubmitRequest], caller: Credential, *, many: bool
@@ -68,11 +78,11 @@ class Submissions:
             check_pseudonym(first.pseudonym)
         with self._store.read() as transaction:
             collection = CollectionRecord.load(transaction, first.collection)
-            keys = [transaction.keyring.find(each) for each in split.key_ids[:1]]
+            keys = [transaction.keyring.find(each) for each in split.key_ids[: 1 if many else 2]]
         if split.sealed:  # They can only be a subject's, so a key that the write would refuse need not cost a share.
             if not isinstance(collection.protection, Encrypted):
                 raise InvalidInputError(sealed.NOT_SEALABLE)
-            keys = [collection.protection.keys[0]]
+            keys = list(collection.protection.keys)
         if any(key.suite.old for key in keys):
             raise upgrade_needed()
         terms = Terms(collection_id=collection.id, purpose=PURPOSE_ENROLL, pseudonym=first.pseudonym)
@@ -80,5 +90,5 @@ class Submissions:
         templates = splitting.join(self._server, split, keys, arrangement, terms, more)
         name, parts = approval.begin(self._server, collection.name, caller.name, templates)
         destination = Destination(collection.id, first.pseudonym, arrangement)
-        self.waiting.put(caller.name, name, (destination, bool(split.sealed), templates), len(arrangement))
+        self.waiting.put(caller.name, name, (destination, bool(split.sealed), templates), len(keys) * len(arrangement))
         yield from (pb.SubmitResponse(result=part) for part in parts)

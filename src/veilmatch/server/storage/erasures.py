@@ -42,10 +42,13 @@ class Erasures(Rows):
         self.append(*(Change(digest=self.digest(each)) for each in erased))
 
     def append(self, *changes: Change) -> None:
-        last = self._execute(sa.select(erasures.c.id).order_by(erasures.c.id.desc()).limit(1)).scalar() or b""
+        last = self.last_id()
         first = max(time.time_ns(), int.from_bytes(last[8:]) + 1 if last.startswith(_SEALED) else 0)
         numbered = ((_SEALED + at.to_bytes(8), change) for at, change in enumerate(changes, first))
         self.add({id_: self._entry_key.seal(change.SerializeToString(), id_) for id_, change in numbered})
+
+    def last_id(self) -> bytes:
+        return self._execute(sa.select(erasures.c.id).order_by(erasures.c.id.desc()).limit(1)).scalar() or b""
 
     def add(self, entries: Mapping[bytes, bytes]) -> None:
         if entries:

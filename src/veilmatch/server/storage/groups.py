@@ -15,6 +15,7 @@ import sqlalchemy as sa
 from veilmatch.server.storage.erasures import Erasable
 from veilmatch.server.storage.rows import Rows, rows_of
 from veilmatch.server.storage.tables import group_blocks, groups, members, subjects
+from veilmatch.service.tables import credentials
 from veilmatch.shared import limits
 from veilmatch.shared.errors import AlreadyExistsError, NotFoundError, Reason
 from veilmatch.shared.keys import Key
@@ -25,6 +26,7 @@ from veilmatch.v1.storage_pb2 import Ciphertext
 class StoredGroup(Rows):
     def __init__(self, connection: sa.Connection, sealing_key: Key, collection_id: bytes, pseudonym: bytes) -> None:
         super().__init__(connection, sealing_key)
+        self.pseudonym = pseudonym
         self._row = (collection_id, pseudonym)
         self._columns = {"collection_id": collection_id, "pseudonym": pseudonym}
 
@@ -78,12 +80,14 @@ class StoredGroup(Rows):
         Members who are not listed have come since the repacking began, and stay apart.
         """
         late: dict[bytes, Ciphertext] = {}
+        linked = sa.select(members.c.member, members.c.subject).where(self._own(members))
+        ending = {row.member: row.subject for row in self._execute(linked)}
         if listed is not None:
             apart = sa.select(members.c.member, members.c.apart_in).where(self._own(members), members.c.apart_in < 0)
             known = set(listed)
             late = {member: self.block(at) for member, at in self._execute(apart).all() if member not in known}
             self._execute(members.delete().where(self._own(members)))
-            self.add_members({member: place for place, member in enumerate(listed) if member})
+            self.add_members({member: place for place, member in enumerate(listed) if member}, ending=ending)
         self._execute(group_blocks.delete().where(self._own(group_blocks)))
         for position, row in enumerate(rows):
             self.put_block(position, row)
@@ -96,13 +100,13 @@ class StoredGroup(Rows):
         }
         self._execute(groups.update().where(self._own(groups)).values(changes))
         for member, ciphertext in late.items():
-            self.add_apart(member, ciphertext)
+            self.add_apart(member, ciphertext, ending[member])
 
-    def add_apart(self, member: bytes, ciphertext: Ciphertext) -> int:
+    def add_apart(self, member: bytes, ciphertext: Ciphertext, ending_subject: bytes | None) -> int:
         """The ciphertext has their template in every lane. Returns the new size."""
         place = self.next_place()
         self.put_block(-1 - place, ciphertext)
-        self.add_members({member: place}, apart_in=-1 - place)
+        self.add_members({member: place}, apart_in=-1 - place, ending={member: ending_subject})
         return self.resize(1)
 
     def delete(self) -> None:
@@ -153,9 +157,23 @@ class StoredGroup(Rows):
         query = sa.select(members.c.member).where(self._own(members), members.c.member > after)
         return list(self._execute(query.order_by(members.c.member).limit(count)).scalars())
 
-    def add_members(self, places: Mapping[bytes, int], apart_in: int | None = None) -> None:
-        if rows := [{"member": member, "place": place} for member, place in places.items()]:
+    def add_members(
+        self, places: Mapping[bytes, int], apart_in: int | None = None, ending: Mapping[bytes, bytes | None] = {}
+    ) -> None:
+        """`ending` has the subject's pseudonym of each member who has an end as a subject."""
+        if rows := [{"member": each, "place": at, "subject": ending.get(each) or None} for each, at in places.items()]:
             self._execute(members.insert().values(**self._columns, apart_in=apart_in), rows)
+
+    def stop(self) -> None:
+        """An aggregate cannot lose one member, so it loses all. Its name and its settings stay."""
+        group = self.read()
+        group.size, group.stopped = 0, True
+        group.ClearField("set_aside")
+        self.repacked(group, [], [])
+
+    def is_named_by_a_credential(self) -> bool:
+        query = sa.select(credentials.c.name).where(credentials.c.groups.contains(self.pseudonym.hex()))
+        return self._execute(query.where(~credentials.c.revoked)).first() is not None
 
     def remove_member(self, member: bytes) -> int:
         """Returns the number of members left. A ciphertext of their own goes at once, and so do an empty group's."""

@@ -17,6 +17,7 @@ from veilmatch.server.storage.erasures import Erasures
 from veilmatch.server.storage.groups import StoredGroup
 from veilmatch.server.storage.hashed import HashedTemplates
 from veilmatch.server.storage.keyring import Keyring
+from veilmatch.server.storage.people import People
 from veilmatch.server.storage.resealing import check_current
 from veilmatch.server.storage.rows import Rows, rows_after, rows_of
 from veilmatch.server.storage.tables import blocks, collections, groups, members, requests, shards, subjects
@@ -24,9 +25,12 @@ from veilmatch.service.database import Database
 from veilmatch.shared import limits
 from veilmatch.shared.access import Credential
 from veilmatch.shared.errors import AlreadyExistsError, InvalidInputError, NotFoundError, Reason
-from veilmatch.shared.groups.design import ENROLLED
+from veilmatch.shared.groups.design import AGGREGATES, ENROLLED
 from veilmatch.shared.keys import Key, frame
+from veilmatch.shared.tags import tag_of
 from veilmatch.v1.enrollment_pb2 import Collection, Subject
+from veilmatch.v1.people_pb2 import Leaver
+from veilmatch.v1.storage_pb2 import Change
 
 M = TypeVar("M", bound=Message)
 _RETRY_SECONDS = 24 * 3600
@@ -34,6 +38,11 @@ _RETRY_SECONDS = 24 * 3600
 _COLLECTION = sa.select(collections.c.sealed).where(collections.c.name == sa.bindparam("name"))
 _SUBJECT = sa.select(subjects.c.key_id, subjects.c.template_count).where(
     subjects.c.collection_id == sa.bindparam("collection_id"), subjects.c.pseudonym == sa.bindparam("pseudonym")
+)
+_OVERDUE = (
+    sa.select(subjects.c.collection_id, subjects.c.pseudonym, subjects.c.until)
+    .where(subjects.c.until <= sa.bindparam("now"))
+    .limit(100)
 )
 
 
@@ -55,6 +64,9 @@ class Transaction(Rows):
     def hashed(self, collection_id: bytes) -> HashedTemplates:
         return HashedTemplates(self._connection, self._key, collection_id)
 
+    def people(self, collection_id: bytes) -> People:
+        return People(self._connection, self._key, collection_id)
+
     def gallery_states(self) -> dict[tuple[bytes, str], set[object]]:
         """For each collection's id and name, something that changes whenever a packed block or a shard does."""
         states: dict[bytes, set[object]] = defaultdict(set)
@@ -64,14 +76,18 @@ class Transaction(Rows):
         named = self._execute(sa.select(collections.c.id, collections.c.name))
         return {(row.id, row.name): states[row.id] for row in named}
 
-    def collections_to_pack(self, singles: int, *, leavers: bool) -> list[str]:
+    def collections_to_pack(self, singles: int | None, *, leavers: bool) -> list[str]:
         """Returns those with this many single templates and, with `leavers`, those that may still hold a leaver."""
-        due = [
-            sa.select(blocks.c.collection_id)
-            .where(~blocks.c.packed)
-            .group_by(blocks.c.collection_id)
-            .having(sa.func.count() >= singles)
-        ]
+        due = (
+            [
+                sa.select(blocks.c.collection_id)
+                .where(~blocks.c.packed)
+                .group_by(blocks.c.collection_id)
+                .having(sa.func.count() >= singles)
+            ]
+            if singles
+            else []
+        )
         if leavers:
             due.append(sa.select(blocks.c.collection_id).where(blocks.c.live < blocks.c.filled))
             due.append(sa.select(groups.c.collection_id).where(groups.c.next_place > groups.c.size))
@@ -164,27 +180,69 @@ class Transaction(Rows):
 
     def add_subjects(self, collection_id: bytes, new: Sequence[Subject]) -> None:
         fields = ("pseudonym", "key_id", "template_count")
-        rows = [{name: getattr(each, name) for name in fields} for each in new]
-        self._execute(subjects.insert().values(collection_id=collection_id), rows)
+        rows = [
+            {name: getattr(each, name) for name in fields}
+            | {"until": each.record.until or None, "details": each.record.sealed_details or None}
+            | {"likeness": each.record.likeness or None}
+            for each in new
+        ]
+        if rows:
+            self._execute(subjects.insert().values(collection_id=collection_id), rows)
+        for each in (each for each in new if each.record.member_tags):
+            self.people(collection_id).link_members(each.pseudonym, each.record)
 
-    def set_template_count(self, collection_id: bytes, pseudonym: bytes, count: int) -> None:
-        self._execute(subjects.update().where(rows_of(subjects, collection_id, pseudonym)).values(template_count=count))
+    def update_subject(self, collection_id: bytes, subject: Subject) -> None:
+        changes = {"key_id": subject.key_id, "template_count": subject.template_count}
+        self._execute(subjects.update().where(rows_of(subjects, collection_id, subject.pseudonym)).values(changes))
+        self.people(collection_id).write(subject.pseudonym, subject.record)
 
-    def delete_subject(self, collection_id: bytes, pseudonym: bytes) -> None:
-        self.subject(collection_id, pseudonym)
+    def delete_templates(self, collection_id: bytes, pseudonym: bytes) -> None:
         self.hashed(collection_id).delete(pseudonym)
         encrypted = self.blocks(collection_id)
         for block_id, roster, places in encrypted.holding(pseudonym):
             encrypted.vacate(block_id, roster, places)
-        self._execute(subjects.delete().where(rows_of(subjects, collection_id, pseudonym)))
 
     def revoke_subject(self, collection_id: bytes, pseudonym: bytes) -> None:
-        """Unlike a subject whose templates are replaced, a revoked one also leaves the groups of enrolled people."""
-        self.delete_subject(collection_id, pseudonym)
+        """Deletes their templates and their record, and takes them out of the groups of enrolled people."""
+        self.delete_templates(collection_id, pseudonym)
+        self._execute(subjects.delete().where(rows_of(subjects, collection_id, pseudonym)))
         theirs = (members.c.collection_id == collection_id) & (members.c.member == pseudonym)
         for each in self._execute(sa.select(members.c.pseudonym).where(theirs)).scalars().all():
             if (group := self.group(collection_id, each)).read().method == ENROLLED:
                 group.remove_member(pseudonym)
+
+    def leave(
+        self, collection_id: bytes, pseudonym: bytes, member_tags: Sequence[bytes], leaver: Leaver | None
+    ) -> list[bytes]:
+        """The one way to leave, after which a person passes nowhere. Returns the aggregates that it has stopped."""
+        people, stopped = self.people(collection_id), []
+        found, earlier = self.find_subject(collection_id, pseudonym), people.leavers([pseudonym]).get(tag_of(pseudonym))
+        self.revoke_subject(collection_id, pseudonym)
+        for group, member in (memberships := people.memberships(pseudonym, member_tags)):
+            if (stored := self.group(collection_id, group)).read().method in AGGREGATES:
+                self.erasures.record(stored.erasable())
+                stored.stop()
+                stopped.append(group)
+            else:
+                self.erasures.record(("member", collection_id, group, member))
+                stored.remove_member(member)
+        if not (found or memberships):
+            if not (earlier and leaver and leaver.forgotten):
+                raise NotFoundError("the subject is not enrolled", Reason.UNKNOWN_SUBJECT)
+            leaver.at, leaver.credential = earlier.at, earlier.credential
+        if leaver:
+            leaver.collection_id, leaver.tag = collection_id, tag_of(pseudonym)
+            leaver.forgotten |= bool(earlier and earlier.forgotten)
+            people.note_leaver(leaver, None if leaver.forgotten else pseudonym)
+        digest = self.erasures.digest(("subject", collection_id, pseudonym, b""))
+        self.erasures.append(Change(digest=digest, leaver=leaver))
+        return stopped
+
+    def repeat_leavings(self, changes: Iterable[Change]) -> None:
+        """For a restore. The record has no pseudonyms, so those who have left since the backup count as forgotten."""
+        present = self.names_by_id()
+        for leaver in (each.leaver for each in changes if each.leaver.collection_id in present):
+            self.people(leaver.collection_id).note_leaver(leaver, None)
 
     def _subjects(self, where: sa.ColumnElement[bool], count: int) -> list[Subject]:
         query = sa.select(subjects.c.pseudonym, subjects.c.key_id, subjects.c.template_count).where(where)
@@ -207,6 +265,14 @@ class Store:
         with self.database.write() as connection:
             check_current(connection, self._key)
             yield Transaction(connection, self._key)
+
+    def end_overdue(self) -> None:
+        """Forgets whoever has reached their end. Every query waits for this, so none can find them."""
+        while self.database.lookup(_OVERDUE, now=int(time.time())):
+            with self.database.write() as connection:
+                transaction = Transaction(connection, self._key)
+                for collection_id, pseudonym, until in connection.execute(_OVERDUE, {"now": int(time.time())}).all():
+                    transaction.leave(collection_id, pseudonym, (), Leaver(at=until, forgotten=True))
 
     def write_once(
         self,

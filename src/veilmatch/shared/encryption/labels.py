@@ -34,10 +34,11 @@ def range_starts(starts: Integers, ranges: int) -> Integers:
     return np.ravel(starts - (2**locks.LEVELS - 1) * np.arange(ranges)[:, None]) % locks.MODULUS
 
 
-def deal(order: Integers, secret: bytes, result_id: bytes) -> tuple[Words, bytes]:
+def deal(order: Integers, secret: bytes, result_id: bytes, *, if_none: bool = False) -> tuple[Words, bytes]:
     """Returns the label at each position of the lists, and the table that hides the pass `secret`.
 
-    With n comparisons, number k × n + c in `order` is range k of comparison c.
+    With n comparisons, number k × n + c in `order` is range k of comparison c. With `if_none`, the pass is for no
+    match at all, and `NO_MATCH` stands for any. A client can hold a match back, but cannot so make that pass.
     """
     count, draws = len(order) // RANGES, Key.generate().draws()
     step, shares = draws.integers(_PRIME, 3), draws.integers(_PRIME, 3 * count).reshape(count, 3)
@@ -45,7 +46,7 @@ def deal(order: Integers, secret: bytes, result_id: bytes) -> tuple[Words, bytes
     labels[:, :3] = np.concatenate([shares + step, *[shares] * (RANGES - 1)]) % _PRIME
     sums = shares.sum(axis=0) + np.arange(min(count, MOST_MATCHES) + 1)[:, None] * step
     table = np.frombuffer(b"".join(_mask(each, result_id) for each in sums), "<u8").reshape(-1, 2).copy()
-    table[1:] ^= np.frombuffer(secret, "<u8")
+    table[slice(1) if if_none else slice(1, None)] ^= np.frombuffer(secret, "<u8")
     return labels[order].view("<u8"), np.sort(table.view("S16").ravel()).tobytes()
 
 

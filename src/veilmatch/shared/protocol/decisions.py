@@ -53,10 +53,13 @@ def endorse(keyholder: KeyHolder, signed: Signed, credential: str) -> Signed:
     return _sign_with_token(keyholder, _as_revealed(keyholder, decision))
 
 
-def sign(keyholder: KeyHolder, decision: Decision, candidates: int = 0) -> Signed:
-    """Step 1, for an encrypted probe. `candidates` is the most that the query has asked for."""
+def sign(keyholder: KeyHolder, decision: Decision, candidates: int = 0, *, token: bool = True) -> Signed:
+    """Step 1, for an encrypted probe. `candidates` is the most that the query has asked for.
+
+    A check of an enrolment gets no `token`, so that it opens no door.
+    """
     decision.issued_at, decision.limit = int(time.time()), candidates
-    return _sign_with_token(keyholder, decision)
+    return _sign_with_token(keyholder, decision) if token else _sign_padded(keyholder, decision)
 
 
 def read_as_client(signed: Signed, keyholder_keys: Iterable[bytes], claim: Claim) -> Decision:

@@ -4,7 +4,8 @@ The key holder decrypts nothing of a result unless all of these hold:
 
 - Binding. The server signed its header, for the credential that is calling and for this kind of call, and it has not
   expired. Each part is authenticated, with its number, under a key that the two services derive for this result.
-- Encryption. The client's ciphertexts are the encryptions of the pads that it shows (`splitting`).
+- Encryption. The client's ciphertexts are the encryptions of the pads that it shows (`splitting`). For a template
+  that is stored, or `approved`, that was checked when it came.
 - Replay. No result of those ciphertexts was opened before, restarts included.
 
 It uses the scores only if every part has come, in order, with all the checks of the length that are due.
@@ -58,6 +59,7 @@ def new_header(server: Server, claim: Claim, credential: str, codes: splitting.J
         key_ids=[key.key_id for key in codes.ciphertexts],
         ciphertexts_digest=codes.digest,
         link_key_id=next(iter(server.link_keys)),
+        approved=codes.approved,
     )
 
 
@@ -107,7 +109,7 @@ def open_result(
         raise RefusedError("this kind of result goes to another call", Reason.RESULT_INVALID)
     check_bearer(header, credential)
     arrangement = wire.parse_arrangement(header.arrangement)
-    if header.claim.purpose != PURPOSE_CHECK_TEMPLATES:
+    if header.claim.purpose != PURPOSE_CHECK_TEMPLATES and not header.approved:
         keys = [keyholder.keys.public_key(key_id) for key_id in header.key_ids]
         splitting.check(keys, arrangement, first.disclosure, header.ciphertexts_digest)
     spend(keyholder, header.ciphertexts_digest or header.result_id, header.expires_at)

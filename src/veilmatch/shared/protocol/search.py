@@ -31,7 +31,7 @@ from veilmatch.shared.protocol.splitting import Joined
 from veilmatch.shared.protocol.verification import claim_of, servers_decision
 from veilmatch.shared.ranking import Ranking
 from veilmatch.v1 import query_pb2 as pb
-from veilmatch.v1.common_pb2 import PURPOSE_IDENTIFY, Candidate, Decision
+from veilmatch.v1.common_pb2 import PURPOSE_IDENTIFY, Candidate, Claim, Decision
 from veilmatch.v1.keyholder_pb2 import CompareRequest, CompareResponse
 from veilmatch.v1.sealed_pb2 import Disclosure
 from veilmatch.v1.storage_pb2 import Roster
@@ -97,7 +97,7 @@ def rank(keyholder: KeyHolder, requests: Iterable[CompareRequest], credential: s
     for pseudonym, score in ranking.best:
         decision.candidates.add(pseudonym=pseudonym, score=None if shown.scores is None else score)
     keyholder.failures.refund(header.claim, credential, count=decision.accepted, found=decisions.best_of(decision))
-    yield CompareResponse(decision=decisions.sign(keyholder, decision, header.limit))
+    yield CompareResponse(decision=decisions.sign(keyholder, decision, header.limit, token=not header.approved))
 
 
 def carry(
@@ -106,6 +106,10 @@ def carry(
     """The client's part of steps 2 to 5."""
     if not disclosure.seed:
         return servers_decision(client, request, outcomes)
+    return carry_blind(client, claim_of(request), disclosure, outcomes)
+
+
+def carry_blind(client: Client, claim: Claim, disclosure: Disclosure, outcomes: Iterator[pb.Outcome]) -> Decision:
     found: list[bytes] = []
 
     def show(lists: blind.Unlocking) -> bytes:
@@ -120,7 +124,7 @@ def carry(
         return b"".join(found) + _NOTHING * (limits.MATCHES_A_SEARCH - len(found))
 
     signed = blind.carry(client.rank, outcomes, disclosure, show)
-    decision = decisions.read_as_client(signed, client.keyholder_keys, claim_of(request))
+    decision = decisions.read_as_client(signed, client.keyholder_keys, claim)
     named = len(decision.candidates)
     if decision.matches != len(found) or not decision.accepted == bool(found) == bool(named) or named > len(found):
         raise RefusedError("the key holder miscounted the matches; tell its operator", Reason.RESULT_INVALID)

@@ -75,6 +75,8 @@ class Joined:
     ciphertexts: dict[PublicKey, list[Ciphertext]] = field(repr=False)
     digest: bytes = b""
     """The hash of the client's ciphertexts. It is empty for those that were stored, or that the key holder made."""
+    approved: bool = False
+    """Whether this is a template that has the key holder's receipt, and now serves as a probe."""
 
 
 def join(
@@ -97,8 +99,12 @@ def join(
         rest = sealed.spend_shares(server, split.sealed, terms, arrangement)
     else:
         rest = wire.parse_shares(split.rest, arrangement)
-    each_in_turn = map(partial(refreshed, keys[0]), came) if terms.purpose == PURPOSE_ENROLL else iter(came)
-    return Joined(arrangement, {key: add(key, arrangement, rest, each_in_turn) for key in keys}, digest(came))
+    in_turn = iter(came)
+
+    def under(key: PublicKey) -> Iterator[bytes]:
+        return map(partial(refreshed, key), in_turn) if terms.purpose == PURPOSE_ENROLL else in_turn
+
+    return Joined(arrangement, {key: add(key, arrangement, rest, under(key)) for key in keys}, digest(came))
 
 
 def check(keys: Sequence[PublicKey], arrangement: Arrangement, disclosure: Disclosure, signed_digest: bytes) -> None:

@@ -15,7 +15,7 @@ import hashlib
 import hmac
 import operator
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -27,16 +27,18 @@ from veilmatch.shared.encryption.stock import Take
 from veilmatch.shared.errors import Reason, RefusedError
 from veilmatch.shared.keys import DOMAIN, frame
 from veilmatch.shared.protocol import blind, decisions, results, splitting
-from veilmatch.shared.protocol.parties import Client, KeyHolder, Server
+from veilmatch.shared.protocol.parties import Client, Compare, KeyHolder, Server
 from veilmatch.shared.protocol.protection import Encrypted, Hashed, Protection
 from veilmatch.shared.protocol.splitting import Joined, Shares
 from veilmatch.v1 import query_pb2 as pb
 from veilmatch.v1.common_pb2 import (
     PURPOSE_IDENTIFY,
+    PURPOSE_NEW_FACE,
     PURPOSE_VERIFY_MEMBER,
     PURPOSE_VERIFY_SUBJECT,
     Claim,
     Decision,
+    Signed,
 )
 from veilmatch.v1.keyholder_pb2 import CompareRequest, CompareResponse, EndorseRequest, ResultHeader
 from veilmatch.v1.sealed_pb2 import Disclosure, Terms
@@ -65,7 +67,9 @@ def ask(request: Query, protection: Protection, probe: Integers | Shares, take: 
     return disclosure
 
 
-def claim_of(request: Query) -> Claim:
+def claim_of(request: Query | Claim) -> Claim:
+    if isinstance(request, Claim):  # A check of an enrolment has no query.
+        return request
     claim = Claim(purpose=PURPOSE_IDENTIFY, collection=request.collection.name, nonce=limits.check_nonce(request.nonce))
     if not isinstance(request, pb.IdentifyRequest):
         claim.pseudonym = request.pseudonym
@@ -117,12 +121,14 @@ class EncryptedReference:
 
     def answer(self, server: Server, request: Request, credential: str) -> Iterator[pb.Outcome]:
         """Step 3, for an encrypted probe. A subject has one outcome, and a large group has several."""
-        probe, layout = read_probe(server, request, self.protection), self.protection.layout
-        scores = chain.from_iterable(
-            server.multiplier(key).row_scores(layout, probe.ciphertexts[key][0], rows)
+        probe = read_probe(server, request, self.protection)
+        return answer(server, request, credential, probe, self.threshold, self.scores(server, probe))
+
+    def scores(self, server: Server, probe: Joined) -> Iterator[Product]:
+        return chain.from_iterable(
+            server.multiplier(key).row_scores(self.protection.layout, probe.ciphertexts[key][0], rows)
             for key, rows in self.rows.items()
         )
-        return answer(server, request, credential, probe, self.threshold, scores)
 
 
 Reference = HashedReference | EncryptedReference
@@ -130,7 +136,7 @@ Reference = HashedReference | EncryptedReference
 
 def answer(
     server: Server,
-    request: Request,
+    request: Request | Claim,
     credential: str,
     probe: Joined,
     threshold: float,
@@ -148,14 +154,19 @@ def answer(
         probe,
         threshold,
         scores,
-        lambda order, _: labels.deal(order, secret, header.result_id),
+        lambda order, _: labels.deal(order, secret, header.result_id, if_none=header.claim.purpose == PURPOSE_NEW_FACE),
         _PRODUCTS_A_MESSAGE if isinstance(request, pb.VerifySubjectRequest) else results.PRODUCTS_A_PART,
     )
 
 
-def decide(keyholder: KeyHolder, requests: Iterable[CompareRequest], credential: str) -> Iterator[CompareResponse]:
+def decide(
+    keyholder: KeyHolder,
+    requests: Iterable[CompareRequest],
+    credential: str,
+    purposes: Collection[int] = (PURPOSE_VERIFY_SUBJECT, PURPOSE_VERIFY_MEMBER),
+) -> Iterator[CompareResponse]:
     """The key holder's part of steps 3 and 4."""
-    shown = yield from blind.compare(keyholder, requests, credential, (PURPOSE_VERIFY_SUBJECT, PURPOSE_VERIFY_MEMBER))
+    shown = yield from blind.compare(keyholder, requests, credential, purposes)
     header = shown.opened.header
     decision = Decision(
         claim=header.claim, accepted=hmac.compare_digest(_digest(header, shown.passes), header.pass_digest)
@@ -163,13 +174,20 @@ def decide(keyholder: KeyHolder, requests: Iterable[CompareRequest], credential:
     if shown.scores is not None and len(shown.scores):
         decision.score = shown.scores.max()
     keyholder.failures.refund(header.claim, credential, count=decision.accepted)
-    yield CompareResponse(decision=decisions.sign(keyholder, decision))
+    yield CompareResponse(decision=decisions.sign(keyholder, decision, token=not header.approved))
 
 
 def carry(client: Client, request: Request, disclosure: Disclosure, outcomes: Iterator[pb.Outcome]) -> Decision:
     """The client's part of steps 3 to 5."""
     if not disclosure.seed:
         return servers_decision(client, request, outcomes)
+    return Decision.FromString(carry_blind(client, client.compare, claim_of(request), disclosure, outcomes).body)
+
+
+def carry_blind(
+    client: Client, call: Compare, claim: Claim, disclosure: Disclosure, outcomes: Iterator[pb.Outcome]
+) -> Signed:
+    """Returns the key holder's decision on an encrypted probe, once it is checked."""
     first = next(outcomes, pb.Outcome())
     header, found, answered = ResultHeader.FromString(first.result.header.body), None, False
 
@@ -181,8 +199,8 @@ def carry(client: Client, request: Request, disclosure: Disclosure, outcomes: It
         answered = bool(found) or labels.NO_MATCH in candidates
         return found or bytes(_PASS_BYTES + _ZERO_BYTES)
 
-    signed = blind.carry(client.compare, chain([first], outcomes), disclosure, show)
-    decision = decisions.read_as_client(signed, client.keyholder_keys, claim_of(request))
+    signed = blind.carry(call, chain([first], outcomes), disclosure, show)
+    decision = decisions.read_as_client(signed, client.keyholder_keys, claim)
     if decision.accepted != bool(found):
         raise RefusedError("the key holder did not follow the protocol; tell its operator", Reason.RESULT_INVALID)
     if not answered:  # By chance, that happens once in 90 million comparisons.
@@ -191,7 +209,7 @@ def carry(client: Client, request: Request, disclosure: Disclosure, outcomes: It
             f"over {labels.MOST_MATCHES:,} templates match, or the key holder is at fault",
             Reason.RESULT_INVALID,
         )
-    return decision
+    return signed
 
 
 def servers_decision(client: Client, request: Query, outcomes: Iterator[pb.Outcome]) -> Decision:

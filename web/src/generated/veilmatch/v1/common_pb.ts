@@ -41,7 +41,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file veilmatch/v1/common.proto.
  */
 export const file_veilmatch_v1_common: GenFile = /*@__PURE__*/
-  fileDesc("Chl2ZWlsbWF0Y2gvdjEvY29tbW9uLnByb3RvEgx2ZWlsbWF0Y2gudjEiKQoGU2lnbmVkEgwKBGJvZHkYASABKAwSEQoJc2lnbmF0dXJlGAIgASgMKqABCgdQdXJwb3NlEhcKE1BVUlBPU0VfVU5TUEVDSUZJRUQQABIaChZQVVJQT1NFX1ZFUklGWV9TVUJKRUNUEAESGQoVUFVSUE9TRV9WRVJJRllfTUVNQkVSEAISFAoQUFVSUE9TRV9JREVOVElGWRADEhsKF1BVUlBPU0VfQ0hFQ0tfVEVNUExBVEVTEAQSEgoOUFVSUE9TRV9FTlJPTEwQBWIGcHJvdG8z");
+  fileDesc("Chl2ZWlsbWF0Y2gvdjEvY29tbW9uLnByb3RvEgx2ZWlsbWF0Y2gudjEiKQoGU2lnbmVkEgwKBGJvZHkYASABKAwSEQoJc2lnbmF0dXJlGAIgASgMKs8BCgdQdXJwb3NlEhcKE1BVUlBPU0VfVU5TUEVDSUZJRUQQABIaChZQVVJQT1NFX1ZFUklGWV9TVUJKRUNUEAESGQoVUFVSUE9TRV9WRVJJRllfTUVNQkVSEAISFAoQUFVSUE9TRV9JREVOVElGWRADEhsKF1BVUlBPU0VfQ0hFQ0tfVEVNUExBVEVTEAQSEgoOUFVSUE9TRV9FTlJPTEwQBRIXChNQVVJQT1NFX1NBTUVfUEVSU09OEAYSFAoQUFVSUE9TRV9ORVdfRkFDRRAHYgZwcm90bzM");
 
 /**
  * A message with an Ed25519 signature. Check the signature over the bytes as received, and only then parse them.
@@ -118,6 +118,20 @@ export enum Purpose {
    * @generated from enum value: PURPOSE_ENROLL = 5;
    */
   ENROLL = 5,
+
+  /**
+   * Does this new template match its subject, or an earlier one of its enrolment? The decision has no token.
+   *
+   * @generated from enum value: PURPOSE_SAME_PERSON = 6;
+   */
+  SAME_PERSON = 6,
+
+  /**
+   * Does this new subject's template match nobody? The decision is accepted if so, and has no token.
+   *
+   * @generated from enum value: PURPOSE_NEW_FACE = 7;
+   */
+  NEW_FACE = 7,
 }
 
 /**

@@ -43,7 +43,7 @@ export type Terms = Message<"veilmatch.v1.Terms"> & {
   collectionId: Uint8Array;
 
   /**
-   * Any but PURPOSE_CHECK_TEMPLATES.
+   * That of a query, or PURPOSE_ENROLL.
    *
    * @generated from field: veilmatch.v1.Purpose purpose = 2;
    */

@@ -1,4 +1,4 @@
-"""Changing thresholds, and a person's rights."""
+"""Changing thresholds."""
 
 import json
 from functools import partial
@@ -8,7 +8,7 @@ import pytest
 
 from tests.deployments import FACES, run_cli
 from tests.thresholds import decisions_around, group_score, subject_score
-from veilmatch import Client, Embeddings, InvalidInputError, NotFoundError
+from veilmatch import Client, Embeddings, InvalidInputError
 from veilmatch.evaluation.population import synthesise
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* members are so few")
@@ -85,56 +85,3 @@ def test_a_groups_threshold_can_be_changed(staff):
     assert ((inside @ outside.T).max(axis=0) >= group.threshold).mean() == pytest.approx(0.2, abs=0.06)
     with pytest.raises(InvalidInputError, match="only when it is made"):
         staff.group("dense").update(calibrate=COHORT)
-
-
-def test_forgetting_leaves_nothing_but_the_aggregates_that_it_names(own, staff):
-    def command(*arguments):
-        return run_cli(*arguments, "--profile", own.profile).stdout
-
-    with_ann, without = Embeddings(FACES[:3], ["ann", "bob", "cy"]), Embeddings(FACES[1:3], ["bob", "cy"])
-    for name, people, method in (
-        *(("x1", with_ann, "exact"), ("x2", with_ann, "exact"), ("x3", without, "exact")),
-        *(("mixed", with_ann, "two-sided"), ("other", without, "dense"), ("nameless", FACES[:3], "dense")),
-    ):
-        staff.create_group(name, people, cohort=COHORT, method=method, false_positive_rate=0.01)
-    held = staff.records("ann")
-    assert (held["templates"], list(held["exact_groups"]), list(held["aggregates"]), held["unlisted_aggregates"]) == (
-        1,
-        ["x1", "x2"],
-        ["mixed"],
-        ["nameless"],
-    )
-    assert "The exact group 'x2' has a template of them" in command("records", "staff", "ann")
-    traces = [bytes.fromhex(each) for each in (held["pseudonym"], *held["exact_groups"].values())]
-    traces += [sealed[-32:] for (sealed,) in own.sql("SELECT sealed FROM block_parts")]
-
-    def found():
-        content = b"".join(path.read_bytes() for path in (own.folder / "server").glob("*.db*"))
-        return sum(trace in content for trace in traces)
-
-    assert found() > 3
-    said = command("forget", "staff", "ann")
-    assert all(
-        words in said
-        for words in ("Erased 1 template", "out of the group 'x2'", "'mixed' still admits", "'nameless' has no list")
-    )
-    assert (found(), [bool(staff.group("x1").verify(face)) for face in FACES[:2]]) == (0, [False, True])
-    assert staff.forget("ann") == held | {"templates": 0, "exact_groups": {}}
-    assert (staff.group("mixed").members(), staff.check()) == (["ann", "bob", "cy"], [])
-
-
-def test_a_pseudonym_from_a_log_is_named_and_revoked(own, staff):
-    group = staff.create_group("g", Embeddings(FACES[:1], ["Zoë"]), cohort=COHORT)
-    logged = json.loads((own.folder / "server/audit.log").read_text().splitlines()[-1])["pseudonyms"]
-    assert [staff.whois(each) for each in (*logged, f' "{staff.pseudonym("bob").upper()}",')] == [
-        {"subject": None, "group": "g"},
-        {"subject": "Zoë", "group": "g"},
-        {"subject": "bob", "group": None},
-    ]
-    assert run_cli("whois", "staff", logged[1], "--profile", own.profile).stdout == "Zoë, a member of the group 'g'\n"
-    with pytest.raises(NotFoundError, match="no pseudonym of collection"):
-        staff.whois(group.pseudonym[:-2])
-    with pytest.raises(InvalidInputError, match="in hex"):
-        staff.revoke("bob", by_pseudonym=True)
-    assert run_cli("revoke", "staff", "--pseudonym", staff.pseudonym("bob"), "--profile", own.profile).returncode == 0
-    assert "bob" not in staff.subjects()

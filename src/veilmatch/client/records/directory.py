@@ -1,0 +1,184 @@
+"""Reading and changing people's records. The server can read no name, so a list or a search fetches them all."""
+
+import heapq
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from veilmatch.client import people
+from veilmatch.client.collection_keys import CollectionKeys
+from veilmatch.client.records.details import Changes, Details, open_details, seal_details
+from veilmatch.client.session import new_id
+from veilmatch.shared import access, limits
+from veilmatch.shared.errors import InvalidInputError, NotFoundError, Reason
+from veilmatch.shared.pseudonyms import folded
+from veilmatch.v1 import people_pb2 as pb
+from veilmatch.v1.enrollment_pb2 import Record, Subject
+
+_MARKS = dict.fromkeys(range(0x300, 0x370))
+
+
+@dataclass(frozen=True)
+class Person:
+    subject: str
+    display_name: str
+    consent: str
+    until: datetime | None
+    """The moment at which they are refused, and then erased."""
+    templates: int
+    enrolled_at: datetime | None
+    """It is None, as `enrolled_by` is, if an earlier release enrolled them."""
+    enrolled_by: str | None
+    groups: list[str]
+    """Their groups of enrolled people."""
+    pseudonym: str
+
+
+@dataclass(frozen=True)
+class People:
+    """One page, in the order of their names."""
+
+    people: list[Person]
+    total: int
+    """How many the search has found, on all pages."""
+
+
+@dataclass(frozen=True)
+class Enrolment:
+    """One write of a subject's templates."""
+
+    subject: str
+    at: datetime
+    credential: str
+    templates: int
+    kind: str
+    """'new', 'added' or 'replaced'."""
+    forced: bool
+
+
+def page(keys: CollectionKeys, search: str, offset: int, limit: int) -> People:
+    limits.check_range("the number of people on a page", limit, range(1, limits.PAGE_SIZE + 1))
+    limits.check_range("the offset", offset, range(2**31))
+    if not isinstance(search, str) or len(search) > limits.NAME_BYTES:
+        raise InvalidInputError(f"a search must be text of up to {limits.NAME_BYTES} characters")
+    words, found = [_searched(each) for each in search.split()], []
+    for name, pseudonym, sealed in _everyone(keys):
+        shown = open_details(keys, pseudonym, sealed).display_name if words and sealed else ""
+        text = f"{_searched(name)} {_searched(shown)}" if shown else _searched(name)
+        for word in words:  # This loop runs for everyone, and `all` would take a third of its time.
+            if word not in text:
+                break
+        else:
+            found.append((text, name, pseudonym))
+    wanted = [pseudonym for *_, pseudonym in heapq.nsmallest(offset + limit, found)[offset:]]
+    return People([person_of(keys, each) for each in fetch(keys, wanted) if each.template_count], len(found))
+
+
+def fetch(keys: CollectionKeys, pseudonyms: Sequence[bytes]) -> Sequence[pb.Person]:
+    request = pb.GetPeopleRequest(collection=keys.reference, pseudonyms=pseudonyms)
+    return keys.session.server.call(keys.session.people.GetPeople, request).people
+
+
+def enrolled_person(keys: CollectionKeys, pseudonym: bytes) -> pb.Person:
+    for each in fetch(keys, [pseudonym]):
+        if each.template_count:
+            return each
+    raise NotFoundError("the subject is not enrolled", Reason.UNKNOWN_SUBJECT)
+
+
+def person_of(keys: CollectionKeys, message: pb.Person) -> Person:
+    details = open_details(keys, message.pseudonym, message.sealed_details)
+    first = next((each for each in message.enrolments if each.kind == "new"), None)
+    return Person(
+        subject=keys.pseudonyms.reveal("subject", message.pseudonym),
+        display_name=details.display_name,
+        consent=details.consent,
+        until=access.from_seconds(message.until),
+        templates=message.template_count,
+        enrolled_at=access.from_microseconds(first.at) if first else None,
+        enrolled_by=first.credential if first else None,
+        groups=sorted(keys.pseudonyms.reveal("group", each) for each in message.groups),
+        pseudonym=message.pseudonym.hex(),
+    )
+
+
+def record_of(
+    keys: CollectionKeys, subject: str, changes: Changes, *, enrolled: bool, groups: Sequence[bytes] | None = None
+) -> Record:
+    """`groups` are those that store templates, if they have been listed already."""
+    pseudonym = keys.pseudonyms.hide("subject", subject)
+    record = Record(until=changes.seconds(), likeness=keys.pseudonyms.likeness(subject))
+    if changes.has_details:
+        earlier = (
+            open_details(keys, pseudonym, enrolled_person(keys, pseudonym).sealed_details) if enrolled else Details()
+        )
+        record.sealed_details = seal_details(keys, pseudonym, changes.details(earlier))
+    if record.until:
+        groups = people.groups_with_templates(keys) if groups is None else groups
+        record.member_tags.extend(people.member_tags(keys, subject, groups))
+    return record
+
+
+def update(keys: CollectionKeys, subject: str, changes: Changes) -> None:
+    request = pb.UpdatePersonRequest(
+        request_id=new_id(),
+        collection=keys.reference,
+        pseudonym=keys.pseudonyms.hide("subject", subject),
+        record=record_of(keys, subject, changes, enrolled=True),
+    )
+    keys.session.server.call(keys.session.people.UpdatePerson, request)
+
+
+def enrolments_by(keys: CollectionKeys, credential: str, since: datetime) -> Iterator[pb.Enrolment]:
+    request = pb.ListEnrolmentsRequest(
+        collection=keys.reference,
+        credential=limits.check_name("credential", credential),
+        since=access.in_microseconds(since, "since"),
+    )
+    for response in keys.session.server.receive(keys.session.people.ListEnrolments, request, long=False):
+        yield from response.enrolments
+
+
+def enrolment_of(keys: CollectionKeys, message: pb.Enrolment) -> Enrolment:
+    subject, at = keys.pseudonyms.reveal("subject", message.pseudonym), access.from_microseconds(message.at)
+    return Enrolment(subject, at, message.credential, message.templates, message.kind, message.forced)
+
+
+def look_alikes(keys: CollectionKeys, names: Sequence[str]) -> dict[str, list[str]]:
+    """Returns, for each of these names that has any, the enrolled names that look like it. That includes itself."""
+    enrolled: dict[str, list[str]] = {}
+    for start in range(0, len(names), limits.PAGE_SIZE):
+        asked = sorted(map(keys.pseudonyms.likeness, names[start : start + limits.PAGE_SIZE]))
+        request = pb.FindAlikeRequest(collection=keys.reference, likenesses=asked)
+        for pseudonym in keys.session.server.call(keys.session.people.FindAlike, request).pseudonyms:
+            name = keys.pseudonyms.reveal("subject", pseudonym)
+            enrolled.setdefault(folded(name), []).append(name)
+    return {name: sorted(set(enrolled[folded(name)])) for name in names if folded(name) in enrolled}
+
+
+def add_likenesses(keys: CollectionKeys) -> None:
+    """Lets the names that an earlier release enrolled be found by their look-alikes."""
+    subjects = [
+        Subject(pseudonym=pseudonym, record=Record(likeness=keys.pseudonyms.likeness(name)))
+        for name, pseudonym, _ in _everyone(keys, without_likeness=True)
+    ]
+    for start in range(0, len(subjects), limits.PAGE_SIZE):
+        request = pb.SetLikenessesRequest(
+            collection=keys.reference, subjects=subjects[start : start + limits.PAGE_SIZE]
+        )
+        keys.session.server.call(keys.session.people.SetLikenesses, request)
+
+
+def _everyone(keys: CollectionKeys, *, without_likeness: bool = False) -> Iterator[tuple[str, bytes, bytes]]:
+    """Yields each subject's name, pseudonym and sealed details."""
+    request = pb.ListNamesRequest(collection=keys.reference, without_likeness=without_likeness)
+    reveal = keys.pseudonyms.reveal
+    for response in keys.session.server.receive(keys.session.people.ListNames, request, long=False):
+        for pseudonym, sealed in zip(response.pseudonyms, response.sealed_details, strict=True):
+            yield reveal("subject", pseudonym), pseudonym, sealed
+
+
+def _searched(text: str) -> str:
+    """Returns it without case and accents."""
+    return text.lower() if text.isascii() else unicodedata.normalize("NFKD", text.casefold()).translate(_MARKS)

@@ -1,0 +1,77 @@
+"""Reading and setting a collection's history, which the key holder keeps by tags."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from veilmatch.client import people
+from veilmatch.client.collection_keys import CollectionKeys
+from veilmatch.client.session import Session
+from veilmatch.shared import access, limits
+from veilmatch.shared.tags import tag_of
+from veilmatch.v1 import people_pb2 as pb
+
+
+@dataclass(frozen=True)
+class Passage:
+    """One query that ended in a match."""
+
+    at: datetime
+    credential: str
+    """The door's."""
+    subject: str | None
+    """It is None for a group's query, and for someone who was erased at their end."""
+    group: str | None
+
+
+def keep(session: Session, collection: str, days: int) -> None:
+    request = pb.KeepHistoryRequest(
+        collection=collection, days=limits.check_range("the number of days", days, limits.HISTORY_DAYS)
+    )
+    session.keyholder.call(session.history.KeepHistory, request, long=True)
+
+
+def days_kept(keys: CollectionKeys) -> int:
+    return keys.session.keyholder.call(
+        keys.session.history.ListHistory, pb.ListHistoryRequest(collection=keys.name)
+    ).days
+
+
+def passages(
+    keys: CollectionKeys,
+    subject: str | None,
+    credential: str | None,
+    since: datetime | None,
+    before: datetime | None,
+    limit: int,
+) -> list[Passage]:
+    request = pb.ListHistoryRequest(
+        collection=keys.name,
+        tag=b"" if subject is None else tag_of(keys.pseudonyms.hide("subject", subject)),
+        credential="" if credential is None else limits.check_name("credential", credential),
+        since=0 if since is None else access.in_microseconds(since, "since"),
+        before=0 if before is None else max(access.in_microseconds(before, "before"), 1),
+        limit=limits.check_range("the number of passages", limit, range(1, limits.PAGE_SIZE + 1)),
+    )
+    found = keys.session.keyholder.call(keys.session.history.ListHistory, request).passages
+    pseudonyms, name_of = people.resolve(keys, {each.tag for each in found}), keys.pseudonyms.name_of
+    return [
+        Passage(
+            access.from_microseconds(each.at),
+            each.credential,
+            name_of("subject", pseudonyms.get(each.tag, b"")),
+            name_of("group", pseudonyms.get(each.tag, b"")),
+        )
+        for each in found
+    ]
+
+
+def all_passages(keys: CollectionKeys, subject: str) -> list[Passage]:
+    found: list[Passage] = []
+    while some := passages(keys, subject, None, None, found[-1].at if found else None, limits.PAGE_SIZE):
+        found += some
+    return found
+
+
+def erase(keys: CollectionKeys, pseudonym: bytes) -> None:
+    request = pb.EraseHistoryRequest(collection=keys.name, tag=tag_of(pseudonym))
+    keys.session.keyholder.call(keys.session.history.EraseHistory, request, long=True)
