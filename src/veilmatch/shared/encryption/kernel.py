@@ -5,6 +5,7 @@ take their moduli as arguments. A factor comes with its Shoup quotient beside it
 """
 
 from collections.abc import Callable
+from pickle import UnpicklingError
 from typing import Any
 
 import numba
@@ -23,11 +24,20 @@ _ZERO, _ONE, _TWO, _THREE, _HALF_BITS, _LOW_HALF = map(np.uint64, (0, 1, 2, 3, 3
 def _compiled(*arguments: Any) -> Callable[[Any], Any]:
     def compile_now(function: Any) -> Any:
         try:
-            return numba.njit(arguments, nogil=True, cache=True)(function)
+            return _through_the_cache(function, arguments)
         except (RuntimeError, OSError):  # There is nowhere to write a cache, so each start takes a few seconds more.
             return numba.njit(arguments, nogil=True)(function)
 
     return compile_now
+
+
+def _through_the_cache(function: Any, arguments: tuple[Any, ...]) -> Any:
+    compile_or_load = numba.njit(arguments, nogil=True, cache=True)
+    try:
+        return compile_or_load(function)
+    except (EOFError, UnpicklingError):  # Numba does not sync its files, so a power cut can leave one cut short.
+        numba.njit(cache=True)(function).recompile()  # With nothing compiled yet, this only empties the cache.
+        return compile_or_load(function)
 
 
 def _array(dimensions: int, *, written: bool = False, of: Any = _WORD) -> Any:
