@@ -58,6 +58,10 @@ of_score_files = adding(
     {
         "label_column": _column("The column that says which pairs are truly mated, by name or number."),
         "subject_column": _column("Give it twice: the columns of each pair's two subjects."),
+        "failure_score": Annotated[
+            list[float],
+            typer.Option(metavar="N", help="A score that means a failed comparison, or nan.", show_default=False),
+        ],
         **_OF_ANY_FILE,
     },
 )

@@ -158,7 +158,7 @@ def _read_file(path: Path, labels: Path | None) -> Embeddings | None:
     if (found := embedding_files.read(path, labels)) is None:
         return None
     try:
-        data = Embeddings(*found)
+        data = Embeddings(*found[:2])
     except InvalidInputError as error:
         raise InvalidInputError(f"{path}: {error}") from None
     if path.suffix.lower() == ".npz":

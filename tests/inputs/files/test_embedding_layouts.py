@@ -169,6 +169,42 @@ def test_json(tmp_path, form):
     assert read(tmp_path / "a.json") == (NAMES, "")
 
 
+POINTS = [
+    {"id": row["n"], "payload": {"name": row["name"], "hr": {"no": row["id"]}}, "vector": row["list"]} for row in ROWS
+]
+NESTED = {
+    "Qdrant's points": POINTS,
+    "Qdrant's answer": {"result": {"points": POINTS, "next_page_offset": None}, "status": "ok", "time": 0.01},
+    "named vectors": [{"payload": each["payload"], "vector": {"face": each["vector"]}} for each in POINTS],
+    "Pinecone": {
+        "vectors": {f"v{p['id']}": {"values": p["vector"], "payload": p["payload"]} for p in POINTS},
+        "ns": "",
+    },
+    "Elasticsearch": {"took": 1, "hits": {"total": {"value": 8}, "hits": [{"_source": each} for each in POINTS]}},
+    "Chroma": {"embeddings": VECTORS.tolist(), "payload": [each["payload"] for each in POINTS], "uris": None},
+}
+
+
+@pytest.mark.parametrize("form", [*NESTED, "Parquet"])
+def test_a_nested_field_is_a_column(tmp_path, form):
+    if form in NESTED:
+        (path := tmp_path / "a.json").write_text(json.dumps(NESTED[form]))
+    else:
+        pl.DataFrame(POINTS).write_parquet(path := tmp_path / "a.parquet")
+    assert read(path)[0] == NAMES
+    column = "_source." * (form == "Elasticsearch") + "payload.hr.no"
+    assert read(path, subject_column=column)[0] == [str(row["id"]) for row in ROWS]
+    with pytest.raises(InvalidInputError, match=r"its columns are .*payload\.name"):
+        read(path, subject_column="payload.nothing")
+
+
+def test_labels_whose_ids_are_spelled_otherwise(tmp_path):
+    data = write(tmp_path, 'img{n}.jpg,"{list}"', "file,embedding")
+    assert read(data, write(tmp_path, "faces/IMG{n:03},{name}", "file,person", "a.csv", ROWS[::-1]))[0] == NAMES
+    with pytest.raises(InvalidInputError, match=r"'img0.jpg'.*'photo7'"):
+        read(data, write(tmp_path, "photo{n},{name}", "file,person", "a.csv", ROWS[::-1]))
+
+
 def test_json_lines_and_one_record(tmp_path):
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, RECORDS)))
     assert read(tmp_path / "a.jsonl") == (NAMES, "")

@@ -33,6 +33,14 @@ def plain_name(name: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", name.casefold()))
 
 
+def respelled(names: pl.Series) -> pl.Series:
+    """Drops letter case, a file's suffix, padding zeros, a final '.0' and the choice of separator from each name."""
+    distinct = names.unique()
+    plain = distinct.str.to_lowercase().str.replace(FILE_NAME.pattern, "").str.replace(r"^(\d+)[.,]0+$", "$1")
+    plain = plain.str.replace_all(r"(^|[^\d.,])0+(\d)", "$1$2").str.replace_all(r"\b[-/\\ ]+\b", "_")
+    return names.replace_strict(distinct, plain)
+
+
 def _as_numbers(cells: pl.Series) -> pl.Series:
     """Null where a cell is not a number."""
     values = cells.cast(pl.Float64, strict=False)
@@ -50,9 +58,11 @@ class Column:
     rows: Integers | None = None
     """Each cell's line in the file, for messages."""
     commas_are_decimal: bool = False
+    parent: str = ""
+    """The path of the record that a nested field is in, such as 'payload.'."""
 
     def __str__(self) -> str:
-        return f"column {self.title or self.number!r}"
+        return f"column {self.parent + self.title or self.number!r}"
 
     @cached_property
     def name(self) -> str:

@@ -25,24 +25,24 @@ _WIDE = 16
 _ASK = "choose with --embedding-column NAME or FIRST:LAST"
 
 
-def read(path: Path, labels: Path | None) -> tuple[Floats, Strings | None] | None:
-    """The embeddings and their subjects, or None for a table that lists photos."""
+def read(path: Path, labels: Path | None) -> tuple[Floats, Strings | None, Integers] | None:
+    """Returns the embeddings, their subjects and their rows in the file, or None for a table that lists photos."""
     table = formats.read_table(path, f"{NAMES}|{subjects.NAMES}")
     if _only_lists_photos(table):
         return None
     if not (columns := take_embedding(table, apart=bool(labels))):
         raise table.refusal("it has no embeddings: no columns of numbers, and no column of lists")
-    vectors, names = with_subjects(table, columns, labels, equally_long=True)
+    vectors, names, rows = with_subjects(table, columns, labels, equally_long=True)
     matrix = np.asarray(vectors, np.float64)
     counts = {} if names is None else {"subjects": len(np.unique(names))}
     table.announce(embeddings=len(matrix), dimensions=matrix.shape[1], **counts)
-    return matrix, names
+    return matrix, names, rows + 1 if columns[0].rows is None else columns[0].rows.take(rows, mode="clip")
 
 
 def with_subjects(
     table: Table, columns: Sequence[Column], labels: Path | None = None, *, equally_long: bool = False
-) -> tuple[Vectors, Strings | None]:
-    """The vectors in those columns, and the subject of each if it is known."""
+) -> tuple[Vectors, Strings | None, Integers]:
+    """Returns the vectors in those columns, the subject of each if it is known, and the row of each."""
     first, subject = columns[0], None if labels else subjects.take_subject(table)
     names = subjects.read_labels(labels, table) if labels else subject.texts() if subject else None
     vectors, rows = _vectors(table, columns, 1 if names is None else len(names))
@@ -56,10 +56,10 @@ def with_subjects(
         table.reading.notes.append("Each row holds several embeddings, and was taken for one subject.")
         names = pl.Series(np.arange(count)).cast(pl.String)
     if names is None:
-        return vectors, None
+        return vectors, None, rows
     if len(names) not in (count, len(rows)) and not (subject and len(names) == 1):
         raise table.refusal(f"there are {count:,} embeddings but {len(names):,} subjects; give one for each")
-    return vectors, (names if len(names) == len(rows) else names.gather(rows % len(names))).to_numpy().astype(str)
+    return vectors, (names if len(names) == len(rows) else names.gather(rows % len(names))).to_numpy().astype(str), rows
 
 
 def _vectors(table: Table, columns: Sequence[Column], subjects: int) -> tuple[Vectors, Integers]:

@@ -95,8 +95,11 @@ def _open(path: Path, reading: Reading, is_known: IsKnown, sheet: str) -> Table:
 
 def _parquet(path: Path, reading: Reading, _: IsKnown) -> Table:
     with path.open("rb") as file:
-        frame = pl.read_parquet(file)
-    return Table(reading, [Column(reading.file, n, each.name, each) for n, each in enumerate(frame, 1)], headed=True)
+        found = [("", each) for each in pl.read_parquet(file)]
+    for at, cells in found:  # A struct's fields join the list, and may be structs themselves.
+        found += [(f"{at}{cells.name}.", each) for each in cells.struct.unnest()] if cells.dtype == pl.Struct else []
+    fields = enumerate((each for each in found if each[1].dtype != pl.Struct), 1)
+    return Table(reading, [Column(reading.file, n, each.name, each, parent=at) for n, (at, each) in fields], True)
 
 
 def _numpy(path: Path, reading: Reading, is_known: IsKnown) -> Table:

@@ -14,6 +14,8 @@ from veilmatch.inputs.files.reading import Reading
 from veilmatch.inputs.files.tables import Table
 
 UNNAMED = re.compile(r"(arr_\d+)?")
+_INSIDE = "\0"
+"""It joins the names in a nested field's path. A name may hold a dot itself."""
 _VALUE = re.compile(r"\S")
 
 
@@ -36,15 +38,16 @@ def as_table(value: Any, reading: Reading, is_known: Callable[[str], bool]) -> T
     while isinstance(value, dict) and len(value) == 1 and isinstance(inner := next(iter(value.values())), dict):
         value = inner
     named = _by_name(value)
-    if by_subject := named is value and _one_entry_a_subject(named, is_known):
+    if by_subject := isinstance(value, dict) and named.keys() == value.keys() and _one_entry_a_subject(named, is_known):
         named = {"(keys)": list(value), "(values)": list(value.values())}
         if isinstance(named["(values)"][0], np.ndarray):
             rows = list(map(np.atleast_2d, value.values()))
             named = {"(keys)": np.repeat(list(value), list(map(len, rows))), "(values)": np.vstack(rows)}
-    columns = [
-        Column(reading.file, number, "" if UNNAMED.fullmatch(name) else name, _cells(each))
-        for number, (name, each) in enumerate(named.items(), 1)
-    ]
+    columns = []
+    for number, (path, each) in enumerate(named.items(), 1):
+        *parents, name = path.split(_INSIDE)
+        title, parent = "" if UNNAMED.fullmatch(name) else name, "".join(f"{each}." for each in parents)
+        columns.append(Column(reading.file, number, title, _cells(each), parent=parent))
     headed = any(column.title for column in columns) and not by_subject
     return Table(reading, [column for column in columns if len(column.cells)], headed)
 
@@ -53,7 +56,10 @@ def _by_name(value: Any) -> dict[str, Any]:
     if _holds_records(value):
         records = _records(value)
         names = dict.fromkeys(name for record in records for name in record)
-        return records[0] if records[0] is value else {name: [each.get(name) for each in records] for name in names}
+        if isinstance(value, dict) and records[0].keys() == _fields(value).keys():
+            # One object of lists, of which some may be lists of records, as Chroma's metadata are.
+            return _fields({key: _by_name(each) if _holds_records(each) else each for key, each in records[0].items()})
+        return {name: [each.get(name) for each in records] for name in names}
     if isinstance(value, list) and all(isinstance(row, list) and str in map(type, row) for row in value):
         return {f"arr_{number}": list(each) for number, each in enumerate(zip_longest(*value))}
     return {"": value}
@@ -67,13 +73,28 @@ def _records(value: Any) -> list[dict[str, Any]]:
     """Every record at any depth, each with the fields of the records around it."""
     if not isinstance(value, dict):
         return [record for each in value for record in _records(each)] if isinstance(value, list) and value else [{}]
-    lists = [name for name, each in value.items() if isinstance(each, np.ndarray) or (isinstance(each, list) and each)]
+    if _is_keyed(value):
+        return [{"(keys)": name} | record for name, each in value.items() for record in _records(each)]
+    value = _fields(value)
+    lists = [name for name, each in value.items() if isinstance(each, np.ndarray | list | dict) and len(each)]
     if len(lists) == 1 and _holds_records(value[lists[0]]):
         outer = {name: each for name, each in value.items() if name not in lists}
         return [outer | record for record in _records(value[lists[0]])]
-    if len(value) > 1 and all(map(_holds_records, value.values())):
-        return [{"(keys)": name} | record for name, each in value.items() for record in _records(each)]
     return [value]
+
+
+def _is_keyed(value: dict[str, Any]) -> bool:
+    """Whether it holds records of one kind, each under a name or an id."""
+    names = (set(each if isinstance(each, dict) else _records(each)[0]) for each in value.values())
+    return len(value) > 1 and all(map(_holds_records, value.values())) and bool(set.intersection(*names))
+
+
+def _fields(record: dict[str, Any], parent: str = "") -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, each in record.items():
+        is_nested = isinstance(each, dict) and not _is_keyed(each)
+        found |= _fields(each, parent + name + _INSIDE) if is_nested else {parent + name: each}
+    return found
 
 
 def _one_entry_a_subject(named: dict[str, Any], is_known: Callable[[str], bool]) -> bool:

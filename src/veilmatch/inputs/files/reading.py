@@ -23,6 +23,7 @@ class Choices:
     label_column: Sequence[str] = ()
     sheet: Sequence[str] = ()
     encoding: str | None = None
+    failure_score: Sequence[float] = ()
 
 
 @dataclass

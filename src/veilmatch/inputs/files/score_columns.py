@@ -6,8 +6,19 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from veilmatch.inputs.files.columns import Column
-from veilmatch.inputs.files.label_values import MATED, NON_MATED, SIDES, TRUTH_WORDS, Kinds, is_label, kinds, meaning
+from veilmatch.inputs.files.columns import MISSING, Column, respelled
+from veilmatch.inputs.files.joins import alike
+from veilmatch.inputs.files.label_values import (
+    ATTACK,
+    MATED,
+    NON_MATED,
+    SIDES,
+    TRUTH_WORDS,
+    Kinds,
+    is_label,
+    kinds,
+    meaning,
+)
 from veilmatch.inputs.files.reading import choices
 from veilmatch.inputs.files.tables import Table, least
 from veilmatch.shared.arrays import Booleans, Floats, Integers
@@ -28,6 +39,9 @@ _SUBJECT_PAIRS = (
     ),
     (f"{_PERSON}(_id)?_?(1|a|left)", f"{_PERSON}(_id)?_?(2|b|right)"),
 )
+_ATTACK_COLUMNS = "(.+_)?(attack|spoof|morph|pai)(ed)?(_(type|id|kind|label))?"
+_BONA_FIDE = "(?i)^bona.?fide$"
+_NO_ATTACK = rf"{_BONA_FIDE}|^(-|0(\.0)?|nan|\\N|false|no?|real|live|genuine|licit|zero.effort|{'|'.join(MISSING)})$"
 NAMES = "|".join([_SURE_LABELS, _LIKELY_LABELS, _SCORES, *SIDES])
 KEY_NAMES = f"(?!({'|'.join(TRUTH_WORDS.values())})$)({NAMES}|key|answer)"
 """A key may be all words, and there a word that is also a label cannot mark the header."""
@@ -40,7 +54,7 @@ def score_candidates(table: Table, wanted: Sequence[str]) -> list[Column]:
     if wanted or named:
         return table.asked(wanted, each=True) or named
     others = table.asked(choices.get().label_column)
-    others += _subject_pair(table) + table.named("") if table.headed else []
+    others += subject_pair(table) + table.named("") if table.headed else []
     found = [each for each in numeric if each not in others and not is_label(each)]
     found = least({each: (not (table.headed or each.has_fractions), each.counts_rows) for each in found})
     # In Bob's layouts the score follows the probe's name. It may be all 1 and 0, which elsewhere makes a label.
@@ -50,7 +64,7 @@ def score_candidates(table: Table, wanted: Sequence[str]) -> list[Column]:
 
 def take_subjects(table: Table, label: Column | None) -> Integers | None:
     """Each pair's two subjects as numbers, if two columns name them and the labels, where there are any, agree."""
-    pair = _subject_pair(table)
+    pair = subject_pair(table)
     if not pair or not (same := _same_subject(pair)).any():
         return None
     if label and (wrong := np.count_nonzero(kinds(label) == np.where(same, NON_MATED, MATED))):
@@ -59,11 +73,37 @@ def take_subjects(table: Table, label: Column | None) -> Integers | None:
         )
         return None
     table.take("subject", pair)
-    names = pl.concat([column.texts() for column in pair])
+    names = merged(table, pl.concat([column.texts() for column in pair]), pl.concat(_subjects(pair)))
     return names.cast(pl.Enum(names.unique().sort())).to_physical().to_numpy().astype(np.int32).reshape(2, -1).T
 
 
-def _subject_pair(table: Table) -> list[Column]:
+def merged(table: Table, names: pl.Series, plain: pl.Series) -> pl.Series:
+    """Gives the names that are equal in `plain` the first of their spellings, and says so."""
+    first = pl.DataFrame({"name": names, "plain": plain}).select(pl.col("name").first().over("plain")).to_series()
+    for row in (first != names).arg_true().head(1):
+        table.warn(f"names that differ only in spelling, as {first[row]!r} and {names[row]!r} do, were taken for one")
+    return first.rename(names.name)
+
+
+def _subjects(pair: Sequence[Column]) -> list[pl.Series]:
+    return list(map(respelled, alike(*pair)))
+
+
+def take_attacks(table: Table) -> Booleans:
+    """Returns the rows that are attacks, by a word in any column, or by a column that says which are bona fide."""
+    attacks = np.zeros(table.height, bool)
+    for column in table.longest:
+        named = re.fullmatch(_ATTACK_COLUMNS, column.name)
+        if column.may_be_names and (named or not column.is_numeric):
+            says = (values := column.ids.unique()).str.contains
+            marks = bool(named or (says(_BONA_FIDE).any() and not is_label(column)))
+            found = values.filter(~says(_NO_ATTACK) if marks else says(f"(?i)^({TRUTH_WORDS[ATTACK]})$"))
+            attacks |= column.ids.is_in(found.implode()).to_numpy()
+            table.take("attack", [column] * marks)
+    return attacks
+
+
+def subject_pair(table: Table) -> list[Column]:
     if asked := table.asked(choices.get().subject_column, each=True):
         if len(asked) != 2:
             raise table.refusal("give --subject-column twice: for the reference's subject, and for the probe's")
@@ -81,15 +121,16 @@ def _subject_pair(table: Table) -> list[Column]:
 
 def _same_subject(pair: Sequence[Column]) -> Booleans:
     """Two paths that are equal name one sample, and say nothing of the pairs of different samples."""
-    are_samples = pair[0].holds_paths and not choices.get().subject_column
-    return ((pair[0].ids == pair[1].ids) & (not are_samples)).to_numpy()
+    if pair[0].holds_paths and pair[1].holds_paths and not choices.get().subject_column:
+        return np.zeros(len(pair[0].cells), bool)
+    return pl.Series.eq(*_subjects(pair)).to_numpy()
 
 
 def take_label(table: Table, scores: Floats, scored: Table) -> Column | None:
     """The column with the truth, for the `scores` of `scored`. `table` is the same table, or its key."""
     if asked := table.asked(choices.get().label_column):
         return table.take_one("label", asked, "--label-column")
-    pair, sure, likely = _subject_pair(scored), table.named(_SURE_LABELS), table.named(_LIKELY_LABELS)
+    pair, sure, likely = subject_pair(scored), table.named(_SURE_LABELS), table.named(_LIKELY_LABELS)
     excluded = pair + table.named(_DECISIONS)
     labels = [each for each in table.free if each not in excluded and is_label(each)]
     decided = [each for each in labels if table is scored and _follows_threshold(kinds(each), scores)]

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from veilmatch.inputs.files import formats, joins, label_values, score_columns, score_layouts, workbooks
-from veilmatch.inputs.files.columns import Column, plain_name
+from veilmatch.inputs.files.columns import Column, plain_name, respelled
 from veilmatch.inputs.files.label_values import ATTACK, MATED, NON_MATED, SIDES
 from veilmatch.inputs.files.reading import choices, opening
 from veilmatch.inputs.files.tables import Table, listed
@@ -48,8 +48,9 @@ class _Pairs:
     failures: int = 0
 
     def where(self, chosen: Booleans | bool = True) -> "_Pairs":
-        """Those of the chosen rows that have a finite score. The others of them are its failures."""
-        kept = np.asarray(chosen & np.isfinite(self.scores).all(axis=1))
+        """Returns those of the chosen rows that have a real score. The others of them are its failures."""
+        real = np.isfinite(self.scores) & ~np.isin(self.scores, choices.get().failure_score)
+        kept = np.asarray(chosen & real.all(axis=1))
         if kept.all():
             return self
         subjects = None if self.subjects is None else self.subjects[kept]
@@ -68,9 +69,10 @@ def read_scores(path: Path, wanted: Sequence[str] = (), key: Path | None = None,
             table.take_one(role, columns, "a file of its own")
         return _assemble(["score"], *((table, _Pairs(score_layouts.pooled(columns)).where()) for columns in sides))
     score_layouts.unfold(table)
-    labels = formats.read_table(key, score_columns.KEY_NAMES, [by] if by else []) if key else table
+    labels = _key(key, by) if key else table
     if key:
-        joins.align_with_key(table, table.asked(wanted, each=True), labels)
+        joins.align_with_key(table, score_columns.score_candidates(table, wanted)[-max(len(wanted), 1) :], labels)
+    attacks = np.any([score_columns.take_attacks(each) for each in {table, labels}], axis=0)
     groups = _take_groups(table if by and table.named(plain_name(by)) else labels, by)
     columns = _take_scores(table, wanted)
     scores = np.column_stack([column.numbers() for column in columns])
@@ -83,16 +85,19 @@ def read_scores(path: Path, wanted: Sequence[str] = (), key: Path | None = None,
     else:
         decision = next(filter(label_values.is_label, labels.free), None)
         hint = f"; {decision} looks like a system's own decision, not the truth" if decision else ""
+        if pair := " and ".join(repr(each.ids[0]) for each in score_columns.subject_pair(table)):
+            hint += f"; its two ids, such as {pair}, never name one subject"
         raise labels.refusal(f"it does not say which scores are mated{hint}. {_WAYS_TO_LABEL}")
+    kinds[attacks] = ATTACK
     mated, non_mated = (_Pairs(scores, subjects, groups).where(kinds == kind) for kind in (MATED, NON_MATED))
-    if attacks := int(np.count_nonzero(kinds == ATTACK)):
-        table.warn(f"{attacks:,} rows are spoofs, which are neither mated nor non-mated, and were left out")
+    if spoofs := int(np.count_nonzero(kinds == ATTACK)):
+        table.warn(f"{spoofs:,} rows are spoofs, which are neither mated nor non-mated, and were left out")
     if not label and len(mated.scores) > 4 and np.ptp(mated.scores) < np.ptp(scores) / 1000:
         table.warn("the mated scores are all alike, as if the names were of samples, each compared with itself")
     score_layouts.warn_of_histogram(table, non_mated.scores[:, 0])
     if key:
         labels.announce(trials=len(kinds))
-    return replace(_assemble(_names(columns), (table, mated), (table, non_mated)), attacks=attacks)
+    return replace(_assemble(_names(columns), (table, mated), (table, non_mated)), attacks=spoofs)
 
 
 def read_two(mated: Path, non_mated: Path, wanted: Sequence[str] = (), by: str | None = None) -> ScoreFile:
@@ -105,6 +110,8 @@ def read_two(mated: Path, non_mated: Path, wanted: Sequence[str] = (), by: str |
     in_rows = ":" in wanted[0] if wanted else len(widths) > 1 or max(widths) > 7
     sides, names = [], ["score"]
     for table in tables:
+        if score_columns.take_attacks(table).any():
+            raise table.refusal("some of its rows are spoofs, which are neither mated nor non-mated; remove them")
         groups = _take_groups(table, by)
         columns = score_columns.score_candidates(table, wanted)
         many = in_rows or any(len(each.cells) == 1 or each.holds_lists for each in columns)
@@ -134,6 +141,14 @@ def _table(path: Path, wanted: Sequence[str], by: str | None, sheet: str = "") -
         if _LFW_PAIRS.match(file.read(200)):
             raise InvalidInputError(f"{path} has no scores: it is a list of pairs to compare, in the layout of LFW")
     return formats.read_table(path, score_columns.NAMES, [*wanted, *filter(None, [by])], sheet)
+
+
+def _key(path: Path, by: str | None) -> Table:
+    """A key may be all words. Its first row is a header if that has another word where the other rows have labels."""
+    key = formats.read_table(path, score_columns.KEY_NAMES, asked := [by] if by else [])
+    tops = [str(each.cells[0]) for each in key.columns if not key.headed and label_values.is_label(each)]
+    titles = [each for each in tops if label_values.meaning(each) is None]
+    return formats.read_table(path, score_columns.KEY_NAMES, asked + titles) if titles else key
 
 
 def _take_groups(table: Table, by: str | None) -> pl.Series | None:
@@ -171,9 +186,34 @@ def _assemble(names: list[str], *sides: tuple[Table, _Pairs]) -> ScoreFile:
         columns = {name: Scores(Side(first, own), Side(second, non_mated.subjects)) for name, first, second in pairs}
     except InvalidInputError as error:
         raise InvalidInputError(f"{source}: {error}") from None
+    if not choices.get().failure_score and (code := _failure_code(mated.scores[:, 0], non_mated.scores[:, 0])):
+        raise InvalidInputError(
+            f"{source}: the score {code} stands apart from the others, as a code for a failed comparison would. If it "
+            f"is one, give --failure-score {code}; if every number is a real score, give --failure-score nan"
+        )
+    groups = None
+    if mated.groups is not None and non_mated.groups is not None:
+        both = score_columns.merged(sides[0][0], both := pl.concat([mated.groups, non_mated.groups]), respelled(both))
+        groups = both[: len(mated.groups)], both[len(mated.groups) :]
     for table in tables:
         held = {role: pairs for role, (each, pairs) in zip(_ROLES, sides, strict=True) if each is table}
         counts = {role: len(pairs.scores) for role, pairs in held.items()}
         table.announce(**counts, without_a_score=sum(pairs.failures for pairs in held.values()))
-    groups = None if mated.groups is None or non_mated.groups is None else (mated.groups, non_mated.groups)
     return ScoreFile(source, columns, (mated.failures, non_mated.failures), groups)
+
+
+def _failure_code(*sides: Floats) -> str:
+    """Returns a whole number that lies off the scale, or that both kinds of pair get far more often than any other."""
+    sides = tuple(side[:: 1 + len(side) // 200_000] for side in sides)
+    values, counts = np.unique(np.concatenate(sides), return_counts=True)
+    if len(values) < 20:
+        return ""
+    span, commonest = values[-2] - values[1], values[counts.argmax()]
+    # A scale that is cut off also repeats its end, but mostly for one kind of pair. One that counts starts at 0.
+    rarer, oftener = sorted(np.mean(side == commonest) for side in sides)
+    suspects = (
+        (values[0], values[0] < 0 <= values[1] or values[1] - values[0] > 2 * span),
+        (values[-1], values[-1] - values[-2] > 2 * span and counts[-1] > 1),
+        (commonest, counts.max() > 3 * np.sort(counts)[-2] and 4 * rarer > oftener and commonest + 1 != values[1]),
+    )
+    return next((f"{value:.17g}" for value, is_odd in suspects if is_odd and value % 1 == 0), "")

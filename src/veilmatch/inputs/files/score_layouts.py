@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from veilmatch.inputs.files.columns import Column
+from veilmatch.inputs.files.columns import Column, respelled
 from veilmatch.inputs.files.tables import Table
 from veilmatch.shared.arrays import Floats
 
@@ -42,15 +42,15 @@ def _is_matrix(names: Column, columns: Sequence[Column]) -> bool:
     """Whether the titles of the columns come again as the names of rows. Row numbers count only if it is square."""
     if len(columns) < 2 or not names.may_be_names or (names.counts_rows and len(names.cells) != len(columns)):
         return False
-    return _folded(columns).is_in(names.ids.str.to_lowercase().implode()).sum() > 1
+    return _folded(columns).is_in(respelled(names.ids).implode()).sum() > 1
 
 
 def _folded(columns: Sequence[Column]) -> pl.Series:
-    return pl.Series([each.title for each in columns]).str.normalize("NFC").str.to_lowercase()
+    return respelled(pl.Series([each.title for each in columns]).str.normalize("NFC"))
 
 
 def _unfold_matrix(table: Table, names: Column, columns: Sequence[Column]) -> None:
-    probes, references = names.texts().str.to_lowercase(), _folded(columns)
+    probes, references = respelled(names.texts()), _folded(columns)
     scores, kept = (np.column_stack(list(map(get, columns))) for get in (Column.numbers, _filled))
     finite = scores[np.isfinite(scores)] if np.isfinite(scores).any() else np.zeros(1)
     slack, notes = np.ptp(finite) / 1000, table.reading.notes

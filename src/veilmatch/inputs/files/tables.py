@@ -78,7 +78,9 @@ class Table:
             warnings.warn(doubt, stacklevel=2)
 
     def _find(self, name: str) -> list[Column]:
-        found = [column for column in self.columns if column.title and column.name == plain_name(name)]
+        titled, plain = [column for column in self.columns if column.title], plain_name(name)
+        found = [column for column in titled if plain_name(column.parent + column.title) == plain]
+        found = found or [column for column in titled if column.name == plain]
         found = found or [column for column in self.columns if str(column.number) == name.strip()]
         if not found and name.count(":") == 1 and all(ends := list(map(self._find, name.split(":")))):
             return [column for column in self.columns if ends[0][0].number <= column.number <= ends[1][-1].number]
@@ -94,7 +96,7 @@ def _spans(columns: Sequence[Column]) -> list[str]:
     """Their titles or numbers, with a run such as e0, e1, e2 and so on shortened to its ends."""
     names = []
     for _, run in groupby(enumerate(columns), lambda at: at[1].name.rstrip("0123456789") or at[1].number - at[0]):
-        titles = [column.title or str(column.number) for _, column in run]
+        titles = [column.parent + column.title or str(column.number) for _, column in run]
         names += [f"{titles[0]} to {titles[-1]}"] if len(titles) > 3 else titles
     return names
 

@@ -32,7 +32,7 @@ def read_templates(path: Path) -> dict[str, list[Codes]]:
         raise table.refusal(
             "it has no templates; name a column of bits, hex or base64 'template', or use --embedding-column"
         )
-    templates, names = embedding_files.with_subjects(table, columns)
+    templates, names, _ = embedding_files.with_subjects(table, columns)
     if names is None:
         raise table.refusal(f"it does not say whose each template is; {subjects.ASK}")
     found = defaultdict(list)
