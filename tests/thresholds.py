@@ -1,10 +1,10 @@
 """A default deployment reveals no score. Tests pin one down by the decisions on both sides of it."""
 
-import warnings
 from contextlib import contextmanager
 
 import numpy as np
 
+from veilmatch import Collection
 from veilmatch.client.fitting.cohort import member_vectors
 
 MARGIN = 1e-9
@@ -16,9 +16,7 @@ def threshold_of(target, threshold):
     """Gives a collection or a group another threshold for the length of the block."""
 
     def update(value):
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "at a threshold")
-            target.update(threshold=value)
+        target.update(threshold=value, **{"force": True} if isinstance(target, Collection) else {})
 
     before = target.threshold
     update(threshold)

@@ -95,7 +95,7 @@ def test_what_was_read_is_on_the_terminal_in_the_json_and_in_the_report(cli, tri
 def test_enrolling_states_what_it_read_and_takes_the_options(cli, deployment, name, tmp_path, monkeypatch):
     monkeypatch.setenv("VEILMATCH_PROFILE", str(deployment.profile))
     (tmp_path / "a.csv").write_text("id,name,e0,e1\n1,Łucja,0.5,0.1\n2,Łucja,0.1,0.5\n", "cp1250")
-    cli(f"collection create {name} --scheme biohash --dimension 2 --threshold 0.3")
+    cli(f"collection create {name} --scheme biohash --dimension 2 --threshold 0.3 --force")
     assert "--subject-column" in cli(f"enroll {name} --from a.csv --json", status=2)["error"]
     done = cli(f"enroll {name} --from a.csv --subject-column id --encoding cp1250 --json")
     assert (done["subjects"], done["read"][0]["columns"]["subject"], done["read"][0]["warnings"]) == (2, ["id"], [])

@@ -32,8 +32,8 @@ def test_a_record_from_enrolment_to_erasure(cli, site):
     said = cli(f"records --all-collections {site}")[1]
     assert all(each in said for each in ("name is erased", "admin removed them", "which is all"))
     assert cli(f"forget {site}")[0] == 2
-    with pytest.warns(match="who left"):
-        assert cli(f"enroll {site} --from all.npz --json")[1]["subjects"] == 2
+    said = cli(f"enroll {site} --from all.npz")[1]
+    assert ("who left" in said, "Enrolled 2 subjects" in said) == (True, True)
     assert cli(f"enroll {site} --from all.npz --bring-back --json")[1]["subjects"] == 1
 
 

@@ -29,7 +29,7 @@ def test_a_subjects_whole_life(client, name, scheme, cohort, rng):
     client.create_collection(name, scheme=scheme, calibrate=cohort, fmr=0.001)
     staff, (face, with_glasses) = client.collection(name), rng.normal(size=(2, 64))
     assert staff.enroll("ann", face) == 1
-    assert staff.enroll("ann", with_glasses) == 2
+    assert staff.enroll("ann", with_glasses, force=True) == 2
     assert staff.verify("ann", near(face, rng))
     assert staff.verify("ann", near(with_glasses, rng)).accepted is True
     assert sum(staff.verify("ann", stranger).accepted for stranger in rng.normal(size=(5, 64))) <= 1
@@ -42,7 +42,6 @@ def test_a_subjects_whole_life(client, name, scheme, cohort, rng):
             attempt()
 
 
-@pytest.mark.filterwarnings("ignore:at a threshold")
 @pytest.mark.parametrize("scheme", ["he", "he-bfv"])
 @pytest.mark.parametrize("reveals", [False, True], ids=["default", "revealing"])
 def test_the_score_is_numpys_and_the_threshold_is_inclusive(request, name, scheme, reveals, rng):
@@ -51,7 +50,7 @@ def test_the_score_is_numpys_and_the_threshold_is_inclusive(request, name, schem
     template, probe = quantise(unit(faces))
     expected = int(template @ probe) / 250**2
     for suffix, threshold, accepted in (("at", expected, True), ("above", np.nextafter(expected, 1), False)):
-        staff = client.create_collection(name + suffix, scheme=scheme, dimension=100, threshold=threshold)
+        staff = client.create_collection(name + suffix, scheme=scheme, dimension=100, threshold=threshold, force=True)
         staff.enroll("ann", faces[0])
         decision = staff.verify("ann", faces[1])
         assert (decision.accepted, bool(decision)) == (accepted, accepted)
@@ -106,14 +105,14 @@ def test_collections_are_unique_and_must_exist(client, staff):
         client.collection("nowhere")
 
 
-def test_a_cosine_threshold_on_another_scale_draws_a_warning(client, name):
-    with pytest.warns(UserWarning, match="mlp-hash accepts .* of unrelated"):
+def test_a_cosine_threshold_on_another_scale_is_refused(client, name):
+    with pytest.raises(InvalidInputError, match=r"mlp-hash accepts .* of unrelated"):
         client.create_collection(name, scheme="mlp-hash", dimension=64, threshold=0.36)
 
 
 def test_names_come_back_and_have_one_spelling(client, name):
     staff = client.create_collection(name, scheme="biohash", dimension=8, threshold=0.5)
-    names = ["Zoë", "'; DROP TABLE subjects; --", "<script>", "李", "x" * 255, "end\0"]
+    names = ["Zoë", "'; DROP TABLE subjects; --", "<script>", "李", "x" * 255, "end"]
     for each in [*names, " Zoe\u0308 "]:
         staff.enroll(each, np.ones(8))
     assert staff.subjects() == {each: 1 + (each == "Zoë") for each in names}

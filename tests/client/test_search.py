@@ -93,9 +93,9 @@ def test_an_interrupted_bulk_enrolment_is_taken_up_where_it_stopped(client, name
         with pytest.raises(UnavailableError):
             staff.enroll_many(data)
     assert list(staff.subjects().values()) == [2] * 16
-    assert len(staff.enroll_many(data, progress=lambda *step: steps.append(step))) == 19
+    assert len(staff.enroll_many(data, force=True, progress=lambda *step: steps.append(step))) == 19
     assert (steps, staff.subjects()) == ([(0, 19), (16, 19), (19, 19)], dict.fromkeys(map(str, range(35)), 2))
-    assert staff.enroll_many(Embeddings(faces[:1], ["34"]), replace=True) == {"34": 1}
+    assert staff.enroll_many(Embeddings(faces[:1], ["34"]), replace=True, force=True) == {"34": 1}
     assert set(staff.identify(faces[0]).subjects) == {"0", "34"}
     assert not staff.identify(faces[69])
 
@@ -105,7 +105,7 @@ def test_bulk_enrolment_in_threads(client, name, rng):
         client.create_collection(name, scheme="biohash+he", dimension=8, threshold=0.9, code_length=4096),
         rng.normal(size=(260, 8)),
     )
-    assert sum(staff.enroll_many(Embeddings(faces, np.arange(260) // 16), workers=2).values()) == 260
+    assert sum(staff.enroll_many(Embeddings(faces, np.arange(260) // 16), workers=2, force=True).values()) == 260
     staff.update(threshold=1)
     assert [staff.verify("16", face).accepted for face in faces[[-1, 0]]] == [True, False]
 
@@ -137,9 +137,8 @@ def test_the_threshold_holds_the_fpir_in_a_gallery_larger_than_the_cohort(size):
 
 
 @pytest.mark.parametrize("threshold", [-0.2, 0.36, 0.93, 1])
-@pytest.mark.filterwarnings("ignore:at a threshold")
 def test_a_threshold_that_was_given_is_where_those_of_a_search_start(threshold):
-    found = calibration.uncalibrated(Quantised(128), threshold).search_thresholds
+    found = calibration.uncalibrated(Quantised(128), threshold, force=True).search_thresholds
     assert found[0] == threshold
     assert (np.diff(found) >= 0).all()
     assert found[-1] <= 1

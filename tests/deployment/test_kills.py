@@ -40,12 +40,17 @@ class Workload:
 
     def enrol(self):
         name, faces = str(self.rng.integers(6)), self.new_faces(2)
-        self.change(self.model | {name: faces}, lambda: self.staff.enroll(name, *FACES[faces], replace=True))
+        self.change(
+            self.model | {name: faces}, lambda: self.staff.enroll(name, *FACES[faces], replace=True, force=True)
+        )
 
     def bulk(self):
         names, faces = [str(each) for each in self.rng.permutation(6)[:3]], self.new_faces(3)
         outcome = self.model | {name: [face] for name, face in zip(names, faces, strict=True)}
-        self.change(outcome, lambda: self.staff.enroll_many(Embeddings(FACES[faces], names), replace=True))
+        self.change(
+            outcome,
+            lambda: self.staff.enroll_many(Embeddings(FACES[faces], names), replace=True, force=True, bring_back=True),
+        )
 
     def revoke(self):
         if len(self.model) < 2:

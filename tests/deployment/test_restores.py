@@ -60,8 +60,8 @@ def test_no_leaver_and_no_replaced_face_comes_back_and_each_is_named(own, admin,
     backups.back_up(own.folder / "server", saved)
     for change in (
         lambda: staff.forget("ann"),
-        lambda: staff.enroll("bob", FACES[11], replace=True),
-        lambda: staff.enroll_many(Embeddings(FACES[12:13], ["cy"]), replace=True),
+        lambda: staff.enroll("bob", FACES[11], replace=True, force=True),
+        lambda: staff.enroll_many(Embeddings(FACES[12:13], ["cy"]), replace=True, force=True),
         lambda: staff.revoke("di"),
         lambda: (exact.remove("bob"), exact.add("bob", FACES[11])),
         lambda: crew.remove("eve"),

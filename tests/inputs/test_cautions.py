@@ -3,7 +3,7 @@ import warnings
 import numpy as np
 import pytest
 
-from veilmatch import Embeddings
+from veilmatch import Embeddings, InvalidInputError
 from veilmatch.evaluation.population import synthesise
 from veilmatch.inputs.cautions import warn_of_data
 from veilmatch.inputs.embeddings import select
@@ -80,12 +80,15 @@ def test_enrolling_several_people_as_one(scheme, client, name, orl):
 )
 def test_a_threshold_far_below_the_extractors(extractor, scheme, too_low, fitting, client, name):
     client.create_collection(name, scheme=scheme, extractor=extractor, threshold=fitting)
-    with pytest.warns(UserWarning, match=f"threshold of {too_low} lets strangers in: the known one of {extractor}"):
+    with pytest.raises(
+        InvalidInputError, match=f"threshold of {too_low} lets strangers in: the known one of {extractor}"
+    ):
         client.create_collection(f"{name}2", scheme=scheme, extractor=extractor, threshold=too_low)
+    client.create_collection(f"{name}2", scheme=scheme, extractor=extractor, threshold=too_low, force=True)
 
 
 def test_a_threshold_that_is_lowered_later(client, name, orl):
-    with pytest.warns(UserWarning, match="lets strangers in"):
+    with pytest.raises(InvalidInputError, match="lets strangers in"):
         client.create_collection(name, extractor="dlib").update(threshold=0.6)
     client.create_collection(f"{name}2", extractor="dlib", calibrate=orl, fmr=0.01).update(threshold=0.6)
 

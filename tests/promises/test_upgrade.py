@@ -193,16 +193,16 @@ class TestAfterwards:
     def test_enrolling_again_cures_it(self, upgraded):
         client = upgraded[1]
         faulty, crew = client.collection("faulty"), client.collection("faulty").group("crew")
-        faulty.enroll_many(people(3, 4), replace=True)
+        faulty.enroll_many(people(3, 4), replace=True, force=True)
         for number in (6, 7, 8):
-            faulty.enroll(NAMES[number], FACES[number], replace=True)
+            faulty.enroll(NAMES[number], FACES[number], replace=True, force=True)
         for number in (1, 3):
             crew.remove(NAMES[number])
             crew.add(NAMES[number], FACES[number])
         aggregate = faulty.create_group(
             "aggregate", people(0, 1, 2), cohort=COHORT, method="two-sided", false_positive_rate=0.05, replace=True
         )
-        client.collection("faulty-signs").enroll("p1", FACES[1], replace=True)
+        client.collection("faulty-signs").enroll("p1", FACES[1], replace=True, force=True)
         assert [faulty.identify(face).subjects for face in FACES[:9]] == [[name] for name in NAMES[:9]]
         assert all(crew.verify(face) for face in FACES[:5])
         assert aggregate.verify(FACES[0])

@@ -97,12 +97,12 @@ def test_search_follows_a_dictionary_through_every_kind_of_change(own, admin, rn
 
     def enrol():
         name, new = str(rng.integers(99)), faces(2)
-        gallery.enroll(name, *new)
+        gallery.enroll(name, *new, force=True)
         model[name] = np.vstack([model.get(name, new[:0]), new])
 
     def bulk():
         data = Embeddings(faces(70), rng.integers(99, size=70))
-        gallery.enroll_many(data, replace=True)
+        gallery.enroll_many(data, replace=True, force=True, bring_back=True)
         model.update(data.by_subject())
 
     def revoke():
@@ -201,7 +201,7 @@ def test_what_is_revoked_or_replaced_during_a_repacking_stays_so(staff):
     carrier = Carrier(staff)
     first, second = (carrier.repack(carrier.begin()) for _ in range(2))
     staff.revoke("ann")
-    staff.enroll("di", FACES[9], replace=True)
+    staff.enroll("di", FACES[9], replace=True, force=True)
     carrier.finish(first)
     assert [staff.identify(FACES[n]).subjects for n in (0, 1, 3, 9)] == [[], ["bob"], [], ["di"]]
     staff.compact()

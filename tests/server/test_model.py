@@ -43,12 +43,12 @@ class Model:
         """Two subjects are replaced, and the newcomers have up to three templates."""
         names = [*self.some(2), *(next(self.names) for _ in range(templates))]
         data = Embeddings(self.faces(templates), np.repeat(names, self.rng.integers(1, 4, len(names)))[:templates])
-        self.gallery.enroll_many(data, replace=True)
+        self.gallery.enroll_many(data, replace=True, force=True)
         self.codes |= {name: self.raw.values(rows) for name, rows in data.by_subject().items()}
 
     def enroll(self):
         for name, replace in ((newcomer := next(self.names), False), *zip(self.some(2), (False, True), strict=True)):
-            self.gallery.enroll(name, *(faces := self.faces(self.rng.integers(1, 3))), replace=replace)
+            self.gallery.enroll(name, *(faces := self.faces(self.rng.integers(1, 3))), replace=replace, force=True)
             self.codes[name] = np.vstack([*([] if replace else self.codes.get(name, [])), self.raw.values(faces)])
         group, members = self.groups["most"]
         group.add(newcomer), members.add(newcomer)

@@ -135,7 +135,7 @@ def test_a_revoked_gateway_says_so_and_does_not_blame_the_key(own, admin, staff,
 @pytest.mark.parametrize("ending", ["key", "gateway", "expiry"])
 def test_running_calls_end_with_their_key_or_their_gateway(own, admin, key, issued, name, ending):
     gateway = issued("gateway", until=tomorrow() if ending == "expiry" else None)
-    (device := gateway._acting_as(ApiKey.parse(key))).ping()
+    (device := gateway.with_api_key(key)).ping()
     with idling(device, calls=2, streams=1) as held:
         device.ping()
         if ending == "expiry":
@@ -215,4 +215,4 @@ def test_the_commands(own, tmp_path):
     done = command(*issue, "--all-collections", "--until", "2099-03-31 18:00 +02:00", "--json")
     assert done.stderr == "Read --until as Tuesday 31 March 2099, 18:00:00 +0200.\n"
     assert json.loads(done.stdout)["until"] == "2099-03-31T16:00:00+00:00"
-    assert "hall: may be a gateway in all collections, until 2099-03-31 16:00:00 UTC\n" in command("list").stdout
+    assert "hall: may be a gateway in all collections, until 2099-03-31 16:00:00 UTC;" in command("list").stdout

@@ -3,7 +3,7 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from itertools import pairwise
 from types import SimpleNamespace
 
@@ -196,12 +196,13 @@ def test_a_collections_administrator_may_scrub_only_a_small_file_and_must_let_it
     monkeypatch.setattr(
         repacking, "time", SimpleNamespace(monotonic=lambda: clock[0], sleep=lambda s: clock.append(clock.pop() + s))
     )
+    monkeypatch.setattr(repacking, "_erased", lambda _: None)
     service = repacking.Repacking(
-        None, SimpleNamespace(database=SimpleNamespace(scrub=scrub, file_bytes=lambda: size[0]))
+        None, SimpleNamespace(read=nullcontext, database=SimpleNamespace(scrub=scrub, file_bytes=lambda: size[0]))
     )
     limited, whole = Credential("a", ("administer",), ("staff",)), Credential("b", ("administer",))
     assert not any(service.scrub(ScrubRequest(), limited).skipped for _ in range(3))
     assert [later - earlier for earlier, later in pairwise(scrubs)] == [10, 10]
     size[0] = 10**9
     assert [service.scrub(ScrubRequest(), each).skipped for each in (limited, whole)] == [True, False]
-    assert len(scrubs) == 4
+    assert (service.scrub(ScrubRequest(if_quick=True), whole).skipped, len(scrubs)) == (True, 4)

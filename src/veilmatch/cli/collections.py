@@ -22,6 +22,7 @@ _Fpir = Annotated[
     typer.Option(metavar="RATE", help="The share of strangers' searches that may find someone.  [default: 0.001]"),
 ]
 Threshold = Annotated[float | None, typer.Option(metavar="T", help="The lowest score that is a match.")]
+_Force = Annotated[bool, typer.Option("--force", help="Take a threshold that plainly lets strangers in.")]
 _HistoryDays = Annotated[
     int | None, typer.Option(metavar="N", help="Keep who passed which door for N days. 0 keeps and leaves none.")
 ]
@@ -55,6 +56,7 @@ def create(
         bool, typer.Option("--shared-key", help="Hash all subjects with one key: searchable, but less private.")
     ] = False,
     history_days: _HistoryDays = None,
+    force: _Force = False,
 ) -> Answer:
     """Create a collection. Give --calibrate, or --extractor, or --dimension and --threshold."""
     limits.check_range("--history-days", history_days or 0, limits.HISTORY_DAYS)
@@ -69,6 +71,7 @@ def create(
         fpir=fpir,
         shared_key=shared_key,
         extractor=photos.extractor_name(),
+        force=force,
     )
     return Answer(_fields(collection), f"Created {_describe(collection)}", *_keep_history(collection, history_days))
 
@@ -114,6 +117,7 @@ def update(
     fpir: _Fpir = None,
     labels: options.Labels = None,
     history_days: _HistoryDays = None,
+    force: _Force = False,
 ) -> Answer:
     """Change a collection's threshold, or how long its history is kept.
 
@@ -124,7 +128,7 @@ def update(
     lines = []
     if history_days is None or any(each is not None for each in (threshold, calibrate, fmr, fpir)):
         cohort = calibrate and read_people(calibrate, labels, collection)
-        collection.update(threshold=threshold, calibrate=cohort, fmr=fmr, fpir=fpir)
+        collection.update(threshold=threshold, calibrate=cohort, fmr=fmr, fpir=fpir, force=force)
         lines.append(f"Updated {_describe(collection)} The threshold was {before:.4f}.")
     lines += _keep_history(collection, history_days)
     return Answer(_fields(collection) | {"previous_threshold": before}, *lines)

@@ -135,6 +135,7 @@ def add(
     samples: Annotated[
         list[Path] | None, typer.Argument(metavar="[SAMPLE...]", help="For an exact group: photos or embeddings.")
     ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Take samples that do not match each other.")] = False,
 ) -> Answer:
     """Add a member.
 
@@ -142,7 +143,7 @@ def add(
     """
     group = client.collection(collection).group(name)
     before = group.size
-    group.add(member, *samples or ())
+    group.add(member, *samples or (), force=force)
     said = f"{member} is in" if group.size == before else f"Added {member} to"
     return Answer(_fields(group), f"{said} {_describe(group)}")
 

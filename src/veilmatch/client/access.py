@@ -157,12 +157,9 @@ def listed(session: Session) -> list[Credential]:
 
 
 def own(session: Session) -> Credential:
-    return _with_group_names(ask_own(session.server), partial(_keys_of, session))
-
-
-def ask_own(link: Connection) -> Credential:
-    call = AccessServiceStub(link.channel).GetOwnCredential
-    return parse_credential(link.call(call, pb.GetOwnCredentialRequest()).credential)
+    call = AccessServiceStub(session.server.channel).GetOwnCredential
+    found = parse_credential(session.server.call(call, pb.GetOwnCredentialRequest()).credential)
+    return _with_group_names(found, partial(_keys_of, session))
 
 
 def _with_group_names(credential: Credential, keys_of: Callable[[str], CollectionKeys | None]) -> Credential:

@@ -12,7 +12,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Self
 
-from veilmatch.client import access, stored_preprocessing
+from veilmatch.client import access, health, stored_preprocessing
 from veilmatch.client.collection import Collection
 from veilmatch.client.fitting import calibration
 from veilmatch.client.profile import Profile
@@ -20,7 +20,7 @@ from veilmatch.client.records import directory, history
 from veilmatch.client.session import KeyIds, OnProgress, Session, new_id, unwatched
 from veilmatch.client.upkeep import erasures, maintenance, packer, upgrading
 from veilmatch.inputs.embeddings import Data, Embeddings, as_embeddings
-from veilmatch.inputs.extractors.base import Origin, needing_libraries
+from veilmatch.inputs.extractors.base import Effort, Origin, needing_libraries
 from veilmatch.inputs.extractors.extractor import recipe_of
 from veilmatch.inputs.extractors.reader import PhotoReader
 from veilmatch.inputs.extractors.recipes import DEFAULT
@@ -32,7 +32,6 @@ from veilmatch.shared.errors import (
     RefusedError,
     ServiceError,
     UnavailableError,
-    VeilmatchError,
 )
 from veilmatch.v1 import enrollment_pb2 as pb
 
@@ -76,7 +75,7 @@ class Client:
         A service that cannot be reached is tried again for `wait` seconds. With `as_gateway`, they must also let this
         credential carry API keys.
         """
-        session = self._session.with_tokens(self._session.profile.services) if as_gateway else self._session
+        session = self._as_gateway() if as_gateway else self._session
         deadline = time.monotonic() + wait
         while time.monotonic() < deadline:
             with suppress(UnavailableError):
@@ -85,14 +84,13 @@ class Client:
         return session.ping()
 
     def services(self) -> dict[str, str | None]:
-        """What is wrong with the 'server' and the 'key holder', or None for one that answers this credential."""
-        found: dict[str, str | None] = {"server": None, "key holder": None}
-        for role, link in zip(found, (self._session.server, self._session.keyholder), strict=True):
-            try:
-                access.ask_own(link)
-            except VeilmatchError as error:
-                found[role] = str(error)
-        return found
+        """What keeps the 'server', the 'key holder' or this 'client' from serving, or None for one that is well."""
+        found = {each.part: each.detail for each in self.faults()}
+        return {"server": found.get("server"), "key holder": found.get("key holder"), "client": found.get("gateway")}
+
+    def faults(self, *, as_gateway: bool = False) -> list[health.Fault]:
+        """What would make a query fail now, each with its `part`, `cause` and `detail`. See also `ping`."""
+        return health.faults(self._as_gateway() if as_gateway else self._session)
 
     def whoami(self) -> Credential:
         """This client's own credential. An API key's has the rights and collections that its gateway leaves it."""
@@ -104,6 +102,13 @@ class Client:
         The two share their connections, so close only this one. The key is not checked until the first call.
         """
         return self._acting_as(access.ApiKey.parse(key))
+
+    def with_photo_limits(self, *, decoded_pixels: int, searched_side: int) -> Self:
+        """A client with the same connections, which decodes a photo at no more pixels than that, and looks for its
+        face in a copy with no longer side than that. It bounds what a stranger's photo can cost."""
+        other = copy.copy(self)
+        other._photos = replace(self._photos, effort=Effort(decoded_pixels=decoded_pixels, searched_side=searched_side))
+        return other
 
     def packing(self) -> AbstractContextManager[None]:
         """Until the block ends, pack newcomers and erase leavers in the background."""
@@ -122,6 +127,7 @@ class Client:
         fpir: float | None = None,
         shared_key: bool = False,
         extractor: str | None = None,
+        force: bool = False,
     ) -> Collection:
         """Give `calibrate`, or `dimension` and `threshold`, or an `extractor` whose threshold is known.
 
@@ -133,6 +139,7 @@ class Client:
         `shared_key` hashes all subjects with one key, so that they can be searched, and compared with each other.
 
         The collection takes photos if it has an extractor: the one named, or the one that embedded the cohort.
+        A `threshold` that plainly lets strangers in is refused, unless `force`.
         """
         limits.check_collection_name(name)
         kind = schemes.named(scheme)
@@ -148,14 +155,14 @@ class Client:
             origin = recipe_of(photos.extractor(extractor)).origin
             chosen = kind(self._dimension(extractor, dimension), code_length)
             if threshold is not None:
-                fitted = calibration.uncalibrated(chosen, threshold, origin)
+                fitted = calibration.uncalibrated(chosen, threshold, origin, force=force)
             elif origin.threshold is not None:
                 fitted = calibration.from_extractor(chosen, origin)
             else:
                 raise InvalidInputError(f"no threshold is known for this {extractor} model; give one, or calibrate")
         elif calibrate is None and fmr is None and fpir is None and dimension is not None and threshold is not None:
             origin, chosen = None, kind(dimension, code_length)
-            fitted = calibration.uncalibrated(chosen, threshold)
+            fitted = calibration.uncalibrated(chosen, threshold, force=force)
         else:
             raise InvalidInputError(
                 "give either data to calibrate on, perhaps with an FMR and an FPIR, or a dimension and a threshold, "
@@ -199,6 +206,10 @@ class Client:
         Queries go on meanwhile. If it is cut off, the next call finishes that rotation and begins no other.
         """
         return maintenance.rotate(self._session, self.collections, progress)
+
+    def needs_upgrade(self) -> bool:
+        """Whether something is still under an earlier release's encryption."""
+        return maintenance.has_old_keys(self._session)
 
     def upgrade(self, *, progress: OnProgress = unwatched) -> list[dict[str, str | None]]:
         """Move what an earlier release stored to today's encryption. It can be cut off, and called again at any time.
@@ -273,6 +284,10 @@ class Client:
     def lift_limits(self, name: str) -> None:
         """Have both services forget a credential's attempts and failures. `credentials` says which are `limited`."""
         access.lift_limits(self._session, limits.check_name("credential", name))
+
+    def _as_gateway(self) -> Session:
+        """It carries its own calls as it would a key's, so that the services say whether they take it for a gateway."""
+        return self._session.with_tokens(self._session.profile.services)
 
     def _acting_as(self, key: access.ApiKey) -> Self:
         """Returns a client that calls the services with this key's credential, over the same connections."""

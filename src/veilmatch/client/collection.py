@@ -26,6 +26,7 @@ from veilmatch.client.session import OnProgress, Session, new_id, nonce_or_new, 
 from veilmatch.client.upkeep import erasures, maintenance
 from veilmatch.inputs.cautions import Matching
 from veilmatch.inputs.embeddings import Data, Embeddings
+from veilmatch.inputs.extractors.extractor import model_of
 from veilmatch.inputs.extractors.reader import PhotoReader
 from veilmatch.inputs.samples import Sample, SampleReader
 from veilmatch.shared import limits
@@ -162,6 +163,11 @@ class Collection:
         """The embeddings of a photo or a file, as this collection reads it. They can stand for the sample."""
         return self._samples.rows(sample, "the sample")
 
+    def load_model(self) -> None:
+        """Load the extractor's model now, if there is one, so that the first photo need not wait for it."""
+        if origin := self._keys.origin:
+            model_of(self._samples.photos.extractor_of(origin, self.name))
+
     def read(self, data: Data, labels: str | PathLike[str] | None = None) -> Embeddings:
         """As `embed`, for the samples of many people. `labels` is a file that says whose each is."""
         return self._samples.people(data, None if labels is None else Path(labels))
@@ -177,6 +183,7 @@ class Collection:
         calibrate: Data | None = None,
         fmr: float | None = None,
         fpir: float | None = None,
+        force: bool = False,
     ) -> None:
         """Set a new `threshold`, or `calibrate` as `Client.create_collection` does, but with the centring as it is.
 
@@ -187,7 +194,7 @@ class Collection:
             self._follow()
             # Centring changes the scale of scores, so an extractor's known threshold says nothing after it.
             origin = None if self._protector.preprocessing.mean.any() else self._samples.installed_origin()
-            for_search = calibration.uncalibrated(scheme, threshold, origin).search_thresholds
+            for_search = calibration.uncalibrated(scheme, threshold, origin, force=force).search_thresholds
             if self.threshold < 1 or min(self._search_thresholds) < 1:
                 for_search = calibration.moved(self._search_thresholds, self.threshold, threshold)
             elif self._protector.preprocessing.mean.any():

@@ -14,6 +14,7 @@ from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.decisions import Decision, decision_of
 from veilmatch.client.fitting.cohort import cohort_under, default_thresholds, member_vectors, thresholds_by_size
 from veilmatch.client.protector import Protector
+from veilmatch.client.records.enrolling import matching_samples
 from veilmatch.client.records.leaving import Departures
 from veilmatch.client.sealed import Sealed, Sealing
 from veilmatch.client.session import new_id, nonce_or_new, retrying
@@ -22,7 +23,7 @@ from veilmatch.inputs.embeddings import Data
 from veilmatch.inputs.samples import Sample, SampleReader
 from veilmatch.shared import limits
 from veilmatch.shared.arrays import Floats, Integers
-from veilmatch.shared.errors import AlreadyExistsError, InvalidInputError, Reason, ServiceError
+from veilmatch.shared.errors import AlreadyExistsError, InvalidInputError, MismatchError, Reason, ServiceError
 from veilmatch.shared.groups.design import ENROLLED, EXACT, FOLLOWS_ITS_COLLECTION, UNCHANGEABLE, Design
 from veilmatch.shared.groups.methods import Method, method_for
 from veilmatch.shared.protocol import sealed
@@ -129,10 +130,11 @@ class Group:
         attempt = partial(retrying, partial(self._verify, probe, nonce), Reason.UPGRADE_NEEDED, refresh)
         return retrying(attempt, Reason.KEY_MISMATCH, refresh)
 
-    def add(self, member: str, *samples: Sample) -> None:
+    def add(self, member: str, *samples: Sample, force: bool = False) -> None:
         """Add a subject to a group of enrolled people, or someone with their samples to an exact group.
 
-        A subject who is in the group already stays in it. Several samples count as their mean.
+        A subject who is in the group already stays in it. Several samples count as their mean, and unless
+        `force` they must match each other at the collection's threshold.
         """
         if self.method == ENROLLED:
             if samples:
@@ -148,6 +150,8 @@ class Group:
         if self.method == EXACT:
             check_visible(clean_name(member))
         rows = self._samples.samples(samples) if self.method == EXACT else np.empty(0)
+        if len(rows) > 1 and not force:
+            self._check_one_person(rows)
 
         def repack() -> None:
             with suppress(ServiceError):  # Packing speeds queries up, and can wait until there is no more room apart.
@@ -223,6 +227,17 @@ class Group:
         if self.method == ENROLLED:
             return sorted(reveal("subject", each) for each in hidden)
         return sorted(reveal("member", each, self._pseudonym) for each in hidden)
+
+    def _check_one_person(self, rows: Floats) -> None:
+        """The server gets only their mean, so it cannot check this."""
+        request = pb.GetCollectionRequest(name=self._keys.name)
+        threshold = self._session.server.call(self._session.enrollment.GetCollection, request).collection.threshold
+        if len(matching_samples(self._protector, threshold, rows := rows[: limits.TEMPLATES_PER_SUBJECT])) < len(rows):
+            raise MismatchError(
+                "the samples do not match each other, so they may be of different people, and nobody was added. Take "
+                "them again, of one person, or give --force (`force=True`)",
+                Reason.SAMPLES_DIFFER,
+            )
 
     def _sealing(self, state: _State | None = None) -> Sealing:
         state = state or self._state

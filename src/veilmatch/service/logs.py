@@ -50,6 +50,10 @@ class _AuditFile(WatchedFileHandler):
     def _open(self) -> TextIOWrapper:
         return open(self.baseFilename, "a", encoding="ascii", opener=private)
 
+    def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
+        """Python would print the entry, with its tags, to the service's own log."""
+        _log.error("the audit log could not be written, so an entry is lost")
+
 
 @contextmanager
 def writing_to(log: logging.Logger, path: Path) -> Iterator[None]:

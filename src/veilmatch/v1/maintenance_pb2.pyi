@@ -834,16 +834,20 @@ class ScrubRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     COLLECTION_FIELD_NUMBER: _builtins.int
+    IF_QUICK_FIELD_NUMBER: _builtins.int
     collection: _builtins.str
     """The collection for whose sake, or empty for none. The whole database is scrubbed either way."""
+    if_quick: _builtins.bool
+    """Skip a large file whatever the credential, as a packer asks."""
     def __init__(
         self,
         *,
         collection: _builtins.str = ...,
+        if_quick: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "if_quick", b"if_quick"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -10,7 +10,7 @@ Details. They are sealed as Collection.sealed_preprocessing is, under derive(col
 subject's pseudonym as the associated data.
 
 Likeness. It is the first 16 bytes of HMAC-SHA-256 under derive(collection key, "likeness"), over the name as
-docs/formats.md folds it. Names that look alike have the same.
+`folded` in shared/pseudonyms.py gives it. Names that look alike have the same.
 
 Times are since 1970, UTC.
 """

@@ -1,7 +1,6 @@
 """An enrolment cannot mix people up, unless it is forced."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -10,7 +9,6 @@ import pytest
 from tests.deployments import FACES, Raw
 from tests.devices import sealed_for
 from veilmatch import (
-    Client,
     DuplicateError,
     Embeddings,
     InvalidInputError,
@@ -119,16 +117,17 @@ def test_a_known_face_gets_no_second_name_and_is_named_only_to_who_may_search(ad
     assert (desk.enroll("bob", -FACES[0]), desk.enroll("twin", NEAR[0], force=True)) == (1, 1)
 
 
-def test_one_face_at_two_desks_at_once_gets_one_name(own, admin, staff):
-    def enroll(subject):
-        with Client.from_profile(own.profile) as desk:
-            try:
-                return desk.collection("staff").enroll(subject, FACES[8], unique=True)
-            except DuplicateError:
-                return 0
+def test_a_check_is_void_once_another_desk_has_stored_the_same_face(staff, monkeypatch):
+    carry = enrolling.verification.carry_blind
 
-    with ThreadPoolExecutor(2) as desks:
-        assert sorted(desks.map(enroll, ["ed", "flo"])) == [0, 1]
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        decision = carry(*arguments)
+        staff.enroll("flo", FACES[8])
+        return decision
+
+    monkeypatch.setattr(enrolling.verification, "carry_blind", overtaken)
+    reason_of(DuplicateError, staff.enroll, "ed", FACES[8], unique=True)
 
 
 def test_a_name_that_looks_like_an_enrolled_one_is_refused_with_that_name(staff):
@@ -160,3 +159,10 @@ def test_a_file_enrols_nobody_whom_a_desk_would_refuse(staff, recwarn):
     said = " ".join(str(each.message) for each in recwarn)
     assert all(f"'{name}'" in said for name in ("ANN", "ed", "Ed", "flo", "bob"))
     assert (staff.verify("flo", FACES[12]).accepted, staff.verify("bob", FACES[1]).accepted) == (False, True)
+
+
+def test_an_exact_groups_member_is_one_person(staff):
+    group = staff.create_group("g", FACES[:2], cohort=np.random.default_rng(1).normal(size=(400, 8)))
+    assert reason_of(MismatchError, group.add, "ed", FACES[8], FACES[9]) == "SAMPLES_DIFFER"
+    group.add("ed", FACES[8], NEAR[8]), group.add("flo", FACES[9], FACES[10], force=True)
+    assert group.size == 4

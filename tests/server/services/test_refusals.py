@@ -143,10 +143,10 @@ def test_a_genuine_result_that_is_not_for_here_and_now(raw, deployment, field, v
         raw.decide(asked)
 
 
-@pytest.mark.filterwarnings("ignore:at a threshold", "ignore:.* members are so few")
+@pytest.mark.filterwarnings("ignore:.* members are so few")
 @pytest.mark.parametrize("scheme", ["he", "he-bfv", "biohash+he", "biohash"])
 def test_only_a_collection_in_the_clear_takes_a_threshold_below_0(client, name, scheme):
-    raw = Raw(client.create_collection(name, scheme=scheme, dimension=64, threshold=0))
+    raw = Raw(client.create_collection(name, scheme=scheme, dimension=64, threshold=0, force=True))
     message = raw.enrollment("GetCollection", enrollment_pb2.GetCollectionRequest(name=name)).collection
     for number, (threshold, for_search) in enumerate([(-0.01, [0] * 25), (0, [0] * 24 + [-0.01])]):
         message.name, message.id = f"{name}-{number}", os.urandom(16)

@@ -132,24 +132,26 @@ class _Tail:
         return np.asarray(self._mean + (1 - self._mean) * np.sqrt(1 - self.room(threshold) * shares**power))
 
 
-def uncalibrated(scheme: Scheme, threshold: float, origin: Origin | None = None) -> Calibration:
-    """Applies no centring. Warns if the threshold looks meant for another scheme, or is far too low for `origin`."""
+def uncalibrated(scheme: Scheme, threshold: float, origin: Origin | None = None, *, force: bool = False) -> Calibration:
+    """Applies no centring. Unless forced, it refuses a threshold that is far too low for the scheme or for `origin`."""
     limits.check_threshold(threshold)
     codes = scheme.encode(unit(np.random.default_rng(0).normal(size=(40, scheme.dimension))), Key.generate())
     unrelated = scheme.compare(codes[:20], codes[20:])
-    if origin and origin.threshold is not None and threshold < _score_at(scheme, far_below(origin.threshold)):
-        warnings.warn(
+    forcing = "or give --force (`force=True`)"
+    if not force and origin and origin.threshold and threshold < _score_at(scheme, far_below(origin.threshold)):
+        raise InvalidInputError(
             f"a threshold of {threshold:g} lets strangers in: the known one of {origin.name} is "
             f"{_score_at(scheme, origin.threshold):.3f} with {scheme.name}. A threshold is a similarity, so a distance "
-            "such as dlib's 0.6 does not carry over; use the known one, or calibrate the collection",
-            stacklevel=3,
+            f"such as dlib's 0.6 does not carry over; use the known one, calibrate the collection, {forcing}"
         )
-    elif (passing := (unrelated >= threshold).mean()) > 0.1:
-        warnings.warn(
+    if not force and (passing := (unrelated >= threshold).mean()) > 0.1:
+        fault = (
             f"at a threshold of {threshold:g}, {scheme.name} accepts {passing:.0%} of unrelated random vectors, "
-            f"which score {unrelated.mean():.2f} on average; calibrate the collection instead",
-            stacklevel=3,
+            f"which score {unrelated.mean():.2f} on average; calibrate the collection"
         )
+        if passing > 0.25:
+            raise InvalidInputError(f"{fault}, {forcing}")
+        warnings.warn(fault, stacklevel=3)
     tail = _Tail(unrelated)
     for_search = tail.raised(threshold, 1 / GALLERY_SIZES, tail.power)
     if origin and origin.threshold is not None:

@@ -76,9 +76,10 @@ def packing_plans(session: Session, *, leavers: bool = False) -> pb.PlanPackingR
     return session.server.call(session.maintenance.PlanPacking, pb.PlanPackingRequest(leavers=leavers))
 
 
-def scrub(session: Session, collection: str = "") -> bool:
-    """Has what was erased overwritten in the database's files. Returns False if the credential may not ask that."""
-    return not session.server.call(session.maintenance.Scrub, pb.ScrubRequest(collection=collection), long=True).skipped
+def scrub(session: Session, collection: str = "", *, if_quick: bool = False) -> bool:
+    """Has what was erased overwritten in the database's files. Returns False if the file is too large for that."""
+    request = pb.ScrubRequest(collection=collection, if_quick=if_quick)
+    return not session.server.call(session.maintenance.Scrub, request, long=True).skipped
 
 
 def _plan(session: Session, collection: str) -> pb.Plan:

@@ -49,7 +49,7 @@ def _keep_packing(session: Session, stop: threading.Event) -> None:
                 pause = _after_a_failure(error, stop)
         if due.scrub_due:
             try:
-                maintenance.scrub(session)
+                maintenance.scrub(session, if_quick=True)
             except VeilmatchError as error:
                 pause = _after_a_failure(error, stop)
         if leavers:

@@ -128,7 +128,7 @@ class Checking:
         probe, *earlier = (gallery.protection.read(codes[at]) for at in (check.code, *check.earlier))
         found = [float(gallery.collection.scheme.compare(each[None], probe[None]).max()) for each in earlier]
         found += [gallery.reference(request.pseudonym).score(probe)] if check.stored else []
-        return max(found) >= gallery.collection.threshold
+        return bool(max(found) >= gallery.collection.threshold)
 
     def _compare(
         self, gallery: EncryptedGallery, check: _Check, templates: Joined, caller: Credential

@@ -123,7 +123,7 @@ class Repacking:
         with self._store.read() as transaction:
             erased = _erased(transaction)
         skipped = False
-        if caller.may(MANAGE) and not caller.collections:
+        if caller.may(MANAGE) and not (caller.collections or request.if_quick):
             self._store.database.scrub()
         elif not (skipped := self._store.database.file_bytes() > _QUICKLY_SCRUBBED_BYTES):
             with self._scrubbing:
