@@ -11,7 +11,7 @@ import httpx
 import numpy as np
 import pytest
 
-from tests.deployments import run_cli, until
+from tests.deployments import free_ports, run_cli, until
 from tests.devices import Device, gateway_of, problem, sealed_for
 from tests.service.test_access import RPCS, status
 from veilmatch import Client, Embeddings, RelyingParty, VeilmatchError
@@ -44,10 +44,14 @@ def operator(own):
 
 
 @pytest.fixture(scope="module")
-def url(own, operator):
-    with gateway_of(
-        own.profile, "--origin", "HTTPS://Kiosk.example.com:443/", "--decision-log", own.folder / "in"
-    ) as at:
+def metrics_at():
+    return f"127.0.0.1:{free_ports()[0]}"
+
+
+@pytest.fixture(scope="module")
+def url(own, operator, metrics_at):
+    options = ["--origin", "HTTPS://Kiosk.example.com:443/", "--decision-log", own.folder / "in"]
+    with gateway_of(own.profile, *options, "--metrics", metrics_at, "--no-photos") as at:
         yield at
 
 
@@ -245,14 +249,14 @@ def test_a_limited_profile_over_tls_serves_the_keys_of_its_collections(own, oper
     assert "Secret" not in (tmp_path / "gateway.log").read_text()
 
 
-def test_a_warning_goes_into_each_answer_that_it_concerns_and_not_into_the_log(own, door):
-    def warned(faces):
-        return door("enroll", subject="mixed", samples=list(map(plain, faces)), replace=True).get("warnings")
-
-    assert "look like several people" in warned(FACES[4:7])[0]
-    assert (len(warned(FACES[4:7])), warned(FACES[[4, 4]])) == (1, None)
-    door("revoke", subject="mixed")
-    assert "several people" not in own.profile.with_suffix(".log").read_text()
+def test_a_warning_goes_into_each_answer_that_it_concerns_and_not_into_the_log(own, operator, url, api_key, name):
+    triplets = operator.create_collection(name, dimension=128, threshold=0.8)
+    for each in "abc":
+        triplets.enroll(each, FACES[0], force=True)
+    door = Device(url, api_key, name)
+    first, again, stranger = (door("identify", sample=plain(FACES[each])).get("warnings") for each in (0, 0, 1))
+    assert ("of several subjects" in first[0], again, stranger) == (True, first, None)
+    assert "several subjects" not in own.profile.with_suffix(".log").read_text()
 
 
 def test_what_it_refuses_at_start(own, operator, url):
@@ -290,7 +294,7 @@ def test_only_listed_origins_may_call_it(door):
         (b'{"subject": "ann", "sample": {"embedding": [123456, 2]}}', "2 dimensions"),
         (b'{"subject": "ann", "sample": {"embedding": []}}', "at least 2"),
         (b'{"subject": "ann", "sample": {}}', "exactly one"),
-        (b'{"subject": "ann", "sample": {"photo": "AAAA"}}', "takes no photos"),
+        (b'{"subject": "ann", "sample": {"photo": "AAAA"}}', "--no-photos"),
         (b'{"subject": "ann", "sample": {"sealed": "!?a"}}', "not a sealed sample"),
         (b'{"subject": "\\ud800", "sample": {"sealed": ""}}', "subject"),
         (b'{"subject": "ann", "\\ud800": 1, "sample": {"sealed": ""}}', "body"),
@@ -318,19 +322,22 @@ def test_schemathesis_finds_no_server_error_and_no_undocumented_answer(url, api_
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{url}/openapi.json", *options]
     command += ["--header", f"Authorization: Bearer {api_key}"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert (done.returncode, "Tested: 8" in done.stdout) == (0, True), done.stdout + done.stderr
+    assert (done.returncode, "Tested: 7" in done.stdout) == (0, True), done.stdout + done.stderr
 
 
-def test_health_metrics_and_a_service_that_is_down(own, url, door):
+def test_health_metrics_and_a_service_that_is_down(own, url, door, metrics_at, name):
     ann = {"subject": "ann", "sample": plain(FACES[0])}
     assert (door("verify", **ann)["accepted"], door.http.get(f"{url}/health").json()) == (True, {"ready": True})
     own.kill("keyholder")
+    assert until(lambda: not door.http.get(f"{url}/health").is_success)
     for code, reason, detail in (door.refusal("verify", **ann), problem(door.http.get(f"{url}/health"))):
         assert (code, reason, "127.0.0.1" in detail) == (503, "UNAVAILABLE", False)
     own.start("keyholder", VEILMATCH_KEYHOLDER_DAILY_FAILURES_PER_SUBJECT="1")
     assert until(lambda: door.http.get(f"{url}/health").is_success)
     assert until(lambda: door.post("verify", subject="bob", sample=ann["sample"]).status_code == 429)
     assert int(door.post("verify", subject="bob", sample=ann["sample"]).headers["Retry-After"]) > 60
-    metrics = door.http.get(f"{url}/metrics").text
-    assert all(f'method="verify",outcome="{each}"' in metrics for each in ("OK", "UNAVAILABLE", "RATE_LIMITED"))
-    assert "staff" not in metrics
+    metrics = httpx.get(f"http://{metrics_at}/metrics", trust_env=False).text
+    counted = (f'device="{name}",method="verify",outcome="{each}"' for each in ("OK", "UNAVAILABLE", "RATE_LIMITED"))
+    assert all(each in metrics for each in counted)
+    assert ("staff" in metrics, "certificate_expiry" in metrics) == (False, False)
+    assert "--metrics" in problem(door.http.get(f"{url}/metrics"))[2]

@@ -2,13 +2,14 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
 from weakref import WeakValueDictionary
 
+import prometheus_client
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
@@ -18,6 +19,7 @@ from veilmatch.client.client import Client
 from veilmatch.client.collection import Collection
 from veilmatch.client.sealed import Sealed
 from veilmatch.gateway import bodies, reading, request_warnings
+from veilmatch.gateway.decision_log import DecisionLog
 from veilmatch.gateway.problems import ProblemResponse, problem_of
 from veilmatch.gateway.turns import Capacity, Turns
 from veilmatch.inputs.samples import Sample
@@ -27,6 +29,9 @@ from veilmatch.shared.errors import InvalidInputError, Reason, RefusedError, Una
 REQUESTS_A_KEY = 64
 _REQUESTS_AN_ADDRESS = 256
 _SECONDS_A_BAD_BODY = 0.02
+_BY_DEVICE = prometheus_client.Counter(
+    "veilmatch_device_calls", "Calls that have ended, by the name of the API key.", ["device", "method", "outcome"]
+)
 _Answer = Callable[[Request], Coroutine[Any, Any, Response]]
 
 
@@ -36,17 +41,29 @@ class Caller:
     collection: Collection
     """Whatever is done with it, the services see this caller's credential."""
     turns: Turns
+    decisions: DecisionLog | None
+    takes_photos: bool
 
     async def sample(self, given: bodies.Sample) -> Sample | Sealed:
         """Embeds a photo in this key's turn. The result is never text, which the SDK would take for a file's path."""
         if given.photo is not None:
+            if not self.takes_photos:
+                raise InvalidInputError("this gateway runs with --no-photos; send an embedding or a sealed sample")
             return await self.turns.run_on_a_photo(partial(self.collection._samples.rows, given.photo, "the photo"))
         return (given.embedding or []) if given.sealed is None else Sealed(given.sealed)
 
+    async def record(self, accepted: bool, whom: Mapping[str, object]) -> None:
+        """Call it before a decision is given out. It raises if there is a decision log that cannot be written."""
+        if self.decisions:
+            entry = {"credential": self.name, "collection": self.collection.name, **whom, "accepted": accepted}
+            await self.turns.run(partial(self.decisions.record, entry))
+
 
 class Admission:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, decisions: DecisionLog | None, *, photos: bool) -> None:
         self._client = client
+        self._decisions = decisions
+        self._photos = photos
         self._capacity = Capacity()
         self._of_keys: dict[bytes, Turns] = {}
         """The turns of each key that the server accepted when it was last asked, by the key's digest."""
@@ -85,7 +102,8 @@ class Admission:
                 if error.reason is Reason.UNAUTHENTICATED:
                     self._of_keys.pop(digest, None)
                 raise
-        return Caller(key.name, collection, self._of_keys.setdefault(digest, Turns(self._capacity)))
+        turns = self._of_keys.setdefault(digest, Turns(self._capacity))
+        return Caller(key.name, collection, turns, self._decisions, self._photos)
 
 
 class AdmittedRoute(APIRoute):
@@ -105,6 +123,7 @@ class AdmittedRoute(APIRoute):
             caller = getattr(request.state, "caller", None)
             outcome = response.reason if isinstance(response, ProblemResponse) else "OK"
             logs.count(self.name, caller and caller.name, outcome, time.perf_counter() - start)
+            _BY_DEVICE.labels(caller.name if caller else "", self.name, outcome).inc()
             return response
 
         return handle

@@ -1,21 +1,19 @@
-"""The web application: the calls on collections, health, metrics, the OpenAPI document, and the allowed origins."""
+"""The web application: the calls on collections, health, the OpenAPI document, and the allowed origins."""
 
 import re
 from collections.abc import Sequence
 from importlib.metadata import version
 
-import prometheus_client
-from fastapi import FastAPI
+from fastapi import FastAPI, Response
 from fastapi.middleware.cors import CORSMiddleware
-from fastapi.responses import PlainTextResponse
 from starlette.exceptions import HTTPException
 
-from veilmatch.client.client import Client
 from veilmatch.gateway import bodies, openapi, problems, routes
 from veilmatch.gateway.admission import REQUESTS_A_KEY, Admission, AdmittedRoute, body_of
+from veilmatch.gateway.health import Health
 from veilmatch.gateway.reading import BODY_SECONDS
 from veilmatch.gateway.turns import BODY_BYTES
-from veilmatch.shared.errors import InvalidInputError, Reason, UnavailableError, VeilmatchError
+from veilmatch.shared.errors import InvalidInputError, VeilmatchError
 
 _DESCRIPTION = (
     "Enrols, verifies and identifies people for devices that hold an API key. A body with photos can have "
@@ -25,7 +23,7 @@ _DESCRIPTION = (
 _PREFLIGHT_SECONDS = 7_200
 
 
-def create_app(client: Client, origins: Sequence[str] = ()) -> FastAPI:
+def create_app(admission: Admission, checks: Health, origins: Sequence[str] = ()) -> FastAPI:
     """Pages from `origins` may call it from a browser."""
     app = FastAPI(
         title="veilmatch gateway",
@@ -37,7 +35,7 @@ def create_app(client: Client, origins: Sequence[str] = ()) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         responses={"default": {"model": bodies.Problem, "description": "An error, which is never a non-match."}},
     )
-    app.state.admission = Admission(client)
+    app.state.admission = admission
     for kind in (HTTPException, VeilmatchError):
         app.add_exception_handler(kind, problems.problem_of)
     app.include_router(routes.router)
@@ -53,22 +51,15 @@ def create_app(client: Client, origins: Sequence[str] = ()) -> FastAPI:
         max_age=_PREFLIGHT_SECONDS,
     )
 
-    @app.head("/health", include_in_schema=False)
-    @app.get("/health")
-    def health() -> bodies.Health:
-        """Succeeds if both services answer, and accept the gateway's own credential as a gateway's."""
-        try:
-            client._session.with_tokens(client._session.profile.services).ping()
-        except VeilmatchError as error:
-            if error.reason is Reason.GATEWAY_REFUSED:
-                raise
-            raise UnavailableError(str(error)) from None
-        return bodies.Health(ready=True)
+    @app.head("/health", response_model=None, include_in_schema=False)
+    @app.get("/health", response_model=bodies.Health)
+    async def health() -> bodies.Health | Response:
+        """Succeeds if a device would get an answer. Otherwise the status is 503, and `faults` says why."""
+        return await checks.answer()
 
-    @app.get("/metrics", response_class=PlainTextResponse)
-    def metrics() -> str:
-        """For Prometheus. It shows no name, and no outcome of a comparison."""
-        return prometheus_client.generate_latest().decode()
+    @app.get("/metrics", include_in_schema=False)
+    async def metrics() -> None:
+        raise HTTPException(404, "metrics name devices, so they have a port of their own; give --metrics HOST:PORT")
 
     openapi.complete(app.openapi(), with_samples)
     return app

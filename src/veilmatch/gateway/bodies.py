@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
+from veilmatch.client.health import Cause, Part
 from veilmatch.gateway import request_warnings
 from veilmatch.shared import limits
 from veilmatch.shared.errors import Reason
@@ -170,6 +171,12 @@ class Health(BaseModel):
     ready: bool
 
 
+class Fault(BaseModel):
+    part: Part
+    cause: Cause
+    detail: str
+
+
 class Problem(BaseModel):
     """An error, as in RFC 9457. It is never a non-match. `reason` is stable, and `detail` is not."""
 
@@ -177,3 +184,6 @@ class Problem(BaseModel):
     status: int
     detail: str
     reason: Reason
+    faults: list[Fault] = Field(
+        default=[], exclude_if=lambda found: not found, description="Only from the health check."
+    )

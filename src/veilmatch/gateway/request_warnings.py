@@ -20,7 +20,8 @@ def diverting() -> Iterator[None]:
             collected.append(str(message))
 
     with warnings.catch_warnings():
-        warnings.simplefilter("always", UserWarning)  # Otherwise only the first request would be told.
+        # Otherwise only the first request would be told. Pillow's remarks on a photo's metadata stay ignored.
+        warnings.filterwarnings("always", category=UserWarning, module=r"(?!PIL\.)")
         shown_before, warnings.showwarning = warnings.showwarning, show  # type: ignore[assignment]
         yield
 

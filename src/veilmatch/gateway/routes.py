@@ -1,6 +1,5 @@
 """The calls on a collection. Each is one call of the SDK, made with the device's own credential."""
 
-import logging
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Path, Request, Response
@@ -10,8 +9,6 @@ from veilmatch.gateway import bodies
 from veilmatch.gateway.admission import AdmittedRoute, Caller
 from veilmatch.shared.protocol.sealed import Challenge
 
-decision_log = logging.Logger("decisions")
-"""It has a handler only if the operator has asked for one."""
 router = APIRouter(
     prefix="/v1/collections/{name}",
     route_class=AdmittedRoute,
@@ -45,7 +42,7 @@ async def verify(body: bodies.Verify, caller: _Caller) -> Response:
             else collection.verify(body.subject or "", sample, nonce=nonce)
         )
     )
-    _record(caller, decision.accepted, body.model_dump(include={"subject", "group"}, exclude_none=True))
+    await caller.record(decision.accepted, body.model_dump(include={"subject", "group"}, exclude_none=True))
     return _json(bodies.Verified(accepted=decision.accepted, token=decision.token).padded())
 
 
@@ -54,7 +51,7 @@ async def identify(body: bodies.Identify, caller: _Caller) -> Response:
     """Who is this? It needs the right `query`."""
     sample = await caller.sample(body.sample)
     found = await caller.turns.run(lambda: caller.collection.identify(sample, limit=body.limit, nonce=body.nonce_bytes))
-    _record(caller, bool(found), {"subjects": found.subjects})
+    await caller.record(bool(found), {"subjects": found.subjects})
     return _json(bodies.Identified(subjects=found.subjects, token=found.token).padded(body.limit))
 
 
@@ -88,7 +85,3 @@ async def challenge(body: bodies.AskChallenge, caller: _Caller) -> dict[str, Any
 
 def _json(body: bytes) -> Response:
     return Response(body, media_type="application/json")
-
-
-def _record(caller: Caller, accepted: bool, whom: dict[str, Any]) -> None:
-    decision_log.info({"credential": caller.name, "collection": caller.collection.name, **whom, "accepted": accepted})

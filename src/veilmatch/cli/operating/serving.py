@@ -71,6 +71,13 @@ def gateway(
     decision_log: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Record, by name, who was let in and who was not.")
     ] = None,
+    metrics: Annotated[
+        str,
+        typer.Option(metavar="HOST:PORT", show_default=False, help="Serve Prometheus metrics there, over plain HTTP."),
+    ] = "",
+    no_photos: Annotated[
+        bool, typer.Option("--no-photos", help="Take only embeddings and sealed samples, and load no model.")
+    ] = False,
     until_input_ends: UntilInputEnds = False,
 ) -> None:
     """Serve HTTP to devices that hold an API key."""
@@ -89,6 +96,8 @@ def gateway(
             private_key=private_key,
             origins=origin or (),
             decisions=decision_log,
+            metrics_at=metrics,
+            photos=not no_photos,
         )
         run_until_stopped("The gateway is listening on {}", serving, until_input_ends)
 
