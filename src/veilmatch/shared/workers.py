@@ -9,8 +9,11 @@ from concurrent.futures import ProcessPoolExecutor
 
 
 def default_workers() -> int:
-    """One for each core that this process may use, up to 8."""
-    return min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 8)
+    """Returns one for each core that this process may use, up to 8. A container's CPU quota counts as fewer cores."""
+    # Most commands never need it, and it is slow to import.
+    import joblib  # type: ignore[import-untyped]
+
+    return min(int(joblib.cpu_count()), 8)
 
 
 def _nothing() -> None:
