@@ -7,16 +7,22 @@
 #   docker compose run --name veilmatch-init init
 #   docker cp veilmatch-init:/deploy/client client && docker rm veilmatch-init
 #   docker compose up --detach
+#   export VEILMATCH_CLIENT_SERVER=127.0.0.1:7461 VEILMATCH_CLIENT_KEYHOLDER=127.0.0.1:7462
 #   veilmatch --profile client collection list
 #
-# The gateway gets a profile of its own, for the collections that it is to serve, and then answers at http://127.0.0.1:7463:
+# The gateway gets a profile of its own, for the collections that it is to serve, and a certificate. Any face model goes
+# into ./models. It then answers at https://127.0.0.1:7463:
 #
 #   veilmatch --profile client access issue gateway --right gateway --collection staff --out gateway
+#   openssl req -x509 -newkey rsa:3072 -nodes -days 365 -subj /CN=gateway -addext subjectAltName=IP:127.0.0.1 \
+#     -keyout gateway/tls.key -out gateway/tls.crt
+#   mkdir -p models
 #   docker compose --profile gateway up --detach
+#   curl --cacert gateway/tls.crt https://127.0.0.1:7463/health
 
 x-veilmatch: &veilmatch
   build: .
-  image: veilmatch
+  pull_policy: build  # Otherwise an image of older code would be kept.
   stop_grace_period: 40s
 
 x-database: &database postgresql://veilmatch:${POSTGRES_PASSWORD:?see the top of compose.yaml}@postgres/veilmatch
@@ -25,7 +31,7 @@ services:
   init:
     <<: *veilmatch
     profiles: [init]
-    command: init /deploy
+    command: init /deploy --host server --keyholder-host keyholder
     environment:
       VEILMATCH_SERVER_DATABASE: *database
     volumes: ["server:/deploy/server", "keyholder:/deploy/keyholder"]
@@ -53,17 +59,21 @@ services:
     volumes: ["keyholder:/deploy/keyholder"]
     restart: unless-stopped
 
-  # It shares the host's network, since its profile reaches the services at 127.0.0.1, and plain HTTP is for loopback
-  # only. For other machines, mount a certificate and add --listen, --certificate and --private-key.
+  # It runs as the owner of ./gateway, since nobody else can read that folder.
   gateway:
     <<: *veilmatch
     profiles: [gateway]
-    command: gateway --profile /profile
+    command: >-
+      gateway --profile /profile --listen 0.0.0.0:7463 --certificate /profile/tls.crt --private-key /profile/tls.key
     user: "${OWNER:-1000}"
     environment:
       HOME: /tmp
-    network_mode: host
-    volumes: ["./gateway:/profile:ro"]
+      HF_HOME: /models/fetched
+      VEILMATCH_MODEL_DIR: /models
+      VEILMATCH_CLIENT_SERVER: server:7461
+      VEILMATCH_CLIENT_KEYHOLDER: keyholder:7462
+    ports: ["127.0.0.1:7463:7463"]
+    volumes: ["./gateway:/profile:ro", "./models:/models"]
     depends_on: [server, keyholder]
     restart: unless-stopped
 
