@@ -26,7 +26,7 @@ from veilmatch.service import rate_limits
 from veilmatch.service.database import Database
 from veilmatch.service.tables import ALLOWANCES
 from veilmatch.shared.keys import Key
-from veilmatch.shared.ranking import threshold_at
+from veilmatch.shared.ranking import subject_threshold, threshold_at
 from veilmatch.shared.schemes.quantised import Quantised
 from veilmatch.shared.vectors import Preprocessing, unit
 from veilmatch.v1 import common_pb2 as pb
@@ -137,10 +137,15 @@ class Site:
         false, own = (self.scores(first, each, cohort.preprocessing) for each in (self.strangers, second))
         return by_group(false, threshold), (own.diagonal() < threshold).mean()
 
-    def rate_with_three_templates(self) -> float:
-        three = np.vstack([rows[:3] for rows in self.enrolled if len(rows) >= 3])
-        best = self.scores(three, self.strangers).reshape(-1, 3, len(self.strangers)).max(axis=1)
-        return float((best >= self.fitted.threshold).mean())
+    def rates_with(self, templates: int) -> tuple[float, float]:
+        chosen, fitted = [rows for rows in self.enrolled if len(rows) > templates], self.fitted
+        stored = np.vstack([rows[:templates] for rows in chosen])
+        false, own = (
+            self.scores(stored, probes).reshape(len(chosen), templates, -1).max(axis=1)
+            for probes in (self.strangers, [rows[templates] for rows in chosen])
+        )
+        threshold = subject_threshold(fitted.threshold, list(fitted.search_thresholds), fitted.size_at_fmr, templates)
+        return (false >= threshold).mean(), (own.diagonal() < threshold).mean()
 
 
 def by_group(scores: np.ndarray, threshold: float) -> float:
@@ -202,7 +207,9 @@ def main() -> None:
         report(kind, guesses[kind], *zip(*(each[kind] for each in found), strict=True))
     report("exact group", guesses["group"], *zip(*(site.exact_rates() for site in sites), strict=True))
     report("verify, one chosen subject", guesses_in_a_day("verify", 1), [each["verify"][0] for each in found])
-    report("verify, three templates each", guesses["verify"], [site.rate_with_three_templates() for site in sites])
+    for count in (3, 16):
+        rates = zip(*(site.rates_with(count) for site in sites), strict=True)
+        report(f"verify, {count} templates each", guesses["verify"], *rates)
     for people in (20, 40, 100, 250):
         small = [Site(everyone, rng, 1_000, people) for _ in range(DRAWS)]
         found = [site.rates() for site in small]

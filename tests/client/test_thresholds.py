@@ -85,3 +85,20 @@ def test_a_groups_threshold_can_be_changed(staff):
     assert ((inside @ outside.T).max(axis=0) >= group.threshold).mean() == pytest.approx(0.2, abs=0.06)
     with pytest.raises(InvalidInputError, match="only when it is made"):
         staff.group("dense").update(calibrate=COHORT)
+
+
+@pytest.mark.parametrize("calibrated", [True, False])
+def test_several_templates_raise_a_calibrated_threshold_and_not_a_given_one(client, cohort, name, calibrated):
+    options = {"calibrate": cohort} if calibrated else {"dimension": 64, "threshold": 0.5}
+    staff, (face, aside) = client.create_collection(name, **options), np.eye(64)[:2]
+    mean = staff._protector.preprocessing.mean
+
+    def at(cosine):
+        """Returns a vector of length 1 that, once centred, has this cosine with the face."""
+        direction = cosine * face + np.sqrt(1 - cosine**2) * aside
+        return mean + direction * (np.sqrt((along := direction @ mean) ** 2 + 1 - mean @ mean) - along)
+
+    staff.enroll("one", at(1)), staff.enroll("many", *[at(1)] * 8)
+    just_above, far_above = at(staff.threshold + 0.02), at(staff.threshold + 0.15)
+    assert [bool(staff.verify(each, just_above)) for each in ("one", "many")] == [True, not calibrated]
+    assert staff.verify("many", far_above)

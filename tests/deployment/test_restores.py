@@ -9,7 +9,7 @@ import pytest
 
 from tests.deployments import FACES, run_cli, store_of, until
 from tests.devices import sealed_for
-from veilmatch import Embeddings, InvalidInputError, RefusedError, UnavailableError
+from veilmatch import Client, Embeddings, InvalidInputError, RefusedError, UnavailableError
 from veilmatch.client.upkeep import erasures
 from veilmatch.client.upkeep.packer import packing
 from veilmatch.deployment import backups
@@ -197,3 +197,20 @@ def test_an_entry_that_the_key_holder_has_altered_is_refused(own, staff, saved, 
             backups.restore(tmp_path / "new", saved, None, own.load_profile)
         with database.write() as connection:
             connection.exec_driver_sql(f"DELETE FROM erasures {newest}")
+
+
+def test_a_lost_database_gets_back_no_credential_that_was_revoked_and_no_leaver_is_imported(
+    own, admin, staff, saved, tmp_path
+):
+    for door in ("kept", "stolen"):
+        admin.issue_credential(door, tmp_path / door, rights=["enroll"], collections=["staff"])
+    backups.back_up(own.folder / "server", saved)
+    staff.revoke("bob"), admin.revoke_credential("stolen")
+    admin.issue_credential("stolen", tmp_path / "again", rights=["enroll"], collections=["staff"])
+    assert restore(own, admin, saved, lost=True).revoked == ["stolen"]
+    with Client.from_profile(tmp_path / "kept") as kept, Client.from_profile(tmp_path / "stolen") as thief:
+        assert kept.collections() == ["staff"]
+        with pytest.raises(RefusedError, match="revoked"):
+            thief.collections()
+    with pytest.warns(UserWarning, match="passed over 'bob'"):
+        assert staff.enroll_many(Embeddings(FACES[1:2], ["bob"])) == {}

@@ -194,7 +194,8 @@ def test_a_hand_over_leaves_the_first_person_no_secret_that_is_still_in_use(tmp_
         Reader(lambda role, _: running.restart(role)).follow(commands_of("setting-up.md", "Handing a deployment over"))
         with Client.from_profile("admin") as new:
             assert new.collection("staff").verify("ann", FACES[0])
-        assert set(secrets_of(Path(kept, "keyholder"))).isdisjoint(secrets_of(Path("deploy/keyholder")))
+        for before, after in (("keyholder", "deploy/keyholder"), ("client", "admin")):
+            assert set(secrets_of(Path(kept, before))).isdisjoint(secrets_of(Path(after)))
         shutil.copy("admin/keyholder.crt", running.profile)
         with Client.from_profile(running.profile) as first:
             for connection in (first._session.keys_in_use, lambda: first._session._fetch(b"")):

@@ -193,6 +193,14 @@ def test_an_administrator_who_never_expires_must_remain(admin, issued):
     deputy.revoke_credential(deputy.name)
 
 
+def test_an_administrator_who_expires_issues_nothing_that_outlasts_them(issued, tmp_path, name):
+    deputy = issued("administer", all_collections=True, until=(end := tomorrow()))
+    for later in (None, end + timedelta(seconds=2)):
+        with pytest.raises(RefusedError, match="outlasts it; give --until"):
+            deputy.issue_credential(name, tmp_path / name, rights=["administer"], all_collections=True, until=later)
+    assert deputy.issue_api_key(name, rights=["verify"], until=end)
+
+
 def test_times_that_cannot_be_used(own, admin, name):
     for end, words in ((datetime.now(UTC), "has passed"), (date(2099, 1, 1), "datetime"), (datetime.min, "range")):
         with pytest.raises(InvalidInputError, match=words):

@@ -19,7 +19,8 @@ from tests.service.test_access import RPCS
 from veilmatch import Client, Embeddings, InvalidDecisionError, RelyingParty, UnavailableError, VeilmatchError
 from veilmatch.client import health
 from veilmatch.client.profile import Profile
-from veilmatch.client.upkeep import erasures, maintenance
+from veilmatch.client.records import history
+from veilmatch.client.upkeep import erasures, maintenance, renaming
 from veilmatch.keyholder.folder import KeyHolderKeys, KeyHolderSettings
 from veilmatch.keyholder.tables import KEYHOLDER
 from veilmatch.server.folder import ServerKeys, ServerSettings
@@ -129,6 +130,7 @@ def recorded(own, tmp_path_factory):
             health.faults(session)
             admin.rotate_keys(), admin.destroy_old_keys(), he.enroll("e", FACES[4])
             admin.issue_credential("x", tmp_path_factory.mktemp("x") / "x", rights=["query"], all_collections=True)
+            renaming.Renaming(session, "he").carry_out(), history.retag(session, "he", [(bytes(16), bytes(16))])
             admin.lift_limits("x"), admin.revoke_credential("x"), admin.credentials(), erasures.fetch(session)
     return calls
 

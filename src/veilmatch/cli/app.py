@@ -16,7 +16,7 @@ import typer
 
 from veilmatch.cli import access, collections, embed, groups, options, output, people, subjects
 from veilmatch.cli.instruments import audit, group_evaluation, measure, reproduce, simulate
-from veilmatch.cli.operating import keys, serving, setting_up, stored
+from veilmatch.cli.operating import collection_secrets, keys, serving, setting_up, stored
 from veilmatch.shared.errors import InvalidInputError, ServiceError, VeilmatchError
 
 app = options.command_group(
@@ -26,6 +26,7 @@ app = options.command_group(
 for module in (simulate, audit, measure, reproduce, setting_up, serving, stored, embed, subjects, people):
     app.add_typer(module.commands)
 app.add_typer(setting_up.by_role, name="setup")
+collections.commands.add_typer(collection_secrets.commands)
 app.add_typer(collections.commands, name="collection")
 groups.commands.add_typer(group_evaluation.commands)
 app.add_typer(groups.commands, name="group")

@@ -103,10 +103,14 @@ def connect(profile: Path | None) -> "Client":
     from veilmatch.client.client import Client
     from veilmatch.client.profile import Profile
 
-    if profile is None:
+    folder = profile_folder(profile)
+    return Client(Profile.load(folder, passphrase_of(folder)), photos=photos.reader())
+
+
+def profile_folder(given: Path | None) -> Path:
+    if given is None:
         raise InvalidInputError(f"give the client's folder with --profile, or set {PROFILE_VARIABLE}")
-    profile = profile.expanduser()
-    return Client(Profile.load(profile, passphrase_of(profile)), photos=photos.reader())
+    return given.expanduser()
 
 
 def passphrase_of(folder: Path) -> str | None:

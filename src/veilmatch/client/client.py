@@ -176,6 +176,7 @@ class Client:
             code_length=chosen.length,
             threshold=fitted.threshold,
             search_thresholds=fitted.search_thresholds,
+            size_at_fmr=fitted.size_at_fmr,
             shared_key=shared_key and chosen.keyed,
         )
         stored_preprocessing.seal_preprocessing(message, key, fitted.preprocessing, origin=origin)
@@ -280,6 +281,7 @@ class Client:
 
     def revoke_credential(self, name: str) -> None:
         access.revoke(self._session, limits.check_name("credential", name))
+        erasures.after_a_change(self._session)
 
     def lift_limits(self, name: str) -> None:
         """Have both services forget a credential's attempts and failures. `credentials` says which are `limited`."""

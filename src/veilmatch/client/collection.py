@@ -189,7 +189,7 @@ class Collection:
 
         Nobody enrols again, pseudonyms stay, and every client's next query is decided by it.
         """
-        scheme = self._protector.scheme
+        scheme, size_at_fmr = self._protector.scheme, 0.0
         if threshold is not None and calibrate is None and fmr is None and fpir is None:
             self._follow()
             # Centring changes the scale of scores, so an extractor's known threshold says nothing after it.
@@ -204,10 +204,15 @@ class Collection:
             self._samples.check_dimension(cohort.dimension, "the cohort")
             fitted = calibration.calibrate(scheme, cohort, fmr, self._keys.key, fpir, self._protector.preprocessing)
             threshold, for_search = calibration.check_reachable(fitted).threshold, fitted.search_thresholds
+            size_at_fmr = fitted.size_at_fmr
         else:
             raise InvalidInputError("give either a threshold, or data to calibrate on, perhaps with an FMR and an FPIR")
         request = pb.UpdateCollectionRequest(
-            request_id=new_id(), collection=self._keys.reference, threshold=threshold, search_thresholds=for_search
+            request_id=new_id(),
+            collection=self._keys.reference,
+            threshold=threshold,
+            search_thresholds=for_search,
+            size_at_fmr=size_at_fmr,
         )
         self._session.server.call(self._session.enrollment.UpdateCollection, request)
         erasures.after_a_change(self._session)

@@ -10,16 +10,17 @@ from veilmatch.client import stored_preprocessing
 from veilmatch.client.session import Session
 from veilmatch.inputs.extractors.base import Origin
 from veilmatch.shared.errors import AlreadyExistsError, NotFoundError
+from veilmatch.shared.keys import Key
 from veilmatch.shared.pseudonyms import Kind, Pseudonyms
 from veilmatch.v1 import common_pb2, enrollment_pb2
 
 
 class CollectionKeys:
-    def __init__(self, session: Session, collection: enrollment_pb2.Collection) -> None:
+    def __init__(self, session: Session, collection: enrollment_pb2.Collection, key: Key | None = None) -> None:
         self.session = session
         self.name = collection.name
         self.reference = common_pb2.CollectionRef(name=collection.name, id=collection.id)
-        self.key = session.profile.collection_key(collection.name, collection.id)
+        self.key = key or session.profile.collection_key(collection.name, collection.id)
         self.pseudonyms = Pseudonyms(self.key)
         self.scheme = collection.scheme
         self._collection = collection

@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -42,6 +42,7 @@ class ClientKeys(KeysFile):
 
     secret: _Secret | None = Field(repr=False)
     collection_secrets: dict[str, _Secret] = Field(repr=False)
+    earlier_secrets: tuple[_Secret, ...] = Field(default=(), repr=False)
     server_token: _Token
     keyholder_token: _Token
 
@@ -52,9 +53,12 @@ class Profile:
     secret: Key | None
     timeout: float = _TIMEOUT
     collection_secrets: Mapping[str, Key] = field(default_factory=dict)
-    """What a profile that is limited to some collections has in place of the secret."""
+    """A collection's own secret counts before the one that is derived from `secret`. A profile that is limited to
+    some collections has only these."""
     folder: Path | None = field(default=None, compare=False)
     """Where it was loaded from."""
+    earlier_secrets: tuple[Key, ...] = ()
+    """Those that this profile has replaced. They serve only to move a collection that is still under one of them."""
 
     @classmethod
     def load(cls, folder: Path, passphrase: str | None = None) -> Self:
@@ -71,23 +75,32 @@ class Profile:
             ),
         )
         limited = {name: Key(secret) for name, secret in keys.collection_secrets.items()}
-        return cls(services, Key(keys.secret) if keys.secret else None, settings.timeout, limited, folder)
+        earlier = tuple(map(Key, keys.earlier_secrets))
+        return cls(services, Key(keys.secret) if keys.secret else None, settings.timeout, limited, folder, earlier)
 
     def collection_key(self, name: str, collection_id: bytes) -> Key:
         return self.secret_of(name).derive("collection", collection_id)
 
+    def earlier_keys(self, name: str, collection_id: bytes) -> Iterator[Key]:
+        """Yields the collection's key under the present secret, and then under every earlier one."""
+        yield self.collection_key(name, collection_id)
+        for each in self.earlier_secrets:
+            yield from (secret.derive("collection", collection_id) for secret in (each, _derived(each, name)))
+
     def limited_to(self, collections: Sequence[str]) -> Self:
+        """Returns what another profile gets of this one. Without `collections`, that is every secret in use."""
+        limited = dataclasses.replace(self, earlier_secrets=())
         secrets = {name: self.secret_of(name) for name in collections}
-        return dataclasses.replace(self, secret=None, collection_secrets=secrets) if secrets else self
+        return dataclasses.replace(limited, secret=None, collection_secrets=secrets) if secrets else limited
 
     def secret_of(self, name: str) -> Key:
+        if name in self.collection_secrets:
+            return self.collection_secrets[name]
         if self.secret:
-            return self.secret.derive("collection name", name)
+            return _derived(self.secret, name)
         if not self.collection_secrets:
             raise RefusedError("this profile may only pack, and holds no collection's secret", Reason.NOT_ALLOWED)
-        if name not in self.collection_secrets:
-            raise RefusedError(limits.outside_scope(list(self.collection_secrets)), Reason.NOT_ALLOWED)
-        return self.collection_secrets[name]
+        raise RefusedError(limits.outside_scope(list(self.collection_secrets)), Reason.NOT_ALLOWED)
 
 
 def create_profile(folder: Path, invitation: Invitation) -> None:
@@ -99,13 +112,7 @@ def write_profile(folder: Path, profile: Profile) -> None:
     server, keyholder = profile.services.server, profile.services.keyholder
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     ClientSettings(server=server.address, keyholder=keyholder.address, timeout=profile.timeout).save(folder)
-    ClientKeys(
-        format=2,
-        secret=profile.secret.secret if profile.secret else None,
-        collection_secrets={name: key.secret for name, key in profile.collection_secrets.items()},
-        server_token=server.token,
-        keyholder_token=keyholder.token,
-    ).save(folder)
+    _keys_of(profile).save(folder)
     DecisionKeys(
         server=server.signing_key,
         keyholder=keyholder.signing_key,
@@ -115,6 +122,25 @@ def write_profile(folder: Path, profile: Profile) -> None:
     write_new(folder / JWKS, jwks_of(keyholder.signing_keys))
     write_new(folder / "server.crt", server.certificate)
     write_new(folder / "keyholder.crt", keyholder.certificate)
+
+
+def replace_secrets(folder: Path, profile: Profile, passphrase: str | None) -> None:
+    _keys_of(profile).replace(folder, passphrase)
+
+
+def _keys_of(profile: Profile) -> ClientKeys:
+    return ClientKeys(
+        format=2,
+        secret=profile.secret.secret if profile.secret else None,
+        collection_secrets={name: key.secret for name, key in profile.collection_secrets.items()},
+        earlier_secrets=tuple(each.secret for each in profile.earlier_secrets),
+        server_token=profile.services.server.token,
+        keyholder_token=profile.services.keyholder.token,
+    )
+
+
+def _derived(secret: Key, collection: str) -> Key:
+    return secret.derive("collection name", collection)
 
 
 def _certificates(path: Path) -> bytes:

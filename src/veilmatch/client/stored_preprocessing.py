@@ -1,5 +1,7 @@
 """Preprocessing, sealed by the client and kept by the server, so that every device of a deployment has it."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from cryptography.exceptions import InvalidTag
 
@@ -23,7 +25,18 @@ def seal_preprocessing(
         message.matrix = preprocessing.matrix.astype("<f4").tobytes()
     if origin:
         message.extractor, message.extractor_digest = origin.name, origin.digest
-    owner.sealed_preprocessing = collection_key.derive("settings").seal(message.SerializeToString(), _context(owner))
+    _seal(owner, collection_key, message)
+
+
+def reseal(
+    owner: pb.Collection | pb.Group, old: Key, new: Key, *, pseudonym: bytes = b"", former_keys: Sequence[bytes] = ()
+) -> None:
+    """Moves the preprocessing to a new collection key. A group also gets its new `pseudonym`."""
+    message = _unseal(owner, old)
+    message.former_pseudonym_keys[:] = former_keys
+    if isinstance(owner, pb.Group):
+        owner.pseudonym = pseudonym
+    _seal(owner, new, message)
 
 
 def unseal_preprocessing(owner: pb.Collection | pb.Group, collection_key: Key) -> tuple[Preprocessing, float]:
@@ -43,12 +56,17 @@ def unseal_former_keys(collection: pb.Collection, collection_key: Key) -> list[b
     return list(_unseal(collection, collection_key).former_pseudonym_keys)
 
 
+def _seal(owner: pb.Collection | pb.Group, collection_key: Key, message: pb.Preprocessing) -> None:
+    owner.sealed_preprocessing = collection_key.derive("settings").seal(message.SerializeToString(), _context(owner))
+
+
 def _unseal(owner: pb.Collection | pb.Group, collection_key: Key) -> pb.Preprocessing:
     try:
         opened = collection_key.derive("settings").unseal(owner.sealed_preprocessing, _context(owner))
     except InvalidTag:
         raise RefusedError(
-            "the collection was made with another client secret than this profile's, or was altered since",
+            "the collection is under another client secret than this profile's, or was altered. If its secret was "
+            "replaced, ask for a new profile. If `collection replace-secret` was cut off, run it again",
             Reason.KEY_MISMATCH,
         ) from None
     return pb.Preprocessing.FromString(opened)

@@ -57,6 +57,8 @@ class Restored:
     """What has kept a stricter threshold than the backup's."""
     needs_upgrade: bool = False
     """Whether it is under the encryption of an earlier release."""
+    revoked: list[str] = field(default_factory=list)
+    """The credentials that a lost database's backup has, but that were revoked since."""
 
 
 def back_up(folder: Path, file: Path, *, with_files: bool = True, ask: saved_files.Ask = lambda: "") -> None:
@@ -156,6 +158,7 @@ def _restore_server(
             affected = restoring.catch_up(
                 backup, live, copied, sealing_keys[1:], recorded=recorded, bring_back=bring_back
             )
+        revoked = [] if copy else restoring.revoke_again(backup, copied, sealing_keys[1:])
         if copy:
             folder.mkdir(mode=0o700, exist_ok=True)
             copy = copy.rename(folder / f"before-restore-{_now()}.db")
@@ -165,7 +168,7 @@ def _restore_server(
             _fill(SERVER, saved_format, source, target)
         dropped, stricter = ([_named(each, profile) for each in some] for some in affected)
         needs_upgrade = any(key.suite.old for _, key in backup.keyring.in_use)
-    return Restored("server", [], copy is None, copy, dropped, stricter, needs_upgrade)
+    return Restored("server", [], copy is None, copy, dropped, stricter, needs_upgrade, revoked)
 
 
 def _ask_key_holder(session: Session | None, bring_back: bool) -> tuple[dict[bytes, bytes], InvalidInputError | None]:

@@ -8,8 +8,10 @@ from pathlib import Path
 from veilmatch.client.decisions import JWKS, DecisionKeys, jwks_of, read_jwks
 from veilmatch.deployment.announcements import WHO, Announcement, Ask, service_keys, service_settings
 from veilmatch.keyholder.tables import KEYHOLDER
+from veilmatch.server.folder import ServerKeys
+from veilmatch.server.storage.erasures import record_revocation
 from veilmatch.server.storage.tables import SERVER
-from veilmatch.service.credentials import Credentials
+from veilmatch.service.credentials import Credentials, OnRevoke
 from veilmatch.service.database import Database
 from veilmatch.service.tables import credentials
 from veilmatch.shared import folders
@@ -46,12 +48,12 @@ def trust(target: Path, file: Path, passphrase: str | None, fingerprint: str = "
     return announced.service
 
 
-def make_administrator(database: Database, digest: bytes) -> None:
+def make_administrator(database: Database, digest: bytes, on_revoke: OnRevoke | None = None) -> None:
     """The token with this digest becomes the credential `admin`, in place of any other."""
+    known = Credentials(database, on_revoke=on_revoke)
     with database.write() as connection:
-        other = (credentials.c.name == ADMINISTRATOR.name) & (credentials.c.token_digest != digest)
-        connection.execute(credentials.update().where(other).values(revoked=True))
-    Credentials(database).issue(ADMINISTRATOR, digest)
+        known.revoke(connection, credentials.c.name == ADMINISTRATOR.name, credentials.c.token_digest != digest)
+    known.issue(ADMINISTRATOR, digest)
 
 
 def _admit_administrator(folder: Path, passphrase: str | None, announced: Announcement, check: _Check) -> None:
@@ -67,7 +69,8 @@ def _admit_administrator(folder: Path, passphrase: str | None, announced: Announ
         with database.read() as connection:
             if schema.format_of(connection) != schema.formats[-1]:
                 raise InvalidInputError("the database is of an earlier release; start the service once first")
-        make_administrator(database, announced.token_digests[keys.role])
+        on_revoke = partial(record_revocation, keys.sealing_keys[0]) if isinstance(keys, ServerKeys) else None
+        make_administrator(database, announced.token_digests[keys.role], on_revoke)
 
 
 def _public_files(target: Path, announced: Announcement, check: _Check) -> dict[Path, bytes]:

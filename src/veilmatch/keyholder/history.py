@@ -8,10 +8,11 @@ import time
 import sqlalchemy as sa
 
 from veilmatch.keyholder.tables import history, history_settings
-from veilmatch.service.authorisation import Target, rpc
+from veilmatch.service.authorisation import Target, every_collection, rpc
 from veilmatch.service.database import Database
 from veilmatch.shared import limits
 from veilmatch.shared.access import ADMINISTER, TO_MANAGE, Credential
+from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.protocol.decisions import best_of
 from veilmatch.shared.tags import tag_of
 from veilmatch.v1 import people_pb2 as pb
@@ -90,6 +91,19 @@ class History:
     def erase_history(self, request: pb.EraseHistoryRequest, caller: Credential) -> pb.EraseHistoryResponse:
         self._erase(_of(limits.check_collection_name(request.collection)), history.c.tag == request.tag)
         return pb.EraseHistoryResponse()
+
+    @rpc(ADMINISTER, target=every_collection)
+    def retag_history(self, request: pb.RetagHistoryRequest, caller: Credential) -> pb.RetagHistoryResponse:
+        if not 0 < len(request.old) == len(request.new) <= limits.PAGE_SIZE:
+            raise InvalidInputError(f"give 1 to {limits.PAGE_SIZE:,} old tags, and as many new ones")
+        pairs = [
+            {"old": old, "new": limits.check_id("a tag", new)}
+            for old, new in zip(request.old, request.new, strict=True)
+        ]
+        theirs = (_of(limits.check_collection_name(request.collection)), history.c.tag == sa.bindparam("old"))
+        with self._database.write() as connection:
+            connection.execute(history.update().where(*theirs).values(tag=sa.bindparam("new")), pairs)
+        return pb.RetagHistoryResponse()
 
     def _erase(self, *where: sa.ColumnElement[bool]) -> None:
         with self._database.write() as connection:

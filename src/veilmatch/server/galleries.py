@@ -53,9 +53,8 @@ class HashedGallery:
     def reference(self, pseudonym: bytes) -> HashedReference:
         scheme, codes = self.collection.scheme, self._stored.of(pseudonym)
         templates = np.array([self.protection.read(ProtectedCode(symbols=each)) for each in codes])
-        return HashedReference(
-            self.protection, self.collection.threshold, lambda probe: scheme.compare(templates, probe[None]).max()
-        )
+        threshold = self.collection.threshold_for(len(codes))
+        return HashedReference(self.protection, threshold, lambda probe: scheme.compare(templates, probe[None]).max())
 
     def search(self, server: Server, using: Searcher, request: IdentifyRequest, credential: str) -> Iterator[Outcome]:
         return search.answer_hashed(server, request, credential, *self.scores(using, request.probe))
@@ -115,7 +114,8 @@ class EncryptedGallery:
                 rows[key].append((blocks.part(block_id, key, position), lanes))
         if not rows:
             raise InvalidInputError(f"the subject's template {SET_ASIDE}; enrol them again with `replace` and `force`")
-        return EncryptedReference(self.protection, self.collection.threshold, rows)
+        templates = sum(len(lanes) for each in rows.values() for _, lanes in each)
+        return EncryptedReference(self.protection, self.collection.threshold_for(templates), rows)
 
     def search(
         self,

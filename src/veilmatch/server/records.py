@@ -39,12 +39,15 @@ class CollectionRecord:
     search_thresholds: Sequence[float]
     protection: Protection
     revision: int
+    size_at_fmr: float
 
     @classmethod
     def parse(cls, message: enrollment_pb2.Collection, keyring: Keyring) -> Self:
         scheme = schemes.named(message.scheme)(message.dimension, message.code_length)
         if len(message.search_thresholds) != len(ranking.GALLERY_SIZES):
             raise InvalidInputError(f"a collection needs {len(ranking.GALLERY_SIZES)} search thresholds")
+        if not 0 <= message.size_at_fmr < math.inf:
+            raise InvalidInputError("size_at_fmr must be a number from 0 up")
         return cls(
             limits.check_collection_name(message.name),
             limits.check_id("the collection's id", message.id),
@@ -54,6 +57,7 @@ class CollectionRecord:
             list(map(limits.check_threshold, message.search_thresholds)),
             protection_of(scheme, keyring.of),
             message.revision,
+            message.size_at_fmr,
         )
 
     @classmethod
@@ -61,10 +65,13 @@ class CollectionRecord:
         collection = cls.parse(transaction.collection(reference.name), transaction.keyring)
         if reference.id != collection.id:
             raise RefusedError(
-                f"collection '{collection.name}' was deleted and made again under another key id; open it again",
+                f"collection '{collection.name}' was made again, or its secret was replaced; open it again",
                 Reason.KEY_MISMATCH,
             )
         return collection
+
+    def threshold_for(self, templates: int) -> float:
+        return ranking.subject_threshold(self.threshold, self.search_thresholds, self.size_at_fmr, templates)
 
     def searched_encrypted(self) -> Encrypted:
         """Returns the protection of a collection that can have groups of enrolled people."""

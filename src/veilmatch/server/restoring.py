@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from veilmatch.server.storage.erasures import Erasable, named, thresholds_of
+from veilmatch.server.storage.erasures import Erasable, named, thresholds_of, token
 from veilmatch.server.storage.store import Transaction
 from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.groups.design import AGGREGATES, ENROLLED
@@ -79,7 +79,19 @@ def catch_up(
         record.record(*gone)
         erased.update(map(record.digest, gone))
     latest = {each.digest: each for each in (*changes, *(_thresholds(live) if live else ())) if each.thresholds}
-    return list(_erase_again(backup, erased)), list(_raise_thresholds(backup, latest))
+    dropped = list(_erase_again(backup, erased))
+    backup.repeat_leavings(changes)
+    return dropped, list(_raise_thresholds(backup, latest))
+
+
+def revoke_again(backup: Transaction, copied: Mapping[bytes, bytes], earlier_keys: Sequence[Key]) -> list[str]:
+    """Revokes the backup's credentials that were revoked since, whatever else is brought back. Returns their names."""
+    record, read = backup.erasures, _reader(backup, earlier_keys)
+    ended = {read(*each).digest for each in copied.items()}
+    revoked = {each: name for each, name in record.live_tokens().items() if record.digest(token(each)) in ended}
+    for each in revoked:
+        record.revoke(each)
+    return sorted(revoked.values())
 
 
 def _reader(backup: Transaction, earlier_keys: Sequence[Key]) -> Callable[[bytes, bytes], Change]:
@@ -88,6 +100,7 @@ def _reader(backup: Transaction, earlier_keys: Sequence[Key]) -> Callable[[bytes
     earlier, todays = list(map(record.under, earlier_keys)), {}
     if earlier:
         everything = (*_everything(backup), *map(named, collections.values()), *map(thresholds_of, collections))
+        everything += tuple(map(token, record.live_tokens()))
         todays = {old.digest(each): record.digest(each) for each in everything for old in earlier}
 
     def read(id_: bytes, entry: bytes) -> Change:
@@ -140,7 +153,7 @@ def _raise_thresholds(restored: Transaction, latest: Mapping[bytes, Change]) -> 
 
     for collection_id, name in restored.names_by_id().items():
         if new := raised(restored.erasures.thresholds_of_collection(collection := restored.collection(name))):
-            (collection.threshold, *collection.search_thresholds[:]), collection.revision = new
+            (collection.threshold, collection.size_at_fmr, *collection.search_thresholds[:]), collection.revision = new
             restored.update_collection(collection)
             yield Affected(name, collection_id)
         for stored in restored.groups_of(collection_id):

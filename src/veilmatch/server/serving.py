@@ -13,6 +13,7 @@ from veilmatch.server.matching.memory import Memory
 from veilmatch.server.matching.scanning import Scanner
 from veilmatch.server.preloading import Preloader
 from veilmatch.server.services.assembly import assemble
+from veilmatch.server.storage.erasures import record_revocation
 from veilmatch.server.storage.resealing import reseal
 from veilmatch.server.storage.shares import share_secret, spend_share
 from veilmatch.server.storage.store import Store
@@ -56,7 +57,7 @@ def run_server(folder: Path, passphrase: str | None = None) -> Iterator[str]:
         preloader = Preloader(store, searcher)
         preloader.follow()
         services, chores = assemble(server, store, searcher)
-        access = Credentials(database, limiters=[attempts, failures])
+        access = Credentials(database, [attempts, failures], partial(record_revocation, Key(keys.sealing_key)))
         yield stack.enter_context(
             transport.listening(
                 folder,

@@ -7,7 +7,7 @@ An API key's tokens can be derived by whoever has the key and a client secret, a
 So they count only together with the token of a gateway that is live.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -25,6 +25,8 @@ from veilmatch.v1 import access_pb2 as pb
 DESCRIPTOR = pb.DESCRIPTOR.services_by_name["AccessService"]
 _ALL = sa.select(credentials)
 _BY_TOKEN = _ALL.where(credentials.c.token_digest == sa.bindparam("digest"))
+OnRevoke = Callable[[sa.Connection, bytes], None]
+"""Is told the digest of a token that is being revoked, within that transaction."""
 
 
 class EndedError(RefusedError):
@@ -41,8 +43,9 @@ class Credentials:
     `limiters` count by name, and forget a name that is issued again, so that the new credential starts clean.
     """
 
-    def __init__(self, database: Database, limiters: Sequence[Limiter] = ()) -> None:
+    def __init__(self, database: Database, limiters: Sequence[Limiter] = (), on_revoke: OnRevoke | None = None) -> None:
         self._database = database
+        self._on_revoke = on_revoke
         self._limiters = limiters
 
     def authenticate(self, token: str, gateway_token: str) -> tuple[Credential, Credential | None]:
@@ -121,6 +124,12 @@ class Credentials:
             raise InvalidInputError("token_digest must be the SHA-256 of a random token")
         wanted = access.parse_credential(request.credential)
         checked = access.check_credential(wanted.name, wanted.rights, wanted.collections, wanted.until, wanted.groups)
+        if caller.until and not (checked.until and checked.until <= caller.until):
+            raise RefusedError(
+                f"credential '{caller.name}' expires, so it cannot issue one that outlasts it; give --until, no later "
+                f"than {caller.until:%Y-%m-%d %H:%M %Z}",
+                Reason.NOT_ALLOWED,
+            )
         for group in request.credential.groups:
             limits.check_range("the pseudonym's length in bytes", len(group), limits.PSEUDONYM_BYTES)
         self.issue(replace(checked, api_key=wanted.api_key), request.token_digest)
@@ -166,8 +175,14 @@ class Credentials:
                     f"only '{name}' may administer all collections and never expires; first issue another profile "
                     "with `--right administer --all-collections`, and without --until"
                 )
-            connection.execute(credentials.update().where(credentials.c.name == name).values(revoked=True))
+            self.revoke(connection, credentials.c.name == name)
         return pb.RevokeCredentialResponse()
+
+    def revoke(self, connection: sa.Connection, *where: sa.ColumnElement[bool]) -> None:
+        revoking = credentials.update().where(~credentials.c.revoked, *where).values(revoked=True)
+        for digest in connection.execute(revoking.returning(credentials.c.token_digest)).scalars().all():
+            if self._on_revoke:
+                self._on_revoke(connection, digest)
 
 
 def _carried(key: Credential, gateway: Credential) -> Credential:

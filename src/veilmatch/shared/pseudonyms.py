@@ -62,9 +62,9 @@ def folded(name: str) -> str:
     return "".join(name.lower().split())
 
 
-def under_a_former_key(key: bytes, subject: str) -> bytes:
-    """Returns the pseudonym that a subject had before their collection's secret was replaced."""
-    return AESSIV(key).encrypt(_padded(subject), [b"subject"])
+def under_a_former_key(key: bytes, name: str, kind: Kind = "subject") -> bytes:
+    """Returns the pseudonym that a subject or a group had before its collection's secret was replaced."""
+    return AESSIV(key).encrypt(_padded(name), [kind.encode()])
 
 
 def _padded(name: str) -> bytes:
@@ -81,7 +81,8 @@ class Pseudonyms:
     """Stable within one collection, unrelated between collections, and reversible with the key."""
 
     def __init__(self, collection_key: Key) -> None:
-        self._cipher = AESSIV(collection_key.derive("pseudonym").secret)
+        self.key = collection_key.derive("pseudonym").secret
+        self._cipher = AESSIV(self.key)
         self._likeness_key = collection_key.derive("likeness")
 
     def likeness(self, name: str) -> bytes:

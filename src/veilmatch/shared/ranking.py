@@ -11,9 +11,15 @@ GALLERY_SIZES = 2 ** np.arange(25)
 """A collection has a search threshold for each of these numbers of templates."""
 
 
-def threshold_at(thresholds: Sequence[float], size: int) -> float:
+def threshold_at(thresholds: Sequence[float], size: float) -> float:
     """Interpolates between the thresholds for 1, 2, 4, … templates."""
     return float(np.interp(np.log2(max(size, 1)), np.arange(len(thresholds)), thresholds))
+
+
+def subject_threshold(threshold: float, for_search: Sequence[float], size_at_fmr: float, templates: int) -> float:
+    """Each of a subject's templates is a chance for a stranger, so the threshold rises to keep the chance in all."""
+    several = templates > 1 and size_at_fmr
+    return max(threshold, threshold_at(for_search, templates * size_at_fmr)) if several else threshold
 
 
 class Ranking:

@@ -50,6 +50,7 @@ class Collection(_message.Message):
     SEALED_PREPROCESSING_FIELD_NUMBER: _builtins.int
     SEARCH_THRESHOLDS_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
+    SIZE_AT_FMR_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """1 to 64 of the letters a-z and A-Z, digits, '.', '_' and '-', starting with a letter or digit. The server
     sees it.
@@ -73,6 +74,10 @@ class Collection(_message.Message):
     """
     revision: _builtins.int
     """Counts the updates."""
+    size_at_fmr: _builtins.float
+    """The target FPIR divided by the target FMR, or 0 if the threshold was given. A subject with k > 1 templates is verified
+    at the threshold of a search among k times this many, so that a stranger passes as them no more often than the FMR.
+    """
     @_builtins.property
     def search_thresholds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """The 25 thresholds of a search among 1, 2, 4, ..., 2^24 templates. The one in force is interpolated linearly in
@@ -92,10 +97,11 @@ class Collection(_message.Message):
         sealed_preprocessing: _builtins.bytes = ...,
         search_thresholds: _abc.Iterable[_builtins.float] | None = ...,
         revision: _builtins.int = ...,
+        size_at_fmr: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["code_length", b"code_length", "dimension", b"dimension", "id", b"id", "name", b"name", "revision", b"revision", "scheme", b"scheme", "sealed_preprocessing", b"sealed_preprocessing", "search_thresholds", b"search_thresholds", "shared_key", b"shared_key", "threshold", b"threshold"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code_length", b"code_length", "dimension", b"dimension", "id", b"id", "name", b"name", "revision", b"revision", "scheme", b"scheme", "sealed_preprocessing", b"sealed_preprocessing", "search_thresholds", b"search_thresholds", "shared_key", b"shared_key", "size_at_fmr", b"size_at_fmr", "threshold", b"threshold"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -687,10 +693,13 @@ class UpdateCollectionRequest(_message.Message):
     COLLECTION_FIELD_NUMBER: _builtins.int
     THRESHOLD_FIELD_NUMBER: _builtins.int
     SEARCH_THRESHOLDS_FIELD_NUMBER: _builtins.int
+    SIZE_AT_FMR_FIELD_NUMBER: _builtins.int
     request_id: _builtins.bytes
     """See "Writes"."""
     threshold: _builtins.float
     """As in Collection."""
+    size_at_fmr: _builtins.float
+    """As in Collection. With 0, it stays as it is."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
         """Which."""
@@ -706,10 +715,11 @@ class UpdateCollectionRequest(_message.Message):
         collection: _common_pb2.CollectionRef | None = ...,
         threshold: _builtins.float = ...,
         search_thresholds: _abc.Iterable[_builtins.float] | None = ...,
+        size_at_fmr: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "request_id", b"request_id", "search_thresholds", b"search_thresholds", "threshold", b"threshold"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "request_id", b"request_id", "search_thresholds", b"search_thresholds", "size_at_fmr", b"size_at_fmr", "threshold", b"threshold"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

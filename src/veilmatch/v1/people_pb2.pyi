@@ -813,3 +813,54 @@ class EraseHistoryResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___EraseHistoryResponse: _TypeAlias = EraseHistoryResponse  # noqa: Y015
+
+@_typing.final
+class RetagHistoryRequest(_message.Message):
+    """Asks to change tags."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COLLECTION_FIELD_NUMBER: _builtins.int
+    OLD_FIELD_NUMBER: _builtins.int
+    NEW_FIELD_NUMBER: _builtins.int
+    collection: _builtins.str
+    """The collection's name."""
+    @_builtins.property
+    def old(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """At most 1,000."""
+
+    @_builtins.property
+    def new(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """The new tag for each."""
+
+    def __init__(
+        self,
+        *,
+        collection: _builtins.str = ...,
+        old: _abc.Iterable[_builtins.bytes] | None = ...,
+        new: _abc.Iterable[_builtins.bytes] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "new", b"new", "old", b"old"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RetagHistoryRequest: _TypeAlias = RetagHistoryRequest  # noqa: Y015
+
+@_typing.final
+class RetagHistoryResponse(_message.Message):
+    """They are changed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RetagHistoryResponse: _TypeAlias = RetagHistoryResponse  # noqa: Y015

@@ -434,6 +434,11 @@ class HistoryServiceStub:
                 request_serializer=veilmatch_dot_v1_dot_people__pb2.EraseHistoryRequest.SerializeToString,
                 response_deserializer=veilmatch_dot_v1_dot_people__pb2.EraseHistoryResponse.FromString,
                 _registered_method=True)
+        self.RetagHistory = channel.unary_unary(
+                '/veilmatch.v1.HistoryService/RetagHistory',
+                request_serializer=veilmatch_dot_v1_dot_people__pb2.RetagHistoryRequest.SerializeToString,
+                response_deserializer=veilmatch_dot_v1_dot_people__pb2.RetagHistoryResponse.FromString,
+                _registered_method=True)
 
 
 class HistoryServiceServicer:
@@ -461,6 +466,13 @@ class HistoryServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RetagHistory(self, request, context):
+        """Gives people and groups their new tags, after the collection's secret was replaced. It is safe to repeat.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_HistoryServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -478,6 +490,11 @@ def add_HistoryServiceServicer_to_server(servicer, server):
                     servicer.EraseHistory,
                     request_deserializer=veilmatch_dot_v1_dot_people__pb2.EraseHistoryRequest.FromString,
                     response_serializer=veilmatch_dot_v1_dot_people__pb2.EraseHistoryResponse.SerializeToString,
+            ),
+            'RetagHistory': grpc.unary_unary_rpc_method_handler(
+                    servicer.RetagHistory,
+                    request_deserializer=veilmatch_dot_v1_dot_people__pb2.RetagHistoryRequest.FromString,
+                    response_serializer=veilmatch_dot_v1_dot_people__pb2.RetagHistoryResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -562,6 +579,33 @@ class HistoryService:
             '/veilmatch.v1.HistoryService/EraseHistory',
             veilmatch_dot_v1_dot_people__pb2.EraseHistoryRequest.SerializeToString,
             veilmatch_dot_v1_dot_people__pb2.EraseHistoryResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RetagHistory(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/veilmatch.v1.HistoryService/RetagHistory',
+            veilmatch_dot_v1_dot_people__pb2.RetagHistoryRequest.SerializeToString,
+            veilmatch_dot_v1_dot_people__pb2.RetagHistoryResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -166,6 +166,8 @@ class HistoryServiceStub:
     """Returns some of it, newest first."""
     EraseHistory: _grpc.UnaryUnaryMultiCallable[_people_pb2.EraseHistoryRequest, _people_pb2.EraseHistoryResponse]
     """Erases one person from it."""
+    RetagHistory: _grpc.UnaryUnaryMultiCallable[_people_pb2.RetagHistoryRequest, _people_pb2.RetagHistoryResponse]
+    """Gives people and groups their new tags, after the collection's secret was replaced. It is safe to repeat."""
 
 @_typing.type_check_only
 class HistoryServiceAsyncStub(HistoryServiceStub):
@@ -178,6 +180,8 @@ class HistoryServiceAsyncStub(HistoryServiceStub):
     """Returns some of it, newest first."""
     EraseHistory: _aio.UnaryUnaryMultiCallable[_people_pb2.EraseHistoryRequest, _people_pb2.EraseHistoryResponse]  # type: ignore[assignment]
     """Erases one person from it."""
+    RetagHistory: _aio.UnaryUnaryMultiCallable[_people_pb2.RetagHistoryRequest, _people_pb2.RetagHistoryResponse]  # type: ignore[assignment]
+    """Gives people and groups their new tags, after the collection's secret was replaced. It is safe to repeat."""
 
 class HistoryServiceServicer(metaclass=_abc_1.ABCMeta):
     """Who passed which door when, for the collections that ask for it. It runs on the key holder's endpoint."""
@@ -205,5 +209,13 @@ class HistoryServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_people_pb2.EraseHistoryResponse, _abc.Awaitable[_people_pb2.EraseHistoryResponse]]:
         """Erases one person from it."""
+
+    @_abc_1.abstractmethod
+    def RetagHistory(
+        self,
+        request: _people_pb2.RetagHistoryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_people_pb2.RetagHistoryResponse, _abc.Awaitable[_people_pb2.RetagHistoryResponse]]:
+        """Gives people and groups their new tags, after the collection's secret was replaced. It is safe to repeat."""
 
 def add_HistoryServiceServicer_to_server(servicer: HistoryServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

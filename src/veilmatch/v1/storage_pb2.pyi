@@ -123,12 +123,12 @@ class Change(_message.Message):
     REVISION_FIELD_NUMBER: _builtins.int
     LEAVER_FIELD_NUMBER: _builtins.int
     digest: _builtins.bytes
-    """A keyed digest of the subject, member, group or collection."""
+    """A keyed digest of the subject, member, group, collection or credential."""
     revision: _builtins.int
     """The revision that has those thresholds."""
     @_builtins.property
     def thresholds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """None if it was erased or replaced. A collection has its own threshold, and then those of its searches."""
+        """None if it was erased or replaced. A collection has its threshold, its size_at_fmr, and its search thresholds."""
 
     @_builtins.property
     def leaver(self) -> _people_pb2.Leaver:

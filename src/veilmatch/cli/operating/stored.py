@@ -49,7 +49,7 @@ def _advice(finding: dict[str, str | None]) -> str:
     if finding["fault"] == NEGATIVE_THRESHOLD:
         command = f"veilmatch {'group' if finding['group'] else 'collection'} update"
         return f"{where}: a threshold is below 0, and queries that need it are refused. Set another with `{command}`."
-    cure = "Enrol them again with --replace."
+    cure = "Enrol them again with --replace --force."
     if finding["group"]:
         cure = "Remove them and add them again." if finding["subject"] else "Make the group again with --replace."
     return f"{where}: a template is {finding['fault']}, so it is set aside and matches nobody. {cure}"
@@ -119,8 +119,11 @@ def restore(
     lines += [f"Kept the stricter thresholds of {_where(each)}." for each in done.stricter]
     if done.lost and bring_back and done.role == "server":
         lines.append("Whoever was revoked, forgotten or replaced since the backup is back, and so are its thresholds.")
+    if done.revoked:
+        lines.append(f"These credentials stay revoked: {', '.join(done.revoked)}.")
     if done.lost:
-        lines.append("The database was gone, so revoke again any credential that was revoked since the backup.")
+        unknown = ", and revoke again any that was revoked" * (bring_back or done.role != "server")
+        lines.append(f"The database was gone. Issue again any credential that is newer than the backup{unknown}.")
     elif done.role == "keyholder":
         lines.append("The key holder's own database still exists, and is newer, so it was kept.")
     if done.needs_upgrade:
@@ -134,6 +137,7 @@ def restore(
         else len(done.dropped),
         "dropped": done.dropped,
         "stricter": done.stricter,
+        "revoked": done.revoked,
         "needs_upgrade": done.needs_upgrade,
     }
     return Answer(fields, *lines)

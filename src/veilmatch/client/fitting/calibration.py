@@ -37,6 +37,8 @@ class Calibration:
     preprocessing: Preprocessing
     threshold: float
     search_thresholds: Floats
+    size_at_fmr: float = 0
+    """The target FPIR divided by the target FMR, or 0 if there are no targets."""
 
 
 def smallest_fmr(people: int) -> float:
@@ -103,7 +105,9 @@ def calibrate(
         )
     # Among N templates, one comparison may pass at `fpir` / N.
     for_search = extended_thresholds(non_mated, people, fpir / GALLERY_SIZES)
-    return Calibration(kept or Preprocessing.centring(vectors), threshold, np.clip(for_search, threshold, 1))
+    return Calibration(
+        kept or Preprocessing.centring(vectors), threshold, np.clip(for_search, threshold, 1), fpir / target
+    )
 
 
 def extended_thresholds(non_mated: Floats, people: int, rates: Floats) -> Floats:
@@ -165,7 +169,10 @@ def from_extractor(scheme: Scheme, origin: Origin) -> Calibration:
     """Applies no centring, and takes the thresholds that the extractor is known to need for the default targets."""
     rates = np.array([DEFAULT_FMR if origin.strict_threshold else _KNOWN_FMR, *DEFAULT_FPIR / GALLERY_SIZES])
     threshold, *for_search = np.minimum(_known_thresholds(scheme, origin, rates), 1)
-    return Calibration(Preprocessing.identity(scheme.dimension), float(threshold), np.maximum(for_search, threshold))
+    size = DEFAULT_FPIR / DEFAULT_FMR if origin.strict_threshold else 0
+    return Calibration(
+        Preprocessing.identity(scheme.dimension), float(threshold), np.maximum(for_search, threshold), size
+    )
 
 
 def _known_thresholds(scheme: Scheme, origin: Origin, rates: Floats) -> Floats:

@@ -35,6 +35,12 @@ def seal_details(keys: CollectionKeys, pseudonym: bytes, details: Details) -> by
     return nonce + keys.details_cipher.encrypt(nonce, message.SerializeToString(), pseudonym)
 
 
+def resealed(sealed: bytes, old: CollectionKeys, pseudonym: bytes, new: CollectionKeys, renamed: bytes) -> bytes:
+    opened = old.details_cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], pseudonym)
+    nonce = os.urandom(_NONCE_BYTES)
+    return nonce + new.details_cipher.encrypt(nonce, opened, renamed)
+
+
 def open_details(keys: CollectionKeys, pseudonym: bytes, sealed: bytes) -> Details:
     """Details that some client has made up spoil no list, and the person can still be revoked."""
     if not sealed:

@@ -1,5 +1,6 @@
 """Reading and setting a collection's history, which the key holder keeps by tags."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -70,6 +71,15 @@ def all_passages(keys: CollectionKeys, subject: str) -> list[Passage]:
     while some := passages(keys, subject, None, None, found[-1].at if found else None, limits.PAGE_SIZE):
         found += some
     return found
+
+
+def retag(session: Session, collection: str, changes: Sequence[tuple[bytes, bytes]]) -> None:
+    """Moves the history from each old pseudonym to the new. The key holder is told nothing unless it keeps one."""
+    if session.keyholder.call(session.history.ListHistory, pb.ListHistoryRequest(collection=collection)).days:
+        for start in range(0, len(changes), limits.PAGE_SIZE):
+            old, new = (map(tag_of, each) for each in zip(*changes[start : start + limits.PAGE_SIZE], strict=True))
+            request = pb.RetagHistoryRequest(collection=collection, old=old, new=new)
+            session.keyholder.call(session.history.RetagHistory, request)
 
 
 def erase(keys: CollectionKeys, pseudonym: bytes) -> None:

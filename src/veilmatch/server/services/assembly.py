@@ -8,6 +8,7 @@ from veilmatch.server.services import (
     inspection,
     people,
     query,
+    renaming,
     repacking,
     rotation,
     sealed,
@@ -32,6 +33,7 @@ def assemble(server: Server, store: Store, searcher: Searcher) -> tuple[Services
         ],
         people.DESCRIPTOR: [people.PeopleService(store)],
         query.DESCRIPTOR: [query.QueryService(server, store, searcher)],
+        renaming.DESCRIPTOR: [renaming.RenamingService(store)],
         sealed.DESCRIPTOR: [sealed.SealedService(server)],
         rotation.DESCRIPTOR: [
             rotation.Rotation(server, store),

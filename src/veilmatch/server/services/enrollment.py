@@ -62,6 +62,7 @@ class EnrollmentService:
         def change(transaction: Transaction) -> None:
             collection = transaction.collection(CollectionRecord.load(transaction, request.collection).name)
             collection.threshold, collection.search_thresholds[:] = request.threshold, request.search_thresholds
+            collection.size_at_fmr = request.size_at_fmr or collection.size_at_fmr
             collection.revision = (collection.revision + 1) % 2**32
             _check_settings(transaction, collection)
             transaction.update_collection(collection)

@@ -17,13 +17,14 @@ from cryptography.exceptions import InvalidTag
 
 from veilmatch.server.storage.rows import Rows
 from veilmatch.server.storage.tables import erasures, members, subjects
+from veilmatch.service.tables import credentials
 from veilmatch.shared.keys import Key, frame
 from veilmatch.v1.enrollment_pb2 import Collection, Group
 from veilmatch.v1.storage_pb2 import Change
 
 Erasable = tuple[str, bytes, bytes, bytes]
-"""'subject', 'member', 'group' or 'collection'; the collection's id; a subject's or group's pseudonym, or a
-collection's name; and for a member their own pseudonym, or for a group its key id."""
+"""'subject', 'member', 'group', 'collection' or 'credential'; the collection's id; a subject's or group's pseudonym, a
+collection's name, or a token's digest; and for a member their own pseudonym, or for a group its key id."""
 _SEALED = b"\xff" * 8
 """The id of a sealed entry is this, and then its time in nanoseconds."""
 
@@ -35,6 +36,14 @@ def named(collection: str) -> Erasable:
 
 def thresholds_of(collection_id: bytes) -> Erasable:
     return "collection", collection_id, b"", b""
+
+
+def token(digest: bytes) -> Erasable:
+    return "credential", b"", digest, b""
+
+
+def record_revocation(sealing_key: Key, connection: sa.Connection, token_digest: bytes) -> None:
+    Erasures(connection, sealing_key).record(token(token_digest))
 
 
 class Erasures(Rows):
@@ -82,7 +91,7 @@ class Erasures(Rows):
 
     def thresholds_of_collection(self, collection: Collection) -> Change:
         digest = self.digest(thresholds_of(collection.id))
-        thresholds = [collection.threshold, *collection.search_thresholds]
+        thresholds = [collection.threshold, collection.size_at_fmr, *collection.search_thresholds]
         return Change(digest=digest, thresholds=thresholds, revision=collection.revision)
 
     def thresholds_of_group(self, collection_id: bytes, group: Group) -> Change:
@@ -95,6 +104,15 @@ class Erasures(Rows):
             yield "subject", row.collection_id, row.pseudonym, b""
         for each in self._execute(sa.select(members.c.collection_id, members.c.pseudonym, members.c.member)).all():
             yield "member", each.collection_id, each.pseudonym, each.member
+
+    def live_tokens(self) -> dict[bytes, str]:
+        """Returns the name of each credential that is not revoked, by its token's digest."""
+        return {
+            row.token_digest: row.name for row in self._execute(sa.select(credentials).where(~credentials.c.revoked))
+        }
+
+    def revoke(self, token_digest: bytes) -> None:
+        self._execute(credentials.update().where(credentials.c.token_digest == token_digest).values(revoked=True))
 
     @cached_property
     def _digest_key(self) -> Key:

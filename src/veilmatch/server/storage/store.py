@@ -18,6 +18,7 @@ from veilmatch.server.storage.groups import StoredGroup
 from veilmatch.server.storage.hashed import HashedTemplates
 from veilmatch.server.storage.keyring import Keyring
 from veilmatch.server.storage.people import People
+from veilmatch.server.storage.renaming import Renaming
 from veilmatch.server.storage.resealing import check_current
 from veilmatch.server.storage.rows import Rows, rows_after, rows_of
 from veilmatch.server.storage.tables import blocks, collections, groups, members, requests, shards, subjects
@@ -66,6 +67,9 @@ class Transaction(Rows):
 
     def people(self, collection_id: bytes) -> People:
         return People(self._connection, self._key, collection_id)
+
+    def renaming(self, collection: Collection) -> Renaming:
+        return Renaming(self._connection, self._key, collection)
 
     def gallery_states(self) -> dict[tuple[bytes, str], set[object]]:
         """For each collection's id and name, something that changes whenever a packed block or a shard does."""
