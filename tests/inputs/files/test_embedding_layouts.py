@@ -248,7 +248,7 @@ def test_parquet_with_several_embeddings_a_row(tmp_path):
 
 
 def test_an_array_that_is_pickled_but_not_needed_is_left_out(tmp_path):
-    np.savez(tmp_path / "a.npz", embeddings=VECTORS, subjects=NAMES, settings={"model": "mine"})
+    np.savez(tmp_path / "a.npz", embeddings=VECTORS, subjects=NAMES, version=2, settings={"model": "mine"})
     subjects, warned = read(tmp_path / "a.npz")
     assert (subjects, "'settings' is pickled" in warned) == (NAMES, True)
 

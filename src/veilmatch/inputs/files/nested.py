@@ -76,7 +76,7 @@ def _records(value: Any) -> list[dict[str, Any]]:
     if _is_keyed(value):
         return [{"(keys)": name} | record for name, each in value.items() for record in _records(each)]
     value = _fields(value)
-    lists = [name for name, each in value.items() if isinstance(each, np.ndarray | list | dict) and len(each)]
+    lists = [key for key, v in value.items() if isinstance(v, np.ndarray) or (isinstance(v, list | dict) and v)]
     if len(lists) == 1 and _holds_records(value[lists[0]]):
         outer = {name: each for name, each in value.items() if name not in lists}
         return [outer | record for record in _records(value[lists[0]])]
