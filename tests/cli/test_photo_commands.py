@@ -189,22 +189,18 @@ def test_an_option_keeps_poor_photos_and_shows_their_harm(cli, a_third_poor, nam
 
 
 @pytest.mark.filterwarnings("default")
-def test_folders_of_several_people_get_one_warning(cli, real_data, name, monkeypatch):
+def test_folders_of_several_people_are_refused(cli, real_data, name, monkeypatch):
     monkeypatch.setenv("VEILMATCH_MODEL_DIR", str(real_data / "models/onnx"))
     for part, photo in (("val", "04.png"), ("train", "05.png"), ("train", "06.png")):
         for person in ("s0011", "s0012", "s0013", "s0014"):
             Path("split", part, person).mkdir(parents=True, exist_ok=True)
             shutil.copy(real_data / "orl" / person / photo, Path("split", part, person))
     cli("collection", "create", name, "--extractor", "onnx", "--threshold", 0.35)
-    for command, warnings in (
-        (("embed", "split", "--out", "split.npz", "--extractor", "onnx"), 1),
-        (("enroll", name, "--from", "split.npz"), 1),
-        (("enroll", name, "ann", "split/val/s0011", "split/val/s0012"), 1),
-        (("enroll", name, "bob", "split/val/s0011", "split/train/s0011"), 0),
-        (("enroll", name, "--from", "split/train"), 0),
-    ):
-        status, said = cli(*command)
-        assert (status, said.count("look like several people")) == (0, warnings)
+    assert cli("embed", "split", "--out", "split.npz", "--extractor", "onnx")[0] == 0
+    for data, place in (("split.npz", "'train' (row 1, "), ("split", "'train' (split/train/s0011/05.png, ")):
+        status, said = cli("enroll", name, "--from", data)
+        assert (status, place in " ".join(said.split())) == (2, True)
+    assert cli("enroll", name, "--from", "split/train")[0] == 0
 
 
 def test_the_door(orl, deployment, client, dlib_models, real_data, name, monkeypatch, capsys, tmp_path):

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 from veilmatch import Embeddings, InvalidInputError
-from veilmatch.evaluation.population import synthesise
-from veilmatch.inputs.cautions import warn_of_data
+from veilmatch.inputs.cautions import checked
 from veilmatch.inputs.embeddings import select
-from veilmatch.inputs.extractors.recipes import Dlib
+from veilmatch.shared.vectors import unit
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -17,55 +16,91 @@ def orl(real_data):
     return Embeddings.read(real_data / "embeddings/orl_dlib.npz")
 
 
-def as_photos(vectors, subjects):
-    data = Embeddings(vectors, subjects)
-    data.origin, data.quality = Dlib.origin, np.full(len(data), 0.5)
-    return data
+def people(count, samples, seed=0):
+    """Synthetic: one person's samples have a cosine of about 0.9, and strangers' of about 0."""
+    rng = np.random.default_rng(seed)
+    vectors = rng.normal(size=(count, 1, 64)) + rng.normal(size=(count, samples, 64)) / 3
+    return vectors.reshape(-1, 64), np.repeat([f"person{n}" for n in range(count)], samples)
 
 
-def test_a_known_threshold_finds_one_photo_of_another_person(orl):
-    warn_of_data(as_photos(orl.vectors, orl.subjects))
-    subjects = orl.subjects.copy()
-    subjects[-1] = subjects[0]
-    with pytest.warns(UserWarning, match=f"samples of '{subjects[0]}' look like several people"):
-        warn_of_data(as_photos(orl.vectors, subjects))
-    with pytest.warns(UserWarning, match="samples of 'train' look like"):
-        warn_of_data(as_photos(orl.vectors, ["train"] * len(orl)))
+def check(vectors, subjects, threshold=0.7):
+    return checked(Embeddings(vectors, subjects), lambda rows: unit(rows) @ unit(rows).T, threshold)
 
 
-@pytest.mark.parametrize("offset", [0, 0.3])
-def test_embeddings_from_anywhere_show_it_themselves(offset):
-    people = synthesise(300, seed=4, dimension=128)
-    vectors, names = people.vectors + offset, np.unique(people.subjects)
-    warn_of_data(Embeddings(vectors, people.subjects))
-    with pytest.warns(UserWarning, match="samples of 'unknown' look like"):
-        warn_of_data(Embeddings(vectors, np.where(np.isin(people.subjects, names[:3]), "unknown", people.subjects)))
-    with pytest.warns(UserWarning, match="samples of 'test', 'train' look like"):
-        warn_of_data(Embeddings(vectors[:400], ["test", "train", "train", "train"] * 100))
+@pytest.mark.parametrize("samples", [1, 2, 3, 20])
+def test_two_people_of_one_name_are_refused(samples):
+    vectors, names = people(10, samples)
+    assert len(check(vectors, names)) == 10 * min(samples, 16)
+    with pytest.raises(InvalidInputError, match=r"'person0' \(row 1, .*two people of one name"):
+        check(vectors, np.where(names == "person4", "person0", names))
 
 
-def test_namesakes_are_told_from_a_subject_with_poor_samples(cohort, orl):
-    warn_of_data(Embeddings(cohort.vectors, cohort.subjects))
-    three_each = select(orl, np.arange(400) % 10 < 3)
-    namesakes = np.where(three_each.subjects == orl.subjects[-1], orl.subjects[0], three_each.subjects)
-    with pytest.warns(UserWarning, match=f"samples of '{orl.subjects[0]}' look like"):
-        warn_of_data(Embeddings(three_each.vectors, namesakes))
+def test_among_many_subjects_only_the_mixed_are_held_back():
+    vectors, names = people(200, 1)
+    names[[3, 50, 70]] = "NULL"
+    with pytest.warns(UserWarning, match=r"held back 'NULL' \(row 4, 51, 71\)"):
+        assert set(check(vectors, names).subjects) == set(names) - {"NULL"}
 
 
-@pytest.mark.parametrize("dimension", [4, 32, 512])
-def test_data_that_tell_nobody_apart_accuse_nobody(dimension, rng):
-    with warnings.catch_warnings(record=True) as caught:
-        for subjects in (np.arange(90) // 3, np.zeros(90), None):
-            warn_of_data(Embeddings(rng.normal(size=(90, dimension)), subjects))
-    assert not caught
+@pytest.mark.parametrize(("samples", "share"), [(3, 0), (2, 1)])
+def test_an_odd_poor_sample_is_left_out(samples, share):
+    """Of two samples, the second must still resemble the first."""
+    vectors, names = people(20, samples)
+    vectors[samples - 1] = share * vectors[0] + 1.5 * np.random.default_rng(9).normal(size=64)
+    with pytest.warns(UserWarning, match=rf"left out samples .*'person0' \(row {samples}\)"):
+        assert np.array_equal(check(vectors, names).vectors, np.delete(vectors, samples - 1, 0))
 
 
-@pytest.mark.parametrize("scheme", ["he", "biohash", "iom-grp"])
-def test_enrolling_several_people_as_one(scheme, client, name, orl):
-    staff = client.create_collection(name, scheme=scheme, calibrate=select(orl, np.arange(30, 400)), fmr=0.01)
-    assert staff.enroll("ann", *orl.vectors[:5]) == 5
-    with pytest.warns(UserWarning, match="several people: sample 3 is far"):
-        staff.enroll("bob", orl.vectors[10], orl.vectors[11], orl.vectors[20], orl.vectors[12])
+@pytest.mark.parametrize("count", [4, 300, 3000])
+def test_samples_taken_for_subjects_are_refused(count):
+    with pytest.raises(InvalidInputError, match=r"such as '0' \(row 1\) and '1' \(row 2\).*samples' ids"):
+        check(people(count, 2)[0], range(2 * count))
+
+
+@pytest.mark.parametrize("count", [2, 8, 200])
+def test_strangers_who_look_alike_are_refused(count):
+    vectors, names = people(count, 1)
+    with pytest.raises(InvalidInputError, match=r"pairs of different subjects match.*camera"):
+        check(vectors + 2, names)
+
+
+def test_strangers_who_match_too_often_by_chance_are_refused():
+    vectors, names = people(300, 1)
+    assert len(check(vectors, names, threshold=0.29)) == 300  # An FMR of 1%.
+    with pytest.raises(InvalidInputError, match="pairs of different subjects match"):
+        check(vectors, names, threshold=0.2)
+
+
+def test_labels_in_another_order_and_a_threshold_too_high_are_refused():
+    vectors, names = people(30, 3)
+    with pytest.raises(InvalidInputError, match="several people"):
+        check(vectors, np.random.default_rng(0).permutation(names))
+    with pytest.raises(InvalidInputError, match="threshold that is too high"):
+        check(vectors, names, threshold=0.98)
+
+
+@pytest.mark.parametrize(
+    ("name", "threshold"), [("lfw_mobilefacenet", 0.4), ("lfw_dlib", 0.941), ("lfw_dlib", 0.925), ("orl_dlib", 0.941)]
+)
+def test_real_people_are_taken(real_data, name, threshold):
+    data = Embeddings.read(real_data / f"embeddings/{name}.npz")
+    with warnings.catch_warnings(action="ignore"):
+        kept = check(data.vectors, data.subjects, threshold)
+    assert len(set(kept.subjects)) >= 0.99 * len(set(data.subjects))
+
+
+@pytest.mark.parametrize("scheme", ["he", "biohash"])
+def test_nothing_is_enrolled_from_a_file_that_is_refused(scheme, client, name, tmp_path):
+    vectors, names = people(6, 1)
+    names[4] = names[1]
+    rows = (f'{each},"{vector}"' for each, vector in zip(names, vectors.tolist(), strict=True))
+    (path := tmp_path / "staff.csv").write_text("\n".join(["name,encoding", *rows]))
+    staff = client.create_collection(name, scheme=scheme, dimension=64, threshold=0.6)
+    with pytest.raises(InvalidInputError, match=r"'person1' \(row 3, 6\)"):
+        staff.enroll_many(path)
+    with pytest.raises(InvalidInputError, match="several people"):
+        staff.create_group("night", path, cohort=people(300, 1, seed=1)[0], false_positive_rate=0.05)
+    assert (staff.subjects(), staff.groups(), staff.enroll_many(path, force=True)["person1"]) == ({}, [], 2)
 
 
 @pytest.mark.parametrize(
@@ -96,5 +131,5 @@ def test_a_threshold_that_is_lowered_later(client, name, orl):
 def test_the_data_show_a_threshold_on_the_wrong_scale_when_no_extractor_is_named(client, name, orl):
     few = select(orl, np.arange(0, 60, 10))
     client.create_collection(name, dimension=128, threshold=0.925).enroll_many(few)
-    with pytest.warns(UserWarning, match=r"threshold of 0\.6, 100% of pairs of different subjects"):
+    with pytest.raises(InvalidInputError, match=r"threshold of 0\.6, 15 of 15 pairs of different subjects"):
         client.create_collection(f"{name}2", dimension=128, threshold=0.6).enroll_many(few)

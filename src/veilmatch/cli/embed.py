@@ -29,13 +29,12 @@ def embed(
     as_json: options.Json = False,
 ) -> None:
     """Turn photos into a file of embeddings. Run it again to take up where it stopped, or to add new photos."""
-    from veilmatch.inputs.cautions import warn_of_data
-    from veilmatch.inputs.embeddings import of_photos
+    from veilmatch.inputs.embeddings import of_photos, warn_of_quality
     from veilmatch.inputs.extractors.resuming import embed_to_file
 
     reader = photos.reader()
     done = embed_to_file(source, out, photos.extractor(), reader.workers, reader.progress)
-    warn_of_data(of_photos(done))
+    warn_of_quality(of_photos(done))
     embedded, failed, subjects = len(done.entries), len(done.failures), len(set(done.subjects or ()))
     rate = failed / (embedded + failed)
     people = f" of {output.counted(subjects, 'subject')}" if subjects else ""

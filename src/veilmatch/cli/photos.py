@@ -88,7 +88,7 @@ def read(path: Path, labels: Path | None = None, collection: "Collection | None"
     from veilmatch.inputs.embeddings import read_data
 
     if collection:
-        return collection._samples.people(path, labels)
+        return collection.read(path, labels)
     chosen = extractor()
     return read_data(path, labels, lambda: chosen, reader())
 

@@ -24,7 +24,7 @@ from veilmatch.client.records.history import Passage
 from veilmatch.client.sealed import Sealed, Sealing
 from veilmatch.client.session import OnProgress, Session, new_id, nonce_or_new, unwatched
 from veilmatch.client.upkeep import erasures, maintenance
-from veilmatch.inputs.cautions import Matching
+from veilmatch.inputs.cautions import checked
 from veilmatch.inputs.embeddings import Data, Embeddings
 from veilmatch.inputs.extractors.extractor import model_of
 from veilmatch.inputs.extractors.reader import PhotoReader
@@ -54,8 +54,7 @@ class Collection:
         self._keys = CollectionKeys(session, message)
         self._protector = Protector(self._keys, message)
         origin = self._keys.origin
-        matching = Matching(self._protector.scores, lambda: self.threshold)
-        self._samples = SampleReader(self.name, self.dimension, origin, photos, matching)
+        self._samples = SampleReader(self.name, self.dimension, origin, photos)
         self.extractor = origin.name if origin else None
         self.searchable = not self._protector.keyed
 
@@ -127,13 +126,13 @@ class Collection:
         Up to three `workers` encrypt at once, each in a thread.
 
         It passes over, with a warning, whoever has left, unless `bring_back`, and whomever `enroll` would refuse,
-        unless `force`. If most of a person's samples match each other, only the others are left out.
+        unless `force`. It first checks the data against themselves, as docs/files.md says, and may refuse all.
         """
         found = self._samples.people(data)
         if not found.labelled:
             raise InvalidInputError("the data do not say whose each sample is; give their subjects")
         self._samples.check_dimension(found.dimension, "each sample")
-        self._samples.matching.warn_of_strangers_passing(found)
+        found = found if force else checked(found, self._protector.scores, self.threshold)
         everyone, shown = found.by_subject(), {clean_name(name): each for name, each in (display_names or {}).items()}
         changes = {name: Changes.given(shown.get(name), consent, until) for name in everyone}
         enroller = Enroller(self._keys, self._protector, self.threshold, replace, force)
@@ -344,6 +343,7 @@ class Collection:
         dimension: int | None = None,
         replace: bool = False,
         bring_back: bool = False,
+        force: bool = False,
     ) -> Group:
         """Make a group of enrolled `subjects`, or one that stores the templates of `members`. See docs/groups.md.
 
@@ -354,7 +354,8 @@ class Collection:
         reduction to `dimension` if that is given, and the threshold that lets in `false_positive_rate` of such people.
         Unless they are given, the `method` is 'exact', the rate is 0.001, it is `encrypted`, and the `surjection` is
         'types'. An aggregate would miss most members at that rate, so it needs its rate given. Members who have
-        left the collection are passed over, with a warning, unless `bring_back`.
+        left the collection are passed over, with a warning, unless `bring_back`. The members are checked as
+        `enroll_many` checks its data, unless `force`.
         """
         if subjects is not None:
             choices = (members, cohort, method, false_positive_rate, encrypted, code_length, surjection, dimension)
@@ -375,6 +376,7 @@ class Collection:
         inside, others = self._samples.people(members), self._samples.people(cohort)
         self._samples.check_dimension(inside.dimension, "a member's sample")
         self._samples.check_dimension(others.dimension, "the cohort")
+        inside = inside if force else checked(inside, self._protector.scores, self.threshold)
         submitting.storing(
             self._session,
             partial(

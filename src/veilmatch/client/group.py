@@ -14,11 +14,11 @@ from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.decisions import Decision, decision_of
 from veilmatch.client.fitting.cohort import cohort_under, default_thresholds, member_vectors, thresholds_by_size
 from veilmatch.client.protector import Protector
-from veilmatch.client.records.enrolling import matching_samples
 from veilmatch.client.records.leaving import Departures
 from veilmatch.client.sealed import Sealed, Sealing
 from veilmatch.client.session import new_id, nonce_or_new, retrying
 from veilmatch.client.upkeep import erasures, maintenance
+from veilmatch.inputs.cautions import matching_samples
 from veilmatch.inputs.embeddings import Data
 from veilmatch.inputs.samples import Sample, SampleReader
 from veilmatch.shared import limits
@@ -232,7 +232,8 @@ class Group:
         """The server gets only their mean, so it cannot check this."""
         request = pb.GetCollectionRequest(name=self._keys.name)
         threshold = self._session.server.call(self._session.enrollment.GetCollection, request).collection.threshold
-        if len(matching_samples(self._protector, threshold, rows := rows[: limits.TEMPLATES_PER_SUBJECT])) < len(rows):
+        scores = self._protector.scores(rows[: limits.TEMPLATES_PER_SUBJECT])
+        if len(matching_samples(scores, threshold)) < len(scores):
             raise MismatchError(
                 "the samples do not match each other, so they may be of different people, and nobody was added. Take "
                 "them again, of one person, or give --force (`force=True`)",

@@ -1,30 +1,20 @@
-"""Warnings of data and thresholds that would let strangers in."""
+"""Checks of what is about to be enrolled against itself: each subject is one person, and different subjects are not."""
 
 import warnings
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
-from weakref import WeakSet
+from collections.abc import Callable
 
 import numpy as np
 
-from veilmatch.inputs.extractors.recipes import FACES
+from veilmatch.inputs.embeddings import Embeddings, rows_by_subject, select
 from veilmatch.shared.arrays import Floats, Integers
-from veilmatch.shared.vectors import unit
+from veilmatch.shared.errors import InvalidInputError
+from veilmatch.shared.limits import TEMPLATES_PER_SUBJECT as _STORED
 
-if TYPE_CHECKING:
-    from veilmatch.inputs.embeddings import Embeddings
-
-_SAMPLES_COMPARED = 16
-"""Of one subject, evenly spread over their rows."""
-_MANY_SAMPLES = 8
-_ROWS_COMPARED = 400
-_VALUES_AT_ONCE = 2**22
-_NAMES_SHOWN = 5
-_TOO_MANY_STRANGERS = 0.25
-
-_examined: "WeakSet[Embeddings]" = WeakSet()
-"""Data that are read and then enrolled get one warning."""
+_Compare = Callable[[Floats], Floats]
+_STRANGERS_COMPARED, _FEWEST_STRANGERS = 1_000, 10
+_MOST_MATCHING, _MOST_MIXED = 0.03, 0.02
+"""The shares of pairs of strangers that may match, and of subjects that may be held back, in data that are taken."""
+_FORCE = "--force (`force=True`) takes them as they are"
 
 
 def far_below(threshold: float) -> float:
@@ -35,119 +25,86 @@ def far_below(threshold: float) -> float:
     return float(max(threshold, 0) ** 1.35)
 
 
-@dataclass(frozen=True)
-class Matching:
-    """How a collection decides. `scores` compares each of some embeddings with each."""
-
-    scores: Callable[[Floats], Floats]
-    threshold: Callable[[], float]
-    """A function, since a collection's threshold can be changed."""
-
-    def warn_of_several_people(self, rows: Floats) -> None:
-        """The rows are about to be stored as one person's."""
-        if len(rows) < 2:
-            return
-        others = _against_the_others(self.scores(rows[:_SAMPLES_COMPARED]))
-        unlike = np.median(others, axis=-1) < far_below(self.threshold())
-        if unlike.any():
-            warnings.warn(
-                f"these {len(rows)} samples look like several people: sample {unlike.argmax() + 1} is far from "
-                "matching most of the others. Each of those people will pass as this one; enrol them apart",
-                stacklevel=4,
-            )
-
-    def warn_of_strangers_passing(self, data: "Embeddings") -> None:
-        """This catches a threshold on the wrong scale even if the extractor is not known."""
-        rows = np.unique(data.subjects, return_index=True)[1][:50]
-        if len(rows) < 5:
-            return
-        threshold = self.threshold()
-        passing = (self.scores(data.vectors[rows])[np.triu_indices(len(rows), 1)] >= threshold).mean()
-        if passing > _TOO_MANY_STRANGERS:
-            warnings.warn(
-                f"at the collection's threshold of {threshold:g}, {passing:.0%} of pairs of different subjects in "
-                "these data match each other. A threshold is a similarity, not a distance; calibrate the collection",
-                stacklevel=4,
-            )
+def matching_samples(scores: Floats, threshold: float) -> list[int]:
+    """Returns the most samples that hang together, in an order in which each matches an earlier one."""
+    matches, best = scores >= threshold, [0]
+    for start in np.argsort(-matches.sum(axis=1), kind="stable").tolist():
+        order = [start]
+        for each in order:
+            order += [other for other in np.flatnonzero(matches[each]).tolist() if other not in order]
+        if len(best := max(best, order, key=len)) == len(scores):
+            break
+    return best
 
 
-def warn_of_data(data: "Embeddings") -> None:
-    """Warns of photos that are poor or were not judged, and of subjects whose samples are plainly of several people."""
-    if data in _examined:
-        return
-    _examined.add(data)
-    if data.origin and data.origin.name in FACES and np.isnan(data.quality).any():
-        warnings.warn(
-            "these photos were embedded by a version that did not judge them, and poor ones let strangers in; "
-            "run `veilmatch embed` on them again",
-            stacklevel=3,
+def checked(data: Embeddings, compare: _Compare, threshold: float) -> Embeddings:
+    """Returns the samples that may be stored, and warns of the rest. `compare` scores as the collection does."""
+    everyone, kept, mixed, poor = rows_by_subject(data), {}, {}, {}
+    bar, too_alike = _strangers(data, np.array([rows[0] for rows in everyone.values()]), compare, threshold)
+    for name, rows in everyone.items():
+        # Samples that will not be stored can still show that a subject is several people.
+        compared = np.concatenate([rows[:_STORED], rows[_STORED :: 1 + len(rows) // _STORED]])
+        own = _own(compare(data.vectors[compared]), threshold, bar) if len(rows) > 1 else [0]
+        kept[name] = rows[sorted(each for each in own if each < _STORED)]
+        if not len(kept[name]):
+            mixed[name] = rows
+        elif len(kept[name]) < len(rows[:_STORED]):
+            poor[name] = np.setdiff1d(rows[:_STORED], kept[name])
+    several = [len(kept[name]) for name, rows in everyone.items() if len(rows) > 1]
+    if len(mixed) > _MOST_MIXED * len(everyone):
+        raise InvalidInputError(
+            f"the samples of {_named(data, mixed)} look like several people, who would pass as each other. Look for "
+            f"two people of one name, a stand-in for a missing name, or the wrong column or folder; {_FORCE}"
         )
-    if poor := int((data.quality < 0).sum()):
-        warnings.warn(
-            f"{poor:,} of these {len(data):,} photos are poor, and were kept because of --allow-poor-photos; "
-            "a template of one lets in strangers whose photos are poor too",
-            stacklevel=3,
+    if too_alike:
+        raise InvalidInputError(
+            f"at the threshold of {threshold:g}, {too_alike}. Look for samples' ids taken for subjects, a threshold "
+            f"that is a distance or another model's, or a camera in which everyone looks alike; {_FORCE}"
         )
-    if mixed := _mixed_subjects(data):
-        others = f" and {len(mixed) - _NAMES_SHOWN:,} more" if len(mixed) > _NAMES_SHOWN else ""
-        warnings.warn(
-            f"the samples of {', '.join(repr(name) for name in mixed[:_NAMES_SHOWN])}{others} look like several "
-            "people, who would all pass as that subject. Check whose each sample is; for photos in "
-            "train/PERSON/, give the folder train itself",
-            stacklevel=3,
+    if len(several) > 2 and np.median(several) <= 1:
+        raise InvalidInputError(
+            f"at the threshold of {threshold:g}, most subjects have no two samples that match, such as "
+            f"{_named(data, poor)}. Look for a threshold that is too high, or another model's; {_FORCE}"
         )
+    for found, text in (
+        (mixed, "held back {}, whose samples look like several people"),
+        (poor, "left out samples that do not match their subject's others, and are poor or another person's: {}"),
+    ):
+        if found:
+            warnings.warn(f"{text.format(_named(data, found))}; {_FORCE}", stacklevel=3)
+    return data if len(rows := np.concatenate(list(kept.values()))) == len(data) else select(data, rows)
 
 
-def _mixed_subjects(data: "Embeddings") -> list[str]:
-    names, subject, counts = np.unique(data.subjects, return_inverse=True, return_counts=True)
-    if counts.max() < 2 or (bar := _stranger_level(data, subject, counts)) is None:
-        return []
-    # One photo that passed the check and is unlike the rest is another person's.
-    judged = bool((data.quality >= 0).all())
-    mixed = np.zeros(len(names), bool)
-    for subjects, rows in _in_batches(subject, counts, data.dimension):
-        vectors = unit(data.vectors[rows])
-        others = _against_the_others(vectors @ vectors.swapaxes(1, 2))
-        unlike = np.median(others, axis=-1) < bar
-        # Any other sample may just be poor, unless it matches one of them well, or there are too many for that.
-        sound = (others.max(axis=-1) > bar + 0.3 * (1 - bar)) | (rows.shape[1] >= _MANY_SAMPLES)
-        mixed[subjects] = unlike.any(axis=1) if judged else (unlike & sound).mean(axis=1) > 0.5
-    return [str(name) for name in names[mixed]]
+def _own(scores: Floats, threshold: float, bar: float) -> list[int]:
+    """Returns the samples to keep, or none if they are of several people. A score under `bar` is a stranger's."""
+    if (scores >= threshold).all():
+        return list(range(len(scores)))
+    own = matching_samples(scores, threshold)
+    foreign = np.median(scores[own], axis=0) < bar
+    # Poor samples are unlike the others too, but they are few, and seldom match each other.
+    another = len(matching_samples(scores[foreign][:, foreign], threshold)) > 1
+    return [] if another or 2 * foreign.sum() >= len(scores) else [each for each in own if not foreign[each]]
 
 
-def _stranger_level(data: "Embeddings", subject: Integers, counts: Integers) -> float | None:
-    """Returns the cosine under which two samples are plainly of different people, if anything shows it.
-
-    Without a known threshold, it is what 1 in 10 pairs of different subjects reach.
-    """
-    if data.origin and data.origin.threshold is not None:
-        return far_below(data.origin.threshold)
-    # Subjects with several samples come first, so that most rows have another of the same person among them.
-    shuffled = np.random.default_rng(0).permutation(len(counts))
-    chosen = shuffled[np.argsort(counts[shuffled] < 2, kind="stable")][: _ROWS_COMPARED // 4]
-    rows = np.concatenate([np.flatnonzero(subject == each)[: _ROWS_COMPARED // len(chosen)] for each in chosen])
-    vectors = unit(data.vectors[rows])
-    cosines = vectors @ vectors.T - 2 * np.eye(len(rows))
-    strangers = cosines[subject[rows, None] != subject[rows]]
-    if not strangers.size:
-        return None
-    often, seldom = np.quantile(strangers, [0.9, 0.99])
-    # Embeddings from elsewhere must first show that they tell people apart at all.
-    telling = 1 - np.median(cosines.max(axis=1)) < 0.7 * (1 - seldom)
-    return float(often) if data.origin or telling else None
+def _strangers(data: Embeddings, rows: Integers, compare: _Compare, least: float) -> tuple[float, str]:
+    """Returns the score under which a pair is plainly of two people, and the evidence if too many reach `least`."""
+    # Neighbours are sampled together, since rows of one person under several names usually are neighbours.
+    if len(rows := rows[np.arange(len(rows)) // 50 % -(-len(rows) // _STRANGERS_COMPARED) == 0]) < 2:
+        return far_below(least), ""
+    pairs = np.array(np.triu_indices(len(rows), 1))
+    scores = compare(data.vectors[rows])[pairs[0], pairs[1]]
+    matching, (low, centre) = rows[pairs[:, scores >= least]], np.quantile(scores, [0.16, 0.5])
+    bar = min(far_below(least), centre + 2.5 * (centre - low) if len(rows) >= _FEWEST_STRANGERS else 1)
+    # Strangers who match by chance are outnumbered by those who nearly do. Rows of one person are not.
+    count, near = matching.shape[1], ((least - (centre - low) / 2 <= scores) & (scores < least)).sum()
+    twins = count > max(near, 2) and 2 * len(np.unique(matching)) > len(rows)
+    if not twins and count < min(_MOST_MATCHING * len(scores) + 2, len(scores)):
+        return bar, ""
+    example = " and ".join(_named(data, {str(data.subjects[row]): np.array([row])}) for row in matching[:, 0])
+    return bar, f"{count:,} of {len(scores):,} pairs of different subjects match, such as {example}"
 
 
-def _in_batches(subject: Integers, counts: Integers, dimension: int) -> Iterator[tuple[Integers, Integers]]:
-    """Yields subjects who have equally many samples to compare, with a row of their rows' numbers for each."""
-    order, first = np.argsort(subject, kind="stable"), counts.cumsum() - counts
-    compared = counts.clip(max=_SAMPLES_COMPARED)
-    for size in np.unique(compared[compared > 1]):
-        alike = np.flatnonzero(compared == size)
-        for batch in np.array_split(alike, 1 + len(alike) * size * dimension // _VALUES_AT_ONCE):
-            yield batch, order[first[batch, None] + np.arange(size) * counts[batch, None] // size]
-
-
-def _against_the_others(scores: Floats) -> Floats:
-    """Drops each sample's score against itself."""
-    size = scores.shape[-1]
-    return scores[..., ~np.eye(size, dtype=bool)].reshape(*scores.shape[:-1], size - 1)
+def _named(data: Embeddings, found: dict[str, Integers]) -> str:
+    places = {name: [*data.places[rows[:4]].astype(str), *["..."] * (len(rows) > 4)] for name, rows in found.items()}
+    names = [f"{name!r} ({'row ' * each[0].isdigit()}{', '.join(each)})" for name, each in places.items()]
+    return ", ".join(names[:10]) + f" and {len(names) - 10:,} more" * (len(names) > 10)

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from veilmatch.inputs.cautions import warn_of_data
 from veilmatch.inputs.extractors.base import Failure, Origin, as_path, is_photo
 from veilmatch.inputs.extractors.batch import Embedded, embed_all
 from veilmatch.inputs.extractors.extractor import Extractor
 from veilmatch.inputs.extractors.listing import list_photos
 from veilmatch.inputs.extractors.reader import PhotoReader
+from veilmatch.inputs.extractors.recipes import FACES
 from veilmatch.inputs.files.reading import Choices, Reading, choices, listeners, setting
 from veilmatch.shared import limits
 from veilmatch.shared.arrays import Floats, Integers, Strings
@@ -45,6 +45,8 @@ class Embeddings:
         """What `read` took from its files: the columns, the counts, and what it left out."""
         self.quality: Floats = np.full(len(self), np.nan)
         """Of each photo: negative if it is poor, about 0.5 if it is good, and NaN if it was not judged."""
+        self.places: Integers | Strings = np.arange(1, len(self) + 1)
+        """Each embedding's row in its file, or its photo, for messages."""
 
     @classmethod
     def read(
@@ -118,7 +120,6 @@ def as_embeddings(data: Data, extractor: Callable[[], Extractor], reader: PhotoR
 def read_data(path: Path, labels: Path | None, extractor: Callable[[], Extractor], reader: PhotoReader) -> Embeddings:
     """`extractor` is called only if there are photos to embed."""
     if not (as_path(path).is_dir() or is_photo(path)) and (data := _read_file(path, labels)) is not None:
-        warn_of_data(data)
         return data
     if labels is not None:
         raise InvalidInputError(
@@ -127,7 +128,7 @@ def read_data(path: Path, labels: Path | None, extractor: Callable[[], Extractor
     chosen = extractor()
     data = of_photos(embed_all(list_photos(path), chosen, reader.workers, reader.progress))
     _warn_of_failures(data)
-    warn_of_data(data)
+    warn_of_quality(data)
     return data
 
 
@@ -147,6 +148,7 @@ def read_subjects(path: Path) -> list[str]:
 def of_photos(embedded: Embedded) -> Embeddings:
     data = Embeddings(embedded.vectors, embedded.subjects)
     data.origin, data.failures, data.quality = embedded.origin, embedded.failures, embedded.quality
+    data.places = np.array([str(entry.path) for entry in embedded.entries])
     return data
 
 
@@ -161,10 +163,27 @@ def _read_file(path: Path, labels: Path | None) -> Embeddings | None:
         data = Embeddings(*found[:2])
     except InvalidInputError as error:
         raise InvalidInputError(f"{path}: {error}") from None
+    data.places = found[2]
     if path.suffix.lower() == ".npz":
         data.origin, data.failures = embedded_files.provenance(path)
         data.quality = embedded_files.quality(path, len(data))
+        warn_of_quality(data)
     return data
+
+
+def warn_of_quality(data: Embeddings) -> None:
+    if data.origin and data.origin.name in FACES and np.isnan(data.quality).any():
+        warnings.warn(
+            "these photos were embedded by a version that did not judge them, and poor ones let strangers in; "
+            "run `veilmatch embed` on them again",
+            stacklevel=4,
+        )
+    if poor := int((data.quality < 0).sum()):
+        warnings.warn(
+            f"{poor:,} of these {len(data):,} photos are poor, and were kept because of --allow-poor-photos; "
+            "a template of one lets in strangers whose photos are poor too",
+            stacklevel=4,
+        )
 
 
 def _warn_of_failures(data: Embeddings) -> None:

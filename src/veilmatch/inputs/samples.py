@@ -8,7 +8,6 @@ from typing import cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from veilmatch.inputs.cautions import Matching, warn_of_data
 from veilmatch.inputs.embeddings import Data, Embeddings, read_data
 from veilmatch.inputs.extractors.base import Origin, Photo, as_path, is_data_url, is_open_file, is_photo
 from veilmatch.inputs.extractors.extractor import Extractor, recipe_of
@@ -25,14 +24,11 @@ Sample = Photo
 class SampleReader:
     """`collection` is its name, for messages. `origin` is the extractor that made its embeddings, if that is known."""
 
-    def __init__(
-        self, collection: str, dimension: int, origin: Origin | None, photos: PhotoReader, matching: Matching
-    ) -> None:
+    def __init__(self, collection: str, dimension: int, origin: Origin | None, photos: PhotoReader) -> None:
         self.name = collection
         self.dimension = dimension
         self.origin = origin
         self.photos = photos
-        self.matching = matching
 
     def rows(self, sample: Sample, what: str) -> Floats:
         if self._is_image(sample):
@@ -54,16 +50,13 @@ class SampleReader:
                 f"{what} was embedded by {found.origin}, but collection '{self.name}' holds embeddings of "
                 f"{self.origin}; give the photos, or embed them with that model"
             )
-        warn_of_data(found)
         return found
 
     def samples(self, samples: Sequence[Sample]) -> Floats:
         """Returns the embeddings that one person is about to be enrolled with."""
         if not samples:
             raise InvalidInputError("at least one sample is needed")
-        rows = np.vstack([self.rows(sample, "the sample") for sample in samples])
-        self.matching.warn_of_several_people(rows)
-        return rows
+        return np.vstack([self.rows(sample, "the sample") for sample in samples])
 
     def probe(self, sample: Sample) -> Floats:
         rows = self.rows(sample, "the probe")

@@ -126,7 +126,6 @@ def test_an_encoding_is_never_assumed_without_a_word(tmp_path, name, encoding):
 )
 def test_labels_are_matched_by_id_in_any_order(tmp_path, row, header, name):
     data = write(tmp_path, '{path},abc,"{list}"', "identity,hash,embedding")
-    assert "nobody has two samples" in read(data)[1]
     assert read(data, write(tmp_path, row, header, name, ROWS[::-1]))[0] == NAMES
     with pytest.raises(InvalidInputError, match=r"row 2.*'db/ann/0.jpg' has no subject"):
         read(data, write(tmp_path, row, header, name, ROWS[1:]))

@@ -16,6 +16,7 @@ from veilmatch.client.records import directory
 from veilmatch.client.records.details import Changes
 from veilmatch.client.session import new_id, retrying
 from veilmatch.client.upkeep import erasures
+from veilmatch.inputs.cautions import matching_samples
 from veilmatch.shared.access import MANAGE, QUERY
 from veilmatch.shared.arrays import Floats
 from veilmatch.shared.errors import (
@@ -38,20 +39,6 @@ from veilmatch.v1.query_pb2 import IdentifyRequest, Outcome
 from veilmatch.v1.sealed_pb2 import Disclosure
 
 _NAMED = 5
-
-
-def matching_samples(protector: Protector, threshold: float, rows: Floats) -> list[int]:
-    """Returns the most samples that hang together, in an order in which each matches an earlier one."""
-    if len(rows) < 2:
-        return [0]
-    matches, best = protector.scores(rows) >= threshold, [0]
-    for start in np.argsort(-matches.sum(axis=1), kind="stable").tolist():
-        order = [start]
-        for each in order:
-            order += [other for other in np.flatnonzero(matches[each]).tolist() if other not in order]
-        if len(best := max(best, order, key=len)) == len(rows):
-            break
-    return best
 
 
 @dataclass(frozen=True)
@@ -120,7 +107,7 @@ class Enroller:
             shares = samples
             request.templates.extend([ProtectedCode()] * len(shares.pads))
         else:
-            order = [] if self.force else matching_samples(protector, self.threshold, samples)
+            order = [] if self.force else matching_samples(protector.scores(samples), self.threshold)
             codes = protector.codes(
                 samples := samples[order] if len(order) == len(samples) else samples, pseudonym, key_id
             )

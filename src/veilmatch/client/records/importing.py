@@ -8,7 +8,7 @@ from veilmatch.client import access, people
 from veilmatch.client.bulk import BulkEnrollment
 from veilmatch.client.records import directory
 from veilmatch.client.records.details import Changes, Details
-from veilmatch.client.records.enrolling import Enroller, matching_samples
+from veilmatch.client.records.enrolling import Enroller
 from veilmatch.client.records.leaving import Departures
 from veilmatch.client.session import OnProgress
 from veilmatch.shared import limits
@@ -42,7 +42,6 @@ def enroll_all(
     wanted = {
         name: everyone[name][: limits.TEMPLATES_PER_SUBJECT] for name in (*new, *sorted(known) * enroller.replace)
     }
-    wanted = wanted if enroller.force else _without_strangers(enroller, wanted)
     singly = [
         name
         for name, rows in wanted.items()
@@ -78,20 +77,6 @@ def _without_look_alikes(enroller: Enroller, names: Sequence[str]) -> list[str]:
         list(alike), "passed over {}, whose names differ from another only in case, spaces or letters that look alike"
     )
     return [name for name in names if name not in alike]
-
-
-def _without_strangers(enroller: Enroller, everyone: Mapping[str, Floats]) -> dict[str, Floats]:
-    """If most of a person's samples match each other, those are kept. Otherwise nothing says which are theirs."""
-    kept = {
-        name: rows[matching_samples(enroller.protector, enroller.threshold, rows)] for name, rows in everyone.items()
-    }
-    found = {name: rows for name, rows in kept.items() if 2 * len(rows) > len(everyone[name])}
-    _warn([name for name in kept if name not in found], "passed over {}, whose samples do not match each other")
-    _warn(
-        [name for name, rows in found.items() if len(rows) < len(everyone[name])],
-        "left out the samples of {} that match none of their others",
-    )
-    return found
 
 
 def _warn(names: Sequence[str], text: str) -> None:

@@ -38,11 +38,6 @@ def take_subject(table: Table) -> Column | None:
     if not candidates:
         return None
     column = table.take_one("subject", candidates, "--subject-column")
-    if column.holds_paths and len(column.cells) > 1 and column.is_unique:
-        table.warn(
-            f"{column} holds paths, so each row became a subject of its own and nobody has two samples; choose another "
-            "column with --subject-column, or give a file of paths and subjects with --labels"
-        )
     if column.cells.dtype.is_float():
         column.check(column.cells % 1 != 0, "{} cannot be a subject; use names or whole numbers")
     # numpy.savetxt writes the subject 7 as 7.000000000000000000e+00.
