@@ -62,6 +62,7 @@ def run_groups(
             method=design.method,
             encrypted=design.encrypted,
             false_positive_rate=FALSE_POSITIVE_RATE,
+            force=True,
         )
 
     groups = drive(create, count, f"{method} groups of {size}: create", progress, timed=0).answers
