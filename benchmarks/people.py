@@ -32,8 +32,10 @@ def time_directory(client: Client, size: int) -> None:
     everyone = Embeddings(np.random.default_rng(0).normal(size=(size, 64)), list(names))
     staff.enroll_many(everyone, display_names=names, consent="Form 12, signed at induction")
     session, wanted = client._session, f"e{size // 2:06}"
-    pages = session.server.receive(session.people.ListNames, ListNamesRequest(collection=staff._keys.reference))
-    print(f"{size:,} people; a list or a search fetches {sum(each.ByteSize() for each in pages) / 1e6:.1f} MB")
+    for what in ("list", "search"):
+        request = ListNamesRequest(collection=staff._keys.reference, with_details=what == "search")
+        fetched = sum(each.ByteSize() for each in session.server.receive(session.people.ListNames, request))
+        print(f"Among {size:,} people, a {what} fetches {fetched / 1e6:.1f} MB")
     jobs: dict[str, Callable[[], directory.People]] = {
         "The first page": staff.people,
         "A search for a name": lambda: staff.people(wanted),

@@ -204,8 +204,11 @@ class ListNamesRequest(_message.Message):
 
     COLLECTION_FIELD_NUMBER: _builtins.int
     WITHOUT_LIKENESS_FIELD_NUMBER: _builtins.int
+    WITH_DETAILS_FIELD_NUMBER: _builtins.int
     without_likeness: _builtins.bool
     """Only the subjects who have no likeness."""
+    with_details: _builtins.bool
+    """Without this, everyone's details come empty."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
         """Where."""
@@ -215,10 +218,11 @@ class ListNamesRequest(_message.Message):
         *,
         collection: _common_pb2.CollectionRef | None = ...,
         without_likeness: _builtins.bool = ...,
+        with_details: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "without_likeness", b"without_likeness"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "with_details", b"with_details", "without_likeness", b"without_likeness"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

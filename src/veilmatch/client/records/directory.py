@@ -1,6 +1,7 @@
 """Reading and changing people's records. The server can read no name, so a list or a search fetches them all."""
 
 import heapq
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from veilmatch.shared.pseudonyms import folded
 from veilmatch.v1 import people_pb2 as pb
 from veilmatch.v1.enrollment_pb2 import Record, Subject
 
-_MARKS = dict.fromkeys(range(0x300, 0x370))
+_MARKS = re.compile("[\u0300-\u036f]+")
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,8 @@ def page(keys: CollectionKeys, search: str, offset: int, limit: int) -> People:
     if not isinstance(search, str) or len(search) > limits.NAME_BYTES:
         raise InvalidInputError(f"a search must be text of up to {limits.NAME_BYTES} characters")
     words, found = [_searched(each) for each in search.split()], []
-    for name, pseudonym, sealed in _everyone(keys):
-        shown = open_details(keys, pseudonym, sealed).display_name if words and sealed else ""
-        text = f"{_searched(name)} {_searched(shown)}" if shown else _searched(name)
+    for name, pseudonym, sealed in _everyone(keys, with_details=bool(words)):
+        text = _searched(f"{name} {open_details(keys, pseudonym, sealed).display_name}" if sealed else name)
         for word in words:  # This loop runs for everyone, and `all` would take a third of its time.
             if word not in text:
                 break
@@ -170,9 +170,13 @@ def add_likenesses(keys: CollectionKeys) -> None:
         keys.session.server.call(keys.session.people.SetLikenesses, request)
 
 
-def _everyone(keys: CollectionKeys, *, without_likeness: bool = False) -> Iterator[tuple[str, bytes, bytes]]:
+def _everyone(
+    keys: CollectionKeys, *, with_details: bool = False, without_likeness: bool = False
+) -> Iterator[tuple[str, bytes, bytes]]:
     """Yields each subject's name, pseudonym and sealed details."""
-    request = pb.ListNamesRequest(collection=keys.reference, without_likeness=without_likeness)
+    request = pb.ListNamesRequest(
+        collection=keys.reference, with_details=with_details, without_likeness=without_likeness
+    )
     reveal = keys.pseudonyms.reveal
     for response in keys.session.server.receive(keys.session.people.ListNames, request, long=False):
         for pseudonym, sealed in zip(response.pseudonyms, response.sealed_details, strict=True):
@@ -181,4 +185,4 @@ def _everyone(keys: CollectionKeys, *, without_likeness: bool = False) -> Iterat
 
 def _searched(text: str) -> str:
     """Returns it without case and accents."""
-    return text.lower() if text.isascii() else unicodedata.normalize("NFKD", text.casefold()).translate(_MARKS)
+    return text.lower() if text.isascii() else _MARKS.sub("", unicodedata.normalize("NFKD", text.casefold()))

@@ -28,7 +28,7 @@ class PeopleService:
     @rpc(*TO_MANAGE, target=its_collection)
     def list_names(self, request: pb.ListNamesRequest, caller: Credential) -> Iterator[pb.ListNamesResponse]:
         with self._reading(request.collection) as people:
-            for rows in people.names(without_likeness=request.without_likeness):
+            for rows in people.names(with_details=request.with_details, without_likeness=request.without_likeness):
                 pseudonyms, details = zip(*rows, strict=True)
                 yield pb.ListNamesResponse(pseudonyms=pseudonyms, sealed_details=details)
 

@@ -92,9 +92,10 @@ class People(Rows):
         query = sa.select(subjects.c.pseudonym).where(self._own(subjects), subjects.c.until.is_not(None))
         return self._execute(query).scalars().partitions(_ROWS_AT_ONCE)
 
-    def names(self, *, without_likeness: bool) -> Iterator[Sequence[Sequence[bytes]]]:
+    def names(self, *, with_details: bool, without_likeness: bool) -> Iterator[Sequence[Sequence[bytes]]]:
         """Yields some pseudonyms at a time, each with its sealed details."""
-        query = sa.select(subjects.c.pseudonym, sa.func.coalesce(subjects.c.details, b"")).where(self._own(subjects))
+        details = sa.func.coalesce(subjects.c.details, b"") if with_details else sa.literal(b"")
+        query = sa.select(subjects.c.pseudonym, details).where(self._own(subjects))
         query = query.where(subjects.c.likeness.is_(None)) if without_likeness else query
         return self._execute(query).partitions(_ROWS_AT_ONCE)
 
