@@ -119,11 +119,16 @@ class Workload:
         plans = maintenance.packing_plans(self.admin._session, leavers=True).plans
         assert sum(maintenance.carry_out(self.admin._session, each) for each in plans)
 
-    def revoke(self):
+    def leave(self, call):
+        """Whoever leaves the collection also leaves the group."""
         if len(self.model) < 2:
             return self.bulk()
-        name = str(self.rng.choice(list(self.model)))
-        return self.change({k: v for k, v in self.model.items() if k != name}, lambda: self.staff.revoke(name))
+        self.members.discard(name := str(self.rng.choice(list(self.model))))
+        self.change({k: v for k, v in self.model.items() if k != name}, lambda: call(name))
+        return self.may_be_members.discard(name)
+
+    def revoke(self):
+        self.leave(self.staff.revoke)
 
     def compact(self):
         self.enrol()
@@ -145,11 +150,7 @@ class Workload:
             self.members.add(name)
 
     def forget(self):
-        if len(self.model) < 2:
-            return self.bulk()
-        self.members.discard(name := str(self.rng.choice(list(self.model))))
-        self.change({k: v for k, v in self.model.items() if k != name}, lambda: self.staff.forget(name))
-        return self.may_be_members.discard(name)
+        self.leave(self.staff.forget)
 
     def restore(self):
         """Whoever is forgotten after a backup must stay out when it is restored. The server may die meanwhile."""
@@ -192,7 +193,7 @@ def test_no_acknowledged_write_is_lost_and_none_is_half_done(own, admin, plan, r
         (work.pending, work.sealed),
         (work.pack,),
         (work.enrol, work.bulk),
-        (work.revoke,),
+        (work.join, work.revoke),
         (work.compact,),
         (work.rotate,),
         (work.update, work.join),
