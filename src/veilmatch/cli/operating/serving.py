@@ -14,6 +14,7 @@ import typer
 
 from veilmatch.cli import options, photos
 from veilmatch.cli.answers import Answer, answering
+from veilmatch.cli.operating import allocator
 from veilmatch.shared.errors import InvalidInputError
 
 if TYPE_CHECKING:
@@ -88,6 +89,7 @@ def gateway(
             f"the gateway needs the module {error.name}; run: pip install 'veilmatch[gateway]'"
         ) from None
 
+    allocator.give_back_large_blocks()
     with options.connect(profile) as client:
         serving = run_gateway(
             client,
@@ -147,7 +149,7 @@ def run_until_stopped(ready: str, service: AbstractContextManager[object], until
     from veilmatch.service.logs import log_to_standard_error
 
     log_to_standard_error()
-    bytes(8 << 20)  # Once glibc has freed this much, it reuses the memory of a ciphertext and does not map it anew.
+    allocator.reuse_freed_memory()
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
