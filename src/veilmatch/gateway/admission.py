@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+import traceback
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass
@@ -120,6 +121,7 @@ class AdmittedRoute(APIRoute):
                     response = await admission.serve(request, body_of(self), answer)
                 except Exception as error:
                     response = problem_of(request, error)
+                    traceback.clear_frames(error.__traceback__)  # They would hold the body until the collector runs.
             caller = getattr(request.state, "caller", None)
             outcome = response.reason if isinstance(response, ProblemResponse) else "OK"
             logs.count(self.name, caller and caller.name, outcome, time.perf_counter() - start)

@@ -79,7 +79,7 @@ async def read(request: Request, model: type[Body], collection: Collection, turn
                 has_room = True
             if not has_room:
                 raise UnavailableError("the gateway has no room for another large body now", Reason.OVERLOADED)
-    return await turns.run(lambda: _parse(request, kind, body, model))
+    return await turns.parse(lambda: _parse(request, kind, body, model))
 
 
 async def _chunks(request: Request) -> AsyncIterator[bytes]:

@@ -20,7 +20,8 @@ from veilmatch.inputs.extractors.base import Effort
 from veilmatch.service import metrics
 from veilmatch.shared.encryption import ring  # noqa: F401  (Its loops are compiled before the first query.)
 
-_EFFORT = Effort(decoded_pixels=16_000_000, searched_side=1_280)
+_EFFORT = Effort(decoded_pixels=13_000_000, searched_side=960)
+"""It takes a phone's 12 megapixels in any format, and looks at a 1080p frame at half its size."""
 
 
 @contextmanager

@@ -15,6 +15,7 @@ BODY_BYTES = 16 * 2**20
 _BYTES_IN_ALL = 4 * BODY_BYTES
 _BYTES_A_SECOND = 32 * 2**20
 _THREADS, _THREADS_A_KEY = 16, 4
+_REST_AFTER_PARSING = 5
 
 
 class Pace:
@@ -70,6 +71,7 @@ class Turns:
         self.pace = Pace()
         self._capacity = capacity
         self._threads = anyio.Semaphore(_THREADS_A_KEY)
+        self._parsing = anyio.Semaphore(1)
         self._photo = anyio.Semaphore(1)
         self._room = Room(BODY_BYTES)
 
@@ -77,13 +79,27 @@ class Turns:
         async with self._threads:
             return await anyio.to_thread.run_sync(call, limiter=self._capacity.threads)
 
+    async def parse(self, call: Callable[[], T]) -> T:
+        """Parsing holds Python's global lock, so a key parses one body at a time and rests for longer than it took."""
+
+        def charged() -> T:
+            start = time.thread_time()
+            try:
+                return call()
+            finally:
+                self.pace.charge(_REST_AFTER_PARSING * (time.thread_time() - start))
+
+        async with self._parsing:
+            await self.pace.wait()
+            return await self.run(charged)
+
     async def run_on_a_photo(self, call: Callable[[], T]) -> T:
         async with self._photo:
             return await anyio.to_thread.run_sync(call, limiter=self._capacity.photo_threads)
 
     @asynccontextmanager
     async def holding(self, size: int) -> AsyncIterator[None]:
-        """Waits for room for a body. Parsing holds Python's global lock, so a key's bytes are also paced."""
+        """Waits for room for a body. Reading takes the event loop's time, so a key's bytes are also paced."""
         async with self._room.taking(size):
             await self.pace.wait()
             self.pace.charge(size / _BYTES_A_SECOND)
