@@ -59,7 +59,7 @@ def test_the_score_is_numpys_and_the_threshold_is_inclusive(request, name, schem
 
 def test_a_subject_can_have_sixteen_templates_and_no_more(staff, rng):
     faces = rng.normal(size=(16, 64))
-    assert staff.enroll("ann", faces) == 16
+    assert staff.enroll("ann", faces, force=True) == 16
     assert staff.verify("ann", faces[15])
     with pytest.raises(InvalidInputError, match="16 templates"):
         staff.enroll("ann", faces[0])

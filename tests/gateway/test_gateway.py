@@ -94,12 +94,13 @@ def test_every_kind_of_group(operator, door, name, method, encrypted):
     ]
 
 
-def test_a_sealed_enrolment_joins_a_group_of_enrolled_people_and_leaves_it(operator, door, seal, name):
+def test_a_sealed_enrolment_joins_a_group_of_enrolled_people_and_leaves_it(url, operator, seal, name):
     def admitted():
         samples = (plain(FACES[3]), seal(FACES[3], purpose="verify", group=name))
         return [door("verify", group=name, sample=each)["accepted"] for each in samples]
 
     operator.collection("staff").create_group(name, subjects=["ann"])
+    door = Device(url, operator.issue_api_key(f"{name}-desk", rights=["verify", "enroll", "manage"]), "staff")
     assert door.refusal("join", subject="di", group=name)[:2] == (404, "UNKNOWN_SUBJECT")
     door("enroll", subject="di", samples=[seal(FACES[3], purpose="enroll", subject="di")])
     assert admitted() == [False, False]
@@ -309,7 +310,7 @@ def test_a_bad_body_is_explained_and_not_repeated(door, body, words):
 
 
 def test_unknown_paths_and_a_stranger_whose_body_is_not_awaited(url, door):
-    assert [problem(each)[0] for each in (door.http.post("forget"), door.http.get("verify"))] == [404, 405]
+    assert [problem(each)[0] for each in (door.http.post("erase"), door.http.get("verify"))] == [404, 405]
     with socket.create_connection(("127.0.0.1", httpx.URL(url).port), timeout=10) as stranger:
         stranger.sendall(b"POST /v1/collections/staff/verify HTTP/1.1\r\nHost: x\r\nContent-Length: 9999\r\n\r\n")
         assert stranger.recv(12) == b"HTTP/1.1 401"
@@ -322,7 +323,7 @@ def test_schemathesis_finds_no_server_error_and_no_undocumented_answer(url, api_
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{url}/openapi.json", *options]
     command += ["--header", f"Authorization: Bearer {api_key}"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert (done.returncode, "Tested: 7" in done.stdout) == (0, True), done.stdout + done.stderr
+    assert (done.returncode, "Tested: 24" in done.stdout) == (0, True), done.stdout + done.stderr
 
 
 def test_health_metrics_and_a_service_that_is_down(own, url, door, metrics_at, name):

@@ -101,7 +101,9 @@ class Client:
 
         The two share their connections, so close only this one. The key is not checked until the first call.
         """
-        return self._acting_as(access.ApiKey.parse(key))
+        other = copy.copy(self)
+        other._session = self._session.with_tokens(access.ApiKey.parse(key).services(self._session.profile))
+        return other
 
     def with_photo_limits(self, *, decoded_pixels: int, searched_side: int) -> Self:
         """A client with the same connections, which decodes a photo at no more pixels than that, and looks for its
@@ -290,12 +292,6 @@ class Client:
     def _as_gateway(self) -> Session:
         """It carries its own calls as it would a key's, so that the services say whether they take it for a gateway."""
         return self._session.with_tokens(self._session.profile.services)
-
-    def _acting_as(self, key: access.ApiKey) -> Self:
-        """Returns a client that calls the services with this key's credential, over the same connections."""
-        other = copy.copy(self)
-        other._session = self._session.with_tokens(key.services(self._session.profile))
-        return other
 
     def _hiding_groups(self, credential: Credential) -> Credential:
         """Each group must exist, or a slip in its name would make a door that admits nobody."""

@@ -39,8 +39,9 @@ _Answer = Callable[[Request], Coroutine[Any, Any, Response]]
 @dataclass(frozen=True)
 class Caller:
     name: str
+    client: Client
     collection: Collection
-    """Whatever is done with it, the services see this caller's credential."""
+    """Whatever is done with these two, the services see this caller's credential."""
     turns: Turns
     decisions: DecisionLog | None
     takes_photos: bool
@@ -50,7 +51,7 @@ class Caller:
         if given.photo is not None:
             if not self.takes_photos:
                 raise InvalidInputError("this gateway runs with --no-photos; send an embedding or a sealed sample")
-            return await self.turns.run_on_a_photo(partial(self.collection._samples.rows, given.photo, "the photo"))
+            return await self.turns.run_on_a_photo(partial(self.collection.embed, given.photo))
         return (given.embedding or []) if given.sealed is None else Sealed(given.sealed)
 
     async def record(self, accepted: bool, whom: Mapping[str, object]) -> None:
@@ -96,15 +97,14 @@ class Admission:
         with counted:
             await turns.pace.wait()
             try:
-                collection = await turns.run(
-                    lambda: self._client._acting_as(key).collection(request.path_params["name"])
-                )
+                client = self._client.with_api_key(key.text)
+                collection = await turns.run(partial(client.collection, request.path_params["name"]))
             except RefusedError as error:
                 if error.reason is Reason.UNAUTHENTICATED:
                     self._of_keys.pop(digest, None)
                 raise
         turns = self._of_keys.setdefault(digest, Turns(self._capacity))
-        return Caller(key.name, collection, turns, self._decisions, self._photos)
+        return Caller(key.name, client, collection, turns, self._decisions, self._photos)
 
 
 class AdmittedRoute(APIRoute):

@@ -8,7 +8,7 @@ from fastapi import FastAPI, Response
 from fastapi.middleware.cors import CORSMiddleware
 from starlette.exceptions import HTTPException
 
-from veilmatch.gateway import bodies, openapi, problems, routes
+from veilmatch.gateway import bodies, openapi, people_routes, problems, routes
 from veilmatch.gateway.admission import REQUESTS_A_KEY, Admission, AdmittedRoute, body_of
 from veilmatch.gateway.health import Health
 from veilmatch.gateway.reading import BODY_SECONDS
@@ -39,6 +39,7 @@ def create_app(admission: Admission, checks: Health, origins: Sequence[str] = ()
     for kind in (HTTPException, VeilmatchError):
         app.add_exception_handler(kind, problems.problem_of)
     app.include_router(routes.router)
+    app.include_router(people_routes.router)
     models = {each.name: body_of(each) for each in routes.router.routes if isinstance(each, AdmittedRoute)}
     with_samples = {name: model for name, model in models.items() if model and model.most_samples}
     field_headers = {header for model in with_samples.values() for header in openapi.header_names(model).values()}

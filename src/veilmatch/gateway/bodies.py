@@ -3,7 +3,7 @@
 import base64
 from typing import Annotated, ClassVar, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
+from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
 from veilmatch.client.health import Cause, Part
 from veilmatch.gateway import request_warnings
@@ -12,6 +12,9 @@ from veilmatch.shared.errors import Reason
 from veilmatch.shared.protocol.sealed import Purpose
 
 Name = Annotated[str, Field(min_length=1, max_length=limits.NAME_BYTES, description="At most 255 bytes of UTF-8.")]
+DisplayName = Annotated[str, Field(max_length=limits.NAME_BYTES)]
+Consent = Annotated[str, Field(max_length=limits.CONSENT_BYTES, description="A note of the person's consent.")]
+Time = Annotated[AwareDatetime, Field(strict=False, description="In ISO 8601, with a zone.")]
 _Token = Annotated[str, Field(description="The decision as a JWT, for a relying party.")]
 _LONGEST_SEALED = 2**17
 _WARNING_BYTES = 256
@@ -83,6 +86,10 @@ class Enroll(Body):
     subject: Name
     samples: list[Sample] = Field(min_length=1, max_length=limits.TEMPLATES_PER_SUBJECT, fail_fast=True)
     replace: bool = Field(default=False, description="Delete the subject's earlier templates.")
+    display_name: DisplayName | None = None
+    consent: Consent | None = None
+    until: Time | None = Field(default=None, description="When the subject is refused, and then erased.")
+    force: bool = Field(default=False, description="Skip the checks against mixing people up. It needs `manage`.")
 
 
 class Verify(_Query):

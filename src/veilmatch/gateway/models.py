@@ -6,7 +6,6 @@ from contextlib import contextmanager, suppress
 
 from veilmatch.client.client import Client
 from veilmatch.client.health import Fault
-from veilmatch.inputs.extractors.extractor import model_of
 from veilmatch.shared.errors import ModelError, NotFoundError, RefusedError, VeilmatchError
 
 _PAUSE_SECONDS, _ROUNDS_KEPT = 3, 20
@@ -47,16 +46,15 @@ class Models:
 
     def _load(self, name: str) -> Fault | None:
         try:
-            samples = self._client.collection(name)._samples
+            collection = self._client.collection(name)
         except (NotFoundError, RefusedError):  # It has just gone, or this profile cannot open it at all.
             return None
         try:
-            if samples.origin:
-                model_of(samples.photos.extractor_of(samples.origin, name))
+            collection.load_model()
         except ModelError as error:
             detail = (
-                f"the gateway cannot load {samples.origin}, which a collection needs for photos, and its log says why; "
-                "give --model-dir, or --no-photos if devices send none"
+                f"the gateway cannot load {collection.extractor}, which a collection needs for photos, and its log "
+                "says why; give --model-dir, or --no-photos if devices send none"
             )
             return Fault("gateway", "MODEL", detail, error)
         return None

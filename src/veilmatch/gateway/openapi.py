@@ -25,7 +25,11 @@ def complete(document: dict[str, Any], models: Mapping[str, type[Body]]) -> None
 
 def header_names(model: type[Body]) -> dict[str, str]:
     """Returns the header that stands for each field, beside a photo that is the whole body."""
-    return {name: FIELD_HEADER + name.title() for name in model.model_fields if name not in ("sample", "samples")}
+    return {
+        name: FIELD_HEADER + name.title().replace("_", "-")
+        for name in model.model_fields
+        if name not in ("sample", "samples")
+    }
 
 
 def _add_photo_forms(operation: dict[str, Any], model: type[Body]) -> None:

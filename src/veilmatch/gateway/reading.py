@@ -151,7 +151,7 @@ def _header_fields(request: Request) -> list[tuple[str, bytes]]:
         )
     start = FIELD_HEADER.lower().encode()
     return [
-        (name.removeprefix(start).decode(), unquote_to_bytes(value))
+        (name.removeprefix(start).decode().replace("-", "_"), unquote_to_bytes(value))
         for name, value in request.headers.raw
         if name.startswith(start)
     ]

@@ -9,30 +9,31 @@ from veilmatch.gateway import bodies
 from veilmatch.gateway.admission import AdmittedRoute, Caller
 from veilmatch.shared.protocol.sealed import Challenge
 
-router = APIRouter(
-    prefix="/v1/collections/{name}",
-    route_class=AdmittedRoute,
-    dependencies=[Depends(HTTPBearer(scheme_name="ApiKey", description="From `veilmatch access issue --api-key`."))],
-)
+
+def new_router() -> APIRouter:
+    bearer = HTTPBearer(scheme_name="ApiKey", description="From `veilmatch access issue --api-key`.")
+    return APIRouter(prefix="/v1/collections/{name}", route_class=AdmittedRoute, dependencies=[Depends(bearer)])
 
 
 async def _caller(request: Request, name: Annotated[str, Path(description="The collection's name.")]) -> Any:
     return request.state.caller
 
 
-_Caller = Annotated[Caller, Depends(_caller)]
+ItsCaller = Annotated[Caller, Depends(_caller)]
+router = new_router()
 
 
 @router.post("/enroll")
-async def enroll(body: bodies.Enroll, caller: _Caller) -> bodies.Enrolled:
+async def enroll(body: bodies.Enroll, caller: ItsCaller) -> bodies.Enrolled:
     """Stores a template for each sample, all or none. It needs the right `enroll`."""
     samples = [await caller.sample(each) for each in body.samples]
-    templates = await caller.turns.run(lambda: caller.collection.enroll(body.subject, *samples, replace=body.replace))
+    choices = body.model_dump(exclude={"subject", "samples"})
+    templates = await caller.turns.run(lambda: caller.collection.enroll(body.subject, *samples, **choices))
     return bodies.Enrolled(templates=templates, pseudonym=caller.collection.pseudonym(body.subject))
 
 
 @router.post("/verify", response_model=bodies.Verified)
-async def verify(body: bodies.Verify, caller: _Caller) -> Response:
+async def verify(body: bodies.Verify, caller: ItsCaller) -> Response:
     """Is this that subject, or a member of that group? It needs the right `verify` or `query`."""
     collection, nonce, sample = caller.collection, body.nonce_bytes, await caller.sample(body.sample)
     decision = await caller.turns.run(
@@ -47,7 +48,7 @@ async def verify(body: bodies.Verify, caller: _Caller) -> Response:
 
 
 @router.post("/identify", response_model=bodies.Identified)
-async def identify(body: bodies.Identify, caller: _Caller) -> Response:
+async def identify(body: bodies.Identify, caller: ItsCaller) -> Response:
     """Who is this? It needs the right `query`."""
     sample = await caller.sample(body.sample)
     found = await caller.turns.run(lambda: caller.collection.identify(sample, limit=body.limit, nonce=body.nonce_bytes))
@@ -56,22 +57,25 @@ async def identify(body: bodies.Identify, caller: _Caller) -> Response:
 
 
 @router.post("/join")
-async def join(body: bodies.Join, caller: _Caller) -> bodies.Joined:
-    """Adds a subject to a group of enrolled people, unless they are in it. It needs the right `enroll`."""
+async def join(body: bodies.Join, caller: ItsCaller) -> bodies.Joined:
+    """Adds a subject to a group of enrolled people, unless they are in it.
+
+    It needs the right `manage`, or `enroll` in a key that was issued for that group.
+    """
     group = await caller.turns.run(lambda: caller.collection.group(body.group))
     await caller.turns.run(lambda: group.add(body.subject))
     return bodies.Joined(members=group.size)
 
 
 @router.post("/revoke")
-async def revoke(body: bodies.Revoke, caller: _Caller) -> bodies.Revoked:
-    """The subject never matches again, except in groups that store templates. It needs the right `enroll`."""
+async def revoke(body: bodies.Revoke, caller: ItsCaller) -> bodies.Revoked:
+    """The subject passes nowhere from now on. It needs the right `enroll`."""
     await caller.turns.run(lambda: caller.collection.revoke(body.subject))
     return bodies.Revoked(revoked=body.subject)
 
 
 @router.post("/challenge", response_model=None, responses={200: {"model": Challenge}})
-async def challenge(body: bodies.AskChallenge, caller: _Caller) -> dict[str, Any]:
+async def challenge(body: bodies.AskChallenge, caller: ItsCaller) -> dict[str, Any]:
     """What a device passes to `seal`. It is good for two minutes."""
     collection, nonce = caller.collection, body.nonce_bytes
     return await caller.turns.run(

@@ -1,27 +1,19 @@
 """Puts the gateway together."""
 
-import copy
-import dataclasses
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
 from veilmatch.client.client import Client
-from veilmatch.client.health import faults
-from veilmatch.client.upkeep.packer import packing
 from veilmatch.gateway import listening, request_warnings
 from veilmatch.gateway.admission import Admission
 from veilmatch.gateway.app import create_app
 from veilmatch.gateway.decision_log import DecisionLog
 from veilmatch.gateway.health import Check, Health
 from veilmatch.gateway.models import Models
-from veilmatch.inputs.extractors.base import Effort
 from veilmatch.service import metrics
 from veilmatch.shared.encryption import ring  # noqa: F401  (Its loops are compiled before the first query.)
-
-_EFFORT = Effort(decoded_pixels=13_000_000, searched_side=960)
-"""It takes a phone's 12 megapixels in any format, and looks at a 1080p frame at half its size."""
 
 
 @contextmanager
@@ -40,11 +32,9 @@ def run_gateway(
 
     Meanwhile it packs newcomers and erases leavers, with the client's own credential.
     """
-    client = copy.copy(client)
-    client._photos = dataclasses.replace(client._photos, effort=_EFFORT)
-    session, log = client._session, DecisionLog(decisions) if decisions else None
-    # It carries its own calls as it would a key's, so that the services say whether they take it for a gateway.
-    checks: list[Check] = [partial(faults, session.with_tokens(session.profile.services))]
+    client = client.with_photo_limits(decoded_pixels=13_000_000, searched_side=960)
+    log = DecisionLog(decisions) if decisions else None
+    checks: list[Check] = [partial(client.faults, as_gateway=True)]
     if log:
         checks.append(log.faults)
     app = create_app(Admission(client, log, photos=photos), Health(checks), origins)
@@ -57,5 +47,5 @@ def run_gateway(
             stack.enter_context((models := Models(client)).following())
             checks.append(lambda: models.faults)
         url = stack.enter_context(listening.serve_app(app, listen, certificate=certificate, private_key=private_key))
-        stack.enter_context(packing(session))
+        stack.enter_context(client.packing())
         yield url

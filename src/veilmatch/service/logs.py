@@ -56,21 +56,15 @@ class _AuditFile(WatchedFileHandler):
 
 
 @contextmanager
-def writing_to(log: logging.Logger, path: Path) -> Iterator[None]:
+def recording(audit_log: Path) -> Iterator[None]:
     """Appends one JSON object a line, to a file that its owner alone can read."""
-    log.addHandler(handler := _as_json(_AuditFile(path)))
+    _cut_to_tags(audit_log)
+    _audit.addHandler(handler := _as_json(_AuditFile(audit_log)))
     try:
         yield
     finally:
-        log.removeHandler(handler)
+        _audit.removeHandler(handler)
         handler.close()
-
-
-@contextmanager
-def recording(audit_log: Path) -> Iterator[None]:
-    _cut_to_tags(audit_log)
-    with writing_to(_audit, audit_log):
-        yield
 
 
 def _cut_to_tags(audit_log: Path) -> None:

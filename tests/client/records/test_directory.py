@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.deployments import FACES
-from veilmatch import Embeddings, InvalidInputError, NotFoundError
+from tests.deployments import FACES, Running
+from veilmatch import Client, Embeddings, InvalidInputError, MismatchError, NotFoundError
 
 
 def test_a_record_is_kept_changed_and_unreadable_to_the_server(own, staff):
@@ -49,3 +49,26 @@ def test_pages_cover_everyone_once_and_a_search_ignores_case_and_accents(admin):
     for bad in ({"limit": 0}, {"limit": 1_001}, {"offset": -1}, {"search": "x" * 256}):
         with pytest.raises(InvalidInputError):
             staff.people(**bad)
+
+
+def test_an_upgrade_lets_the_look_alikes_of_earlier_names_be_found(own, admin, staff):
+    own.change("UPDATE subjects SET likeness = NULL")
+    assert staff.spelling("ANN") is None
+    admin.upgrade()
+    assert staff.spelling("ANN") == "ann"
+
+
+@pytest.mark.parametrize("scheme", ["he", "biohash"])
+def test_a_persons_life_on_postgresql(tmp_path, new_postgres, scheme):
+    databases = {"database": new_postgres(), "keyholder_database": new_postgres()}
+    with Running(tmp_path, **databases) as site, Client.from_profile(site.profile) as admin:
+        staff = admin.create_collection("staff", scheme=scheme, dimension=8, threshold=0.99, shared_key=True)
+        staff.keep_history(7), staff.enroll_many(Embeddings(FACES[:2], ["ann", "bob"]), display_names={"ann": "Zoë"})
+        staff.enroll("cy", FACES[2], FACES[2], unique=True, until=datetime.now(UTC) + timedelta(days=1))
+        with pytest.raises(MismatchError):
+            staff.enroll("ann", FACES[1])
+        assert [bool(staff.verify("ann", each)) for each in FACES[:2]] == [True, False]
+        assert [each.subject for each in (*staff.people("zoe").people, *staff.history())] == ["ann", "ann"]
+        assert (admin.credentials()[0].failures, len(staff.enrolments("admin", datetime(2020, 1, 1)))) == (2, 3)
+        staff.forget("ann"), site.change("UPDATE subjects SET until = 1000 WHERE until IS NOT NULL")
+        assert ([each.subject for each in staff.people().people], staff.history()) == (["bob"], [])

@@ -11,6 +11,7 @@ import pytest
 
 from tests.deployments import FACES, until
 from veilmatch import Embeddings, InvalidInputError, NotFoundError, RefusedError
+from veilmatch.service import logs
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* members are so few")
 COHORT = np.random.default_rng(1).normal(size=(400, 8))
@@ -55,7 +56,7 @@ def test_a_leaver_passes_nowhere(staff, how):
     assert not staff.group("mixed").stopped
 
 
-def test_a_visitor_who_joins_groups_later_leaves_those_at_their_end_too(staff, monkeypatch, own):
+def test_a_visitor_who_joins_groups_later_leaves_those_at_their_end_too(staff, own):
     staff.update_person("ann", until=datetime.now(UTC) + timedelta(days=1))
     first, second = (staff.create_group(name, THREE, cohort=COHORT) for name in "ab")
     second.remove("ann"), second.add("ann", FACES[0])
@@ -165,3 +166,11 @@ def test_one_credentials_enrolments_are_listed_and_undone(admin, staff, name):
     assert staff.undo_enrolments(name, since) == made
     assert list(staff.subjects()) == ["bob", "cy", "di", "early", "flo"]
     assert staff.enroll_many(THREE) == {"ann": 1}
+
+
+def test_an_earlier_releases_audit_log_is_cut_down_to_tags(tmp_path):
+    entries = [{"credential": "f" * 40}, {"pseudonyms": ["ab" * 80, "cd" * 144], "outcome": "OK"}]
+    (log := tmp_path / "audit.log").write_text("".join(json.dumps(each) + "\n" for each in entries))
+    with logs.recording(log):
+        found = list(map(json.loads, log.read_text().splitlines()))
+    assert found == [entries[0], {"pseudonyms": ["ab" * 16, "cd" * 16], "outcome": "OK"}]

@@ -231,7 +231,7 @@ def test_a_gateway_packs_or_says_that_it_may_not(own, admin, staff, tmp_path, ca
     with Client.from_profile(tmp_path / "door") as door, run_gateway(door, "127.0.0.1:0"):
         assert until(lambda: "will not be packed here" in caplog.text)
     refused = run_cli("pack", "--profile", tmp_path / "door")
-    assert (refused.returncode, "lacks the right to enroll" in refused.stderr) == (3, True)
+    assert (refused.returncode, "lacks the right `pack`" in refused.stderr) == (3, True)
     admin.issue_credential("gateway", tmp_path / "gateway", rights=["gateway"], collections=["staff"])
     with Client.from_profile(tmp_path / "gateway") as gateway, run_gateway(gateway, "127.0.0.1:0"):
         assert until(lambda: blocks(own) == [(1, 12)])

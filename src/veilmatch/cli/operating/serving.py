@@ -110,14 +110,12 @@ def pack(profile: options.Profile = None, until_input_ends: UntilInputEnds = Fal
 
     It runs until it is stopped, and needs the right `pack`. A gateway does the same by itself.
     """
-    from veilmatch.client.upkeep.maintenance import packing_plans
-    from veilmatch.client.upkeep.packer import packing
+    from veilmatch.service.authorisation import check_right
+    from veilmatch.shared.access import PACK
 
     with options.connect(profile) as client:
-        packing_plans(client._session)  # So that a wrong address or a missing right ends the command.
-        run_until_stopped(
-            "Packing newcomers as they enrol. Stop it with Ctrl+C.", packing(client._session), until_input_ends
-        )
+        check_right(client.whoami(), PACK, "packing")  # So that a wrong address or a missing right ends the command.
+        run_until_stopped("Packing newcomers as they enrol. Stop it with Ctrl+C.", client.packing(), until_input_ends)
 
 
 @commands.command(epilog=options.example("ping --wait 30"))

@@ -1,7 +1,8 @@
 """All that a collection holds on one person, in a form that can be handed to them."""
 
 from datetime import datetime
-from typing import TypedDict
+
+from typing_extensions import TypedDict  # Pydantic takes no other before Python 3.12.
 
 from veilmatch.client import people
 from veilmatch.client.collection_keys import CollectionKeys
