@@ -27,7 +27,7 @@ _POOL_SIZES = (2, 5)
 @dataclass(frozen=True, eq=False)
 class Block:
     rows: slice
-    """Of all templates. The other fields count from its start."""
+    """This block's slice of all templates. The other fields count from its start."""
     person: Integers
     first: np.typing.NDArray[np.int32]
     second: np.typing.NDArray[np.int32]

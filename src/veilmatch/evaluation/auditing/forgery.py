@@ -19,7 +19,7 @@ from veilmatch.shared.keys import Key
 from veilmatch.shared.protocol.splitting import Shares
 
 BEST_WRAPPING = (4_680, 4_749, 4_759)
-"""Of all vectors found whose length is right only modulo the plain modulus, this passes one check most often."""
+"""Among the vectors found whose length is right only modulo the plain modulus, this passes one check most often."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,7 +30,7 @@ from veilmatch.shared.schemes.base import Scheme
 from veilmatch.shared.vectors import Preprocessing
 
 USUAL_SUBJECTS = (600, 200)
-"""Of a file, and of a synthetic population."""
+"""How many subjects are taken by default from a file, and from a synthetic population."""
 _FORGERIES_A_TASK = 5
 _GROUP_RATE = 0.05
 _COHORT_ROWS = 1_000

@@ -144,7 +144,7 @@ class Result:
     size: int
     stored_bits: int
     subjects: Integers
-    """Of each query: first the members', then the impostors'."""
+    """The subject of each query: first the members', then the impostors'."""
     member: Booleans
     margins: Floats
 

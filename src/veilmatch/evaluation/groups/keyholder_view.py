@@ -16,7 +16,7 @@ from veilmatch.shared.schemes.base import cosines
 from veilmatch.v1.keyholder_pb2 import CompareRequest, CompareResponse, ResultHeader
 
 View = tuple[Integers, Integers]
-"""Of one query, the value of each comparison, and each reading of the probe's length. All else is masked."""
+"""A query shows the value of each comparison, and each reading of the probe's length. All else is masked."""
 
 
 class Watched(Parties):

@@ -11,7 +11,7 @@ from veilmatch.evaluation.measures.rates import Rate
 from veilmatch.inputs.scores import Scores, Side
 
 FEWEST_SCORES = 10
-"""Of fewer scores than this, one error more or less moves a rate by over ten points."""
+"""With fewer scores than this, one error more or less moves a rate by over ten points."""
 
 
 @dataclass(frozen=True)

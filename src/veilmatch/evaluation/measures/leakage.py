@@ -87,7 +87,7 @@ class Fit:
 
     held_out: HeldOut
     counts: Integers
-    """Of mated and of non-mated scores, by bin."""
+    """How many mated and non-mated scores fall into each bin."""
     values: Floats
     regions: Sequence[Booleans]
 

@@ -2,7 +2,7 @@
 
 Scores are put in bins by rank alone, so that neither an outlier nor a monotone transform changes anything. The
 best set for known distributions is every bin where mated scores are the likelier. On a sample that would follow
-the noise, so each switch between "mated" and "non-mated" has a price, chosen by cross-validation.
+the noise, so each switch between "mated" and "non-mated" has a penalty, chosen by cross-validation.
 
 Where the bins end tells where each class's scores lie. So a set that is free to switch often may switch only at the
 knots that came from the scores it is fitted on. Otherwise it would learn something of the scores it is tested on.
@@ -18,8 +18,8 @@ from veilmatch.shared.arrays import Booleans, Floats, Integers
 Bins = np.typing.NDArray[np.int16]
 _KNOTS = 128
 _ONE_THRESHOLD = np.inf
-_PRICES = (_ONE_THRESHOLD, 0.5, 0.12, 0.03, 0.0)
-"""Of a switch, in units of the sample's noise, from the simplest test to the freest."""
+_SWITCH_PENALTIES = (_ONE_THRESHOLD, 0.5, 0.12, 0.03, 0.0)
+"""What each edge of the set costs, in units of the sample's noise, from the simplest test to the freest."""
 _MARGIN = 0.5
 """By how much noise a freer test must do better than a simpler one."""
 
@@ -29,7 +29,7 @@ class Sample:
     """Some of the scores, to fit a set on."""
 
     counts: Integers
-    """Of mated and of non-mated scores, by bin."""
+    """How many mated and non-mated scores fall into each bin."""
     knots: Booleans
     """The bins that are knots because of these scores."""
 
@@ -68,14 +68,16 @@ def _bins(scores: Floats, knots: Floats) -> Bins:
 
 
 def fit_region(whole: Sample, first: Sample, second: Sample) -> Booleans:
-    """The bins to call mated. `first` and `second` are parts of `whole` that share no subject, and choose the price."""
+    """The bins to call mated. `first` and `second` are parts of `whole` with no common subject, and set the penalty."""
     chosen = _ONE_THRESHOLD
     if first.counts.sum(axis=1).all() and second.counts.sum(axis=1).all():
         best, margin = -np.inf, _MARGIN * _noise(first.counts + second.counts)
-        for price in _PRICES:
-            gain = (_excess(second.counts) @ _region(first, price) + _excess(first.counts) @ _region(second, price)) / 2
+        for penalty in _SWITCH_PENALTIES:
+            gain = (
+                _excess(second.counts) @ _region(first, penalty) + _excess(first.counts) @ _region(second, penalty)
+            ) / 2
             if gain > best + margin:
-                chosen, best = price, float(gain)
+                chosen, best = penalty, float(gain)
     return _region(whole, chosen)
 
 
@@ -88,12 +90,12 @@ def _noise(counts: Integers) -> float:
     return float(np.sqrt((1 / counts.sum(axis=1)).sum()))
 
 
-def _region(sample: Sample, price: float) -> Booleans:
+def _region(sample: Sample, penalty: float) -> Booleans:
     excess = _excess(sample.counts)
-    if price != _ONE_THRESHOLD:
+    if penalty != _ONE_THRESHOLD:
         merged = np.cumsum(sample.knots | np.append(False, sample.knots[:-1]))
         merged_excess = np.asarray(np.bincount(merged, excess), np.float64)
-        region: Booleans = _cheapest_path(merged_excess, price * _noise(sample.counts))[merged]
+        region: Booleans = _cheapest_path(merged_excess, penalty * _noise(sample.counts))[merged]
         if region.any() and not region.all():
             return region
     below = np.cumsum(excess)
@@ -102,15 +104,15 @@ def _region(sample: Sample, price: float) -> Booleans:
     return np.asarray((np.arange(len(excess)) > cut) == (below[cut] <= 0))
 
 
-def _cheapest_path(excess: Floats, price: float) -> Booleans:
-    """The region with the most excess, less `price` for each switch (Viterbi's algorithm with two states)."""
+def _cheapest_path(excess: Floats, penalty: float) -> Booleans:
+    """The region with the most excess, less `penalty` for each switch (Viterbi's algorithm with two states)."""
     leads, lead = [], 0.0  # How far the best path that ends inside is ahead of the best that ends outside.
     for value in excess.tolist():
-        lead = value + max(-price, min(price, lead))
+        lead = value + max(-penalty, min(penalty, lead))
         leads.append(lead)
     inside, region = lead > 0, []
     for lead in reversed(leads):
-        if abs(lead) > price:
+        if abs(lead) > penalty:
             inside = lead > 0
         region.append(inside)
     return np.array(region[::-1])

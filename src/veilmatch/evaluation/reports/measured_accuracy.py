@@ -29,7 +29,7 @@ class _Point:
 
 
 class MeasuredAccuracy:
-    """Of one score. Thresholds go in and come out on the user's scale, on which a distance matches at or below them."""
+    """One score's accuracy. Thresholds are on the user's scale, on which a distance matches at or below them."""
 
     def __init__(
         self, name: str, file: ScoreFile, distance: bool | None, fmrs: Sequence[float], threshold: float | None

@@ -81,7 +81,7 @@ class _Set:
         return min((self.by_size[name][size] for name in BASELINES), key=lambda rate: rate.value)
 
     def lead(self, size: int) -> float:
-        """Of the dense code over the best baseline."""
+        """Returns how much lower the dense code's error is than the best baseline's."""
         return self.best_baseline(size).value - self.dense(size).value
 
 

@@ -43,7 +43,7 @@ def claims(people: People, rng: np.random.Generator) -> tuple[Integers, Integers
 class Driven(Generic[T]):
     answers: list[T]
     milliseconds: Floats
-    """Of the first calls, which were made one at a time, so that none waited for another."""
+    """The times of the first calls, which were made one at a time, so that none waited for another."""
 
 
 def drive(

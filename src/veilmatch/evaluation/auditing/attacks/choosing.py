@@ -134,7 +134,7 @@ def pairwise(view: Callable[[Templates], Codes], compare: Callable[[Codes, Codes
 
 
 def by_cosine(view: Callable[[Templates], Codes]) -> Scorer:
-    """The same for the cosine, which one matrix product gives for all pairs."""
+    """Returns a scorer by the cosine, which one matrix product gives for all pairs."""
 
     def score(templates: Templates, first: Integers, second: Integers) -> Floats:
         seen = normalised(as_real(view(templates)))

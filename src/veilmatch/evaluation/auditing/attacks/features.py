@@ -44,7 +44,7 @@ class _Survivors:
     words: str
     view: View
     correlations: Floats
-    """Of each column of `view` with itself under another key."""
+    """How each column of `view` correlates with itself under another key."""
 
     @property
     def information(self) -> float:
