@@ -41,7 +41,8 @@ class Mock:
     """Echoes its requests as one, once it has failed for each of `failures`."""
 
     def __init__(self, folder):
-        self.certificate, self.failures = certificates.create_identity(folder, "server", "127.0.0.1"), []
+        certificates.create_identity(folder, "server", "127.0.0.1")
+        self.certificate, self.failures = (folder / "tls.crt").read_bytes(), []
         handlers = {"one": grpc.stream_unary_rpc_method_handler(self.echo)}
         self.server = grpc.server(ThreadPoolExecutor(8), [grpc.method_handlers_generic_handler("mock", handlers)])
         identity = grpc.ssl_server_credentials([((folder / "tls.key").read_bytes(), self.certificate)])
