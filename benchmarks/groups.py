@@ -14,9 +14,8 @@ import running
 from threadpoolctl import threadpool_limits
 
 from veilmatch.evaluation.population import synthesise
-from veilmatch.evaluation.simulation.deployment import throwaway_deployment
+from veilmatch.evaluation.simulation.deployment import temporary_deployment
 from veilmatch.inputs.embeddings import select
-from veilmatch.shared.keys import Key
 
 MEMBERS, DIMENSION, QUERIES = 64, 512, 200
 
@@ -33,8 +32,8 @@ def main() -> None:
 
     people = synthesise(600, 0, samples=2, dimension=DIMENSION)
     members, probe = select(people, range(0, 2 * MEMBERS, 2)), people.vectors[1]
-    with throwaway_deployment(Key.generate()) as deployment, threadpool_limits(1):
-        collection = deployment.client.create_collection("staff", calibrate=people, fmr=0.001, fpir=0.01)
+    with temporary_deployment(reveal_scores=True) as deployment, deployment.connect() as client, threadpool_limits(1):
+        collection = client.create_collection("staff", calibrate=people, fmr=0.001, fpir=0.01)
         collection.enroll("first", people.vectors[0])
         group = collection.create_group("shift", members, cohort=people, false_positive_rate=0.05)
         pairs = [

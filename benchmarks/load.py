@@ -16,8 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from veilmatch import Client, Embeddings, VeilmatchError
 from veilmatch.client.profile import Profile
-from veilmatch.evaluation.simulation.deployment import throwaway_deployment
-from veilmatch.shared.keys import Key
+from veilmatch.evaluation.simulation.deployment import temporary_deployment
 
 CLIENTS, PEOPLE = 64, 500
 FACES = np.random.default_rng(0).normal(size=(PEOPLE, 128))
@@ -47,16 +46,15 @@ def keep_asking(profile: Profile, until: float, number: int) -> Counter[str]:
 
 def main(seconds: float) -> None:
     with (
-        throwaway_deployment(Key.generate()) as deployment,
+        temporary_deployment(reveal_scores=True) as deployment,
+        deployment.connect() as client,
         threadpool_limits(1),
         ThreadPoolExecutor(CLIENTS) as threads,
     ):
         for scheme in ("he", "biohash"):
-            staff = deployment.client.create_collection(
-                scheme, scheme=scheme, dimension=128, threshold=0.7, shared_key=True
-            )
+            staff = client.create_collection(scheme, scheme=scheme, dimension=128, threshold=0.7, shared_key=True)
             staff.enroll_many(Embeddings(FACES, range(PEOPLE)))
-        ask = partial(keep_asking, deployment.client._session.profile, time.monotonic() + seconds)
+        ask = partial(keep_asking, client._session.profile, time.monotonic() + seconds)
         counts, memory = threads.map(ask, range(CLIENTS)), []
         for _ in range(8):
             time.sleep(seconds / 8)

@@ -51,7 +51,7 @@ with veilmatch.Client.from_profile(sys.argv[1] + "/client") as client:
 
 @contextmanager
 def program(source: Path, text: str, *arguments: str) -> Iterator["subprocess.Popen[str]"]:
-    environment = os.environ | {"PYTHONPATH": f"{source}:{Path(__file__).parent}", "OPENBLAS_NUM_THREADS": "1"}
+    environment = os.environ | {"PYTHONPATH": f"{source}:{source.with_name('benchmarks')}", "OPENBLAS_NUM_THREADS": "1"}
     command = [sys.executable, "-P", "-c", text, *arguments]
     with subprocess.Popen(
         command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
@@ -62,7 +62,7 @@ def program(source: Path, text: str, *arguments: str) -> Iterator["subprocess.Po
 @contextmanager
 def source_of(commit: str) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", commit, "src"], cwd=ROOT)
+        archive = subprocess.check_output(["git", "archive", commit, "src", "benchmarks"], cwd=ROOT)
         subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
         yield Path(folder, "src")
 

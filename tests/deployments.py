@@ -5,24 +5,21 @@ import resource
 import socket
 import subprocess
 import sys
-import threading
 import time
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import psycopg
 
-from veilmatch.client.profile import ClientSettings, Profile, create_profile
-from veilmatch.deployment.provisioning import provision
-from veilmatch.evaluation.simulation.deployment import ServiceProcess
-from veilmatch.server.folder import ServerKeys
-from veilmatch.server.storage.store import Store
+from veilmatch.client.profile import Profile
+from veilmatch.evaluation.simulation.deployment import Deployment
+from veilmatch.evaluation.simulation.traffic import Relay
+from veilmatch.evaluation.stolen import stolen_store
 from veilmatch.server.storage.tables import SERVER
 from veilmatch.shared import wire
 from veilmatch.shared.encryption.lanes import Arrangement
-from veilmatch.shared.keys import Key
 from veilmatch.shared.protocol import approval, repacking, search, verification
 from veilmatch.shared.protocol.protection import Hashed
 from veilmatch.shared.protocol.splitting import Shares
@@ -74,29 +71,14 @@ def administer_postgres(statement):
         connection.execute(statement)
 
 
-class Running:
-    """A server and a key holder, with the default settings unless asked otherwise.
+class Running(Deployment):
+    """A deployment whose profile works before its services start, and which can be broken in several ways."""
 
-    With `unlimited`, no number of attempts or failures reaches a limit. With `reveal_scores`, it is a deployment for
-    evaluation, which is unlimited too.
-    """
-
-    def __init__(self, folder, *, unlimited=False, reveal_scores=False, database="", keyholder_database=""):
-        self.folder, self.profile, self.services = folder, folder / "client", {}
-        addresses = [("127.0.0.1", port) for port in free_ports()]
-        databases = {"database": database, "keyholder_database": keyholder_database}
-        create_profile(self.profile, provision(folder, *addresses, evaluation=unlimited or reveal_scores, **databases))
-        self.database = database
-        if unlimited and not reveal_scores:
-            for role in ("server", "keyholder"):
-                edit(folder / role / f"{role}.toml", "reveal_scores = true", "reveal_scores = false")
+    def __init__(self, folder, **options):
+        super().__init__(folder)
+        self.set_up(ports=free_ports(), **options)
+        self.database = options.get("database", "")
         edit(folder / "server/server.toml", "workers = 0", "workers = 1")
-
-    def start(self, *roles, **variables):
-        for role in roles:
-            self.services[role] = ServiceProcess("serve" if role == "server" else role, self.folder / role, **variables)
-        for role in roles:
-            self.services[role].wait_for_address()
 
     def kill(self, role):
         with self.services.pop(role) as service:
@@ -105,9 +87,6 @@ class Running:
     def restart(self, role, **variables):
         self.kill(role)
         self.start(role, **variables)
-
-    def address(self, role):
-        return getattr(ClientSettings.load(self.profile), role)
 
     def load_profile(self):
         return Profile.load(self.profile)
@@ -138,54 +117,25 @@ class Running:
         finally:
             undo()
 
-    def __enter__(self):
-        self.start("server", "keyholder")
-        return self
 
-    def __exit__(self, *exception):
-        for service in self.services.values():
-            service.__exit__()
-
-    close = __exit__
-
-
-@contextmanager
 def store_of(running):
-    """The server's database, opened with its sealing key."""
-    folder = running.folder / "server"
-    with closing(SERVER.open(SERVER.file(folder), running.database)) as database:
-        yield Store(database, Key(ServerKeys.load(folder).sealing_key))
+    return stolen_store(running.folder / "server")
 
 
-class Proxy:
-    """Passes TCP on to a port of this machine. A frozen connection passes nothing and reports nothing, like one that
-    a router has forgotten."""
+class Proxy(Relay):
+    """A frozen connection passes nothing and reports nothing, like one that a router has forgotten."""
 
     def __init__(self, port):
-        self.target, self.frozen, self.sockets = port, set(), [socket.create_server(("127.0.0.1", 0))]
-        self.port, self.freezing_new = self.sockets[0].getsockname()[1], False
-        threading.Thread(target=self.accept, daemon=True).start()
+        self.frozen, self.freezing_new = set(), False
+        super().__init__(f"127.0.0.1:{port}")
+        self.port = int(self.address.rpartition(":")[2])
 
-    def accept(self):
-        with suppress(OSError):
-            while near := self.sockets[0].accept()[0]:
-                try:
-                    far = socket.create_connection(("127.0.0.1", self.target))
-                except OSError:
-                    near.close()
-                    continue
-                self.sockets += [near, far]
-                self.frozen |= {near, far} if self.freezing_new else set()
-                for ends in ((near, far), (far, near)):
-                    threading.Thread(target=self.pump, args=ends, daemon=True).start()
-
-    def pump(self, source, sink):
-        with suppress(OSError):
-            while data := source.recv(2**16):
-                while source in self.frozen:
-                    time.sleep(0.05)
-                sink.sendall(data)
-            sink.shutdown(socket.SHUT_RDWR)
+    def chunks(self, source):
+        self.frozen |= {source} if self.freezing_new else set()
+        for chunk in super().chunks(source):
+            while source in self.frozen:
+                time.sleep(0.05)
+            yield chunk
 
     def freeze(self, *, new_too=False):
         self.frozen, self.freezing_new = set(self.sockets), new_too
@@ -195,10 +145,7 @@ class Proxy:
 
     def close(self):
         self.thaw()
-        for each in self.sockets:
-            with suppress(OSError):
-                each.shutdown(socket.SHUT_RDWR)
-            each.close()
+        super().close()
 
 
 @dataclass

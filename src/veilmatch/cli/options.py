@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -76,8 +77,8 @@ def load_data(
     from veilmatch.evaluation.dataset import Dataset
     from veilmatch.evaluation.reports.document import prepare_folder
 
-    subjects = usual[path is None] if subjects is None else subjects
-    data = Dataset.load(path, labels, subjects, samples, seed, photos.read, **shape)
+    wanted = usual[path is None] if subjects is None else subjects
+    data = replace(Dataset.load(path, labels, wanted, samples, seed, photos.read, **shape), asked=subjects or 0)
     if out:
         prepare_folder(out)
     return data

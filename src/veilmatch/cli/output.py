@@ -84,6 +84,8 @@ def show_report(report: "Report", out: Path | None, as_json: bool) -> None:
         console.print(printable(report.subtitle), soft_wrap=True)
         for warning in report.warnings:
             console.print(f"\nWarning: {printable(warning)}", style="bold", soft_wrap=True)
+        if report.headline:
+            console.print(f"\n{printable(report.headline)}", soft_wrap=True)
         for table in report.summary:
             columns = [
                 Column(name, justify="left" if index < table.text_columns else "right", overflow="fold")
@@ -94,8 +96,8 @@ def show_report(report: "Report", out: Path | None, as_json: bool) -> None:
                 shown.add_row(*map(printable, row))
             console.print(f"\n{printable(table.title)}", style="bold")
             console.print(shown)
-        for line in filter(None, (report.headline, *report.notes)):
+        for line in report.notes:
             console.print(f"\n{printable(line)}", soft_wrap=True)
     if out:
         full.write(out)
-        notice(f"Wrote {out / 'report.html'}")
+        notice(f"Wrote {' and '.join(str(out / f'{name}.html') for name in ('report', *report.pages))}")

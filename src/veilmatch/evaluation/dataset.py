@@ -55,6 +55,8 @@ class Dataset:
     discarding: Discarding | None = None
     """It is known if the data are photos that were judged."""
     hashes: Mapping[str, str] = field(default_factory=dict)
+    asked: int = 0
+    """How many subjects the user asked for, or 0 if that was left to the default."""
 
     @classmethod
     def load(
@@ -90,14 +92,24 @@ class Dataset:
     def cohort_people(self) -> int:
         return len(np.unique(self.cohort.subjects))
 
+    @property
+    def shortfall(self) -> list[str]:
+        """A sentence, if the data have fewer people than were asked for."""
+        said = (
+            f"{self.asked:,} subjects were asked for, but only {len(self.tested.names):,} could be tested: each needs "
+            "two samples, and a third of all people set the thresholds."
+        )
+        return [said] * (self.asked > len(self.tested.names))
+
     def supported_fmr(self, wanted: float) -> tuple[float, list[str]]:
-        """The target, or the lowest that the cohort supports, with a note if that is another."""
+        """Returns the target, or the lowest that the cohort supports, and notes on what the data are too few for."""
         lowest = smallest_fmr(self.cohort_people)
         if limits.check_rate("the target FMR", wanted) >= lowest:
-            return wanted, []
+            return wanted, self.shortfall
         return lowest, [
+            *self.shortfall,
             f"{self.cohort_people:,} people are too few to set thresholds for an FMR of {wanted:g}, "
-            f"so they were set for {lowest:g}."
+            f"so they were set for {lowest:g}.",
         ]
 
     def describe(self) -> dict[str, object]:

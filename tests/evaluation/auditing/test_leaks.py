@@ -133,3 +133,22 @@ def test_a_dump_with_unknown_names_says_which_to_give(tmp_path, header, cause):
 def test_dumps_that_cannot_be_audited(databases, cause):
     with pytest.raises(InvalidInputError, match=cause):
         evaluation.audit(leaked=databases)
+
+
+def test_rank_1_is_that_of_a_brute_force_search_and_leads_the_report(rng):
+    people = rng.normal(size=(400, 12))
+    left, right = (people + 0.55 * rng.normal(size=people.shape) for _ in range(2))
+    report = evaluation.audit(leaked=[(left[:150], range(150)), (right, range(400))], known_attacks=False)
+    found = report.figures["schemes"][0]["rank_1"]
+    nearest = np.linalg.norm(left[:150, None] - right, axis=2).argmin(axis=1)
+    assert (found["of"], found["gallery"]) == (100, 350)
+    assert found["value"] == pytest.approx((nearest == np.arange(150)).mean(), abs=0.12)
+    assert report.headline.startswith(f"About {found['value'] * 150:.0f} of 150 people")
+    assert f"'{found['adversary']}' named the right one" in report.headline
+
+
+def test_ties_and_noise_re_identify_nobody(rng):
+    for make in (np.ones, rng.random):
+        report = evaluation.audit(leaked=[(make((150, 16)), NAMES), (make((150, 16)), NAMES)], known_attacks=False)
+        assert report.figures["schemes"][0]["rank_1"]["count"] <= 4
+        assert report.headline.startswith("No more people were re-identified")

@@ -124,3 +124,22 @@ def test_the_synthetic_population_is_uneven_like_a_real_one():
     faces = vectors.reshape(500, 4, 2, -1)
     cosines = (faces[:, :, 0] * faces[:, :, 1]).sum(axis=2)
     assert np.corrcoef(cosines[:, :2].mean(axis=1), cosines[:, 2:].mean(axis=1))[0, 1] > 0.3
+
+
+def test_the_report_opens_with_what_it_means_and_admits_too_few_pairs(run):
+    figures, out = run
+    he = figures["schemes"][1]
+    opening = (out / "report.html").read_text().partition("<section>")[0]
+    assert f"turned the right person away in {he['false_non_matches']} of {he['mated']} tries" in opening
+    assert "32 impostors&#39; tries are too few to test an FMR of 1.00%" in opening
+
+
+def test_parts_that_are_left_out_read_as_not_measured():
+    data = Dataset("few", True, *split(synthesise(30, seed=0, samples=2, dimension=16), 100, 10, seed=0), asked=100)
+    report = simulation_report(simulate(data, ["biohash"], 0.1, seed=4, parts=["verification"]))
+    assert (report.figures["searches"], report.figures["groups"]) == ([], [])
+    assert {(each["linkability"], each["verdict"]) for each in report.figures["schemes"]} == {(None, "not measured")}
+    assert "Linkability" not in [each.title for each in report.sections()]
+    assert "100 subjects were asked for, but only 20" in " ".join(report.notes)
+    with pytest.raises(InvalidInputError, match="no part 'group'"):
+        simulate(data, [], 0.1, seed=4, parts=["group"])

@@ -1,26 +1,74 @@
 """`simulate`."""
 
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import typer
 
 from veilmatch.cli import options, output, photos, progress_bars
+from veilmatch.shared.errors import InvalidInputError
 
 commands = options.command_group()
 
 
-@commands.command(epilog=options.example("simulate --out report", "simulate faces.npz --scheme he --scheme biohash"))
+@commands.command(
+    epilog=options.example(
+        "simulate --out report",
+        "simulate faces.npz --scheme he --scheme biohash --part search",
+        "simulate faces.npz --headcount 3000 --doors 20 --arrivals 2000 --query search --out plan",
+    )
+)
 @photos.of_any_extractor
 def simulate(
     data: options.Data = None,
     subjects: Annotated[
-        int | None, typer.Option(metavar="N", help="Enrol this many people.  [default: 240, or 64 if synthetic]")
+        int | None,
+        typer.Option(metavar="N", help="Test this many people.  [default: 240; 64 if synthetic; 3,000 for a site]"),
     ] = None,
     scheme: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Repeat for several.  [default: he, he-bfv, biohash]")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Repeat for several.  [default: he, he-bfv, biohash; he for a site]"),
     ] = None,
-    fmr: Annotated[float, typer.Option(metavar="RATE", help="The false match rate to set thresholds for.")] = 0.01,
-    fpir: Annotated[float, typer.Option(metavar="RATE", help="The same for strangers' searches.")] = 0.01,
+    part: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="Run only verification and these: linkability, search, groups.  "
+            "[default: all, but no groups for a single --scheme]",
+        ),
+    ] = None,
+    fmr: Annotated[
+        float | None,
+        typer.Option(metavar="RATE", help="The false match rate to set thresholds for.  [default: 0.01; site: 0.0001]"),
+    ] = None,
+    fpir: Annotated[
+        float | None,
+        typer.Option(metavar="RATE", help="The same for strangers' searches.  [default: 0.01; site: 0.001]"),
+    ] = None,
+    headcount: Annotated[int | None, typer.Option(metavar="N", help="Plan a site with this many people.")] = None,
+    doors: Annotated[int | None, typer.Option(metavar="N", help="The site's doors.")] = None,
+    arrivals: Annotated[
+        int | None, typer.Option(metavar="N", help="People who come in the rush hour.  [default: the headcount]")
+    ] = None,
+    query: Annotated[
+        Literal["verify", "search", "group"] | None,
+        typer.Option(
+            case_sensitive=False,
+            help="Check a badge's name, find a name, or admit any member unnamed.  [default: verify]",
+        ),
+    ] = None,
+    sealed: Annotated[bool, typer.Option("--sealed", help="The doors hide their samples from the gateway.")] = False,
+    passages: Annotated[
+        float | None, typer.Option(metavar="N", help="How often a day each person is checked.  [default: 4]")
+    ] = None,
+    strangers: Annotated[
+        float | None, typer.Option(metavar="N", help="Tries a day by people who should not get in.  [default: 10]")
+    ] = None,
+    door_seconds: Annotated[
+        float | None, typer.Option(metavar="S", help="The time to walk through a door.  [default: 3]")
+    ] = None,
+    seconds: Annotated[
+        float | None, typer.Option(metavar="S", help="How much of the rush hour to run.  [default: 60]")
+    ] = None,
     samples: options.SamplesPerSubject = 10,
     labels: options.Labels = None,
     seed: options.Seed = 0,
@@ -29,12 +77,38 @@ def simulate(
 ) -> None:
     """Measure a real deployment, started on this machine.
 
-    It reports accuracy, linkability and cost.
+    It reports accuracy, linkability and cost. With --headcount and --doors it plans a site: waiting times, machines,
+    errors a day, and a page for a data protection officer.
     """
     from veilmatch.evaluation.reports.simulation import simulation_report
     from veilmatch.evaluation.simulation import run
 
-    dataset = options.load_data(data, labels, subjects, (240, 64), samples, seed, out)
-    with progress_bars.progress_bars() as progress:
-        simulation = run.simulate(dataset, [name.lower() for name in scheme or ()], fmr, seed, progress, fpir)
-    output.show_report(simulation_report(simulation), out, as_json)
+    names, parts = ([name.lower() for name in given or ()] for given in (scheme, part))
+    about: dict[str, Any] = {
+        "headcount": headcount,
+        "doors": doors,
+        "arrivals": arrivals,
+        "query": query,
+        "sealed": sealed or None,
+    }
+    about |= {"passages": passages, "strangers": strangers, "door_seconds": door_seconds, "seconds": seconds}
+    if given := {name: value for name, value in about.items() if value is not None}:
+        from veilmatch.evaluation.reports.site import site_report
+        from veilmatch.evaluation.simulation.site import USUAL_SUBJECTS, Site, simulate_site
+
+        if headcount is None or doors is None:
+            raise InvalidInputError("a plan for a site needs both --headcount and --doors")
+        if len(names) > 1 or parts:
+            raise InvalidInputError("a plan for a site takes one --scheme at the most, and no --part")
+        given.setdefault("arrivals", headcount)
+        site = Site(**given, scheme=names[0] if names else "he", fmr=fmr, fpir=fpir)
+        dataset = options.load_data(data, labels, subjects, USUAL_SUBJECTS, samples, seed, out)
+        with progress_bars.progress_bars() as progress:
+            report = site_report(simulate_site(site, dataset, seed, progress))
+    else:
+        dataset = options.load_data(data, labels, subjects, (240, 64), samples, seed, out)
+        parts = parts or [each for each in run.PARTS if each != "groups" or len(names) != 1]
+        fmr, fpir = (0.01 if each is None else each for each in (fmr, fpir))
+        with progress_bars.progress_bars() as progress:
+            report = simulation_report(run.simulate(dataset, names, fmr, seed, progress, fpir, parts))
+    output.show_report(report, out, as_json)

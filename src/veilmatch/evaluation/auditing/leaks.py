@@ -1,6 +1,7 @@
 """Files of protected templates, as from leaked databases. Nothing is known of the scheme or its keys."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -9,12 +10,13 @@ import numpy as np
 
 from veilmatch.evaluation import provenance
 from veilmatch.evaluation.auditing import blocks, linking, plugins, verdicts
-from veilmatch.evaluation.auditing.adversaries import Family, Outcome
-from veilmatch.evaluation.auditing.attacks import practice
-from veilmatch.evaluation.auditing.plan import Audit, Plan, SchemeAudit
+from veilmatch.evaluation.auditing.adversaries import Family, Outcome, attempt
+from veilmatch.evaluation.auditing.attacks import catalogue, learned, practice
+from veilmatch.evaluation.auditing.plan import Audit, Plan, Reidentified, SchemeAudit
 from veilmatch.evaluation.auditing.templates import Templates
 from veilmatch.evaluation.bare_schemes import Opaque
 from veilmatch.evaluation.dataset import SUBJECTS, check_sizes
+from veilmatch.evaluation.measures.rates import Rate
 from veilmatch.evaluation.parallel import in_order
 from veilmatch.shared.arrays import Codes
 from veilmatch.shared.errors import InvalidInputError
@@ -25,6 +27,10 @@ Dump = Mapping[str, Sequence[Codes]]
 """Each subject's templates."""
 DUMPS = range(2, 12 + 1)
 _LARGEST_ALPHABET = 4_096
+_LARGEST_GALLERY, _GALLERY_AT_ONCE = 5_000, 250
+_PAIRS_RANKED, _PROBES = 200_000, (50, 500)
+"""As many probes are ranked as give about that many pairs, within these bounds."""
+_ADVERSARIES_RANKED = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +70,8 @@ def audit_leaks(
             if (left, right) in usable:
                 chosen = np.random.default_rng([plan.seed, 4]).permutation(names)[:subjects].tolist()
                 sides = [{each: dumps[side][each] for each in chosen} for side in (left, right)]
-                audited, said = _audit_two(pool, name, sides, samples, plan, len(usable), progress)
+                others = [dumps[right][each][0] for each in sorted(dumps[right].keys() - set(chosen))]
+                audited, said = _audit_two(pool, name, sides, others, samples, plan, len(usable), progress)
                 found.append(audited)
                 if alone := len(dumps[left]) + len(dumps[right]) - 2 * len(names):
                     said.append(f"{alone:,} subjects are in one file only, and were left out.")
@@ -75,8 +82,16 @@ def audit_leaks(
 
 
 def _audit_two(
-    pool: Executor, name: str, sides: Sequence[Dump], samples: int, plan: Plan, pairs: int, progress: Progress
+    pool: Executor,
+    name: str,
+    sides: Sequence[Dump],
+    others: Sequence[Codes],
+    samples: int,
+    plan: Plan,
+    pairs: int,
+    progress: Progress,
 ) -> tuple[SchemeAudit, list[str]]:
+    """`others` has a template of each further person in the second database. They make re-identifying harder."""
     rng, names = np.random.default_rng([plan.seed, 9]), list(sides[0])
     parts = [
         [held[at] for at in rng.permutation(len(held))[:samples]]
@@ -84,7 +99,7 @@ def _audit_two(
         for held in (side[each] for side in sides)
     ]
     person, database = np.divmod(np.repeat(np.arange(len(parts)), list(map(len, parts))), 2)
-    templates = _as_templates([row for part in parts for row in part])
+    templates = _as_templates([*(row for part in parts for row in part), *others[:_LARGEST_GALLERY]])
     known = plan.known_among(len(names))
     dealt = blocks.with_pooling(blocks.deal(person, rng, database, known), database)
     own = [templates[block.rows] for block in dealt]
@@ -100,7 +115,64 @@ def _audit_two(
     findings = verdicts.judge(dealt, scored, plan.omega, plan.seed, pairs)
     kinds = dict.fromkeys(templates[np.flatnonzero(database == side)].describe() for side in (0, 1))
     notes = [f"Each template was read as {' in the first file, and in the second as '.join(kinds)}."]
-    return SchemeAudit(name, np.array(names), findings, longest=templates.width), notes
+    # Nobody is looked for on whom an adversary has practised or been trained.
+    training = dealt[: verdicts.training_blocks(len(dealt))]
+    fresh = person >= max([known, *(block.person[-1] + 1 for block in training)])
+    probes, mates = np.unique(2 * person + database, return_index=True)[1].reshape(-1, 2).T
+    gallery = np.concatenate([mates[fresh[mates]], np.arange(len(person), len(templates))])[:_LARGEST_GALLERY]
+    probes = probes[fresh[probes]][: np.clip(_PAIRS_RANKED // len(gallery), *_PROBES)]
+    trained = training, [each.symbols for each in scored[: len(training)]]
+    ranking = _Ranking(templates[probes], templates[gallery], plan.own_adversaries(), made, trained, plan.seed)
+    ranked = progress(in_order(pool, ranking.by, best := _best(findings)), f"{name}: re-identify", len(best))
+    reidentified = max(filter(None, ranked), key=lambda each: each.rate.value, default=None)
+    return SchemeAudit(name, np.array(names), findings, longest=templates.width, reidentified=reidentified), notes
+
+
+def _best(findings: verdicts.Findings) -> list[tuple[str, int]]:
+    """Returns the adversaries that linked best, or one if none did, each with the sign of the scores that it likes."""
+    each = [found for found in findings.each if found.adversary != "joint"]  # It needs the scores of all the others.
+    each.sort(key=lambda found: found.assessment.linkability.severity, reverse=True)
+    chosen = [found for found in each[:_ADVERSARIES_RANKED] if found.assessment.linkability.linkable] or each[:1]
+    means = [[side.scores.mean() for side in findings.scores(found).sides] for found in chosen]
+    return [(found.adversary, 1 if own >= other else -1) for found, (own, other) in zip(chosen, means, strict=True)]
+
+
+@dataclass(frozen=True, eq=False)
+class _Ranking:
+    """Row i of `probes` and row i of `gallery` are one person's. The gallery goes on with other people."""
+
+    probes: Templates
+    gallery: Templates
+    own_adversaries: Mapping[str, plugins.Source]
+    practice: practice.Practice | Outcome
+    trained: tuple[Sequence[blocks.Block], Sequence[learned.Symbols]]
+    seed: int
+
+    def by(self, adversary: tuple[str, int]) -> Reidentified | None:
+        """Returns None if the adversary fails on some of the pairs. A tie is settled by lot."""
+        (name, sign), count, columns = adversary, len(self.probes), []
+        score = self._scorer(name)
+        for rows in np.array_split(np.arange(len(self.gallery)), math.ceil(len(self.gallery) / _GALLERY_AT_ONCE)):
+            first, second = np.indices((count, len(rows)), np.int32).reshape(2, -1)
+            both = Templates.joined([self.probes, self.gallery[rows]])
+            # The people are numbered above any who are known, whom a tuned attack would skip.
+            block = blocks.Block(slice(len(both)), SUBJECTS.stop + np.arange(len(both)), first, count + second)
+            if (scores := score(block, both)) is None or np.isnan(scores).any():
+                return None
+            columns.append(sign * scores.reshape(count, -1))
+        lots = np.random.default_rng([self.seed, 14]).permutation(len(self.gallery))
+        hits = lots[np.hstack(columns)[:, lots].argmax(axis=1)] == np.arange(count)
+        return Reidentified(name, Rate.of(hits, None), len(self.gallery))
+
+    def _scorer(self, name: str) -> Callable[[blocks.Block, Templates], Codes | None]:
+        usual = name.removesuffix(" (built in)") if name not in self.own_adversaries else ""
+        if usual in catalogue.TUNED and isinstance(self.practice, practice.Practice):
+            tuned = catalogue.TUNED[usual](self.practice)
+            return lambda block, both: attempt(tuned, block, both).scores
+        if usual == "learned":
+            weights = learned.fit(*self.trained, min(each.length for each in self.trained[1]))
+            return lambda block, both: learned.score(weights, block, learned.Symbols.of(both.values, both.alphabet))
+        return lambda block, both: _link(_Task(self.own_adversaries, block, both)).scores.get((name, "templates"))
 
 
 def _as_templates(rows: Sequence[Codes]) -> Templates:

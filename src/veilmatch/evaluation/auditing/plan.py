@@ -64,6 +64,15 @@ class Plan:
         return count if count >= FEWEST_SUBJECTS else 0
 
 
+@dataclass(frozen=True)
+class Reidentified:
+    """How often a person's template from one database was nearest to their own, among `gallery` of the other."""
+
+    adversary: str
+    rate: Rate
+    gallery: int
+
+
 @dataclass(frozen=True, eq=False)
 class SchemeAudit:
     name: str
@@ -78,6 +87,8 @@ class SchemeAudit:
     key_space: KeySpace | None = None
     errors: Mapping[str, str] = field(default_factory=dict)
     """The figures that an exception from the scheme cost, each with that exception."""
+    reidentified: Reidentified | None = None
+    """It is measured on leaked databases."""
 
     @property
     def too_few_keys(self) -> bool:

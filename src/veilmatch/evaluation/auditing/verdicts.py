@@ -53,7 +53,7 @@ class Findings:
         return max(self._open_to(knows), key=lambda found: found.assessment.linkability.severity)
 
     def overall(self, knows: Knows) -> Linkability:
-        """That of the best of these adversaries. Any of them may really be the best, so `upper` is the highest."""
+        """Returns the best adversary's linkability. Any of them may really be the best, so `upper` is the highest."""
         found = self.worst(knows).assessment.linkability
         return replace(
             found,
@@ -81,7 +81,7 @@ def judge(
     not_measured = {name: each.not_measured for (name, _), each in outcomes if each.not_measured}
     errors = {who: each.error for who, each in outcomes if each.error}
     tuned = {who: each for who, each in outcomes if each.family}
-    if training := (len(blocks) + 1) // 3:
+    if training := training_blocks(len(blocks)):
         _learn(blocks, results, training, seed)
     else:
         not_measured |= dict.fromkeys(("learned", "joint"), "there are too few subjects to train it")
@@ -98,6 +98,11 @@ def judge(
             each.append(finding)
         found[situation] = Findings(pairs, each)
     return replace(found.pop("samples"), further=found, not_measured=not_measured, errors=errors)
+
+
+def training_blocks(blocks: int) -> int:
+    """Returns how many of the first blocks the adversaries that learn are trained on."""
+    return (blocks + 1) // 3
 
 
 def _columns(blocks: Sequence[Block], results: Sequence[BlockScores], situation: Situation) -> dict[Who, Codes]:

@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import polars as pl
+from scipy.stats import binom
 
 from veilmatch.evaluation.auditing.plan import Audit, Plan, SchemeAudit
-from veilmatch.evaluation.bare_schemes import Unprotected
+from veilmatch.evaluation.bare_schemes import Opaque, Unprotected
 from veilmatch.evaluation.dataset import Dataset
 from veilmatch.evaluation.measures.leakage import Linkability
+from veilmatch.evaluation.measures.rates import TAIL
 from veilmatch.evaluation.reports import audit_demands, audit_keys, audit_links, formatting
 from veilmatch.evaluation.reports.document import Report, Section, Table
 from veilmatch.evaluation.reports.group_privacy import privacy_json, privacy_section, privacy_table
@@ -19,6 +21,7 @@ _KEY_SCOPES = {
     "database": "a key for each of two databases",
     "shared": "one key for all",
 }
+_REIDENTIFIED = ("Databases", "Adversary", "Named rightly at rank 1", "Among", "A guess")
 
 
 def audit_report(audit: Audit, plan: Plan, data: Dataset) -> Report:
@@ -31,7 +34,50 @@ def leaks_report(audit: Audit, plan: Plan, sources: Sequence[str], files: Mappin
     count = len({name for each in audit.schemes for name in each.subjects})
     subtitle = f"{' against '.join(sources)}: {count:,} subjects in {'both' if len(sources) == 2 else 'two or more'}."
     report = _report(audit, plan, subtitle, {"data": {"source": list(sources), "subjects": count}}, [])
-    return replace(report, hashes={**files, **report.hashes})
+    ranked = sorted(audit.schemes, key=lambda each: each.reidentified.rate.value if each.reidentified else -1)[::-1]
+    table = Table("Re-identified", _REIDENTIFIED, list(map(_reidentified_row, ranked)), 2)
+    explanation = (
+        "One template of a person in the first database is compared with one of each person in the second, and the "
+        "nearest is named: that is rank 1. The adversaries that linked best were tried, on people whom they had not "
+        "practised on. Others may name more."
+    )
+    return replace(
+        report,
+        headline=f"{_reidentified(ranked[0])} {report.headline}",
+        summary=[table, *report.summary],
+        sections=lambda: [Section(table.title, explanation, [table]), *report.sections()],
+        hashes={**files, **report.hashes},
+    )
+
+
+def _reidentified(scheme: SchemeAudit) -> str:
+    between = f" between {scheme.name}" * (scheme.name != Opaque.name)
+    if not (found := scheme.reidentified):
+        return "Re-identification was not measured, since the best adversary failed on some templates."
+    rate, count, (low, high) = found.rate, len(scheme.subjects), found.rate.interval()
+    how = (
+        f"'{found.adversary}' named the right one among {found.gallery:,} for {rate.hits:,} of the {rate.count:,} tried"
+    )
+    if binom.sf(rate.hits - 1, rate.count, 1 / found.gallery) > TAIL:
+        return f"No more people were re-identified at rank 1{between} than a guess would name: {how}."
+    return (
+        f"About {rate.value * count:,.0f} of {count:,} people ({low * count:,.0f} to {high * count:,.0f}) can be "
+        f"re-identified at rank 1{between}, with no key: {how}."
+    )
+
+
+def _reidentified_row(scheme: SchemeAudit) -> list[str]:
+    if not (found := scheme.reidentified):
+        return [scheme.name, audit_links.NOT_MEASURED, *"–––"]
+    figures = formatting.counted(found.rate), f"{found.gallery:,}", formatting.percent(1 / found.gallery)
+    return [scheme.name, found.adversary, *figures]
+
+
+def _reidentified_json(scheme: SchemeAudit) -> dict[str, object]:
+    found = scheme.reidentified
+    return {
+        "rank_1": found and {"adversary": found.adversary, "gallery": found.gallery, **formatting.rate_json(found.rate)}
+    }
 
 
 def _report(audit: Audit, plan: Plan, subtitle: str, about: Mapping[str, object], notes: list[str]) -> Report:
@@ -62,6 +108,7 @@ def _report(audit: Audit, plan: Plan, subtitle: str, about: Mapping[str, object]
             "schemes": [
                 {"scheme": each.name, **audit_links.links_json(each), **audit_demands.demands_json(each)}
                 | audit_keys.keys_json(each)
+                | (_reidentified_json(each) if audit.fmr is None else {})
                 for each in ranked
             ],
             "not_audited": audit.lost,

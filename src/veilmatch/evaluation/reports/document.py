@@ -62,6 +62,8 @@ class Report:
     """What a reader must know before any figure."""
     hashes: Mapping[str, str] = field(default_factory=dict)
     """The SHA-256 of each thing that the report was made from."""
+    pages: Mapping[str, "Report"] = field(default_factory=dict)
+    """Further pages for other readers, each under the name of its file."""
     date: str = field(default_factory=lambda: datetime.now(UTC).date().isoformat())
     version: str = field(default_factory=lambda: version("veilmatch"))
 
@@ -82,17 +84,21 @@ class Report:
         """Writes report.html and report.json, and beside them the raw scores and each chart."""
         prepare_folder(folder := Path(folder))
         for name, frame in self.raw_scores().items():
-            # A spreadsheet would run a name that starts like a formula.
-            inert = frame.with_columns(pl.col(pl.String).str.replace(_FORMULA, "'$1")).rename(
-                lambda column: re.sub(_FORMULA, r"'\1", column)
-            )
-            inert.write_csv(folder / (_file_name(name) + ".csv"))
+            inert(frame).write_csv(folder / (_file_name(name) + ".csv"))
         sections = self.sections()
         for number, (section, chart) in enumerate(((each, chart) for each in sections for chart in each.charts), 1):
             name = _file_name(f"{section.title} {chart.description.partition(':')[0]}".lower().replace(",", ""))
             (folder / f"chart-{number:02}-{name}.svg").write_bytes(chart.svg)
         (folder / "report.json").write_text(self.as_json() + "\n", "utf-8")
         (folder / "report.html").write_text(_page(self, sections), "utf-8", "backslashreplace")
+        for name, page in self.pages.items():
+            (folder / f"{name}.html").write_text(_page(page, page.sections()), "utf-8", "backslashreplace")
+
+
+def inert(frame: pl.DataFrame) -> pl.DataFrame:
+    """Puts an apostrophe before each text that a spreadsheet would run as a formula."""
+    cells = frame.with_columns(pl.col(pl.String).str.replace(_FORMULA, "'$1"))
+    return cells.rename(lambda column: re.sub(_FORMULA, r"'\1", column))
 
 
 def prepare_folder(folder: Path) -> None:

@@ -55,6 +55,8 @@ def interval(linkability: Linkability) -> str:
 
 
 def size(count: float) -> str:
+    if count >= 10**7:
+        return f"{count / 1e6:,.0f} MB" if count < 10**10 else f"{count / 1e9:,.0f} GB"
     return f"{count:,.0f} B" if count < 10_000 else f"{count / 1000:,.0f} kB"
 
 

@@ -1,10 +1,12 @@
 """The report of `simulate`."""
 
+import math
 from dataclasses import asdict, astuple
 
 import numpy as np
 import polars as pl
 
+from veilmatch.client.fitting.calibration import EXPECTED_ERRORS
 from veilmatch.evaluation.measures.accuracy import Accuracy
 from veilmatch.evaluation.measures.leakage import cross_fit
 from veilmatch.evaluation.measures.rates import Rate
@@ -21,13 +23,13 @@ from veilmatch.evaluation.simulation.verification import SchemeRun
 class _SchemeFigures:
     def __init__(self, run: SchemeRun, tests: int, seed: int) -> None:
         self.run = run
-        self.scores, self.linkage = run.verifications.by_class(), run.linkage.by_class()
+        self.scores, self.linkage = run.verifications.by_class(), run.linkage and run.linkage.by_class()
         self.accuracy = Accuracy(self.scores)
         self.eer = self.accuracy.eer().value
         mated = run.verifications.reference == run.verifications.probe
         self.fnmr = Rate.of(~run.accepted[mated], self.scores.mated.subjects)
         self.fmr = Rate.of(run.accepted[~mated], self.scores.non_mated.subjects)
-        self.linkability = cross_fit(self.linkage, seed).held_out.linkability(tests)
+        self.linkability = cross_fit(self.linkage, seed).held_out.linkability(tests) if self.linkage else None
 
     def as_json(self) -> dict[str, object]:
         return {
@@ -38,10 +40,12 @@ class _SchemeFigures:
             "fmr_interval": self.fmr.interval(),
             "fnmr": self.fnmr.value,
             "fnmr_interval": self.fnmr.interval(),
+            "false_matches": self.fmr.hits,
+            "false_non_matches": self.fnmr.hits,
             "mated": len(self.scores.mated.scores),
             "non_mated": len(self.scores.non_mated.scores),
-            "linkability": asdict(self.linkability),
-            "verdict": self.linkability.verdict,
+            "linkability": self.linkability and asdict(self.linkability),
+            "verdict": self.linkability.verdict if self.linkability else "not measured",
             "template_bytes": self.run.template_bytes,
             "enroll_ms": formatting.latency(self.run.enroll_milliseconds),
             "verify_ms": formatting.latency(self.run.verify_milliseconds),
@@ -79,6 +83,8 @@ def simulation_report(simulation: Simulation) -> Report:
         title="Simulated deployment",
         subtitle=formatting.data_line(data, simulation.seed),
         hashes=data.hashes,
+        headline=_headline(schemes, data.synthetic),
+        warnings=_too_few_trials(simulation, schemes, searches),
         notes=[formatting.SYNTHETIC] * data.synthetic + simulation.notes + _blind_notes(blind),
         summary=[
             _summary(schemes),
@@ -111,6 +117,38 @@ def simulation_report(simulation: Simulation) -> Report:
     )
 
 
+def _headline(schemes: list[_SchemeFigures], synthetic: bool) -> str:
+    """Says what the figures of the first scheme mean, for a reader who knows none of their names."""
+    plain, *served = schemes
+    if not served:
+        return ""
+    first, whom = served[0], "made-up people" if synthetic else "people"
+    sentences = [
+        f"A real server checked {whom} against templates that were protected by '{first.run.scheme}', in about "
+        f"{formatting.median_time(first.run.verify_milliseconds)} each. It turned the right person away in "
+        f"{first.fnmr.hits:,} of {first.fnmr.count:,} tries, and accepted an impostor in {first.fmr.hits:,} of "
+        f"{first.fmr.count:,}. With no protection those counts were {plain.fnmr.hits:,} and {plain.fmr.hits:,}."
+    ]
+    if first.linkability and plain.linkability and plain.linkability.linkable:
+        could = "could" if first.linkability.linkable else "could not"
+        sentences.append(
+            f"In one simple attack, a thief of two such servers {could} tell which protected templates were one "
+            "person's. With no protection he could. `veilmatch audit` tries harder attacks."
+        )
+    return " ".join(sentences)
+
+
+def _too_few_trials(simulation: Simulation, schemes: list[_SchemeFigures], searches: list[SearchFigures]) -> list[str]:
+    targets = [("FMR", "impostors' tries", simulation.target_fmr, schemes[0].fmr)]
+    targets += [("FPIR", "strangers' searches", simulation.target_fpir, each.fpir) for each in searches[:1]]
+    return [
+        f"{rate.count:,} {trials} are too few to test an {name} of {formatting.percent(target)}: a single error reads "
+        f"as {formatting.percent(1 / rate.count)}. That takes at least {math.ceil(EXPECTED_ERRORS / target):,}."
+        for name, trials, target, rate in targets
+        if rate.count * target < 1
+    ]
+
+
 def _blind_notes(agrees: list[bool]) -> list[str]:
     if not all(agrees):
         return [
@@ -125,8 +163,9 @@ def _summary(schemes: list[_SchemeFigures]) -> Table:
     rows = [
         [
             each.run.scheme,
-            *map(formatting.percent, (each.eer, each.fmr.value, each.fnmr.value)),
-            f"{each.linkability.value:.3f} {each.linkability.verdict}",
+            formatting.percent(each.eer),
+            *map(formatting.percent_with_interval, (each.fmr, each.fnmr)),
+            f"{each.linkability.value:.3f} {each.linkability.verdict}" if each.linkability else "not measured",
             formatting.median_time(each.run.verify_milliseconds),
             formatting.size(each.run.template_bytes),
         ]
@@ -155,11 +194,11 @@ def _scheme_sections(simulation: Simulation, schemes: list[_SchemeFigures]) -> l
 
     mated, non_mated = (len(side.scores) for side in schemes[0].scores.sides)
     errors = [
-        [each.run.scheme, f"{each.run.threshold:.3f}", *map(formatting.percent_with_interval, (each.fmr, each.fnmr))]
+        [each.run.scheme, f"{each.run.threshold:.3f}", *map(formatting.counted, (each.fmr, each.fnmr))]
         for each in schemes
     ]
-    links = [[each.run.scheme, *formatting.linkability(each.linkability)] for each in schemes]
-    return [
+    links = [[each.run.scheme, *formatting.linkability(each.linkability)] for each in schemes if each.linkability]
+    sections = [
         Section(
             "Verification",
             f"Every scheme answered the same {mated:,} mated and {non_mated:,} non-mated probes, each hashed with the "
@@ -175,8 +214,9 @@ def _scheme_sections(simulation: Simulation, schemes: list[_SchemeFigures]) -> l
         ),
         Section(
             "Trading one error for the other",
-            f"Thresholds were set on other people for an FMR of {formatting.percent(simulation.target_fmr)}, and the "
-            "brackets hold 95% intervals. The DET curves show every other threshold: lower and further left is better.",
+            f"Thresholds were set on other people for an FMR of {formatting.percent(simulation.target_fmr)}, and 'at "
+            "most' is the top of a 95% interval. The DET curves show every other threshold: lower and further "
+            "left is better.",
             [Table("At the threshold in use", ["Scheme", "Threshold", "FMR", "FNMR"], errors)],
             [charts.det("DET curves", {each.run.scheme: each.accuracy.det() for each in schemes})],
         ),
@@ -187,9 +227,14 @@ def _scheme_sections(simulation: Simulation, schemes: list[_SchemeFigures]) -> l
             "0 is a guess and 1 is certainty, and a value under the noise floor is what chance gives. 'No link found' "
             "speaks for this one adversary: whoever also has the clients' secrets can link hashed templates.",
             [Table("Linkability", ["Scheme", *formatting.LINKABILITY_COLUMNS], links, 2)],
-            [charts.distributions(f"{each.run.scheme}, across deployments", each.linkage) for each in schemes],
+            [
+                charts.distributions(f"{each.run.scheme}, across deployments", each.linkage)
+                for each in schemes
+                if each.linkage
+            ],
         ),
     ]
+    return sections if links else sections[:-1]
 
 
 def _group_sections(groups: list[_GroupFigures]) -> list[Section]:
@@ -274,7 +319,8 @@ def _raw_scores(simulation: Simulation) -> dict[str, pl.DataFrame]:
     frames = {}
     for run in simulation.schemes:
         frames[f"scores-{run.scheme}"] = frame(run.verifications).with_columns(accepted=run.accepted)
-        frames[f"linkage-{run.scheme}"] = frame(run.linkage)
+        if run.linkage:
+            frames[f"linkage-{run.scheme}"] = frame(run.linkage)
     for each in simulation.groups:
         frames[f"group-{each.design.method}-{each.size}"] = pl.DataFrame(
             {

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from veilmatch.client.client import Client
 from veilmatch.evaluation.dataset import Dataset
 from veilmatch.evaluation.simulation import traffic
-from veilmatch.evaluation.simulation.deployment import Deployment
 from veilmatch.evaluation.simulation.trials import drive
 from veilmatch.inputs.embeddings import Embeddings
 from veilmatch.shared.arrays import Booleans, Floats, Integers
@@ -42,16 +42,14 @@ class SearchRun:
         return self.probe < self.gallery_size
 
 
-def run_search(
-    scheme: Scheme, deployment: Deployment, data: Dataset, fpir: float, fmr: float, progress: Progress
-) -> SearchRun:
+def run_search(scheme: Scheme, client: Client, data: Dataset, fpir: float, fmr: float, progress: Progress) -> SearchRun:
     people, name = data.tested, f"search-{scheme.name.replace('+', '-')}"
     size = len(people.names) // 2
     first, names = people.first[:size], people.names[:size]
-    collection = deployment.client.create_collection(
+    collection = client.create_collection(
         name, scheme=scheme.name, calibrate=data.cohort, fmr=fmr, fpir=fpir, shared_key=True
     )
-    collection.enroll_many(Embeddings(people.vectors[first], names))
+    collection.enroll_many(Embeddings(people.vectors[first], names), force=True)
     codes = collection._protector.codes(people.vectors)
     threshold, rows = collection.search_threshold(size), np.setdiff1d(np.arange(len(codes)), first)
 
@@ -70,8 +68,8 @@ def run_search(
     with warnings.catch_warnings():  # This key holder does not cheat, and the report has the FPIR.
         warnings.filterwarnings("ignore", "one search matched")
         driven = drive(lambda n: agrees(sent[n]), len(sent), f"{scheme.name}: search", progress)
-        cost = traffic.measure(deployment.client, name, people.vectors[first[0]])
-    deployment.client.delete_collection(name)
+        cost = traffic.measure(client, name, people.vectors[first[0]])
+    client.delete_collection(name)
     scores = np.concatenate([scores_of(rows[at : at + _PROBES_AT_ONCE]) for at in range(0, len(rows), _PROBES_AT_ONCE)])
     return SearchRun(
         scheme.name, size, threshold, people.person[rows], scores, np.array(driven.answers), driven.milliseconds, cost

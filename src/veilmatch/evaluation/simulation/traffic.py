@@ -26,7 +26,7 @@ class Traffic:
     device_embedding: int
     """The bodies of the request and the answer."""
     device_sealed: int | None
-    """The same, and those of the challenge. It is None for a scheme that takes no sealed samples."""
+    """The bodies of a sealed query and its challenge, or None for a scheme that takes no sealed samples."""
 
 
 class Relay:
@@ -36,12 +36,13 @@ class Relay:
         host, _, port = target.rpartition(":")
         self._target, self._listener = (host, int(port)), socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
-        self.sizes: list[int] = []
+        self.sizes, self.sockets = list[int](), [self._listener]
         threading.Thread(target=self._accept, daemon=True).start()
 
     def close(self) -> None:
-        with self._listener, suppress(OSError):
-            self._listener.shutdown(socket.SHUT_RDWR)  # Closing alone would leave `accept` waiting.
+        for each in self.sockets:
+            with each, suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)  # Closing alone would leave `accept` and `recv` waiting.
 
     def chunks(self, source: socket.socket) -> Iterator[bytes]:
         while chunk := source.recv(2**16):
@@ -51,34 +52,42 @@ class Relay:
     def _accept(self) -> None:
         with suppress(OSError):
             while True:
-                ends = self._listener.accept()[0], socket.create_connection(self._target)
+                near = self._listener.accept()[0]
+                try:
+                    ends = near, socket.create_connection(self._target)
+                except OSError:
+                    near.close()
+                    continue
+                self.sockets += ends
                 for pair in (ends, ends[::-1]):
                     threading.Thread(target=self._carry, args=pair, daemon=True).start()
 
     def _carry(self, source: socket.socket, sink: socket.socket) -> None:
-        with source, suppress(OSError):
+        with suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             for chunk in self.chunks(source):
                 sink.sendall(chunk)
             sink.shutdown(socket.SHUT_RDWR)
 
 
-def measure(client: Client, name: str, embedding: Floats, subject: str | None = None) -> Traffic:
-    """Makes one verification of `subject`, or else one search. The sample is sealed if the scheme allows that."""
-    purpose: sealed.Purpose = "verify" if subject else "identify"
-    claim, plain = {"subject": subject} if subject else {}, {"embedding": embedding.tolist()}
+def measure(client: Client, name: str, embedding: Floats, subject: str | None = None, group: str = "") -> Traffic:
+    """Makes one verification of a `subject` or a `group`, or else one search. It is sealed if the scheme allows."""
+    claim = {"subject": subject} if subject else {"group": group} if group else {}
+    plain = {"embedding": embedding.tolist()}
+    purpose: sealed.Purpose = "verify" if claim else "identify"
     with _relayed(client) as (relayed, relays):
         collection, sealing = relayed.collection(name), []
         sample: Floats | Sealed = embedding
+        members = collection.group(group) if group else None
         if issubclass(schemes.named(collection.scheme), Quantised):
-            challenge = collection.challenge(purpose, subject)
+            challenge = members.challenge() if members else collection.challenge(purpose, subject)
             given = sealed.Challenge.model_validate_json(json.dumps(challenge))
             sample = Sealed(sealed.seal(embedding, given, client._session.party.server_keys))
             sealing = [{"purpose": purpose, **claim}, challenge, {**claim, "sample": {"sealed": sample.text}}]
         collection._protector.protection()  # A client fetches the public keys only once.
         before = sum(sum(each.sizes) for each in relays)
-        if subject:
-            decision = collection.verify(subject, sample)
+        if claim:
+            decision = members.verify(sample) if members else collection.verify(claim["subject"], sample)
             answer = dict(bodies.Verified(accepted=decision.accepted, token=decision.token))
         else:
             found = collection.identify(sample)

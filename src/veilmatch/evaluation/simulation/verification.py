@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from veilmatch.client.client import Client
 from veilmatch.client.collection import Collection
 from veilmatch.client.fitting.calibration import calibrate
+from veilmatch.evaluation import stolen
 from veilmatch.evaluation.bare_schemes import Unprotected
 from veilmatch.evaluation.ciphertexts import coefficient_vectors
 from veilmatch.evaluation.dataset import Dataset, People
 from veilmatch.evaluation.simulation import traffic
 from veilmatch.evaluation.simulation.deployment import Deployment
 from veilmatch.evaluation.simulation.trials import Comparisons, drive, verify_all
-from veilmatch.server.galleries import EncryptedGallery, gallery_of
-from veilmatch.server.records import CollectionRecord
 from veilmatch.shared import packing
 from veilmatch.shared.arrays import Booleans, Floats, Integers
 from veilmatch.shared.keys import Key
@@ -31,7 +31,7 @@ class SchemeRun:
     threshold: float
     verifications: Comparisons
     accepted: Booleans
-    linkage: Comparisons
+    linkage: Comparisons | None
     template_bytes: int
     enroll_milliseconds: Floats | None = None
     verify_milliseconds: Floats | None = None
@@ -40,8 +40,8 @@ class SchemeRun:
     verify_bytes: traffic.Traffic | None = None
 
 
-def run_unprotected(data: Dataset, claimed: Integers, rows: Integers, fmr: float) -> SchemeRun:
-    """The same pairs, centring and calibration, in the clear."""
+def run_unprotected(data: Dataset, claimed: Integers, rows: Integers, fmr: float, *, linking: bool) -> SchemeRun:
+    """Compares in the clear, with the pairs, centring and calibration that the schemes get."""
     people, scheme, key = data.tested, Unprotected(data.cohort.dimension), Key.generate()
     fitted = calibrate(scheme, data.cohort, fmr, key)
     vectors = fitted.preprocessing.apply(people.vectors)
@@ -52,25 +52,27 @@ def run_unprotected(data: Dataset, claimed: Integers, rows: Integers, fmr: float
         fitted.threshold,
         Comparisons(claimed, people.person[rows], scores),
         scores >= fitted.threshold,
-        _linkage(vectors[first] @ vectors[first + 1].T),
+        _linkage(vectors[first] @ vectors[first + 1].T) if linking else None,
         template_bytes=4 * scheme.dimension,
     )
 
 
 def run_scheme(
     scheme: Scheme,
-    deployments: tuple[Deployment, Deployment],
+    deployments: Sequence[Deployment],
+    clients: Sequence[Client],
     data: Dataset,
     claimed: Integers,
     rows: Integers,
     fmr: float,
     progress: Progress,
 ) -> SchemeRun:
+    """Templates are linked only if there is a second deployment."""
     people, name = data.tested, scheme.name.replace("+", "-")
     names, first = people.names.tolist(), people.first
     linked = min(len(names), _LINKED_SUBJECTS)
-    here, there = (
-        each.client.create_collection(name, scheme=scheme.name, calibrate=data.cohort, fmr=fmr) for each in deployments
+    here, *elsewhere = (
+        each.create_collection(name, scheme=scheme.name, calibrate=data.cohort, fmr=fmr) for each in clients
     )
     enrolled = drive(
         lambda n: here.enroll(names[n], people.vectors[first[n]]), len(names), f"{scheme.name}: enrol", progress
@@ -81,25 +83,25 @@ def run_scheme(
         f"{scheme.name}: verify",
         progress,
     )
-    drive(
-        lambda n: there.enroll(names[n], people.vectors[first[n] + 1]),
-        linked,
-        f"{scheme.name}: enrol elsewhere",
-        progress,
-        timed=0,
-    )
-    left, right = (
-        _steal(each, collection, people, linked) for each, collection in zip(deployments, (here, there), strict=True)
-    )
-    sent = traffic.measure(deployments[0].client, name, people.vectors[rows[0]], names[claimed[0]])
-    for deployment in deployments:
-        deployment.client.delete_collection(name)
+    left, linkage = _steal(deployments[0], here, people, linked if elsewhere else 1), None
+    if elsewhere:
+        drive(
+            lambda n: elsewhere[0].enroll(names[n], people.vectors[first[n] + 1]),
+            linked,
+            f"{scheme.name}: enrol elsewhere",
+            progress,
+            timed=0,
+        )
+        linkage = _linkage(_similarities(scheme, left, _steal(deployments[1], elsewhere[0], people, linked)))
+    sent = traffic.measure(clients[0], name, people.vectors[rows[0]], subject=names[claimed[0]])
+    for client in clients:
+        client.delete_collection(name)
     return SchemeRun(
         scheme.name,
         here.threshold,
         Comparisons(claimed, people.person[rows], verified.scores),
         verified.accepted,
-        _linkage(_similarities(scheme, left, right)),
+        linkage,
         len(left[0]),
         enrolled.milliseconds,
         verified.milliseconds,
@@ -109,13 +111,10 @@ def run_scheme(
 
 
 def _steal(deployment: Deployment, collection: Collection, people: People, count: int) -> list[bytes]:
-    with deployment.stolen.read() as database:
-        record = CollectionRecord.parse(database.collection(collection.name), database.keyring)
-        pseudonyms = [bytes.fromhex(collection.pseudonym(name)) for name in people.names[:count]]
-        if not isinstance(gallery := gallery_of(database, record), EncryptedGallery):
-            return [database.hashed(record.id).of(pseudonym)[0] for pseudonym in pseudonyms]
-        rows = (gallery.reference(pseudonym).rows[gallery.protection.keys[0]] for pseudonym in pseudonyms)
-        return [each[0][0].coefficients for each in rows]
+    pseudonyms = [bytes.fromhex(collection.pseudonym(name)) for name in people.names[:count]]
+    with stolen.stolen_store(deployment.folder / "server") as store, store.read() as database:
+        record = stolen.record_of(database, collection.name)
+        return [stolen.templates_of(database, record, each)[0] for each in pseudonyms]
 
 
 def _similarities(scheme: Scheme, left: list[bytes], right: list[bytes]) -> Floats:
