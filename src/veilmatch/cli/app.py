@@ -14,7 +14,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from veilmatch.cli import access, collections, embed, groups, options, output, people, subjects
+from veilmatch.cli import access, collections, console, embed, groups, options, output, people, subjects
 from veilmatch.cli.instruments import audit, group_evaluation, measure, reproduce, simulate
 from veilmatch.cli.operating import collection_secrets, keys, serving, setting_up, stored
 from veilmatch.shared.errors import InvalidInputError, ServiceError, VeilmatchError
@@ -23,7 +23,7 @@ app = options.command_group(
     "Biometric verification in which the server never holds a usable template.\n\n"
     "Exit status: 0 done or match, 1 no match, 2 bad input or usage, 3 a service failed or refused."
 )
-for module in (simulate, audit, measure, reproduce, setting_up, serving, stored, embed, subjects, people):
+for module in (simulate, audit, measure, reproduce, setting_up, serving, console, stored, embed, subjects, people):
     app.add_typer(module.commands)
 app.add_typer(setting_up.by_role, name="setup")
 collections.commands.add_typer(collection_secrets.commands)
