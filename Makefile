@@ -17,7 +17,7 @@ WEB_SOURCES := $(shell find web/src web/test examples/kiosk -name '*.ts') $(wild
 demo: .venv/.runtime
 	$(BIN)/veilmatch simulate --out report
 
-# Options go in KIOSK, as in: make kiosk KIOSK='--model-dir DIR'
+# It starts the console too. Options go in KIOSK, as in: make kiosk KIOSK='--model-dir DIR'
 kiosk: web .venv/.kiosk
 	$(BIN)/python examples/kiosk/serve.py $(KIOSK)
 
@@ -75,7 +75,7 @@ $(BIN)/python:
 	touch $@ .venv/.runtime .venv/.kiosk
 
 .venv/.kiosk: pyproject.toml | $(BIN)/python
-	$(INSTALL) '.[faces,gateway]'
+	$(INSTALL) '.[console]'
 	touch $@ .venv/.runtime
 
 web/node_modules/.installed: web/package.json

@@ -39,6 +39,8 @@ const REFUSALS: Record<string, Result> = {
   OVERLOADED: DOWN,
   GATEWAY_REFUSED: DOWN,
   RATE_LIMITED: fault(UNAVAILABLE, "There have been too many attempts. Please wait a while, or ask at the desk."),
+  SAMPLES_DIFFER: no("The face changed", "Nobody was enrolled. Please try again, alone and holding still.", "retry"),
+  DUPLICATE_FACE: no("This face is enrolled already", "It has another name. Check in by face, or ask at the desk."),
   UNSETTLED: fault("We lost the connection", "You may be enrolled already. Try again, and we will finish it."),
 };
 

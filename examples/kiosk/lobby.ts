@@ -5,10 +5,13 @@ import type { ModelSource } from "veilmatch/capture";
 
 type Claim = { subject: string } | { group: string };
 
-/** It comes with the page, and so do the keys. */
+/** The settings come with the page, and not from the gateway. */
 export interface Settings {
   gateway: string;
-  apiKey: string;
+  /** This API key may verify and search. */
+  checkInKey: string;
+  /** This one may enrol, and add people to the group. */
+  enrolmentKey: string;
   keys: DecisionKeys;
   model: ModelSource;
   collection: string;
@@ -41,15 +44,21 @@ export class Lobby {
   ) {}
 
   /**
-   * It can be repeated after any failure, and then finishes what was begun. It never adds a face to a name that is
-   * enrolled, and never makes a member of someone whom the desk enrolled, or took out of the group.
+   * An enrolment can be repeated after any failure, and then finishes what was begun. It never adds a face to a name
+   * that is enrolled, and never makes a member of someone whom the desk enrolled, or took out of the group.
+   * The services refuse frames of two people, and a face that has a name already.
    */
   async enrol(subject: string, embeddings: Float64Array[]): Promise<"enrolled" | "already" | "taken"> {
     const known = await this.verify({ subject }, embeddings[0]);
     if (known === "stranger") return "taken";
     if (known === "match" && !this.unsettled.has(subject)) return "already";
-    if (known === "unknown") await this.store(subject, embeddings);
-    await this.post("join", { subject, group: this.settings.group }).catch(unsure);
+    try {
+      if (known === "unknown") await this.store(subject, embeddings);
+    } catch (error) {
+      if (!(error instanceof Refusal && ["SIMILAR_NAME", "NOT_THE_SUBJECT"].includes(error.reason))) throw error;
+      return (await this.ownSpelling(subject, embeddings[0])) ? "already" : "taken";
+    }
+    await this.post("join", { subject, group: this.settings.group }, "enroll").catch(unsure);
     this.unsettled.delete(subject);
     return "enrolled";
   }
@@ -58,8 +67,8 @@ export class Lobby {
   async byName(typed: string, embedding: Float64Array): Promise<{ name: string } | "stranger" | "unknown"> {
     const known = await this.verify({ subject: typed }, embedding);
     if (known !== "unknown") return known === "match" ? { name: typed } : known;
-    const name = await this.byFace(embedding);
-    return name && folded(name) === folded(typed) ? { name } : "unknown";
+    const name = await this.ownSpelling(typed, embedding);
+    return name ? { name } : "unknown";
   }
 
   asMember(embedding: Float64Array) {
@@ -78,11 +87,17 @@ export class Lobby {
     return (await matches(requireIdentity(found.token, keys, { collection, nonce }))) ? found.subjects[0] : undefined;
   }
 
+  /** Resolves to this face's name, if that is the typed one in other capitals or spaces. */
+  private async ownSpelling(typed: string, embedding: Float64Array): Promise<string | undefined> {
+    const name = await this.byFace(embedding);
+    return name && folded(name) === folded(typed) ? name : undefined;
+  }
+
   private async store(subject: string, embeddings: Float64Array[]): Promise<void> {
     const { samples } = await this.sealed("enroll", { subject }, embeddings);
     this.unsettled.add(subject);
     try {
-      await this.post("enroll", { subject, samples });
+      await this.post("enroll", { subject, samples }, "enroll");
     } catch (error) {
       if (!(error instanceof Refusal && error.reason === "UNAVAILABLE")) {
         this.unsettled.delete(subject);
@@ -109,7 +124,7 @@ export class Lobby {
 
   /** The kiosk keeps no records, so it takes the pseudonym from the challenge. A door would keep it from enrolment. */
   private async sealed(purpose: Challenge["purpose"], about: object, embeddings: Float64Array[]) {
-    const challenge = await this.post<Challenge>("challenge", { purpose, ...about });
+    const challenge = await this.post<Challenge>("challenge", { purpose, ...about }, purpose);
     const texts = await Promise.all(
       embeddings.map((each) => seal(each, challenge, this.settings.keys, { purpose, model: this.model })),
     );
@@ -118,11 +133,12 @@ export class Lobby {
     return { samples: texts.map((sealed) => ({ sealed })), pseudonym };
   }
 
-  private async post<Answer>(call: string, fields: object): Promise<Answer> {
+  private async post<Answer>(call: string, fields: object, purpose?: Challenge["purpose"]): Promise<Answer> {
+    const key = purpose === "enroll" ? this.settings.enrolmentKey : this.settings.checkInKey;
     const body = JSON.stringify(fields);
     const response = await fetch(`${this.settings.gateway}/v1/collections/${this.settings.collection}/${call}`, {
       method: "POST",
-      headers: { Authorization: `Bearer ${this.settings.apiKey}`, "Content-Type": "application/json" },
+      headers: { Authorization: `Bearer ${key}`, "Content-Type": "application/json" },
       body,
       signal: AbortSignal.timeout(TIMEOUT_MILLISECONDS),
     }).catch(() => undefined);

@@ -1,4 +1,4 @@
-"""Starts a throwaway deployment, a gateway, and the kiosk's page on a port of its own. `make kiosk` runs this.
+"""Starts a throwaway deployment, a gateway, the kiosk's page and the console. `make kiosk` runs this.
 
 Everyone who enrols is forgotten when it stops. docs/browser.md explains the options.
 """
@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import veilmatch
+from veilmatch.console.app import run_console
 from veilmatch.evaluation.simulation.deployment import running_deployment
 from veilmatch.gateway.serving import run_gateway
 from veilmatch.inputs.extractors import model_files, onnx_settings
@@ -85,20 +86,27 @@ def serve(options: argparse.Namespace) -> None:
         create_lobby(client, model, options)
         settings = {
             "gateway": Page.gateway,
-            "apiKey": client.issue_api_key("kiosk", rights=["enroll", "query"], collections=[COLLECTION]),
+            "checkInKey": client.issue_api_key("kiosk", rights=["query"], collections=[COLLECTION]),
+            "enrolmentKey": client.issue_api_key(
+                "kiosk-enrolment", rights=["enroll"], collections=[COLLECTION], groups=[GROUP]
+            ),
             "keys": json.loads((profile / "decision-keys.json").read_text()),
             "model": model,
             "collection": COLLECTION,
             "group": GROUP,
         }
         (site / "settings.json").write_text(json.dumps(settings))
-        print(f"The administrator's profile is {profile}\nOpen the kiosk at {origins[0]}", flush=True)
+        console = stack.enter_context(run_console(client, f"127.0.0.1:{options.console_port}"))
+        key = client.issue_api_key("reception", rights=["query", "enroll", "administer"])
+        print(f"The administrator's profile is {profile}\nOpen the kiosk at {origins[0]}")
+        print(f"Open the console at {console}\nSign in there with the key {key}", flush=True)
         pages.serve_forever()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--port", type=int, default=7464)
+    parser.add_argument("--console-port", type=int, default=7465)
     parser.add_argument("--model-dir", type=Path, help="a folder with onnx.toml, or with SFace's files")
     parser.add_argument("--threshold", type=float, help="the cosine that is a match")
     parser.add_argument("--cohort", type=Path, help="photos or embeddings of other people, to set thresholds on")

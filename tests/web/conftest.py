@@ -43,9 +43,10 @@ class Kiosk:
         self.start(0)
 
     def start(self, port):
-        command = [sys.executable, ROOT / "examples/kiosk/serve.py", "--port", str(port), *self.options]
+        ports = ["--port", str(port), "--console-port", "0"]
+        command = [sys.executable, ROOT / "examples/kiosk/serve.py", *ports, *self.options]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
-        profile, self.url = (self.process.stdout.readline().split()[-1] for _ in range(2))
+        profile, self.url, self.console, self.key = (self.process.stdout.readline().split()[-1] for _ in range(4))
         self.client = Client.from_profile(profile, model_dir=self.models)
         self.lobby = self.client.collection("lobby")
 

@@ -1,6 +1,8 @@
 """Visits to the kiosk in Chromium, by keyboard, with photos in front of the camera."""
 
 import json
+from base64 import b64encode
+from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -14,18 +16,17 @@ from tests.web.vectors import parse
 from veilmatch.shared.protocol import sealed
 
 FILES = {"/", "/kiosk.css", "/kiosk.js", "/settings.json", "/ort-wasm-simd-threaded.wasm"}
-ANN, ANN_AGAIN, BOB, BOB_AGAIN, CY, DI, ED, STRANGER = (
-    "30/01",
-    "30/02",
-    "05/01",
-    "05/02",
-    "12/02",
-    "21/01",
-    "24/01",
-    "38/01",
-)
+ANN, ANN_AGAIN, BOB, BOB_AGAIN = "30/01", "30/02", "05/01", "05/02"
+CY, DI, ED, STRANGER = "12/02", "21/01", "24/01", "38/01"
 NOT_RECOGNISED, NO_MEMBER = "no: We could not recognise you", "no: We did not find you among the members"
 UNAVAILABLE = "fault: Check-in is not available"
+TAKING_TURNS = """people => {
+  const frames = people.map(each => Uint8ClampedArray.from(atob(each), byte => byte.charCodeAt(0)));
+  const context = CanvasRenderingContext2D.prototype, usual = context.getImageData;
+  let turn = 0;
+  context.getImageData = () => new ImageData(frames[turn++ % frames.length], 640);
+  window.restoreCamera = () => { context.getImageData = usual; };
+}"""
 
 
 class Visitor:
@@ -39,6 +40,16 @@ class Visitor:
 
     def frame(self, who):
         return scene((self.photo(who), 320))
+
+    @contextmanager
+    def taking_turns(self, *people):
+        """Each frame that the page takes shows the next of these people. A film could not be timed so exactly."""
+        pixels = [b64encode(self.frame(who).convert("RGBA").tobytes()).decode() for who in people]
+        self.page.evaluate(TAKING_TURNS, pixels)
+        try:
+            yield
+        finally:
+            self.page.evaluate("restoreCamera()")
 
     def posts(self):
         return [each for each in self.requests if each.method != "GET"]
@@ -105,14 +116,29 @@ def test_a_name_in_other_capitals_serves_its_owner_alone(visitor):
 
 def test_enrolling_again_adds_no_template_and_makes_no_member(kiosk, visitor):
     assert visitor.visit(BOB_AGAIN, "enrol", "Bob") == "yes: You are enrolled already, Bob"
+    assert visitor.visit(BOB_AGAIN, "enrol", "bob") == "yes: You are enrolled already, bob"
     assert visitor.visit(BOB_AGAIN, "as-member") == NO_MEMBER
     assert kiosk.lobby.subjects()["Bob"] == 1
 
 
-def test_a_member_who_was_removed_is_not_welcomed(kiosk, visitor):
+def test_one_face_takes_one_name_and_one_name_one_face(kiosk, visitor):
+    before = kiosk.lobby.subjects()
+    assert visitor.visit(BOB_AGAIN, "enrol", "Rob") == "no: This face is enrolled already"
+    assert visitor.visit(STRANGER, "enrol", "BOB") == "no: That name is taken"
+    with visitor.taking_turns(DI, STRANGER):
+        assert visitor.visit(DI, "enrol", "Both") == "no: The face changed"
+    assert kiosk.lobby.subjects() == before
+
+
+def test_a_member_who_was_removed_in_the_console_is_not_welcomed(kiosk, visitor):
     assert kiosk.lobby.group("members").threshold >= kiosk.lobby.threshold == 0.5
     assert visitor.visit(CY, "as-member") == "yes: Welcome, member"
-    kiosk.lobby.revoke("Cy")
+    with visitor.page.context.new_page() as console:
+        console.goto(kiosk.console)
+        console.get_by_label("Your key").fill(kiosk.key)
+        for role, name in (("button", "Sign in"), ("link", "Cy"), ("link", "Remove"), ("button", "Remove")):
+            console.get_by_role(role, name=name, exact=True).click()
+        expect(console.locator(".notice")).to_contain_text("Erased Cy")
     assert visitor.visit(CY, "as-member") == NO_MEMBER
 
 
