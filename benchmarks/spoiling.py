@@ -84,6 +84,7 @@ KINDS: dict[str, Spoil] = {
     "dark glasses": covered(18, (14, 42, 43, 63), (49, 42, 78, 63), rounded=9),
     "half covered": covered(90, (46, 0, 92, 112)),
     "pleated mask": masked(lambda x, y: 190 + 6 * np.sin(y / 1.6 + ((x - 46) / 25) ** 2)),
+    "mask with deep folds": masked(lambda x, y: 170 + 25 * np.sin(y / 1.6 + ((x - 46) / 25) ** 2)),
     "patterned mask": masked(lambda x, y: 150 + 60 * np.sin(x / 2) * np.sin(y / 2)),
     "double exposure": levels(lambda grey: (grey + np.roll(grey, 7, axis=1)) / 2),
 }

@@ -265,6 +265,16 @@ def test_embed_lists_failures_and_reports_give_their_rate(cli, fingers, short_pr
         assert json.loads(Path("report/report.json").read_text())["data"]["failure_to_acquire_rate"] == 1 / 21
 
 
+def test_failures_are_counted_by_group(cli, fingers):
+    rows = [f"{each},{each.parent.name},{('Left', 'right')[each.parent.name > 'p1']}" for each in fingers.glob("*/*")]
+    Path("photos.csv").write_text("\n".join(["path,subject,hand", *sorted(rows)]))
+    status, said = cli("embed", "photos.csv", "--out", "veins.npz", "--extractor", "wld", "--by", "hand")
+    assert (status, "  Left: 1 of 5 (20.00%)\n  right: 0 of 16 (0.00%)" in said) == (0, True)
+    assert Embeddings.read("veins.npz").refusals == {"Left": (1, 5), "right": (0, 16)}
+    status, said = cli("embed", fingers, "--out", "veins.npz", "--extractor", "wld", "--by", "hand")
+    assert (status, "give a table" in said) == (2, True)
+
+
 def test_a_collection_refuses_another_extractors_samples(cli, fingers, client, name, rng):
     cli("embed", fingers / "p1/0.png", "--out", "one.npz", "--extractor", "wld")
     cli("embed", fingers, "--out", "all.npz", "--extractor", "wld")

@@ -13,6 +13,19 @@ MISTAKES = [
         ("strangers who match", "_MOST_MATCHING * len(scores) + 2", "len(scores)", f"{_TESTS}too_often_by_chance"),
     ),
     *in_file(
+        "inputs/extractors/quality/recognisability.py",
+        ("masks", "for each in self._masked]", "for each in ()]", "inputs/extractors/test_quality.py:do_not_betray"),
+    ),
+    *in_file(
+        "inputs/extractors/faces.py",
+        (
+            "a second face",
+            "sharpness[each] >= least or",
+            "not each or",
+            "inputs/extractors/test_quality.py:a_bystanders",
+        ),
+    ),
+    *in_file(
         "client/collection.py",
         ("an unchecked file", "found if force else", "found if True else", f"{_TESTS}nothing_is_enrolled"),
         ("unchecked members", "inside if force else", "inside if True else", f"{_TESTS}nothing_is_enrolled"),

@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 from PIL.ImageFilter import GaussianBlur
 
+from benchmarks.spoiling import KINDS
 from tests.browsers import chromium, scene
 from tests.web.conftest import ROOT
 from veilmatch import Extractor, UnusablePhotoError
@@ -57,12 +58,23 @@ def both_ways(kiosk, photos, folder):
     return list(zip(map(in_python, photos), found["results"], strict=True))
 
 
+def test_the_browser_passes_over_bystanders_as_python_does(kiosk, real_data, tmp_path):
+    main, other = (Image.open(real_data / f"orl/s000{n}/04.png") for n in (1, 2))
+    for number, (size, blur) in enumerate([(1.6, 0), (0.8, 0), (1.6, 2.5)]):
+        frame = Image.new("L", (480, 280), 70)
+        frame.paste(main.resize((202, 246)), (20, 20))
+        frame.paste(other.filter(GaussianBlur(blur)).resize((int(92 * size), int(112 * size))), (260, 30))
+        frame.save(tmp_path / f"{number}.png")
+    found = both_ways(kiosk, sorted(tmp_path.iterdir()), tmp_path)
+    assert [["embedding" in each for each in pair] for pair in found] == [[False, False], [True, True], [True, True]]
+
+
 @pytest.mark.parametrize("step", [31, pytest.param(1, marks=pytest.mark.thorough)])
 def test_the_browser_embeds_and_judges_as_python_does(kiosk, real_data, tmp_path, step):
     photos = sorted(real_data.glob("orl/*/*.png"))[::step]
     face = Image.open(photos[0]).convert("RGB")
-    masked, tinted = face.copy(), np.asarray(scene((photos[0], 300)).resize((1280, 960))) * [1, 0.8, 0.7]
-    masked.paste((150, 190, 220), (15, 68, 77, 108))
+    tinted = np.asarray(scene((photos[0], 300)).resize((1280, 960))) * [1, 0.8, 0.7]
+    masked = KINDS["mask with deep folds"](Image.open(photos[0]))
     others = [
         Image.fromarray(tinted.astype(np.uint8)),
         masked,

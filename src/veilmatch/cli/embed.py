@@ -17,6 +17,7 @@ commands = options.command_group()
     )
 )
 @photos.of_any_extractor
+@photos.by_group
 def embed(
     source: Annotated[
         Path,
@@ -46,6 +47,9 @@ def embed(
     if failed:
         lines.append(f"{failed:,} of {embedded + failed:,} photos failed ({rate:.2%}):")
         lines += [f"  {failure.path}: {failure.reason}" for failure in done.failures]
+    if done.refusals:
+        lines.append("Failures by group:")
+        lines += [f"  {group}: {n:,} of {of:,} ({n / of:.2%})" for group, (n, of) in done.refusals.items()]
     fields = {
         "embeddings": embedded,
         "subjects": subjects,
@@ -55,5 +59,6 @@ def embed(
         "poor_photos_kept": int((done.quality < 0).sum()),
         "failure_to_acquire_rate": rate,
         "failures": [asdict(failure) for failure in done.failures],
+        "failures_by_group": {group: {"failed": n, "photos": of} for group, (n, of) in done.refusals.items()},
     }
     output.result(as_json, fields, *lines)

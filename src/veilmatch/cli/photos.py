@@ -10,6 +10,7 @@ import typer
 
 from veilmatch.cli import progress_bars, shared_options
 from veilmatch.cli.shared_options import Command
+from veilmatch.inputs.files.reading import choices
 
 if TYPE_CHECKING:
     from veilmatch.client.collection import Collection
@@ -60,6 +61,15 @@ of_a_collection = _adding(*_OF_A_COLLECTION)
 """Gives a command the options for photos whose extractor a collection remembers."""
 of_any_extractor = _adding(*_OPTIONS)
 """Gives it --extractor too."""
+by_group = shared_options.adding(
+    choices,
+    {
+        "by": Annotated[
+            str | None, typer.Option(metavar="COLUMN", help="For a table of photos: count the refused by this column.")
+        ]
+    },
+)
+"""Gives a command --by."""
 of_a_gateway = shared_options.adding(_chosen, {name: _OPTIONS[name] for name in _OF_A_COLLECTION})
 """Gives those of a collection to a command that reads no files."""
 

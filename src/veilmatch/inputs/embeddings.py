@@ -41,6 +41,8 @@ class Embeddings:
         self.origin: Origin | None = None
         """Known only if veilmatch made them of photos."""
         self.failures: Sequence[Failure] = ()
+        self.refusals: dict[str, tuple[int, int]] = {}
+        """For each group of a table of photos, how many of its photos failed, and of how many."""
         self.read_as = ""
         """What `read` took from its files: the columns, the counts, and what it left out."""
         self.quality: Floats = np.full(len(self), np.nan)
@@ -148,7 +150,7 @@ def read_subjects(path: Path) -> list[str]:
 def of_photos(embedded: Embedded) -> Embeddings:
     data = Embeddings(embedded.vectors, embedded.subjects)
     data.origin, data.failures, data.quality = embedded.origin, embedded.failures, embedded.quality
-    data.places = np.array([str(entry.path) for entry in embedded.entries])
+    data.places, data.refusals = np.array([str(entry.path) for entry in embedded.entries]), embedded.refusals
     return data
 
 
@@ -165,9 +167,11 @@ def _read_file(path: Path, labels: Path | None) -> Embeddings | None:
         raise InvalidInputError(f"{path}: {error}") from None
     data.places = found[2]
     if path.suffix.lower() == ".npz":
-        data.origin, data.failures = embedded_files.provenance(path)
+        data.origin, data.failures, data.refusals = embedded_files.provenance(path)
         data.quality = embedded_files.quality(path, len(data))
         warn_of_quality(data)
+    if choices.get().by and not data.refusals:
+        raise InvalidInputError(f"--by counts refused photos, and {path} has no groups of photos; run `embed --by`")
     return data
 
 

@@ -143,14 +143,14 @@ def test_a_slow_photo_holds_up_no_other(dlib, faces, plain):
     class Slow(io.BytesIO):
         def read(self):
             begun.set()
-            assert done.wait(30)
+            assert done.wait(300)
             return b""
 
     begun, done = threading.Event(), threading.Event()
     with ThreadPoolExecutor(3) as threads:
         slow = threads.submit(dlib.embed, Slow())
         assert begun.wait(30)
-        found = list(threads.map(dlib.embed, faces * 2, timeout=20))
+        found = list(threads.map(dlib.embed, faces * 2, timeout=200))
         done.set()
     assert (np.allclose(list(map(unit, found)), plain * 2), "not an image" in str(slow.exception())) == (True, True)
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from benchmarks.spoiling import KINDS, turned
+from benchmarks.spoiling import KINDS, blurred, masked, turned
 from veilmatch import Embeddings, Extractor, UnusablePhotoError
 from veilmatch.inputs.extractors.base import Acquired
-from veilmatch.inputs.extractors.extractor import acquire, model_of
+from veilmatch.inputs.extractors.extractor import model_of
 from veilmatch.inputs.extractors.quality import defects, drawing
 from veilmatch.inputs.extractors.quality.recognisability import BY_CHANCE, Recognisability
 from veilmatch.inputs.extractors.resuming import embed_to_file
@@ -19,6 +19,7 @@ from veilmatch.shared.progress import silent
 from veilmatch.shared.vectors import unit
 
 FRAME = drawing.Frame(112, 0.461, 0.315)
+CROP = np.zeros((112, 112, 3), np.uint8)
 NOT_CAUGHT = {"double exposure"}
 
 
@@ -72,6 +73,38 @@ def test_strangers_do_not_pass_with_spoiled_photos(kind, extractors, people, thr
     assert (pairs(kept) >= threshold).sum() <= 0.03 * (10 * 9 / 2)
 
 
+@pytest.mark.parametrize(
+    "cloth",
+    [
+        lambda x, y: 40 + 10 * np.sin(y / 2.5),
+        lambda x, y: 170 + 25 * np.sin((x + y) / 2),
+        lambda x, y: 130 + 70 * np.sign(np.sin(x / 3 + 2 * np.sin(y / 4))),
+    ],
+    ids=["dark", "twill", "printed"],
+)
+def test_masks_that_the_pixels_do_not_betray_are_refused(cloth, extractors, people, monkeypatch):
+    monkeypatch.setattr(defects, "measures", lambda _: [])
+    assert len(usable(extractors["onnx"], map(masked(cloth), people[::5]))) <= 1
+
+
+def test_a_smooth_face_in_flat_light_is_no_mask(extractors, people):
+    flat = (Image.blend(photo, blurred(1.5)(photo), 0.6).point(lambda level: 70 + 0.6 * level) for photo in people[::4])
+    assert len(usable(extractors["onnx"], flat)) >= 9
+
+
+@pytest.mark.parametrize(
+    ("size", "blur", "counts"), [(2, 0, True), (1.6, 0, True), (0.8, 0, False), (1.6, 2.5, False), (2.3, 2.5, False)]
+)
+def test_a_far_smaller_or_blurred_face_is_a_bystanders(size, blur, counts, extractors, people):
+    scene = Image.new("L", (480, 300), 70)
+    scene.paste(people[0].resize((202, 246)), (20, 20))
+    alone = unit(extractors["onnx"].embed(scene))
+    scene.paste(blurred(blur)(people[1]).resize((int(92 * size), int(112 * size))), (260, 30))
+    assert len(model_of(extractors["onnx"]).detect(np.asarray(scene.convert("RGB")))) == 2
+    assert ["2 faces" in each for each in refusals(extractors["onnx"], [scene])] == [True] * counts
+    assert counts or unit(extractors["onnx"].embed(scene)) @ alone > 0.98
+
+
 def test_without_the_check_they_do(real_data, people, threshold):
     lifted = Extractor("onnx", model_dir=real_data / "models/onnx", allow_poor_photos=True)
     kept = usable(lifted, map(KINDS["blurred by 3.5 pixels"], people[::5]))
@@ -97,7 +130,9 @@ def test_the_error_says_what_to_do(kind, advice, extractors, people):
     assert sum(bool(re.search(advice, error)) for error in islice(errors, 4)) >= 3
 
 
-@pytest.mark.parametrize("kind", ["blurred by 2 pixels", "enlarged from 14 pixels", "a tenth of the brightness"])
+@pytest.mark.parametrize(
+    "kind", ["blurred by 2 pixels", "enlarged from 14 pixels", "a tenth of the brightness", "pleated mask"]
+)
 def test_dlib_is_checked_too(kind, extractors, people):
     assert not usable(extractors["dlib"], map(KINDS[kind], people[:1]))
 
@@ -127,9 +162,9 @@ def test_a_sideways_photo_is_judged_and_its_faces_are_counted(extractors, people
             extractors["onnx"].embed(turned(270)(photo))
 
 
-def test_a_good_photo_is_embedded_once_and_as_the_release_did(extractors, people, monkeypatch):
+def test_a_good_photo_is_embedded_as_the_release_did(extractors, people, monkeypatch):
     """dlib can align and embed in one call, which is what the release did."""
-    model, pixels, crops = model_of(extractors["dlib"]), people[0].convert("RGB").resize((138, 168)), []
+    model, pixels = model_of(extractors["dlib"]), people[0].convert("RGB").resize((138, 168))
     face = model.detect(np.asarray(pixels))[0]
     landmarks = []
     monkeypatch.setattr(
@@ -137,9 +172,6 @@ def test_a_good_photo_is_embedded_once_and_as_the_release_did(extractors, people
     )
     in_two_steps = model.describe(model.crop(np.asarray(pixels), face))
     assert np.array_equal(in_two_steps, model._embedder.compute_face_descriptor(np.asarray(pixels), landmarks[0]))
-    monkeypatch.setattr(model, "describe", lambda crop, describe=model.describe: crops.append(crop) or describe(crop))
-    assert acquire(extractors["dlib"], people[0]).quality > 0
-    assert len(crops) == 1
 
 
 def test_the_model_alone_refuses_what_it_cannot_recognise(extractors, people, monkeypatch):
@@ -158,15 +190,16 @@ def test_the_check_calibrates_itself_to_a_models_scale_and_mean(offset, scale, r
         own = unit(rng.normal(size=256))
         return scale * (offset * common + unit(own + unrecognisable * nobody))
 
-    check = Recognisability(lambda _: embedding(True), FRAME, BY_CHANCE)
+    unrecognisable = True
+    check = Recognisability(lambda _: embedding(unrecognisable), FRAME, BY_CHANCE)
     for unrecognisable in (False, True):
-        poor = [any(each.quality < 0 for each in check.measures(embedding(unrecognisable))) for _ in range(100)]
+        poor = [any(each.quality < 0 for each in check.measures(CROP, embedding(unrecognisable))) for _ in range(100)]
         assert np.mean(poor) == pytest.approx(float(unrecognisable), abs=0.02)
 
 
 def test_a_model_whose_failures_are_not_alike_refuses_no_good_photo(rng):
     check = Recognisability(lambda _: rng.normal(size=256), FRAME, BY_CHANCE)
-    assert all(each.quality > 0 for _ in range(200) for each in check.measures(rng.normal(size=256)))
+    assert all(each.quality > 0 for _ in range(200) for each in check.measures(CROP, rng.normal(size=256)))
 
 
 @pytest.mark.parametrize("level", [0, 128, 255])

@@ -8,7 +8,7 @@ import { requireCrypto } from "../support.js";
 import type { Frame } from "./drawing.js";
 import { type Face, type ModelSource, Networks } from "./networks.js";
 import { BICUBIC, fit, type Picture, type Point, resize, undo, warp } from "./pictures.js";
-import { defects, type Measure, recognisability } from "./quality.js";
+import { defects, type Measure, recognisability, sharpnessOf } from "./quality.js";
 
 export interface Acquired {
   embedding: Float64Array;
@@ -43,6 +43,9 @@ const LANDMARKS: Point[] = [
   [70.7299, 92.2041],
 ];
 const [SMALLEST_FACE, LARGEST_FACE] = [40, 110];
+/** A bystander has under these shares of the main face's width or sharpness. The last is a sharpness itself. */
+const [FAR_SMALLER, FAR_SOFTER, BLURRED] = [0.5, 0.75, 0.1];
+const MOST_COMPARED = 4;
 const [FIRST_SIDE, CLOSE_UP_SIDE, SETTLING_SIDE, ROUNDS] = [640, 112, 96, 3];
 /** A level of brightness, out of 255. */
 const DARK = 56;
@@ -56,7 +59,7 @@ export class FaceModel {
   private constructor(
     private readonly networks: Networks,
     private readonly frame: Frame,
-    private readonly recognised: (embedding: Float64Array) => Measure[],
+    private readonly recognised: (crop: Picture, embedding: Float64Array) => Promise<Measure[]>,
   ) {}
 
   static async load(source: ModelSource): Promise<FaceModel> {
@@ -77,7 +80,27 @@ export class FaceModel {
 
   /** Rejects with `UnusablePhotoError` if another frame may do better. Wait for one call before the next. */
   async embed(picture: Pick<ImageData, "width" | "height" | "data">): Promise<Acquired> {
-    const [view, face] = await this.find(picture);
+    const [view, faces] = await this.find(picture);
+    const crops: Picture[] = [];
+    for (const each of faces.slice(0, MOST_COMPARED)) crops.push(await this.aligned(picture, view, each));
+    let counted = [...faces.keys()];
+    if (faces.length > 1 && faces.length === crops.length) {
+      const sharpness = crops.map((each) => sharpnessOf(each, this.frame));
+      const sharpest = Math.max(...sharpness);
+      // A blurred face that is plainly the nearest may be the one that is meant, so it still counts.
+      const [least, near] = [Math.min(FAR_SOFTER * sharpest, BLURRED), 1.25 * faces[sharpness.indexOf(sharpest)].width];
+      counted = counted.filter((at) => sharpness[at] >= least || faces[at].width > near);
+    }
+    if (counted.length > 1) throw new UnusablePhotoError(`it shows ${counted.length} faces; come one at a time`);
+    const [face, crop] = [faces[counted[0]], crops[counted[0]]];
+    const embedding = await this.networks.embed(crop);
+    const measures = [...defects(crop, this.frame), ...(await this.recognised(crop, embedding))];
+    const failed = measures.find(({ quality }) => !(quality >= 0));
+    if (failed) throw new UnusablePhotoError(failed.fault);
+    return { embedding, quality: Math.min(...measures.map(({ quality }) => quality)), face };
+  }
+
+  private async aligned(picture: Picture, view: View, face: Face): Promise<Picture> {
     const scale = Math.min(LARGEST_FACE / face.width, 1);
     const near =
       view.scale === scale ? view : viewOf(picture, face.centre, [1.25 * face.width, 1.25 * face.width], scale);
@@ -86,15 +109,11 @@ export class FaceModel {
     );
     const { size } = this.frame;
     const targets = LANDMARKS.map(([x, y]): Point => [(x * size) / 112, (y * size) / 112]);
-    const crop = warp(near.picture, fit(await this.settled(near.picture, landmarks), targets), size, size);
-    const embedding = await this.networks.embed(crop);
-    const measures = [...defects(crop, this.frame), ...this.recognised(embedding)];
-    const failed = measures.find(({ quality }) => !(quality >= 0));
-    if (failed) throw new UnusablePhotoError(failed.fault);
-    return { embedding, quality: Math.min(...measures.map(({ quality }) => quality)), face };
+    return warp(near.picture, fit(await this.settled(near.picture, landmarks), targets), size, size);
   }
 
-  private async find(picture: Picture): Promise<[View, Face]> {
+  /** Returns the largest face first, and then the others that are not far smaller. */
+  private async find(picture: Picture): Promise<[View, Face[]]> {
     for (const view of viewsOf(picture)) {
       const place = ([x, y]: Point): Point => [x / view.scale + view.corner[0], y / view.scale + view.corner[1]];
       const faces = (await this.networks.detect(view.picture))
@@ -104,9 +123,8 @@ export class FaceModel {
           landmarks: landmarks.map(place),
         }))
         .sort((a, b) => b.width - a.width);
-      const usable = faces.filter(({ width }) => width >= SMALLEST_FACE).length;
-      if (usable === 1) return [view, faces[0]];
-      if (usable) throw new UnusablePhotoError(`it shows ${usable} faces; come one at a time`);
+      const usable = faces.filter(({ width }) => width >= Math.max(SMALLEST_FACE, FAR_SMALLER * faces[0].width));
+      if (usable.length) return [view, usable];
       if (faces.length) throw new UnusablePhotoError("the face is too small; move closer");
     }
     if (isDark(picture)) throw new UnusablePhotoError("the picture is too dark; add light, or uncover the camera");

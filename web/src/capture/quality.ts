@@ -20,12 +20,6 @@ const EYES: Region[] = [
   [10, 22, 9, 23],
   [10, 22, 41, 55],
 ];
-const CHEEKS: Region[] = [
-  [34, 48, 9, 19],
-  [34, 48, 45, 55],
-];
-const NOSE: Region = [30, 44, 23, 41];
-const MOUTH: Region = [46, 58, 20, 44];
 /** Steps within the patch's array, each with the relative sharpness that a face has in that direction. */
 const DIRECTIONS = [
   [1, 1],
@@ -34,9 +28,14 @@ const DIRECTIONS = [
   [SIDE - 1, 1.25],
 ];
 const TINY = 1e-9;
-const REACH = 1.15;
+const [REACH, STEP] = [1.15, 0.3];
 const NOBODY =
   "the model cannot tell this face from others; use a sharp, well-lit photo of the whole face, from the front";
+
+const COVERED =
+  "the model finds nothing in the lower face; take off any mask or scarf, and face the camera in even light";
+/** How far below the eyes, in eye distances, a mask may begin. */
+const NOSE = 0.35;
 
 let drawnShading: Grey | undefined;
 
@@ -64,9 +63,6 @@ export function defects(crop: Picture, frame: Frame): Measure[] {
     measure(sharpness(smooth), 0.09, 0.13, "the face is blurred or enlarged; hold still, focus, and move closer"),
     measure(edges(smooth), 1.35, 1.75, "the face shows more grain than detail; add light, and focus"),
     measure(texture(patch), 0.14, 0.36, blank),
-    measure(spreadOf(MOUTH), 0.021, 0.068, "the mouth cannot be seen; take off any mask or scarf"),
-    measure(spreadOf(NOSE), 0.019, 0.06, "the nose cannot be seen; take off any mask or scarf"),
-    measure(pattern(patch, features), 0.062, 0.012, "the lower face seems covered; take off any mask or scarf"),
     measure(
       Math.min(...EYES.map(spreadOf)),
       0.011,
@@ -91,30 +87,57 @@ export async function recognisability(
   embed: (crop: Picture) => Promise<Float64Array>,
   frame: Frame,
   byChance: number,
-): Promise<(embedding: Float64Array) => Measure[]> {
-  const embeddings: Float64Array[] = [];
+): Promise<(crop: Picture, embedding: Float64Array) => Promise<Measure[]>> {
+  const [whole, lower]: Float64Array[][] = [[], []];
   for (const grey of [draw(frame, face), ...unrecognisable(frame)]) {
     const data = Uint8ClampedArray.from({ length: 4 * grey.length }, (_, at) => grey[at >> 2]);
-    embeddings.push(await embed({ width: frame.size, height: frame.size, data }));
+    const crop = { width: frame.size, height: frame.size, data };
+    if (whole.length) lower.push(unit(await embed(lowerFace(crop, frame))));
+    whole.push(await embed(crop));
   }
-  const spoiled = embeddings.slice(1).map(unit);
+  const [centre, limit] = surroundings(whole.slice(1).map(unit), byChance);
+  const masked = surroundings(lower, byChance);
+  const [plainLength, ...spoiledLengths] = whole.map((each) => Math.hypot(...each));
+  return async (crop, embedding) => {
+    const below = unit(await embed(lowerFace(crop, frame)));
+    return [
+      nearness(below, ...masked, COVERED),
+      // A bold print on a mask moves it away from the drawings' lower halves, but not from the whole drawings.
+      nearness(below, centre, limit + STEP * (1 - limit), COVERED),
+      nearness(unit(embedding), centre, limit, NOBODY),
+      ...(mean(spoiledLengths) < 0.8 * plainLength
+        ? [measure(Math.hypot(...embedding), mean(spoiledLengths), plainLength, NOBODY)]
+        : []),
+    ];
+  };
+}
+
+/** Returns the centre of these unit embeddings, and the cosine with it from which another counts as one of them. */
+function surroundings(spoiled: Float64Array[], byChance: number): [centre: Float64Array, limit: number] {
   const apart = 1 - mean(spoiled.flatMap((one, at) => spoiled.slice(at + 1).map((other) => dot(one, other))));
   const centre = spoiled[0].map((_, at) => mean(spoiled.map((each) => each[at])));
-  const nearest = Math.max((1 - REACH * apart) / Math.hypot(...centre), byChance);
-  if (!(nearest <= 1 - 1e-6)) {
+  const limit = Math.max((1 - REACH * apart) / Math.hypot(...centre), byChance);
+  if (!(limit <= 1 - 1e-6)) {
     throw new VeilmatchError(
       "INVALID_INPUT",
       "the model tells no pictures apart; check its file, and its mean and scale",
     );
   }
-  const [plainLength, ...spoiledLengths] = embeddings.map((each) => Math.hypot(...each));
-  const shortest = 0.85 * mean(spoiledLengths) + 0.15 * plainLength;
-  return (embedding) => [
-    measure(dot(unit(embedding), unit(centre)), nearest, nearest - 0.3 * (1 - nearest), NOBODY),
-    ...(mean(spoiledLengths) < 0.8 * plainLength
-      ? [measure(Math.hypot(...embedding), shortest, plainLength, NOBODY)]
-      : []),
-  ];
+  return [unit(centre), limit];
+}
+
+function nearness(embedding: Float64Array, centre: Float64Array, limit: number, fault: string): Measure {
+  return measure(dot(embedding, centre), limit, limit - STEP * (1 - limit), fault);
+}
+
+/** With the eyes hidden too, a masked face leaves a model nobody to recognise, whatever the mask is like. */
+function lowerFace({ width, height, data }: Picture, { size, eyeHeight, eyeDistance }: Frame): Picture {
+  const rows = Math.ceil((eyeHeight + NOSE * eyeDistance) * size - 0.5);
+  return { width, height, data: Uint8ClampedArray.from(data).fill(128, 0, 4 * rows * width) };
+}
+
+export function sharpnessOf(crop: Picture, frame: Frame): number {
+  return sharpness(blurred(patchOf(crop, frame), 0.7));
 }
 
 function measure(value: number, limit: number, usual: number, fault: string): Measure {
@@ -147,12 +170,6 @@ function texture(patch: Grey): number {
   return percentile(slopes, 20) / (mean(slopes) + TINY);
 }
 
-function pattern(patch: Grey, features: Grey): number {
-  const smooth = blurred(patch, 1);
-  const level = rms(curvature(smooth, 2 * SIDE, MOUTH)) / rms(curvature(smooth, 2, MOUTH));
-  return Math.min(...CHEEKS.map((cheek) => rms(within(features, cheek)))) / level;
-}
-
 function twist(smooth: Grey): number {
   const both = over(INNER, (at) => smooth[at + SIDE + 1] - smooth[at + SIDE] - smooth[at + 1] + smooth[at]);
   return rms(both) / Math.hypot(rms(curvature(smooth, 1)), rms(curvature(smooth, SIDE)));
@@ -169,8 +186,8 @@ function shading(patch: Grey): Grey {
   return unit(even.map((value) => value - centre));
 }
 
-function curvature(patch: Grey, step: number, region = INNER): Float64Array {
-  return over(region, (at) => patch[at - step] - 2 * patch[at] + patch[at + step]);
+function curvature(patch: Grey, step: number): Float64Array {
+  return over(INNER, (at) => patch[at - step] - 2 * patch[at] + patch[at + step]);
 }
 
 function within(patch: Grey, region: Region): Float64Array {

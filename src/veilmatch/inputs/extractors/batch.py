@@ -43,6 +43,8 @@ class Embedded:
     quality: Floats
     failures: list[Failure]
     reused: int
+    refusals: dict[str, tuple[int, int]]
+    """For each group, how many photos failed, and of how many."""
 
     @property
     def subjects(self) -> list[str] | None:
@@ -78,6 +80,7 @@ def embed_all(
         if stamp not in reasons and len(done[stamp].vector) != max(lengths, key=lengths.__getitem__):
             reasons[stamp] = "its size differs from most of the others; give images from one sensor"
     kept = [row for row, stamp in enumerate(stamps) if stamp not in reasons]
+    photos, used = Counter(each.group for each in entries), Counter(entries[row].group for row in kept)
     return Embedded(
         origin,
         [entries[row] for row in kept],
@@ -90,6 +93,7 @@ def embed_all(
             if stamp in reasons
         ],
         reused,
+        {group: (count - used[group], count) for group, count in sorted(photos.items()) if group},
     )
 
 

@@ -34,6 +34,9 @@ _UPRIGHT = 0.2
 """The likeness to an upright face that most upright faces exceed, and that few turned ones reach."""
 _CONVINCING = 0.6
 """The sum of likeness and quality from which a good face is taken to be upright, so that no turn is tried."""
+_FAR_SMALLER, _FAR_SOFTER, _BLURRED = 0.5, 0.75, 0.1
+"""A bystander has under these shares of the main face's width or sharpness. The last is a sharpness itself."""
+_MOST_COMPARED = 4
 _TURNS = (Image.Transpose.ROTATE_90, Image.Transpose.ROTATE_180, Image.Transpose.ROTATE_270)
 
 
@@ -71,7 +74,7 @@ class _View:
 
 @dataclass(frozen=True, eq=False)
 class _Sighting:
-    """The faces that were found in one turn of a photo, and the largest of them, aligned."""
+    """The faces that count in one turn of a photo, from the largest down, and the first of them, aligned."""
 
     faces: list[Face]
     crop: Pixels
@@ -124,7 +127,13 @@ class FaceModel(ABC):
         if not turns:
             raise UnusablePhotoError("no face was found; use a sharp, well-lit photo of the whole face, from the front")
         seen, acquired = max(turns, key=lambda turn: _rank(*turn))
-        _check_faces(seen.faces, largest_face)
+        if (width := seen.faces[0].width) < SMALLEST_FACE:
+            raise UnusablePhotoError(
+                f"the face is too small: {int(width)} pixels across, where {SMALLEST_FACE} are needed; move closer, "
+                "or use a larger photo"
+            )
+        if (count := len(seen.faces)) > 1 and not largest_face:
+            raise UnusablePhotoError(f"it shows {count} faces; crop it to one, or ask for the largest (--largest-face)")
         return acquired
 
     def _plausible_turns(self, image: Image.Image, last_side: int) -> Iterator[tuple[_Sighting, Acquired]]:
@@ -146,7 +155,7 @@ class FaceModel(ABC):
 
     def _judged(self, seen: _Sighting) -> Acquired:
         vector = self.describe(seen.crop)
-        measures = defects.measures(seen.patch) + self._recognisability.measures(vector)
+        measures = defects.measures(seen.patch) + self._recognisability.measures(seen.crop, vector)
         fault = next((each.fault for each in measures if each.quality < 0), "")
         return Acquired(vector, float(min(each.quality for each in measures)), fault)
 
@@ -156,13 +165,23 @@ class FaceModel(ABC):
                 break
         else:
             return None
-        faces = [each.moved(view.corner, 1 / view.scale) for each in found]
-        face = max(faces, key=lambda each: each.width)
+        faces = sorted((each.moved(view.corner, 1 / view.scale) for each in found), key=lambda each: -each.width)
+        faces[1:] = [each for each in faces[1:] if each.width >= max(SMALLEST_FACE, _FAR_SMALLER * faces[0].width)]
+        crops = [self._aligned(image, each, view) for each in faces[:_MOST_COMPARED]]
+        patches, counted = [defects.patch_of(each, self._frame) for each in crops], list(range(len(faces)))
+        if len(faces) == len(crops) > 1:
+            sharpness = np.array(list(map(defects.sharpness, patches)))
+            # A blurred face that is plainly the nearest may be the one that is meant, so it still counts.
+            least, near = min(_FAR_SOFTER * sharpness.max(), _BLURRED), 1.25 * faces[sharpness.argmax()].width
+            counted = [each for each in counted if sharpness[each] >= least or faces[each].width > near]
+        main = counted[0]
+        return _Sighting([faces[each] for each in counted], crops[main], patches[main], defects.likeness(patches[main]))
+
+    def _aligned(self, image: Image.Image, face: Face, view: _View) -> Pixels:
         scale = min(_LARGEST_FACE / face.width, 1)
-        near = view if view.scale == scale else _View.of(image, face.centre, np.full(2, 1.25 * face.width), scale)
-        crop = self.crop(near.pixels, face.moved(-near.corner * near.scale, near.scale))
-        patch = defects.patch_of(crop, self._frame)
-        return _Sighting(faces, crop, patch, defects.likeness(patch))
+        if view.scale != scale:
+            view = _View.of(image, face.centre, np.full(2, 1.25 * face.width), scale)
+        return self.crop(view.pixels, face.moved(-view.corner * view.scale, view.scale))
 
     def _views(self, image: Image.Image, closest: float) -> Iterator[_View]:
         """Yields the quick look that serves most photos, one for a face that fills the frame, and one at that scale."""
@@ -182,18 +201,6 @@ def _is_flat(image: Image.Image) -> bool:
 def _rank(seen: _Sighting, acquired: Acquired) -> tuple[bool, float]:
     """A good face beats a poor one. Of poor ones, the most upright gives the error that fits the photo."""
     return not acquired.fault, seen.likeness + max(acquired.quality, 0)
-
-
-def _check_faces(faces: list[Face], largest_face: bool) -> None:
-    """Faces too small to use, as of passers-by, do not count as others."""
-    usable = sum(face.width >= SMALLEST_FACE for face in faces)
-    if not usable:
-        raise UnusablePhotoError(
-            f"the face is too small: {int(max(face.width for face in faces))} pixels across, where {SMALLEST_FACE} "
-            "are needed; move closer, or use a larger photo"
-        )
-    if usable > 1 and not largest_face:
-        raise UnusablePhotoError(f"it shows {usable} faces; crop it to one, or ask for the largest (--largest-face)")
 
 
 def _whole(point: Floats) -> tuple[int, int]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from veilmatch.inputs.extractors.base import as_path, is_photo
+from veilmatch.inputs.files.reading import choices
 from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.pseudonyms import clean_name
 
@@ -17,10 +18,13 @@ _SYSTEM_FILES = ("__macosx", "@eadir", "thumbs.db", "desktop.ini", "icon\r")
 class Entry:
     path: Path
     subject: str | None
+    group: str = ""
 
 
 def list_photos(source: Path) -> list[Entry]:
     """Of a folder with one sub-folder a person, a table of paths and subjects, or photos of nobody in particular."""
+    if choices.get().by and (as_path(source).is_dir() or is_photo(source)):
+        raise InvalidInputError(f"--by names a column, and {source} has none; give a table of path, subject and group")
     if as_path(source).is_dir():
         return _in_folder(source)
     if not source.exists():
@@ -31,7 +35,7 @@ def list_photos(source: Path) -> list[Entry]:
         raise InvalidInputError(f"{source} is not a photo or a table of photos; give a folder of photos, unpacked")
     from veilmatch.inputs.files import photo_tables  # Polars takes a while to load.
 
-    return [Entry(as_path(path), _name(subject, source)) for path, subject in photo_tables.read(source)]
+    return [Entry(as_path(path), _name(subject, source), group) for path, subject, group in photo_tables.read(source)]
 
 
 def files_in(folder: Path) -> Iterator[Path]:

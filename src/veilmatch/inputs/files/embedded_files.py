@@ -3,6 +3,7 @@
 import os
 import tempfile
 from contextlib import suppress
+from dataclasses import astuple
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,9 +27,8 @@ def write(path: Path, embedded: "Embedded") -> None:
         "stamps": np.array(embedded.stamps, "S"),
         "extractor": embedded.origin.name,
         "extractor_digest": embedded.origin.digest.hex(),
-        "failures": np.array([(each.path, each.subject, each.reason) for each in embedded.failures], str).reshape(
-            -1, 3
-        ),
+        "failures": np.array(list(map(astuple, embedded.failures)), str).reshape(-1, 3),
+        "refusals": np.array([(group, *counts) for group, counts in embedded.refusals.items()], str).reshape(-1, 3),
     }
     if embedded.origin.threshold is not None:
         arrays["extractor_threshold"] = embedded.origin.threshold
@@ -43,18 +43,17 @@ def write(path: Path, embedded: "Embedded") -> None:
         Path(folder, "new").replace(path)
 
 
-def provenance(path: Path) -> tuple[Origin | None, list[Failure]]:
-    """Nothing, for a file from anywhere else."""
+def provenance(path: Path) -> tuple[Origin | None, list[Failure], dict[str, tuple[int, int]]]:
+    """Returns the extractor, the failures and the refusals by group. A file from anywhere else has none."""
     arrays = Arrays(path)
-    if not {"extractor", "extractor_digest"} <= set(arrays):
-        return None, []
+    if not {"extractor", "extractor_digest"} <= (names := set(arrays)):
+        return None, [], {}
     try:
-        threshold = float(arrays["extractor_threshold"].item()) if "extractor_threshold" in list(arrays) else None
-        origin = Origin(
-            arrays["extractor"].astype(str).item(), bytes.fromhex(arrays["extractor_digest"].item()), threshold
-        )
-        rows = arrays["failures"].astype(str).tolist() if "failures" in list(arrays) else []
-        return origin, [Failure(*row) for row in rows]
+        threshold = float(arrays["extractor_threshold"].item()) if "extractor_threshold" in names else None
+        name, digest = arrays["extractor"].astype(str).item(), bytes.fromhex(arrays["extractor_digest"].item())
+        failed, groups = (arrays[key].astype(str).tolist() if key in names else [] for key in ("failures", "refusals"))
+        refusals = {group: (int(refused), int(photos)) for group, refused, photos in groups}
+        return Origin(name, digest, threshold), [Failure(*row) for row in failed], refusals
     except (ValueError, TypeError):
         raise InvalidInputError(f"{path}: its record of the extractor is damaged; run `embed` again") from None
 

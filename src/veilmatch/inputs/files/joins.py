@@ -50,7 +50,8 @@ def matching_rows(table: Table, ours: Sequence[Column], other: Table, theirs: Se
     table.take("id", list(pairs))
     other.take("id", list(pairs.values()))
     # A trial's two ids come from one set of samples, so only the matches tell which column is which.
-    joins = (_join(map(alike, pairs, order)) for order in islice(permutations(pairs.values()), 6))
+    orders = islice(permutations(each.ids for each in pairs.values()), 6)
+    joins = (_join(map(alike, (each.ids for each in pairs), order)) for order in orders)
     found, their_ids = min(joins, key=lambda join: join[0].null_count())
     rest = pl.DataFrame({"id": their_ids} | {str(c.number): c.cells for c in other.longest if c not in other.taken})
     problem = f"a row above agrees with it in {' and '.join(map(str, pairs.values()))}, and says something else"
@@ -59,11 +60,11 @@ def matching_rows(table: Table, ours: Sequence[Column], other: Table, theirs: Se
     return found.cast(pl.Int64).fill_null(-1).to_numpy()
 
 
-def alike(ours: Column, theirs: Column) -> tuple[pl.Series, pl.Series]:
+def alike(ours: pl.Series, theirs: pl.Series) -> tuple[pl.Series, pl.Series]:
     """Returns both columns' ids in the spelling under which most of them agree. A tie goes to the more literal one."""
-    if _shared(ids := (ours.ids, theirs.ids)) == len(ours.ids):
+    if _shared(ids := (ours, theirs)) == len(ours):
         return ids
-    plain = respelled(ids[0]), respelled(ids[1])
+    plain = respelled(ours), respelled(theirs)
     folders = min(each.str.count_matches(r"[/\\]").to_numpy().max() for each in ids)
     left, right = (respelled(each.str.extract(rf"((?:[^/\\]*[/\\]){{0,{folders}}}[^/\\]*)$")) for each in ids)
     # Without their folders, 'ann/1.jpg' and 'bo/1.jpg' would be one sample.
@@ -78,7 +79,7 @@ def _shared(ids: tuple[pl.Series, pl.Series]) -> int:
 def _share_ids(ours: Column, theirs: Column) -> bool:
     """Two columns of row numbers do not count, since one may start at 0 and the other at 1."""
     most = min(len(ours.cells), len(theirs.cells))
-    return not (ours.counts_rows and theirs.counts_rows) and 2 * _shared(alike(ours, theirs)) > most
+    return not (ours.counts_rows and theirs.counts_rows) and 2 * _shared(alike(ours.ids, theirs.ids)) > most
 
 
 def _add_ids(spare: Sequence[Column], shared: Sequence[Column]) -> bool:

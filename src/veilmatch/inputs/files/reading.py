@@ -24,6 +24,7 @@ class Choices:
     sheet: Sequence[str] = ()
     encoding: str | None = None
     failure_score: Sequence[float] = ()
+    by: str | None = None
 
 
 @dataclass

@@ -64,29 +64,28 @@ def score_candidates(table: Table, wanted: Sequence[str]) -> list[Column]:
 
 def take_subjects(table: Table, label: Column | None) -> Integers | None:
     """Each pair's two subjects as numbers, if two columns name them and the labels, where there are any, agree."""
-    pair = subject_pair(table)
-    if not pair or not (same := _same_subject(pair)).any():
+    if (subjects := _subjects(pair := subject_pair(table))) is None:
         return None
+    same = subjects[:, 0] == subjects[:, 1]
     if label and (wrong := np.count_nonzero(kinds(label) == np.where(same, NON_MATED, MATED))):
         table.warn(
             f"in {wrong:,} rows {label} disagrees with {pair[0]} and {pair[1]}, so those are not taken for subjects"
         )
         return None
     table.take("subject", pair)
-    names = merged(table, pl.concat([column.texts() for column in pair]), pl.concat(_subjects(pair)))
-    return names.cast(pl.Enum(names.unique().sort())).to_physical().to_numpy().astype(np.int32).reshape(2, -1).T
+    table.merged(pl.concat([column.texts().unique(maintain_order=True) for column in pair]))
+    return subjects
 
 
-def merged(table: Table, names: pl.Series, plain: pl.Series) -> pl.Series:
-    """Gives the names that are equal in `plain` the first of their spellings, and says so."""
-    first = pl.DataFrame({"name": names, "plain": plain}).select(pl.col("name").first().over("plain")).to_series()
-    for row in (first != names).arg_true().head(1):
-        table.warn(f"names that differ only in spelling, as {first[row]!r} and {names[row]!r} do, were taken for one")
-    return first.rename(names.name)
-
-
-def _subjects(pair: Sequence[Column]) -> list[pl.Series]:
-    return list(map(respelled, alike(*pair)))
+def _subjects(pair: Sequence[Column]) -> Integers | None:
+    """Returns None unless some row has one subject twice. Two paths that are equal name one sample, and no subject."""
+    if not pair or (pair[0].holds_paths and pair[1].holds_paths and not choices.get().subject_column):
+        return None
+    distinct = [column.ids.unique() for column in pair]
+    numbers = pl.concat(map(respelled, alike(*distinct))).rank("dense").cast(pl.Int32) - 1
+    parts = zip(pair, distinct, (numbers[: len(distinct[0])], numbers[len(distinct[0]) :]), strict=True)
+    subjects = np.column_stack([column.ids.replace_strict(old, new) for column, old, new in parts])
+    return subjects if (subjects[:, 0] == subjects[:, 1]).any() else None
 
 
 def take_attacks(table: Table) -> Booleans:
@@ -95,10 +94,11 @@ def take_attacks(table: Table) -> Booleans:
     for column in table.longest:
         named = re.fullmatch(_ATTACK_COLUMNS, column.name)
         if column.may_be_names and (named or not column.is_numeric):
-            says = (values := column.ids.unique()).str.contains
+            cells = column.cells.cast(pl.String, strict=False).fill_null("")
+            says = (values := cells.unique()).str.contains
             marks = bool(named or (says(_BONA_FIDE).any() and not is_label(column)))
             found = values.filter(~says(_NO_ATTACK) if marks else says(f"(?i)^({TRUTH_WORDS[ATTACK]})$"))
-            attacks |= column.ids.is_in(found.implode()).to_numpy()
+            attacks |= cells.is_in(found.implode()).to_numpy()
             table.take("attack", [column] * marks)
     return attacks
 
@@ -119,13 +119,6 @@ def subject_pair(table: Table) -> list[Column]:
     return []
 
 
-def _same_subject(pair: Sequence[Column]) -> Booleans:
-    """Two paths that are equal name one sample, and say nothing of the pairs of different samples."""
-    if pair[0].holds_paths and pair[1].holds_paths and not choices.get().subject_column:
-        return np.zeros(len(pair[0].cells), bool)
-    return pl.Series.eq(*_subjects(pair)).to_numpy()
-
-
 def take_label(table: Table, scores: Floats, scored: Table) -> Column | None:
     """The column with the truth, for the `scores` of `scored`. `table` is the same table, or its key."""
     if asked := table.asked(choices.get().label_column):
@@ -135,7 +128,8 @@ def take_label(table: Table, scores: Floats, scored: Table) -> Column | None:
     labels = [each for each in table.free if each not in excluded and is_label(each)]
     decided = [each for each in labels if table is scored and _follows_threshold(kinds(each), scores)]
     trusted = [each for each in likely + table.named("(is_)?match") if each not in decided]
-    if has_subjects := bool(pair and (same := _same_subject(pair)).any()):
+    if (subjects := _subjects(pair)) is not None:
+        same = subjects[:, 0] == subjects[:, 1]
         # Equal names may be a few samples that were compared with themselves, but then the label calls them mated.
         plausible = [each for each in labels if not table.headed or (each in likely and each in trusted)]
         labels = [each for each in labels if each in sure or (each in plausible and kinds(each)[same].all())]
@@ -153,7 +147,7 @@ def take_label(table: Table, scores: Floats, scored: Table) -> Column | None:
     doubt = f"{label} follows exactly from a threshold on the score, as a system's own decision would"
     if label in decided and vague:
         raise table.refusal(f"{doubt}; if it is the truth all the same, say so with --label-column")
-    if label in decided and not has_subjects and len(label.cells) >= 30:
+    if label in decided and subjects is None and len(label.cells) >= 30:
         table.warn(f"{doubt}; if it is one, the error rates mean nothing, and if not, --label-column confirms it")
     elif vague:
         table.warn(f"{label} was taken for the truth, with 1 for mated; --label-column confirms that, or names another")

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from veilmatch.inputs.files import formats, joins, label_values, score_columns, score_layouts, workbooks
-from veilmatch.inputs.files.columns import Column, plain_name, respelled
+from veilmatch.inputs.files.columns import Column, plain_name
 from veilmatch.inputs.files.label_values import ATTACK, MATED, NON_MATED, SIDES
 from veilmatch.inputs.files.reading import choices, opening
 from veilmatch.inputs.files.tables import Table, listed
@@ -73,7 +73,7 @@ def read_scores(path: Path, wanted: Sequence[str] = (), key: Path | None = None,
     if key:
         joins.align_with_key(table, score_columns.score_candidates(table, wanted)[-max(len(wanted), 1) :], labels)
     attacks = np.any([score_columns.take_attacks(each) for each in {table, labels}], axis=0)
-    groups = _take_groups(table if by and table.named(plain_name(by)) else labels, by)
+    groups = (table if by and table.named(plain_name(by)) else labels).take_groups(by)
     columns = _take_scores(table, wanted)
     scores = np.column_stack([column.numbers() for column in columns])
     label = score_columns.take_label(labels, scores[:, 0], table)
@@ -112,7 +112,7 @@ def read_two(mated: Path, non_mated: Path, wanted: Sequence[str] = (), by: str |
     for table in tables:
         if score_columns.take_attacks(table).any():
             raise table.refusal("some of its rows are spoofs, which are neither mated nor non-mated; remove them")
-        groups = _take_groups(table, by)
+        groups = table.take_groups(by)
         columns = score_columns.score_candidates(table, wanted)
         many = in_rows or any(len(each.cells) == 1 or each.holds_lists for each in columns)
         if many and columns and not by and (not table.headed or columns[0].holds_lists):
@@ -151,13 +151,6 @@ def _key(path: Path, by: str | None) -> Table:
     return formats.read_table(path, score_columns.KEY_NAMES, asked + titles) if titles else key
 
 
-def _take_groups(table: Table, by: str | None) -> pl.Series | None:
-    if by is None:
-        return None
-    column = table.take_one("group", table.asked([by]), "its number")
-    return column.ids.replace("", "(none)").rename(column.title or str(column))
-
-
 def _take_scores(table: Table, wanted: Sequence[str], otherwise: str = "") -> list[Column]:
     if not (found := score_columns.score_candidates(table, wanted)):
         raise table.refusal("it has no scores; if it is a list of trials with their labels, give it with --key")
@@ -193,7 +186,7 @@ def _assemble(names: list[str], *sides: tuple[Table, _Pairs]) -> ScoreFile:
         )
     groups = None
     if mated.groups is not None and non_mated.groups is not None:
-        both = score_columns.merged(sides[0][0], both := pl.concat([mated.groups, non_mated.groups]), respelled(both))
+        both = sides[0][0].merged(pl.concat([mated.groups, non_mated.groups]))
         groups = both[: len(mated.groups)], both[len(mated.groups) :]
     for table in tables:
         held = {role: pairs for role, (each, pairs) in zip(_ROLES, sides, strict=True) if each is table}

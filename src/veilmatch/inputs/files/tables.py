@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from veilmatch.inputs.files.columns import Column, plain_name
+import polars as pl
+
+from veilmatch.inputs.files.columns import Column, plain_name, respelled
 from veilmatch.inputs.files.reading import Reading, listeners
 from veilmatch.shared.arrays import Integers
 from veilmatch.shared.errors import InvalidInputError
@@ -61,6 +63,18 @@ class Table:
             )
         self.take(role, candidates)
         return candidates[0]
+
+    def take_groups(self, by: str | None) -> pl.Series | None:
+        column = None if by is None else self.take_one("group", self.asked([by]), "its number")
+        return column and column.ids.replace("", "(none)").rename(column.title or str(column))
+
+    def merged(self, names: pl.Series) -> pl.Series:
+        """Gives the names that are equal once respelled the first of their spellings, and says so."""
+        both = pl.DataFrame({"name": names, "plain": respelled(names)})
+        first = both.select(pl.col("name").first().over("plain")).to_series()
+        for row in (first != names).arg_true().head(1):
+            self.warn(f"names that differ only in spelling, as {first[row]!r} and {names[row]!r} do, count as one")
+        return first.rename(names.name)
 
     def refusal(self, problem: str) -> InvalidInputError:
         return InvalidInputError(f"{self.reading.file}: {problem}")

@@ -14,8 +14,7 @@ _PATCH = drawing.Frame(64, eye_height=0.25, eye_distance=0.5)
 """The face from above the brows to below the mouth."""
 _INNER = np.s_[4:60, 8:56]
 """The inner face, which holds no background."""
-_EYES, _CHEEKS = (np.s_[10:22, 9:23], np.s_[10:22, 41:55]), (np.s_[34:48, 9:19], np.s_[34:48, 45:55])
-_NOSE, _MOUTH = np.s_[30:44, 23:41], np.s_[46:58, 20:44]
+_EYES = (np.s_[10:22, 9:23], np.s_[10:22, 41:55])
 _DIRECTIONS = {(0, 1): 1.0, (1, 0): 1.1, (1, 1): 1.25, (1, -1): 1.25}
 """Steps down and across, each with the relative sharpness that a face has in that direction."""
 _TINY = 1e-9
@@ -53,20 +52,18 @@ def measures(patch: Floats) -> list[Measure]:
     return [
         Measure(contrast, 28, 110, f"the face is {faint}"),
         Measure(noise, 0.13, 0.055, "the face is too noisy; add light, or use a better camera"),
-        Measure(_sharpness(smooth), 0.09, 0.13, "the face is blurred or enlarged; hold still, focus, and move closer"),
+        Measure(sharpness(patch), 0.09, 0.13, "the face is blurred or enlarged; hold still, focus, and move closer"),
         Measure(_edges(smooth), 1.35, 1.75, "the face shows more grain than detail; add light, and focus"),
         Measure(_texture(patch), 0.14, 0.36, blank),
-        Measure(_spread(features[_MOUTH]), 0.021, 0.068, "the mouth cannot be seen; take off any mask or scarf"),
-        Measure(_spread(features[_NOSE]), 0.019, 0.06, "the nose cannot be seen; take off any mask or scarf"),
-        Measure(_pattern(patch, features), 0.062, 0.012, "the lower face seems covered; take off any mask or scarf"),
         Measure(eye, 0.011, 0.057, "an eye cannot be seen; take off dark glasses, and face the camera"),
         Measure(_twist(smooth), 0.255, 0.345, "the face is pixelated or streaked; hold still, and use the original"),
         Measure(likeness(patch), -0.1, 0.55, "it does not look like a face; face the camera in even light"),
     ]
 
 
-def _sharpness(smooth: Floats) -> float:
+def sharpness(patch: Floats) -> float:
     """Compares fine detail with coarse, in the direction where there is least, so that a shaken photo fails too."""
+    smooth = _blurred(patch, 0.7)
     return min(
         _rms(_curvature(smooth, down, across)) / _rms(_curvature(smooth, 4 * down, 4 * across)) / relative
         for (down, across), relative in _DIRECTIONS.items()
@@ -85,13 +82,6 @@ def _texture(patch: Floats) -> float:
     return float(np.percentile(slopes, 20) / (slopes.mean() + _TINY))
 
 
-def _pattern(patch: Floats, features: Floats) -> float:
-    """Patterned cloth makes both cheeks busy, and has no level line where the lips would be."""
-    smooth = _blurred(patch, 1)
-    level = _rms(_curvature(smooth, 2, 0, _MOUTH)) / _rms(_curvature(smooth, 0, 2, _MOUTH))
-    return min(_rms(features[each]) for each in _CHEEKS) / level
-
-
 def _twist(smooth: Floats) -> float:
     """Blocks and streaks vary along the rows or along the columns, but seldom along both at once."""
     both = _rms(np.diff(np.diff(smooth, axis=0), axis=1)[_INNER])
@@ -103,9 +93,9 @@ def _blurred(patch: Floats, sigma: float) -> Floats:
     return matrix @ patch @ matrix.T
 
 
-def _curvature(patch: Floats, down: int, across: int, region: tuple[slice, slice] = _INNER) -> Floats:
-    """Returns the second difference over this step, for each pixel of the region."""
-    rows, columns = region
+def _curvature(patch: Floats, down: int, across: int) -> Floats:
+    """Returns the second difference over this step, for each pixel of the inner face."""
+    rows, columns = _INNER
     before, here, after = (
         patch[rows.start + k * down : rows.stop + k * down, columns.start + k * across : columns.stop + k * across]
         for k in (-1, 0, 1)
@@ -118,7 +108,7 @@ def _rms(values: Floats) -> float:
 
 
 def _spread(values: Floats) -> float:
-    """The median absolute deviation, which the edge of a mask or of a pair of glasses does not raise."""
+    """The median absolute deviation, which the edge of a pair of glasses does not raise."""
     return float(np.median(np.abs(values - np.median(values))))
 
 
