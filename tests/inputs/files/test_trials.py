@@ -97,6 +97,7 @@ def test_the_end_of_a_scale_is_no_failure(tmp_path, scores):
     [
         ("{a},{b},{k},{s}", "bio_ref_subject_id,probe_subject_id,probe_attack_type,score\n", "", "mask"),
         ("{y},{k},{s}", "label,is_attack,score\n", "0", "1"),
+        ("{a},{b},{y},{k},{s}", "subject1,subject2,label,attack,score\n", "genuine", "print"),
         ("{y},{k},{s}", "label,PAI,score\n", "none", "print"),
         ("{y},{k},{s}", "label,system,score\n", "bonafide", "A07"),
         ("{y},{k},{s}", "label,presentation,score\n", "live", "Spoof"),

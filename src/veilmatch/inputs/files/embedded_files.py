@@ -51,9 +51,9 @@ def provenance(path: Path) -> tuple[Origin | None, list[Failure], dict[str, tupl
     try:
         threshold = float(arrays["extractor_threshold"].item()) if "extractor_threshold" in names else None
         name, digest = arrays["extractor"].astype(str).item(), bytes.fromhex(arrays["extractor_digest"].item())
-        failed, groups = (arrays[key].astype(str).tolist() if key in names else [] for key in ("failures", "refusals"))
-        refusals = {group: (int(refused), int(photos)) for group, refused, photos in groups}
-        return Origin(name, digest, threshold), [Failure(*row) for row in failed], refusals
+        lists = {key: arrays[key].astype(str).tolist() for key in names & {"failures", "refusals"}}
+        refusals = {group: (int(refused), int(photos)) for group, refused, photos in lists.get("refusals", ())}
+        return Origin(name, digest, threshold), [Failure(*row) for row in lists.get("failures", ())], refusals
     except (ValueError, TypeError):
         raise InvalidInputError(f"{path}: its record of the extractor is damaged; run `embed` again") from None
 

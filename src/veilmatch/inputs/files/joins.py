@@ -84,9 +84,10 @@ def _share_ids(ours: Column, theirs: Column) -> bool:
 
 def _add_ids(spare: Sequence[Column], shared: Sequence[Column]) -> bool:
     """Whether the spare columns tell apart many rows that the shared ones do not, as ids do and a group does not."""
-    ids = [each for each in spare if not each.counts_rows]
-    without, with_them = (_joined(each.ids for each in c).n_unique() if c else 0 for c in (shared, [*shared, *ids]))
-    return bool(ids) and 2 * with_them > len(ids[0].cells) and with_them > without
+    if not (ids := [each.ids for each in spare if not each.counts_rows]):
+        return False
+    without = _joined(known).n_unique() if (known := [each.ids for each in shared]) else 0
+    return _joined(known + ids).n_unique() > max(without, len(ids[0]) / 2)
 
 
 def _join(columns: Iterable[tuple[pl.Series, pl.Series]]) -> tuple[pl.Series, pl.Series]:

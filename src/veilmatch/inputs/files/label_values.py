@@ -1,11 +1,13 @@
-"""The words and numbers that say whether a pair is mated."""
+"""The words and numbers that say whether a pair is mated, or is an attack."""
 
 import re
 
 import numpy as np
 import polars as pl
 
-from veilmatch.inputs.files.columns import NUMBER, Column, plain_name
+from veilmatch.inputs.files.columns import MISSING, NUMBER, Column, plain_name
+from veilmatch.inputs.files.tables import Table
+from veilmatch.shared.arrays import Booleans
 
 Kinds = np.typing.NDArray[np.int8]
 NON_MATED, MATED, ATTACK = range(3)
@@ -24,6 +26,9 @@ _WORDS = TRUTH_WORDS | {
 }
 """The further words, like 1 and 0, may as well be a system's decision."""
 _NUMBERS = {1.0: MATED, 0.0: NON_MATED, -1.0: NON_MATED}
+_ATTACK_COLUMNS = "(.+_)?(attack|spoof|morph|pai)(ed)?(_(type|id|kind|label))?"
+_BONA_FIDE = "(?i)^bona.?fide$"
+_NO_ATTACK = "|".join([r"-|0(\.0)?|nan|\\N|false|no?|real|live|licit|zero.effort", *SIDES, *MISSING])
 
 
 def is_label(column: Column) -> bool:
@@ -38,6 +43,21 @@ def kinds(label: Column) -> Kinds:
     found = _kinds(label, _meanings(label))
     label.check(pl.Series(found < 0), "{!r} is not a label; write 1 for mated, and 0 or -1 for non-mated")
     return found
+
+
+def take_attacks(table: Table) -> Booleans:
+    """Returns the rows that are attacks, by a word in any column, or by a column that says which are bona fide."""
+    attacks = np.zeros(table.height, bool)
+    for column in table.longest:
+        named = re.fullmatch(_ATTACK_COLUMNS, column.name)
+        if column.may_be_names and (named or not column.is_numeric):
+            cells = column.cells.cast(pl.String, strict=False).fill_null("")
+            says = (values := cells.unique()).str.contains
+            marks = bool(named or (says(_BONA_FIDE).any() and not is_label(column)))
+            chosen = ~says(f"{_BONA_FIDE}|^({_NO_ATTACK})$") if marks else says(f"(?i)^({TRUTH_WORDS[ATTACK]})$")
+            attacks |= cells.is_in(values.filter(chosen).implode()).to_numpy()
+            table.take("attack", [column] * marks)
+    return attacks
 
 
 def meaning(value: str, words: dict[int, str] = _WORDS) -> int | None:

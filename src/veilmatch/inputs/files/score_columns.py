@@ -6,19 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from veilmatch.inputs.files.columns import MISSING, Column, respelled
+from veilmatch.inputs.files.columns import Column, respelled
 from veilmatch.inputs.files.joins import alike
-from veilmatch.inputs.files.label_values import (
-    ATTACK,
-    MATED,
-    NON_MATED,
-    SIDES,
-    TRUTH_WORDS,
-    Kinds,
-    is_label,
-    kinds,
-    meaning,
-)
+from veilmatch.inputs.files.label_values import MATED, NON_MATED, SIDES, TRUTH_WORDS, Kinds, is_label, kinds, meaning
 from veilmatch.inputs.files.reading import choices
 from veilmatch.inputs.files.tables import Table, least
 from veilmatch.shared.arrays import Booleans, Floats, Integers
@@ -39,9 +29,6 @@ _SUBJECT_PAIRS = (
     ),
     (f"{_PERSON}(_id)?_?(1|a|left)", f"{_PERSON}(_id)?_?(2|b|right)"),
 )
-_ATTACK_COLUMNS = "(.+_)?(attack|spoof|morph|pai)(ed)?(_(type|id|kind|label))?"
-_BONA_FIDE = "(?i)^bona.?fide$"
-_NO_ATTACK = rf"{_BONA_FIDE}|^(-|0(\.0)?|nan|\\N|false|no?|real|live|genuine|licit|zero.effort|{'|'.join(MISSING)})$"
 NAMES = "|".join([_SURE_LABELS, _LIKELY_LABELS, _SCORES, *SIDES])
 KEY_NAMES = f"(?!({'|'.join(TRUTH_WORDS.values())})$)({NAMES}|key|answer)"
 """A key may be all words, and there a word that is also a label cannot mark the header."""
@@ -62,12 +49,12 @@ def score_candidates(table: Table, wanted: Sequence[str]) -> list[Column]:
     return numeric[-1:] if in_bobs or (not found and numeric == table.columns) else found
 
 
-def take_subjects(table: Table, label: Column | None) -> Integers | None:
+def take_subjects(table: Table, label: Column | None, attacks: Booleans) -> Integers | None:
     """Each pair's two subjects as numbers, if two columns name them and the labels, where there are any, agree."""
     if (subjects := _subjects(pair := subject_pair(table))) is None:
         return None
     same = subjects[:, 0] == subjects[:, 1]
-    if label and (wrong := np.count_nonzero(kinds(label) == np.where(same, NON_MATED, MATED))):
+    if label and (wrong := np.count_nonzero((kinds(label) == np.where(same, NON_MATED, MATED)) & ~attacks)):
         table.warn(
             f"in {wrong:,} rows {label} disagrees with {pair[0]} and {pair[1]}, so those are not taken for subjects"
         )
@@ -86,21 +73,6 @@ def _subjects(pair: Sequence[Column]) -> Integers | None:
     parts = zip(pair, distinct, (numbers[: len(distinct[0])], numbers[len(distinct[0]) :]), strict=True)
     subjects = np.column_stack([column.ids.replace_strict(old, new) for column, old, new in parts])
     return subjects if (subjects[:, 0] == subjects[:, 1]).any() else None
-
-
-def take_attacks(table: Table) -> Booleans:
-    """Returns the rows that are attacks, by a word in any column, or by a column that says which are bona fide."""
-    attacks = np.zeros(table.height, bool)
-    for column in table.longest:
-        named = re.fullmatch(_ATTACK_COLUMNS, column.name)
-        if column.may_be_names and (named or not column.is_numeric):
-            cells = column.cells.cast(pl.String, strict=False).fill_null("")
-            says = (values := cells.unique()).str.contains
-            marks = bool(named or (says(_BONA_FIDE).any() and not is_label(column)))
-            found = values.filter(~says(_NO_ATTACK) if marks else says(f"(?i)^({TRUTH_WORDS[ATTACK]})$"))
-            attacks |= cells.is_in(found.implode()).to_numpy()
-            table.take("attack", [column] * marks)
-    return attacks
 
 
 def subject_pair(table: Table) -> list[Column]:

@@ -72,12 +72,12 @@ def read_scores(path: Path, wanted: Sequence[str] = (), key: Path | None = None,
     labels = _key(key, by) if key else table
     if key:
         joins.align_with_key(table, score_columns.score_candidates(table, wanted)[-max(len(wanted), 1) :], labels)
-    attacks = np.any([score_columns.take_attacks(each) for each in {table, labels}], axis=0)
+    attacks = np.any([label_values.take_attacks(each) for each in {table, labels}], axis=0)
     groups = (table if by and table.named(plain_name(by)) else labels).take_groups(by)
     columns = _take_scores(table, wanted)
     scores = np.column_stack([column.numbers() for column in columns])
     label = score_columns.take_label(labels, scores[:, 0], table)
-    subjects = score_columns.take_subjects(table, label)
+    subjects = score_columns.take_subjects(table, label, attacks)
     if label:
         kinds = label_values.kinds(label)
     elif subjects is not None and not key:
@@ -110,7 +110,7 @@ def read_two(mated: Path, non_mated: Path, wanted: Sequence[str] = (), by: str |
     in_rows = ":" in wanted[0] if wanted else len(widths) > 1 or max(widths) > 7
     sides, names = [], ["score"]
     for table in tables:
-        if score_columns.take_attacks(table).any():
+        if label_values.take_attacks(table).any():
             raise table.refusal("some of its rows are spoofs, which are neither mated nor non-mated; remove them")
         groups = table.take_groups(by)
         columns = score_columns.score_candidates(table, wanted)
@@ -179,10 +179,11 @@ def _assemble(names: list[str], *sides: tuple[Table, _Pairs]) -> ScoreFile:
         columns = {name: Scores(Side(first, own), Side(second, non_mated.subjects)) for name, first, second in pairs}
     except InvalidInputError as error:
         raise InvalidInputError(f"{source}: {error}") from None
-    if not choices.get().failure_score and (code := _failure_code(mated.scores[:, 0], non_mated.scores[:, 0])):
+    code = _failure_code(mated.scores[:, 0], non_mated.scores[:, 0])
+    if code and not np.isnan(choices.get().failure_score).any():
         raise InvalidInputError(
             f"{source}: the score {code} stands apart from the others, as a code for a failed comparison would. If it "
-            f"is one, give --failure-score {code}; if every number is a real score, give --failure-score nan"
+            f"is one, give --failure-score {code}; if it is a real score, give --failure-score nan"
         )
     groups = None
     if mated.groups is not None and non_mated.groups is not None:

@@ -65,8 +65,10 @@ class Table:
         return candidates[0]
 
     def take_groups(self, by: str | None) -> pl.Series | None:
-        column = None if by is None else self.take_one("group", self.asked([by]), "its number")
-        return column and column.ids.replace("", "(none)").rename(column.title or str(column))
+        if by is None:
+            return None
+        column = self.take_one("group", self.asked([by]), "its number")
+        return column.ids.replace("", "(none)").rename(column.title or str(column))
 
     def merged(self, names: pl.Series) -> pl.Series:
         """Gives the names that are equal once respelled the first of their spellings, and says so."""

@@ -32,8 +32,7 @@ class Recognisability:
     def __init__(self, embed: Callable[[NDArray[np.uint8]], Floats], frame: drawing.Frame, by_chance: float) -> None:
         pictures = np.array([drawing.face(*frame.grid()), *drawing.unrecognisable(frame)])
         crops = np.repeat(pictures.round().clip(0, 255).astype(np.uint8)[..., None], 3, axis=3)
-        upper = frame.grid()[1][..., None] < _NOSE
-        self._lower_face = lambda crop: unit(embed(np.where(upper, np.uint8(128), crop)))
+        self._embed, self._upper = embed, frame.grid()[1][..., None] < _NOSE
         whole, lower = np.array([embed(crop) for crop in crops]), np.array(list(map(self._lower_face, crops[1:])))
         if not (np.isfinite(whole).all() and whole.any()):
             raise ModelError("the model gives NaN or only zeros; check its file, and its mean and scale")
@@ -51,6 +50,9 @@ class Recognisability:
         if self._spoiled_length < 0.8 * self._plain_length:
             found.append(Measure(float(np.linalg.norm(embedding)), self._spoiled_length, self._plain_length, _FAULT))
         return found
+
+    def _lower_face(self, crop: NDArray[np.uint8]) -> Floats:
+        return unit(self._embed(np.where(self._upper, np.uint8(128), crop)))
 
 
 def _surroundings(spoiled: Floats, by_chance: float) -> tuple[Floats, float]:
