@@ -22,7 +22,7 @@ def test_a_sealed_sample_is_decided_by_the_score_of_its_embedding(client, deploy
     staff.enroll_many(Embeddings(faces[:6], list("abcdef")), force=True)
     challenge = staff.challenge("enroll", "sealed")
     assert staff.enroll("sealed", *(sealed_for(deployment, challenge, face) for face in faces[7:9]), force=True) == 2
-    group = staff.create_group("g", Embeddings(faces[:3], list("abc")), cohort=cohort, dimension=24)
+    group = staff.create_group("g", Embeddings(faces[:3], list("abc")), cohort=cohort, dimension=24, force=True)
 
     def verify(face):
         return staff.verify("sealed", sealed_for(deployment, staff.challenge("verify", "sealed"), face))
@@ -119,7 +119,7 @@ def test_what_cannot_be_sealed(client, deployment, name, cohort):
     staff = client.create_collection(name, calibrate=cohort)
     hashed = client.create_collection(f"{name}2", scheme="biohash+he", dimension=64, threshold=0.5)
     aggregate = staff.create_group(
-        "g", cohort.vectors[:30], cohort=cohort, method="dense", code_length=64, false_positive_rate=0.05
+        "g", cohort.vectors[:30], cohort=cohort, method="dense", code_length=64, false_positive_rate=0.05, force=True
     )
     sample = sealed_for(deployment, staff.challenge("enroll", "ann"), cohort.vectors[0])
     for call, words in (

@@ -37,7 +37,7 @@ PROBES = PEOPLE.vectors[::3]
 def test_a_search_finds_the_enrolled_however_they_came_and_no_stranger(client, name, cohort, scheme):
     staff = client.create_collection(name, scheme=scheme, calibrate=cohort, fmr=1e-4, fpir=1e-3, shared_key=True)
     assert (staff.identify(PROBES[0]).subjects, staff.searchable) == ([], True)
-    assert staff.enroll_many(ENROLLED) == dict.fromkeys(sorted(NAMES[:30]), 2)
+    assert staff.enroll_many(ENROLLED, force=True) == dict.fromkeys(sorted(NAMES[:30]), 2)
     staff.enroll("twin", PROBES[0])
     found = staff.identify(PROBES[0])
     assert (found.subjects, found.scores) == (["twin", NAMES[0]], None)

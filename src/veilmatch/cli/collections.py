@@ -119,7 +119,7 @@ def update(
     history_days: _HistoryDays = None,
     force: _Force = False,
 ) -> Answer:
-    """Change a collection's threshold, or how long its history is kept.
+    """Change a collection's threshold or history.
 
     Nobody enrols again, pseudonyms stay, and running clients follow. A new calibration keeps the centring.
     """

@@ -68,6 +68,7 @@ def create(
     dimension: options.ReducedDimension = None,
     replace: Annotated[bool, typer.Option("--replace", help="Make it again, under a new key, if it exists.")] = False,
     bring_back: Annotated[bool, typer.Option("--bring-back", help="With --from: take those who left, too.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="With --from: skip the check of the members.")] = False,
 ) -> Answer:
     """Make a group within a collection.
 
@@ -120,6 +121,7 @@ def create(
         dimension=dimension,
         replace=replace,
         bring_back=bring_back,
+        force=force,
     )
     return Answer(_fields(group), f"Created {_describe(group)} It is set to let in {100 * rate:g}% of impostors.")
 

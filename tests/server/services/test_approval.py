@@ -13,6 +13,7 @@ from tests.deployments import FACES, Raw, Running, edit, run_cli, store_of, unti
 from tests.devices import sealed_for
 from veilmatch import Client, Embeddings, InvalidInputError, ServiceError, UnavailableError
 from veilmatch.server import waiting
+from veilmatch.client import access
 from veilmatch.server.folder import ServerKeys
 from veilmatch.server.serving import run_server
 from veilmatch.shared import limits
@@ -70,6 +71,7 @@ class Write:
         people = [os.urandom(16) for _ in self.values]
         if self.way == "singly":
             request = pb.EnrollRequest(pseudonym=self.pseudonym, templates=[ProtectedCode()] * 2, **common)
+            request.force = access.own(self.raw.session).may("manage")  # The two templates are of different people.
             return self.raw.enrollment("Enroll", request)
         if self.way == "in bulk":
             batch = pb.Batch(subjects=[pb.Subject(pseudonym=each, template_count=1) for each in people], **common)
@@ -229,7 +231,7 @@ def test_a_submission_is_bounded_in_all_that_the_server_keeps_of_it(staff):
     raw = Raw(staff)
     with pytest.raises(InvalidInputError, match="pseudonym's length"):
         raw.submit(bytes(10**6), raw.encrypted(raw.values(FACES[0])))
-    for arrangement in (LAYOUT.singly(17), LAYOUT.packed(limits.BATCH + 1)):
+    for arrangement in (LAYOUT.singly(18), LAYOUT.packed(limits.BATCH + 1)):
         with pytest.raises(InvalidInputError, match="number of templates"):
             raw.submit(b"", raw.encrypted(np.zeros((arrangement.count, 8), int), arrangement))
 
@@ -241,6 +243,7 @@ def test_the_server_drops_the_oldest_pending_templates_and_those_that_nobody_com
     with closing(running), run_server(tmp_path / "server"), Client.from_profile(running.profile) as admin:
         raw = Raw(admin.create_collection("staff", dimension=8, threshold=0.9))
         oldest, *others = (raw.enrolment(name, *FACES[:count]) for name, count in (("a", 1), ("b", 2), ("c", 1)))
+        others[0].force = True
         assert refusal(raw.enrollment, "Enroll", oldest) == "CONFLICT"
         assert [raw.enrollment("Enroll", each).template_count for each in others] == [2, 1]
 

@@ -42,6 +42,7 @@ def test_after_compaction_nothing_of_a_revoked_subject_is_in_the_servers_files(o
     staff.revoke("ann")
     staff.revoke("di")
     group.remove("a")
+    own.change("UPDATE leavers SET pseudonym = NULL")  # Only `forget` takes the name out of the list of leavers.
     assert found() > 100
     staff.compact()
     assert found() == 0
@@ -144,7 +145,7 @@ def test_a_search_opens_whole_in_order_and_once_and_hides_the_roster_from_the_cl
         with pytest.raises(RefusedError, match="altered"):
             raw.decide(asked(cheat))
     with pytest.raises(RefusedError, match="goes to another call"):
-        raw.decide(replace(other, request=VerifySubjectRequest()))
+        raw.decide(replace(other, request=VerifySubjectRequest(nonce=bytes(16))))
     assert [each.pseudonym for each in raw.decide(other).candidates] == [raw.pseudonym("ann")]
     with pytest.raises(RefusedError, match="replayed"):
         raw.decide(other)

@@ -53,9 +53,7 @@ def enroll_all(
         return directory.record_of(keys, name, changes[name], enrolled=name in known, groups=groups)
 
     batched = {name: rows for name, rows in wanted.items() if name not in apart}
-    bulk = BulkEnrollment(
-        keys, enroller.protector, record_of, replace=enroller.replace and enroller.force, force=enroller.force
-    )
+    bulk = BulkEnrollment(keys, enroller.protector, record_of, replace=enroller.replace, force=enroller.force)
     bulk.run(batched, workers, lambda done, _: progress(done, len(wanted)))
     refused = []
     for done, name in enumerate(singly, len(batched) + 1):

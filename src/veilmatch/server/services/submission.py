@@ -78,7 +78,7 @@ class Submissions:
             check_pseudonym(first.pseudonym)
         with self._store.read() as transaction:
             collection = CollectionRecord.load(transaction, first.collection)
-            keys = [transaction.keyring.find(each) for each in split.key_ids[: 1 if many else 2]]
+            keys = [transaction.keyring.find(each) for each in dict.fromkeys(split.key_ids[: 1 if many else 2])]
         if split.sealed:  # They can only be a subject's, so a key that the write would refuse need not cost a share.
             if not isinstance(collection.protection, Encrypted):
                 raise InvalidInputError(sealed.NOT_SEALABLE)
