@@ -24,8 +24,10 @@ def test_a_sealed_sample_is_decided_by_the_score_of_its_embedding(client, deploy
     assert staff.enroll("sealed", *(sealed_for(deployment, challenge, face) for face in faces[7:9]), force=True) == 2
     group = staff.create_group("g", Embeddings(faces[:3], list("abc")), cohort=cohort, dimension=24, force=True)
 
-    def verify(face):
-        return staff.verify("sealed", sealed_for(deployment, staff.challenge("verify", "sealed"), face))
+    staff.enroll("single", sealed_for(deployment, staff.challenge("enroll", "single"), faces[7]))
+
+    def verify(face, subject="single"):
+        return staff.verify(subject, sealed_for(deployment, staff.challenge("verify", subject), face))
 
     def verify_member(face):
         return group.verify(sealed_for(deployment, group.challenge(), face))
@@ -35,9 +37,11 @@ def test_a_sealed_sample_is_decided_by_the_score_of_its_embedding(client, deploy
 
     # A sample can score above 1 against itself, where no threshold can be set, so each probe is a little off.
     probes = faces[:9] + 0.3 * faces[100:109]
-    for probe in probes[[0, 7, 8]]:
-        score = subject_score(staff, "sealed", faces[7:9], probe)
+    assert [bool(verify(each, "sealed")) for each in probes[[0, 7, 8]]] == [False, True, True]
+    for probe in probes[[4, 7]]:
+        score = subject_score(staff, "single", faces[7], probe)
         assert decisions_around(score, staff, partial(verify, probe)) == [True, False]
+    for probe in probes[[0, 7, 8]]:
         score = group_score(group, faces[:3], probe)
         assert decisions_around(score, group, partial(verify_member, probe)) == [True, False]
     assert identify(probes[1]) == staff.identify(probes[1]).subjects

@@ -8,6 +8,7 @@ import pytest
 
 from tests.deployments import FACES, Raw
 from tests.devices import sealed_for
+from tests.thresholds import subject_score
 from veilmatch import (
     DuplicateError,
     Embeddings,
@@ -166,3 +167,14 @@ def test_an_exact_groups_member_is_one_person(staff):
     assert reason_of(MismatchError, group.add, "ed", FACES[8], FACES[9]) == "SAMPLES_DIFFER"
     group.add("ed", FACES[8], NEAR[8]), group.add("flo", FACES[9], FACES[10], force=True)
     assert group.size == 4
+
+
+@pytest.mark.parametrize("scheme", ["he", "biohash"])
+def test_a_sample_is_added_only_if_it_would_pass(admin, cohort, scheme):
+    """The threshold of a verification rises with the subject's templates."""
+    staff, face = admin.create_collection("staff", scheme=scheme, calibrate=cohort), cohort.vectors[0]
+    staff.enroll("many", *[face] * 12, force=True)
+    blends = [face + each * cohort.vectors[40] for each in np.linspace(4, 0, 200)]
+    barely = next(each for each in blends if subject_score(staff, "many", face, each) >= staff.threshold)
+    assert not staff.verify("many", barely)
+    reason_of(MismatchError, staff.enroll, "many", barely)

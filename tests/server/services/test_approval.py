@@ -12,8 +12,8 @@ import pytest
 from tests.deployments import FACES, Raw, Running, edit, run_cli, store_of, until
 from tests.devices import sealed_for
 from veilmatch import Client, Embeddings, InvalidInputError, ServiceError, UnavailableError
-from veilmatch.server import waiting
 from veilmatch.client import access
+from veilmatch.server import waiting
 from veilmatch.server.folder import ServerKeys
 from veilmatch.server.serving import run_server
 from veilmatch.shared import limits

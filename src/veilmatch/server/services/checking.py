@@ -127,8 +127,9 @@ class Checking:
             return not any([some.max() >= threshold for _, some in scores])  # noqa: C419  (No shard is left out.)
         probe, *earlier = (gallery.protection.read(codes[at]) for at in (check.code, *check.earlier))
         found = [float(gallery.collection.scheme.compare(each[None], probe[None]).max()) for each in earlier]
-        found += [gallery.reference(request.pseudonym).score(probe)] if check.stored else []
-        return bool(max(found) >= gallery.collection.threshold)
+        if stored := check.stored and gallery.reference(request.pseudonym):
+            return bool(max([*found, stored.score(probe)]) >= stored.threshold)
+        return max(found) >= gallery.collection.threshold
 
     def _compare(
         self, gallery: EncryptedGallery, check: _Check, templates: Joined, caller: Credential
@@ -137,13 +138,15 @@ class Checking:
         if check.reason is Reason.DUPLICATE_FACE:
             return gallery.search(self._server, self._searcher, check.claim, caller.name, probe)
         rows: dict[PublicKey, list[Row]] = defaultdict(list)
-        for key, some in gallery.reference(check.claim.pseudonym).rows.items() if check.stored else ():
+        stored = gallery.reference(check.claim.pseudonym) if check.stored else None
+        for key, some in stored.rows.items() if stored else ():
             rows[key] += some
         for at in check.earlier:
             rows[newest := gallery.protection.keys[0]].append(
                 (templates.ciphertexts[newest][at], np.zeros(1, np.int64))
             )
-        reference = verification.EncryptedReference(gallery.protection, gallery.collection.threshold, rows)
+        threshold = (stored or gallery.collection).threshold  # Adding a sample is no easier than passing with it.
+        reference = verification.EncryptedReference(gallery.protection, threshold, rows)
         scores = reference.scores(self._server, probe)
         return verification.answer(self._server, check.claim, caller.name, probe, reference.threshold, scores)
 
