@@ -132,7 +132,7 @@ def test_until_it_has_run_encrypted_work_is_refused_and_the_rest_goes_on(old):
     staff.group("crew").remove("p6")
     assert listed(client.upgrade()) == FINDINGS
     assert [staff.identify(FACES[each]).subjects for each in (5, 6)] == [[], ["p6"]]
-    assert [bool(staff.group("crew").verify(FACES[each])) for each in (5, 6)] == [True, False]
+    assert [bool(staff.group("crew").verify(FACES[each])) for each in (0, 5, 6)] == [True, False, False]
 
 
 @pytest.fixture(scope="module")
