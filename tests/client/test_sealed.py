@@ -88,7 +88,7 @@ def test_sealed_samples_work_when_a_rotation_begins_after_the_challenge(own, sta
 
 
 def test_a_sample_for_a_group_that_was_made_again_is_refused_and_not_a_non_match(client, deployment, name, cohort):
-    staff, members = client.create_collection(name, calibrate=cohort), Embeddings(cohort.vectors[:3], list("abc"))
+    staff, members = client.create_collection(name, calibrate=cohort), Embeddings(cohort.vectors[:12:4], list("abc"))
     group = staff.create_group("g", members, cohort=cohort)
     sample = sealed_for(deployment, group.challenge(), cohort.vectors[0])
     staff.create_group("g", members, cohort=cohort.vectors[100:], replace=True)
