@@ -61,6 +61,9 @@ class Device:
         self._http = http.client.HTTPSConnection(address, context=trust, timeout=120)
         self._key, self._pinned, self.body_bytes = api_key, [DecisionKeys.load(profile).server], 0
 
+    def close(self) -> None:
+        self._http.close()
+
     def post(self, call: str, **body: object) -> Any:
         sent = json.dumps(body, separators=(",", ":")).encode()
         self._http.request("POST", f"/v1/collections/staff/{call}", sent, {"Authorization": f"Bearer {self._key}"})
