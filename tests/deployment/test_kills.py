@@ -18,7 +18,7 @@ from veilmatch import Client, Embeddings, RefusedError, ServiceError, Unavailabl
 from veilmatch.client.upkeep import maintenance
 from veilmatch.deployment import backups
 
-pytestmark = pytest.mark.filterwarnings("ignore:.* look like several people")
+pytestmark = pytest.mark.filterwarnings("ignore:.* (look like several people|has no record of it yet)")
 KILLS = int(os.environ.get("VEILMATCH_TEST_KILLS", 15))
 FACES = np.random.default_rng(0).normal(size=(100_000, 8))
 ANYONE = {"replace": True, "force": True}
@@ -116,8 +116,9 @@ class Workload:
         self.bulk()
         self.bulk()
         self.revoke()
-        plans = maintenance.packing_plans(self.admin._session, leavers=True).plans
-        assert sum(maintenance.carry_out(self.admin._session, each) for each in plans)
+        for each in maintenance.packing_plans(self.admin._session, leavers=True).plans:
+            maintenance.carry_out(self.admin._session, each)
+        assert self.running.sql("SELECT id FROM blocks WHERE live < filled") == []
 
     def leave(self, call):
         """Whoever leaves the collection also leaves the group."""
