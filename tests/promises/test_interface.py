@@ -19,7 +19,7 @@ def test_the_attributes_of_what_the_sdk_returns(client, name, cohort):
     staff = client.create_collection(name, dimension=64, threshold=0.3)
     assert public(client) == set()
     assert public(staff) == {"name", "scheme", "dimension", "threshold", "extractor", "searchable"}
-    assert public(staff.create_group("g", cohort.vectors[:2], cohort=cohort)) == {"name"}
+    assert public(staff.create_group("g", cohort.vectors[:1], cohort=cohort)) == {"name"}
     assert public(cohort) >= {"vectors", "subjects"}
 
 

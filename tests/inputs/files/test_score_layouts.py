@@ -92,6 +92,7 @@ def test_the_truth_is_found_wherever_it_stands(tmp_path, row, header, label):
         ("{left} {right} {s}", "", "--key", None),
         ("{y} {s} {s}1", "", "choose from 2, 3 with --column", None),
         ("{y} {left} {right}", "", "has no scores", None),
+        ("{a},{b}", "reference_subject,probe_subject\n", "has no scores", None),
         ("Ann_{a}_Lee\t{n}\t4", "10\t300\n", "has no scores", None),
     ],
 )

@@ -104,10 +104,10 @@ def _reusable(known: Acquired, extractor: Extractor) -> bool:
 
 
 def _stamp(path: Path, origin: Origin, largest_face: bool) -> str:
-    """Changes with the photo, and with anything else that could change its embedding."""
+    """Changes with the photo, and with anything else that could change its embedding, or whether it is refused."""
     try:
         status = path.stat()
-        version = f"{status.st_size} {status.st_mtime_ns}"
+        version = f"{status.st_size} {status.st_mtime_ns}" + " check 2" * (origin.name in FACES)
     except (OSError, ValueError):
         version = ""
     return hashlib.sha256(frame(origin.digest, int(largest_face), os.fsencode(path.absolute()), version)).hexdigest()

@@ -46,7 +46,8 @@ def score_candidates(table: Table, wanted: Sequence[str]) -> list[Column]:
     found = least({each: (not (table.headed or each.has_fractions), each.counts_rows) for each in found})
     # In Bob's layouts the score follows the probe's name. It may be all 1 and 0, which elsewhere makes a label.
     in_bobs = not table.headed and found[1:] and found[0].is_count and not table.columns[-2].is_numeric
-    return numeric[-1:] if in_bobs or (not found and numeric == table.columns) else found
+    alone = not found and numeric == table.columns and numeric[-1] not in others
+    return numeric[-1:] if in_bobs or alone else found
 
 
 def take_subjects(table: Table, label: Column | None, attacks: Booleans) -> Integers | None:
