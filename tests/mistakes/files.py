@@ -3,6 +3,7 @@
 from tests.mistakes import in_file
 
 _TESTS = "inputs/test_cautions.py:"
+_FACES = "inputs/extractors/test_masks_and_bystanders.py:"
 MISTAKES = [
     *in_file(
         "inputs/cautions.py",
@@ -14,7 +15,7 @@ MISTAKES = [
     ),
     *in_file(
         "inputs/extractors/quality/recognisability.py",
-        ("masks", "for each in self._masked]", "for each in ()]", "inputs/extractors/test_quality.py:do_not_betray"),
+        ("masks", "for each in self._masked]", "for each in ()]", f"{_FACES}do_not_betray"),
     ),
     *in_file(
         "inputs/extractors/faces.py",
@@ -22,7 +23,7 @@ MISTAKES = [
             "a second face",
             "sharpness[each] >= least or",
             "not each or",
-            "inputs/extractors/test_quality.py:a_bystanders",
+            f"{_FACES}a_bystanders",
         ),
     ),
     *in_file(

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from benchmarks.spoiling import KINDS, blurred, masked, turned
+from benchmarks.spoiling import KINDS, blurred, turned
 from veilmatch import Embeddings, Extractor, UnusablePhotoError
 from veilmatch.inputs.extractors.base import Acquired
 from veilmatch.inputs.extractors.extractor import model_of
@@ -73,36 +73,9 @@ def test_strangers_do_not_pass_with_spoiled_photos(kind, extractors, people, thr
     assert (pairs(kept) >= threshold).sum() <= 0.03 * (10 * 9 / 2)
 
 
-@pytest.mark.parametrize(
-    "cloth",
-    [
-        lambda x, y: 40 + 10 * np.sin(y / 2.5),
-        lambda x, y: 170 + 25 * np.sin((x + y) / 2),
-        lambda x, y: 130 + 70 * np.sign(np.sin(x / 3 + 2 * np.sin(y / 4))),
-    ],
-    ids=["dark", "twill", "printed"],
-)
-def test_masks_that_the_pixels_do_not_betray_are_refused(cloth, extractors, people, monkeypatch):
-    monkeypatch.setattr(defects, "measures", lambda _: [])
-    assert len(usable(extractors["onnx"], map(masked(cloth), people[::5]))) <= 1
-
-
 def test_a_smooth_face_in_flat_light_is_no_mask(extractors, people):
     flat = (Image.blend(photo, blurred(1.5)(photo), 0.6).point(lambda level: 70 + 0.6 * level) for photo in people[::4])
     assert len(usable(extractors["onnx"], flat)) >= 9
-
-
-@pytest.mark.parametrize(
-    ("size", "blur", "counts"), [(2, 0, True), (1.6, 0, True), (0.8, 0, False), (1.6, 2.5, False), (2.3, 2.5, False)]
-)
-def test_a_far_smaller_or_blurred_face_is_a_bystanders(size, blur, counts, extractors, people):
-    scene = Image.new("L", (480, 300), 70)
-    scene.paste(people[0].resize((202, 246)), (20, 20))
-    alone = unit(extractors["onnx"].embed(scene))
-    scene.paste(blurred(blur)(people[1]).resize((int(92 * size), int(112 * size))), (260, 30))
-    assert len(model_of(extractors["onnx"]).detect(np.asarray(scene.convert("RGB")))) == 2
-    assert ["2 faces" in each for each in refusals(extractors["onnx"], [scene])] == [True] * counts
-    assert counts or unit(extractors["onnx"].embed(scene)) @ alone > 0.98
 
 
 def test_without_the_check_they_do(real_data, people, threshold):
