@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -7,13 +8,14 @@ import pytest
 
 from tests.deployments import run_cli
 from veilmatch import InvalidInputError
+from veilmatch.evaluation.bare_schemes import Unprotected
 from veilmatch.evaluation.dataset import Dataset
 from veilmatch.evaluation.measures.rates import Rate
 from veilmatch.evaluation.population import synthesise
 from veilmatch.evaluation.reports.site import site_report
 from veilmatch.evaluation.simulation import rush
 from veilmatch.evaluation.simulation.queueing import Machine
-from veilmatch.evaluation.simulation.site import Costs, Errors, Site, SiteRun, simulate_site
+from veilmatch.evaluation.simulation.site import Costs, Errors, Site, SiteRun, _errors, simulate_site
 from veilmatch.shared.progress import silent
 
 DATA = Dataset.of("few", synthesise(200, seed=2, samples=3, dimension=32, correlation=0.9), 60, 3, 0)
@@ -70,6 +72,21 @@ def test_other_kinds_of_query(query, scheme, sealed):
     assert np.isfinite(run.waits).all()
     assert run.errors.missed.value < 0.2
     assert 0 < run.errors.let_in.interval()[1] < 0.25
+
+
+@pytest.mark.parametrize("query", ["verify", "search"])
+def test_the_errors_are_those_of_a_brute_force_count(query, rng):
+    people, scheme = DATA.tested, Unprotected(32)
+    protector = SimpleNamespace(scheme=scheme, codes=lambda rows: rows)
+    collection = SimpleNamespace(_protector=protector, threshold=0.6, search_threshold=lambda count: 0.6)
+    found = _errors(Site(590, 1, 1, query), collection, DATA, rng)
+    matches = people.vectors[people.later] @ people.vectors[people.first].T >= 0.6
+    own = people.person[people.later, None] == np.arange(60)
+    strangers = matches[~own] if query == "verify" else (matches & ~own).any(axis=1)
+    assert (found.missed.hits, found.missed.count) == ((~matches[own]).sum(), 120)
+    assert (found.let_in.hits, found.let_in.count) == (strangers.sum(), len(strangers))
+    assert found.let_in.hits > 0
+    assert found.scale == (1 if query == "verify" else 10)
 
 
 def planned(site, waits=(0.1,) * 30, missed=0.02, let_in=0.0):

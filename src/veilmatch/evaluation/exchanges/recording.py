@@ -229,5 +229,5 @@ class _Recorder:
             collection.create_group(name, subjects=names)
             return name, collection._protector.preprocessing
         members = Embeddings(self._visitors.gallery[: len(names)], names)
-        group = collection.create_group(name, members, cohort=self._cohort, false_positive_rate=_RATE)
+        group = collection.create_group(name, members, cohort=self._cohort, false_positive_rate=_RATE, force=True)
         return name, group._sealing().preprocessing

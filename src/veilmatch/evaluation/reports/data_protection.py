@@ -85,7 +85,7 @@ def _retention() -> Section:
         ["Backups", "Until you delete them. A restore does not bring back someone who was erased."],
         [
             "That someone has left, with the time and a digest of their pseudonym",
-            "As long as the collection, so that neither a restore nor an old import brings them back.",
+            "For good, so that neither a restore nor an old import brings them back.",
         ],
     ]
     return Section(

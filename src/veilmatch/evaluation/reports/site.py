@@ -82,7 +82,7 @@ def site_report(run: SiteRun) -> Report:
             f"{site.strangers:g} times a day (--strangers), a door is taken for {site.door_seconds:g} s after each "
             "decision (--door-seconds), and people come at random, evenly over the hour and the doors.",
             "Not counted: taking and embedding a photo, a real network, and TLS between a door and the gateway.",
-            *[f"The data have too few people, so {filled:,} made-up templates filled the gallery."] * (filled > 0),
+            *[f"Fewer people were tested than the site has, so {filled:,} made-up templates filled in."] * (filled > 0),
             *[formatting.SYNTHETIC] * data.synthetic,
             *data.shortfall,
             *run.notes,
@@ -122,21 +122,21 @@ def _time(milliseconds: float | None) -> str:
 def _each_day(plan: _Plan) -> str:
     site = plan.run.site
     return (
-        f"Of {plan.passages:,.0f} passages a day, {plan.daily['turned_away']} fail at the first try. Of "
-        f"{site.strangers:g} tries a day by strangers, {plan.daily['strangers_let_in']} succeed."
+        f"Going by the data, {plan.daily['turned_away']} of {plan.passages:,.0f} passages a day would fail at the "
+        f"first try, and {plan.daily['strangers_let_in']} of {site.strangers:g} tries a day by strangers would succeed."
     )
 
 
 def _headline(plan: _Plan) -> str:
     run, capacity = plan.run, f"{3_600 * plan.run.machine.capacity:,.0f} queries an hour"
     if plan.saturated(1) or plan.unanswered:
-        rush = f"This machine would be saturated in the rush hour: it answers at most {capacity}."
+        rush = f"This machine would be saturated in the rush hour: at these doors it answers at most {capacity}."
     else:
         median, high = (plan.measured or {}).values()
         rush = f"In the rush hour half of the people had a decision within {_time(median)}"
         rush += f", and 95% within {_time(high)}." if high else "."
         twice = plan.predicted[2][0]
-        later = f"95% would within {_time(twice['p95'])}" if twice else "there would be long queues"
+        later = f"95% would have one within {_time(twice['p95'])}" if twice else "there would be long queues"
         rush += f" At twice the rate {'this machine would be saturated' if plan.saturated(2) else later}."
         if not plan.predicted[1][1]:
             rush += f" But the doors are too few, if each person takes {run.site.door_seconds:g} s to pass."

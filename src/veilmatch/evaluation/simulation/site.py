@@ -220,20 +220,22 @@ def _errors(site: Site, collection: Collection, data: Dataset, rng: np.random.Ge
     rows = np.sort(rng.permutation(people.later)[:_MOST_PROBES])
     count, whose, templates = len(people.names), people.person[rows], protector.codes(people.vectors[people.first])
     met = min(_CLAIMS_A_PROBE if claiming else site.headcount, count - 1)
-    others = (whose[:, None] + 1 + np.arange(met)) % count
-    own, passed = [], []
-    for part in np.array_split(np.arange(len(rows)), math.ceil(len(rows) / _PROBES_AT_ONCE)):
-        matches = threshold <= protector.scheme.compare(templates, protector.codes(people.vectors[rows[part]])).T
-        own.append(matches[np.arange(len(part)), whose[part]])
-        passed.append(np.take_along_axis(matches, others[part], axis=1))
-    missed, strangers, again = ~np.concatenate(own), np.concatenate(passed), np.flatnonzero(np.diff(whose) == 0)
-    pairs = np.column_stack([np.repeat(whose, met), others.ravel()])
+    own, passed, pairs = [], [], []
+    for part in np.array_split(rows, math.ceil(len(rows) / _PROBES_AT_ONCE)):
+        matches = threshold <= protector.scheme.compare(templates, protector.codes(people.vectors[part])).T
+        person = people.person[part, None]
+        others = (person + 1 + np.arange(met)) % count
+        let_in = np.take_along_axis(matches, others, axis=1)
+        own.append(np.take_along_axis(matches, person, axis=1).ravel())
+        passed.append(let_in.ravel() if claiming else let_in.max(axis=1))
+        pairs.append(np.column_stack([person.repeat(met), others.ravel()]) if claiming else person)
+    missed, again = ~np.concatenate(own), np.flatnonzero(np.diff(whose) == 0)
     return Errors(
         threshold,
         (site.fmr or DEFAULT_FMR) if claiming else (site.fpir or DEFAULT_FPIR),
         Rate.of(missed, whose[:, None]),
         Rate.of(missed[again] & missed[again + 1], whose[again, None]) if len(again) else None,
-        Rate.of(strangers.ravel(), pairs) if claiming else Rate.of(strangers.max(axis=1), whose[:, None]),
+        Rate.of(np.concatenate(passed), np.concatenate(pairs)),
         1 if claiming else site.headcount / met,
     )
 
