@@ -57,6 +57,8 @@ class Dataset:
     hashes: Mapping[str, str] = field(default_factory=dict)
     asked: int = 0
     """How many subjects the user asked for, or 0 if that was left to the default."""
+    refusals: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    """How many photos of each group of people failed, and how many it has."""
 
     @classmethod
     def load(
@@ -86,7 +88,17 @@ class Dataset:
         photos = len(data) + len(data.failures) if data.origin else 0
         hashes = {"the embeddings": provenance.of_rows(zip(data.subjects.tolist(), data.vectors, strict=True))}
         tested, cohort = split(data, subjects, samples, seed)
-        return cls(source, synthetic, tested, cohort, photos, len(data.failures), discarding(data), hashes)
+        return cls(
+            source,
+            synthetic,
+            tested,
+            cohort,
+            photos,
+            len(data.failures),
+            discarding(data),
+            hashes,
+            refusals=data.refusals,
+        )
 
     @property
     def cohort_people(self) -> int:
@@ -122,6 +134,7 @@ class Dataset:
             "cohort_subjects": self.cohort_people,
             "extractor": self.cohort.origin.name if self.cohort.origin else None,
             "failure_to_acquire_rate": self.failed / self.photos if self.photos else None,
+            "failures_by_group": {group: {"failed": n, "photos": of} for group, (n, of) in self.refusals.items()},
             "photo_quality": self.discarding and asdict(self.discarding),
         }
 

@@ -9,8 +9,10 @@ from tests.deployments import WITH_FEW_GROUPS, run_cli
 from veilmatch import Embeddings, InvalidInputError
 from veilmatch.evaluation.dataset import Dataset, split
 from veilmatch.evaluation.population import synthesise
+from veilmatch.evaluation.reports import formatting
 from veilmatch.evaluation.reports.simulation import simulation_report
 from veilmatch.evaluation.simulation.run import simulate
+from veilmatch.inputs.extractors.base import Origin
 
 
 @pytest.fixture(scope="module")
@@ -143,3 +145,11 @@ def test_parts_that_are_left_out_read_as_not_measured():
     assert "100 subjects were asked for, but only 20" in " ".join(report.notes)
     with pytest.raises(InvalidInputError, match="no part 'group'"):
         simulate(data, [], 0.1, seed=4, parts=["group"])
+
+
+def test_refused_photos_are_reported_by_group():
+    people = synthesise(30, seed=0, samples=2, dimension=16)
+    people.origin, people.refusals = Origin("model", bytes(32)), {"glasses": (3, 12), "none": (0, 48)}
+    data = Dataset.of("photos", people, 10, 2, 0)
+    assert data.describe()["failures_by_group"]["glasses"] == {"failed": 3, "photos": 12}
+    assert "glasses: 3 of 12 (25.0%)" in formatting.data_line(data, 0)

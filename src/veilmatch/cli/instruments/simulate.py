@@ -18,6 +18,7 @@ commands = options.command_group()
     )
 )
 @photos.of_any_extractor
+@photos.by_group
 def simulate(
     data: options.Data = None,
     subjects: Annotated[

@@ -74,7 +74,7 @@ def _acquisition(data: Dataset) -> str:
     return (
         f" Embedded by {data.cohort.origin.name}, which failed to acquire {data.failed:,} of {data.photos:,} photos "
         f"({percent(data.failed / data.photos)}); the other rates leave those out."
-    )
+    ) + "".join(f" {group}: {n:,} of {of:,} ({percent(n / of)})." for group, (n, of) in data.refusals.items())
 
 
 def what_was_read(readings: Sequence[Reading]) -> list[Section]:
