@@ -20,7 +20,7 @@ def enrolled(client, name, scheme, sample=0):
 
 
 def export(deployment, name, file):
-    return run_cli("export-stolen", deployment.folder / "server", name, file, "--profile", deployment.profile)
+    return run_cli("export", deployment.folder / "server", name, file, "--profile", deployment.profile)
 
 
 @pytest.mark.thorough

@@ -180,19 +180,18 @@ def audit(
     return _fail_on([] if fail_above is None else found.failures(fail_above, control=control))
 
 
-@commands.command(
-    "export-stolen", epilog=options.example("export-stolen deploy/server staff staff.csv --profile deploy/client")
-)
+@commands.command("export", epilog=options.example("export deploy/server staff staff.csv --profile deploy/client"))
 @answering
-def export_stolen(
+def export(
     client: "Client",
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The server's folder. The server may be running.")],
     collection: options.CollectionName,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A new CSV file.")],
 ) -> Answer:
-    """Export what a thief of the server's folder would get, for `audit --leaked`.
+    """Export what a thief of the server's folder would get.
 
-    A thief sees pseudonyms. The file has names in their place, so that the audit can tell right guesses from wrong.
+    The file is for `audit --leaked`. A thief sees pseudonyms, but it has names in their place, so that the audit can
+    tell right guesses from wrong.
     """
     from veilmatch.evaluation import stolen
     from veilmatch.evaluation.reports.document import inert
