@@ -217,6 +217,7 @@ def test_bad_input_gets_a_page_and_no_fault(site):
     )
 
 
+@pytest.mark.thorough
 def test_the_command_serves_tls_and_refuses_plain_http_off_loopback(site):
     profile, tls = site.running.profile, site.running.folder / "server/tls"
     refused = run_cli("console", "--profile", profile, "--listen", "0.0.0.0:0")

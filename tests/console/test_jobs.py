@@ -256,6 +256,7 @@ def test_a_limit_is_lifted(site, signed_in, door):
     assert door("Di", 7, key) is True
 
 
+@pytest.mark.thorough
 def test_an_operators_key_is_issued_and_finds_someone_by_face(site, signed_in):
     site.staff.enroll("e3001", site.photo(11), display_name="Ida Moss")
     page = signed_in(site.admin)
@@ -271,6 +272,7 @@ def test_an_operators_key_is_issued_and_finds_someone_by_face(site, signed_in):
         expect(notice(page)).to_contain_text(words)
 
 
+@pytest.mark.thorough
 def test_a_stolen_keys_enrolments_are_undone(site, signed_in, door):
     stolen = site.client.issue_api_key("stolen", rights=["enroll"], collections=["staff"])
     site.client.with_api_key(stolen).collection("staff").enroll("Intruder", site.photo(13))
@@ -284,6 +286,7 @@ def test_a_stolen_keys_enrolments_are_undone(site, signed_in, door):
     assert (door("Intruder", 13), door("Jo", 14)) == ("UNKNOWN_SUBJECT", True)
 
 
+@pytest.mark.thorough
 def test_the_history_is_off_until_it_is_turned_on(site, signed_in, door):
     site.staff.enroll("Ed", site.photo(9))
     page = signed_in(site.admin)
@@ -301,6 +304,7 @@ def test_the_history_is_off_until_it_is_turned_on(site, signed_in, door):
     expect(page.locator("section", has_text="Recent history")).to_contain_text("front")
 
 
+@pytest.mark.thorough
 def test_a_long_list_is_paged_and_each_page_fits_a_phone(site, signed_in):
     crowd = site.client.create_collection("the-crowd", dimension=8, threshold=0.9)
     names = [f"p{number:02}{'W' * 200}" for number in range(30)]

@@ -220,6 +220,7 @@ def test_a_gateway_that_is_down_or_lies_admits_nobody(visitor):
     assert "cannot be reached" in page.inner_text("#detail")
 
 
+@pytest.mark.thorough
 def test_every_button_is_in_sight_on_a_small_phone(visitor):
     page, usual = visitor.page, visitor.page.viewport_size
 
@@ -269,6 +270,7 @@ def test_a_browser_that_cannot_seal_is_told_what_it_needs(kiosk, visitor, lackin
         assert ("Firefox 130" in page.inner_text("#detail")) == (lacking != "HTTPS")
 
 
+@pytest.mark.thorough
 def test_an_open_page_outlasts_a_restart_of_the_services(kiosk, visitor):
     kiosk.stop()
     try:
