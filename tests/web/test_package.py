@@ -78,7 +78,7 @@ def test_both_languages_round_alike(node, rng, monkeypatch):
 
 def test_what_node_seals_gets_the_score_of_the_plain_embedding(node, client, deployment, name, cohort):
     staff, (first, second) = client.create_collection(name, calibrate=cohort), cohort.vectors[:2]
-    group = staff.create_group("g", Embeddings(cohort.vectors[[0, 2, 3]], list("abc")), cohort=cohort)
+    group = staff.create_group("g", Embeddings(cohort.vectors[[0, 2, 3]], list("abc")), cohort=cohort, force=True)
     keys = json.loads((deployment.profile / "decision-keys.json").read_text())
 
     def seal(row, challenge):
