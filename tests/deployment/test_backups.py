@@ -55,6 +55,10 @@ def test_nobody_who_left_comes_back_and_the_copy_undoes_the_restore(own, staff, 
             } - FIRST_TABLES
             database.executescript("".join(f"DROP TABLE {name};" for name in later))
             database.executescript(
+                "DROP INDEX ix_subjects_until; DROP INDEX ix_subjects_likeness; DROP INDEX ix_members_subject; "
+                "ALTER TABLE subjects DROP COLUMN until; ALTER TABLE subjects DROP COLUMN details; "
+                "ALTER TABLE subjects DROP COLUMN likeness; ALTER TABLE members DROP COLUMN subject; "
+                "ALTER TABLE credentials DROP COLUMN groups; ALTER TABLE credentials DROP COLUMN api_key; "
                 "DROP INDEX ix_members_member; ALTER TABLE blocks DROP COLUMN version; "
                 "ALTER TABLE credentials DROP COLUMN until; ALTER TABLE credentials DROP COLUMN carries_keys; "
                 "ALTER TABLE members DROP COLUMN apart_in; UPDATE server_format SET version_num = 'server_1'"

@@ -50,7 +50,7 @@ def test_a_hashed_search_sees_every_change_at_once(admin, rng):
     staff.enroll_many(Embeddings(faces[:-1], range(299)))
     assert [staff.identify(face).subjects for face in faces] == [*([str(each)] for each in range(299)), []]
     staff.revoke("0")
-    staff.enroll("1", faces[-1])
+    staff.enroll("1", faces[-1], force=True)
     staff.enroll_many(Embeddings(faces[:1], ["2"]), replace=True, force=True)
     assert [staff.identify(face).subjects for face in faces[[0, 1, 2, -1]]] == [["2"], ["1"], [], ["1"]]
 
