@@ -39,7 +39,10 @@ class Moved(Running):
     """A deployment that was written earlier, on ports that are free now."""
 
     def __init__(self, folder):
-        self.folder, self.profile, self.services, self.database = folder, folder / "client", {}, ""
+        from veilmatch.evaluation.simulation.deployment import Deployment  # Release 0.2.0 imports this file too.
+
+        Deployment.__init__(self, folder)
+        self.database = ""
         old = ClientSettings.load(self.profile)
         for role, port in zip(("server", "keyholder"), free_ports(), strict=True):
             for path in (folder / role / f"{role}.toml", *folder.glob("*/client.toml")):

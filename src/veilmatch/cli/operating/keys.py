@@ -54,7 +54,7 @@ def rotate(client: "Client") -> Answer:
 @commands.command(epilog=options.example("keys destroy --yes"))
 @answering
 def destroy(client: "Client", yes: options.Yes = False) -> Answer:
-    """Have the key holder delete the keys that a rotation has replaced."""
+    """Delete the encryption keys that a rotation has replaced."""
     question = "Backups of the server from before the last rotation will become unreadable. Destroy the old keys?"
     output.confirm(yes, question, "nothing was destroyed; pass --yes, which makes older backups unreadable")
     destroyed = client.destroy_old_keys()
@@ -156,9 +156,9 @@ def replace(
     ] = None,
     yes: options.Yes = False,
 ) -> Answer:
-    """Replace a service's secrets at once, after a theft or a hand-over.
+    """Replace a service's secrets at once, as after a theft.
 
-    Those are its TLS key, its signing key and with that the link key, and a server's sealing and share keys. The
+    Those are its TLS key, its signing key and with that the link key, and a server's storage and share keys. The
     decryption keys take `keys rotate`, and a collection's secret `collection replace-secret`.
     """
     from veilmatch.deployment import renewal
@@ -180,9 +180,9 @@ def replace(
 @commands.command(epilog=options.example("keys lock deploy/keyholder"))
 @answering
 def lock(folder: options.RoleFolder) -> Answer:
-    """Encrypt a folder's secret files under a passphrase, or change it.
+    """Encrypt a folder's secret files under a passphrase.
 
-    It is asked for, or read from VEILMATCH_NEW_PASSPHRASE. Other commands ask too, or read VEILMATCH_PASSPHRASE.
+    Run it again to change the passphrase. That is asked for, or read from VEILMATCH_NEW_PASSPHRASE. Other commands ask too, or read VEILMATCH_PASSPHRASE.
     """
     from veilmatch.deployment import passphrases
 

@@ -24,9 +24,8 @@ def upgrade(client: "Client") -> Answer:
     Run it once both services run this release, and again after restoring an earlier release's backup. Nobody enrols
     again. If it is interrupted, run it again.
     """
-    from veilmatch.client.upkeep.maintenance import has_old_keys
 
-    needed = has_old_keys(client._session)
+    needed = client.needs_upgrade()
     with progress_bars.progress_bar("Upgrading") as progress:
         findings = client.upgrade(progress=progress)
     summary = (
