@@ -12,7 +12,7 @@ unexport PYTHONDONTWRITEBYTECODE
 NPM := $(shell node -e 'process.exitCode = +(parseInt(process.versions.node) < 20)' 2>/dev/null && command -v npm)
 WEB_SOURCES := $(shell find web/src web/test examples/kiosk -name '*.ts') $(wildcard web/tsconfig*.json)
 
-.PHONY: demo kiosk web test pytest test-all lint lint-web stubs
+.PHONY: demo docs kiosk web test pytest test-all lint lint-web stubs
 
 demo: .venv/.runtime
 	$(BIN)/veilmatch simulate --out report
@@ -22,6 +22,11 @@ kiosk: web .venv/.kiosk
 	$(BIN)/python examples/kiosk/serve.py $(KIOSK)
 
 web: web/build/.built
+
+# The site is build/site/index.html.
+docs: .venv/.dev
+	$(BIN)/python -m tools.reference
+	$(BIN)/mkdocs build --quiet --strict
 
 test: lint lint-web pytest
 

@@ -9,7 +9,7 @@ import tenseal
 from tenseal import sealapi
 
 from veilmatch.shared.arrays import Floats
-from veilmatch.shared.encryption import seal
+from veilmatch.shared.encryption import library
 from veilmatch.shared.encryption.formats import FRESH
 from veilmatch.shared.encryption.lanes import Layout
 
@@ -87,7 +87,7 @@ class CiphertextForEachDimension:
         self._decryptor.decrypt(_sum_of_products(self._evaluator, self._query, self._gallery), plain)
         return list(self._encoder.decode_int64(plain))
 
-    def _encrypt(self, slots: list[int]) -> seal.Native:
+    def _encrypt(self, slots: list[int]) -> library.Native:
         plain, encrypted = sealapi.Plaintext(), sealapi.Ciphertext()
         self._encoder.encode(slots, plain)
         self._encryptor.encrypt(plain, encrypted)
@@ -108,7 +108,9 @@ class PlainRead:
         return seconds / self._templates
 
 
-def _sum_of_products(evaluator: seal.Native, left: list[seal.Native], right: list[seal.Native]) -> seal.Native:
+def _sum_of_products(
+    evaluator: library.Native, left: list[library.Native], right: list[library.Native]
+) -> library.Native:
     total, product = sealapi.Ciphertext(), sealapi.Ciphertext()
     evaluator.multiply(left[0], right[0], total)
     for one, other in zip(left[1:], right[1:], strict=True):

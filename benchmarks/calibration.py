@@ -10,7 +10,7 @@ import numpy as np
 from scipy.stats import norm
 
 from veilmatch.evaluation import measures
-from veilmatch.evaluation.auditing import blocks, linking, verdicts
+from veilmatch.evaluation.auditing import batches, linking, verdicts
 from veilmatch.evaluation.parallel import all_cores
 from veilmatch.evaluation.population import synthesise
 from veilmatch.shared.keys import Key
@@ -39,7 +39,7 @@ def unlinkable_templates(seed: int) -> Found:
     """The worst of the audit's distances and learned adversaries, on BioHash with a key for each of 400 samples."""
     people, scheme, secret = synthesise(100, seed, dimension=32), BioHash(32, 32), Key(bytes(32)).derive("run", seed)
     codes = np.vstack([scheme.encode(row[None], secret.derive("row", n)) for n, row in enumerate(people.vectors)])
-    dealt = blocks.deal(np.repeat(np.arange(100), 4), np.random.default_rng(seed))
+    dealt = batches.deal(np.repeat(np.arange(100), 4), np.random.default_rng(seed))
     findings = verdicts.judge(
         dealt, [linking.without_keys(scheme, each, codes[each.rows], {}) for each in dealt], 1, seed
     )

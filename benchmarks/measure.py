@@ -15,9 +15,9 @@ from pathlib import Path
 import numpy as np
 import running
 
+from veilmatch.evaluation.measures.scores import Scores
+from veilmatch.evaluation.readers.score_files import ScoreFile
 from veilmatch.evaluation.reports.measure import measure_report
-from veilmatch.inputs.files.score_files import ScoreFile
-from veilmatch.inputs.scores import Scores
 
 
 def best_of_three(work: Callable[[], object]) -> float:

@@ -1,4 +1,4 @@
-"""The README and the walk-through, run as a reader would type them, and the links between the pages."""
+"""The tutorials and guides, run as a reader would type them, and the links between the pages."""
 
 import os
 import re
@@ -15,11 +15,12 @@ import pytest
 from PIL import Image
 
 from tests.deployments import WITH_FEW_GROUPS, WITH_SHORT_PRACTICE, free_ports
+from tests.promises.released import Moved
+from tools.reference.__main__ import PAGES
 
 ROOT = Path(__file__).parents[1]
-# The commands as typed, but on free ports and on few people. `make` only looks its target up.
+# The commands as typed, but on free ports and on few people.
 PRELUDE = """set -eu
-make() {{ command make --dry-run --directory {root} "$@" >/dev/null; }}
 veilmatch() {{
   case $1 in
     init) command veilmatch "$@" --port {0} --keyholder-port {1} ;;
@@ -32,19 +33,19 @@ veilmatch() {{
 """
 
 
-def as_script(page):
+def as_script(text):
     """A line that ends in '# exits with N' must do so, and every other line must succeed."""
-    for language, block in re.findall(r"^```(\w+)\n(.*?)^```", page, re.MULTILINE | re.DOTALL):
+    for language, block in re.findall(r"^```(\w+)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
         if language == "python":
             yield f"python3 -c {shlex.quote(block)}"
-        else:
+        elif language == "sh":
             yield re.sub(r"(?m)^(.*?) +# exits with (\d)$", r"status=0; \1 || status=$?; test $status = \2", block)
 
 
-def follow(page, folder, **variables):
-    words = {"root": str(ROOT), "short_practice": WITH_SHORT_PRACTICE, "few_groups": WITH_FEW_GROUPS}
+def follow(text, folder, **variables):
+    words = {"short_practice": WITH_SHORT_PRACTICE, "few_groups": WITH_FEW_GROUPS}
     prelude = PRELUDE.format(*free_ports(), **{name: shlex.quote(each) for name, each in words.items()})
-    script = prelude + "\n".join(as_script(page)) + "\nwait"
+    script = prelude + "\n".join(as_script(text)) + "\nwait"
     environment = os.environ | variables | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     del environment["VEILMATCH_BACKUP_PASSPHRASE"]
     with (folder / "transcript").open("w+") as transcript:
@@ -67,23 +68,40 @@ def follow(page, folder, **variables):
     return said
 
 
-def test_the_readme(tmp_path):
-    said = follow((ROOT / "README.md").read_text(), tmp_path)
-    assert all(words in said for words in ("\nmatch\n", "\ne1042\n", "come in", "Linkable with the keys", "Linkable: "))
+def page(name):
+    return (ROOT / "docs" / name).read_text()
+
+
+def test_a_first_verification_a_leaver_and_an_audit(tmp_path):
+    pages = [page(f"tutorials/{name}.md") for name in ("first-verification", "leaver", "audit")]
+    said = follow("\n```sh\nwait\n```\n".join(pages), tmp_path)
+    assert all(words in said for words in ("\nmatch\nno match\nann\ncome in\n", "Linkable with the keys", "Linkable: "))
     assert "Simulated deployment" in (tmp_path / "report/report.html").read_text()
 
 
-@pytest.mark.thorough
-def test_the_walkthrough(tmp_path, real_data, dlib_models):
+def test_the_readme_names_only_targets_that_exist():
+    targets = re.findall(r"\bmake ([a-z-]+)[ `]", (ROOT / "README.md").read_text())
+    assert len(targets) >= 4
+    subprocess.run(["make", "--dry-run", *targets], cwd=ROOT, check=True, capture_output=True)
+
+
+def test_the_upgrade_from_release_0_2(tmp_path):
+    shutil.unpack_archive(ROOT / "tests/promises/deployment-0.2.0.tar.xz", tmp_path / "deploy")
+    Moved(tmp_path / "deploy")
+    shown = "\n```sh\nveilmatch collection show he --profile deploy/client\n```\n"
+    said = follow(page("how-to/upgrading.md") + shown + STOP, tmp_path, VEILMATCH_PASSPHRASE="a frozen passphrase")
+    assert all(words in said for words in ("Destroyed key 1", "Zoë (1 template)"))
+
+
+def test_a_door(tmp_path, real_data, dlib_models):
     """With dlib's model for SFace, which no test may fetch."""
     for person in range(1, 26):
         (tmp_path / f"photos/{person}").mkdir(parents=True)
         (tmp_path / f"photos/{person}/1.png").symlink_to(real_data / f"orl/s{person:04}/01.png")
     for name, photo in (("ann", "s0030/01"), ("ann-again", "s0030/02"), ("stranger", "s0038/01")):
         Image.open(real_data / f"orl/{photo}.png").save(tmp_path / f"{name}.jpg")
-    page = (ROOT / "docs/walkthrough.md").read_text().replace("sface", "dlib")
-    said = follow(page, tmp_path, VEILMATCH_MODEL_DIR=str(dlib_models))
-    assert all(words in said for words in ("genuine: match", "another nonce", "lacks the right", "Compacted"))
+    said = follow(page("tutorials/door.md").replace("sface", "dlib"), tmp_path, VEILMATCH_MODEL_DIR=str(dlib_models))
+    assert all(words in said for words in ("genuine: match", "another nonce", "lacks the right"))
 
 
 SITE = """```python
@@ -108,7 +126,7 @@ STOP = "\n```sh\nkill $(jobs -p)\nwait\n```\n"
 @pytest.mark.parametrize("database", ["sqlite", pytest.param("postgres", marks=pytest.mark.thorough)])
 def test_the_drill_and_a_persons_rights(tmp_path, request, database):
     """Every folder and database is deleted between the page's two blocks of commands."""
-    before, after = (ROOT / "docs/backups.md").read_text().split("Now suppose")
+    before, after = page("how-to/backups.md").split("Now suppose")
     loss, variables = "rm -r deploy", {}
     if database == "postgres":
         variables = {
@@ -118,20 +136,21 @@ def test_the_drill_and_a_persons_rights(tmp_path, request, database):
         empty = f"import psycopg, sys; psycopg.connect(sys.argv[1], autocommit=True).execute('{statement}')"
         loss += "".join(f'\npython3 -c "{empty}" {url}' for url in variables.values())
     verify = "\n```sh\nveilmatch verify staff e1042 probe.npy\n```\n"
-    page = (
-        SITE + before + STOP + f"```sh\n{loss}\n```\n" + after + verify + (ROOT / "docs/people.md").read_text() + STOP
-    )
-    said = follow(page, tmp_path, **variables)
+    drill = SITE + before + STOP + f"```sh\n{loss}\n```\n" + after + verify
+    said = follow(drill + page("how-to/people.md") + STOP, tmp_path, **variables)
     assert all(words in said for words in ("The database was gone", "\nmatch\n", "Erased 2 templates", "\ne1043\n"))
 
 
 @pytest.mark.thorough
-def test_changing_a_threshold_a_face_model_and_a_certificate(tmp_path, real_data):
+def test_changing_a_threshold_a_face_model_and_each_secret(tmp_path, real_data):
     (tmp_path / "models").symlink_to(real_data / "models/onnx")
     for person in range(1, 29):
         (tmp_path / f"photos/e{1030 + person}").mkdir(parents=True)
         (tmp_path / f"photos/e{1030 + person}/1.png").symlink_to(real_data / f"orl/s{person:04}/01.png")
-    before, after = (ROOT / "docs/changing.md").read_text().split("4. When")
+    before, after = page("how-to/collections.md").split("Make the groups again")
+    secrets = (
+        page("how-to/secrets.md").partition("## Handing")[0].replace("replace-secret staff ", "replace-secret staff-2 ")
+    )
     both = f"""
 ```sh
 veilmatch verify staff e1042 probe.npy --profile door-3b
@@ -141,14 +160,13 @@ veilmatch verify staff-2 e1042 {real_data}/orl/s0012/02.png --profile door-3b --
     again = (
         "```sh\nveilmatch serve deploy/server &\nveilmatch keyholder deploy/keyholder &\nveilmatch ping --wait 60\n```"
     )
-    said = follow(SITE + before + both + after + STOP + again + STOP, tmp_path)
+    said = follow(SITE + before + both + after + secrets + STOP + again + STOP, tmp_path)
     assert (said.count("\nmatch"), said.count("are ready"), "threshold was 0.4500" in said) == (2, 2, True)
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="install curl, which the quick start uses")
 def test_the_gateways_quick_start(tmp_path):
-    page = (ROOT / "docs/gateway.md").read_text().partition("\n## Calls")[0].replace("7463", str(free_ports()[0]))
-    said = follow(page, tmp_path)
+    said = follow(page("how-to/gateway.md").replace("7463", str(free_ports()[0])), tmp_path)
     assert all(words in said for words in ('{"accepted":true', '{"subjects":["ann"]', "UNAUTHENTICATED"))
 
 
@@ -158,7 +176,22 @@ def test_a_line_that_fails_is_noticed(tmp_path):
             follow(f"```sh\n{line}\ntrue\n```", tmp_path)
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+@pytest.mark.parametrize("name", PAGES)
+def test_the_generated_reference_is_up_to_date(name):
+    assert page(f"reference/{name}") == PAGES[name].write(), "run `make docs`"
+
+
+def test_the_site_builds(tmp_path):
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    "page",
+    [*sorted(ROOT.glob("*.md")), ROOT / "web/README.md", *sorted(ROOT.glob("docs/**/*.md"))],
+    ids=lambda page: page.name,
+)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         path = page.parent / target if target else page

@@ -1,6 +1,6 @@
 """Starts a throwaway deployment, a gateway, the kiosk's page and the console. `make kiosk` runs this.
 
-Everyone who enrols is forgotten when it stops. docs/browser.md explains the options.
+Everyone who enrols is forgotten when it stops. docs/how-to/browser.md explains the options.
 """
 
 import argparse

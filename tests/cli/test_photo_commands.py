@@ -145,7 +145,7 @@ def test_no_error_repeats_a_sample(deployment, real_data, name, rng):
 
 def test_a_missing_model_is_no_fault_of_the_photo(deployment, real_data, name, tmp_path):
     """The walk-through's own `log_in` is run."""
-    page = (DOOR.parents[1] / "docs/walkthrough.md").read_text()
+    page = (DOOR.parents[1] / "docs/tutorials/door.md").read_text()
     with Client.from_profile(deployment.profile, model_dir=tmp_path) as client:
         scope = {"veilmatch": veilmatch, "staff": client.create_collection(name, extractor="dlib")}
         exec(page[page.index("def log_in") : page.index("assert log_in")], scope)

@@ -18,7 +18,7 @@ from tests.deployments import Proxy, free_ports
 from veilmatch import ServiceError, UnavailableError
 from veilmatch.client import channels, connection
 from veilmatch.deployment import certificates
-from veilmatch.shared.invitation import Endpoint
+from veilmatch.shared.endpoints import Endpoint
 
 CODES = {"OVERLOADED": grpc.StatusCode.RESOURCE_EXHAUSTED, "UNAVAILABLE": grpc.StatusCode.UNAVAILABLE}
 KINDS = {

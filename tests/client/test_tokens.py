@@ -30,7 +30,9 @@ from veilmatch.v1.keyholder_pb2 import EndorseRequest
 
 NONCE = b"\xfb\xff" * 8
 """Its base64 differs from its base64url, and would be padded."""
-MANUAL = dict(re.findall(r"```(\w+)\n(.*?)```", (Path(__file__).parents[2] / "docs/tokens.md").read_text(), re.DOTALL))
+MANUAL = dict(
+    re.findall(r"```(\w+)\n(.*?)```", (Path(__file__).parents[2] / "docs/how-to/tokens.md").read_text(), re.DOTALL)
+)
 OUTCOMES = """
 const { tokens, pseudonym, nonce } = JSON.parse(readFileSync(0, "utf8"));
 const passes = (token) => requireMatch(token, pseudonym, Buffer.from(nonce, "hex")).then(() => true, () => false);

@@ -1,4 +1,4 @@
-"""Takes the pictures of docs/console.md, of a site whose people are invented and whose samples are random numbers.
+"""Takes the manual's pictures of the console, of a site whose people are invented and whose samples are random numbers.
 
 python -m tests.console.screenshots
 """
@@ -131,4 +131,4 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parents[2] / "docs")
+    main(Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parents[2] / "docs/images")

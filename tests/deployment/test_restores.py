@@ -175,11 +175,11 @@ def test_the_key_holder_takes_only_the_servers_pages_in_order_and_can_link_no_tw
     with store_of(own) as store, store.write() as transaction:
         transaction.erasures.record(*[what := ("subject", staff._keys.reference.id, pseudonym, b"")] * 2_500)
         digest, ids = transaction.erasures.digest(what), sorted(transaction.erasures.all())
-    page = session.server.call(session.maintenance.ExportErasures, ExportErasuresRequest(after=ids[-2])).sealed_page
+    page = session.server.call(session.maintenance.ExportErasures, ExportErasuresRequest(after=ids[-2])).encrypted_page
     with pytest.raises(UnavailableError, match="lacks the erasures before these"):
-        session.keyholder.call(session.opening.KeepErasures, KeepErasuresRequest(sealed_page=page))
+        session.keyholder.call(session.opening.KeepErasures, KeepErasuresRequest(encrypted_page=page))
     with pytest.raises(RefusedError, match="not from this deployment's server"):
-        session.keyholder.call(session.opening.KeepErasures, KeepErasuresRequest(sealed_page=page[:-1]))
+        session.keyholder.call(session.opening.KeepErasures, KeepErasuresRequest(encrypted_page=page[:-1]))
     staff.compact()
     copied = erasures.fetch(session)
     assert len(set(copied.values())) >= len(ids) > 2 * limits.PAGE_SIZE

@@ -32,7 +32,7 @@ def secrets_of(folder):
     tls_key = load_pem_private_key((folder / "tls.key").read_bytes(), None).private_numbers().private_value
     found = [tls_key.to_bytes(32), (folder / "tls.key").read_bytes().splitlines()[2]]
     if (folder / "server.toml").exists():
-        return [*found, (keys := ServerKeys.load(folder)).signing_key, keys.sealing_key]
+        return [*found, (keys := ServerKeys.load(folder)).signing_key, keys.storage_key]
     keys = KeyHolderKeys.load(folder)
     return [*found, keys.signing_key, *(key.coefficients[:96] for key in keys.generations[0].decryption_keys)]
 
@@ -46,7 +46,7 @@ def test_the_pages_steps_make_a_deployment_in_which_no_folder_has_anothers_secre
             services.enter_context(ServiceProcess("serve" if role == "server" else role, folder)).wait_for_address()
 
         reader, held = Reader(start), []
-        for words in commands_of("setting-up.md", "The steps"):
+        for words in commands_of("tutorials/two-administrators.md", "The steps"):
             if "--host" in words:
                 words[-1:] = ["127.0.0.1", "--port", str(ports.pop())]
             reader.type(words)
@@ -191,7 +191,9 @@ def test_a_hand_over_leaves_the_first_person_no_secret_that_is_still_in_use(tmp_
         with Client.from_profile(running.profile) as first:
             first.create_collection("staff", dimension=8, threshold=0.9).enroll("ann", FACES[0])
         kept = shutil.copytree("deploy", "kept")
-        Reader(lambda role, _: running.restart(role)).follow(commands_of("setting-up.md", "Handing a deployment over"))
+        Reader(lambda role, _: running.restart(role)).follow(
+            commands_of("how-to/secrets.md", "Handing a deployment over")
+        )
         with Client.from_profile("admin") as new:
             assert new.collection("staff").verify("ann", FACES[0])
         for before, after in (("keyholder", "deploy/keyholder"), ("client", "admin")):

@@ -1,4 +1,4 @@
-"""Each runbook of docs/theft.md is followed as it is written, and then the thief tries what he took."""
+"""Each runbook of docs/how-to/theft.md is followed as it is written, and then the thief tries what he took."""
 
 import csv
 import os
@@ -53,7 +53,7 @@ def site(running, monkeypatch):
 
 
 def follow(site, heading):
-    return Reader(lambda role, _: site.restart(role)).follow(commands_of("theft.md", heading))
+    return Reader(lambda role, _: site.restart(role)).follow(commands_of("how-to/theft.md", heading))
 
 
 def decisions_at(profile):
@@ -106,7 +106,7 @@ def test_a_stolen_server_folder_opens_nothing_new_and_is_believed_by_nobody(site
     follow(site, "The server's folder")
     assert decisions_at("door-4") == [True, False]
     with closing(SERVER.open(Path("server/server.db"))) as database, database.read() as connection:
-        theirs = Transaction(connection, Key(ServerKeys.load(stolen).sealing_key))
+        theirs = Transaction(connection, Key(ServerKeys.load(stolen).storage_key))
         with pytest.raises(ServiceError, match="does not open"):
             theirs.collection("staff")
     held = {key.key_id for each in KeyHolderKeys.load(Path("keyholder")).generations for key in each.public_keys}

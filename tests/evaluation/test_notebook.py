@@ -139,7 +139,7 @@ def test_a_sound_scheme_links_only_under_one_key_a_database():
 
 
 def test_the_function_stays_whatever_is_imported_first():
-    code = "import veilmatch.evaluation.auditing.blocks, veilmatch; print(veilmatch.evaluation.audit.__name__)"
+    code = "import veilmatch.evaluation.auditing.batches, veilmatch; print(veilmatch.evaluation.audit.__name__)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "audit\n"
 
 

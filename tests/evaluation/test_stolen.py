@@ -7,7 +7,7 @@ from tests.deployments import run_cli
 from veilmatch import Embeddings
 from veilmatch.evaluation import stolen
 from veilmatch.evaluation.population import synthesise
-from veilmatch.inputs.files.template_files import read_templates
+from veilmatch.evaluation.readers.template_files import read_templates
 
 PEOPLE = synthesise(90, seed=3, samples=2, dimension=32, correlation=0.95)
 NAMES = [f"person {number}" for number in range(90)]

@@ -80,12 +80,12 @@ def test_the_old_decryption_key_alone_neither_opens_nor_forges_the_first_new_key
         ((number, sealed),) = database.lookup(sa.select(tables.generations))
         assert (old.old, made.old, number) == (True, False, old.number + 1)
         with pytest.raises(InvalidTag):
-            stolen.unseal(sealed, frame(number))
+            stolen.decrypt(sealed, frame(number))
         replica("second").follow()
         assert KeyHolderKeys.load(tmp_path / "second", PASSPHRASE).generations[-1].model_dump() == made.model_dump()
 
         def plant(generation):
-            planted = stolen.seal(generation.model_dump_json().encode(), frame(number))
+            planted = stolen.encrypt(generation.model_dump_json().encode(), frame(number))
             with database.write() as connection:
                 connection.execute(tables.generations.update().values(sealed=planted))
 

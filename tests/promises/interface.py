@@ -1,27 +1,17 @@
 """The public interface, one promise a line. To record a new one: python -m tests.promises.interface"""
 
-import dataclasses
 import inspect
 from pathlib import Path
 
 import typer
 
-import veilmatch
-from veilmatch import evaluation
+from tools.reference.sdk import MADE_BY_USERS, MODULES, public_members
 from veilmatch.cli.app import app
-from veilmatch.evaluation import measures
-from veilmatch.evaluation.groups import theory
 from veilmatch.shared import schemes
 from veilmatch.shared.errors import Reason
 from veilmatch.shared.groups.design import METHODS
 
 RECORD = Path(__file__).with_suffix(".txt")
-MADE_BY_USERS = {"Adversary", "Channel", "Embeddings", "Extractor", "Inversion", "Scheme", "Sealed"}
-"""Other classes are only ever returned or raised, so their constructors are not public."""
-FOR_BUILT_IN_SCHEMES = {
-    *("Scheme.choose_length", "Scheme.expanded", "Scheme.keyed", "Scheme.layout", "Scheme.suite"),
-    *("Key.derive", "Key.draws", "Key.generate", "Key.seal", "Key.unseal"),
-}
 
 
 def commands(command=None, path="veilmatch"):
@@ -47,15 +37,13 @@ def class_lines(name, kind):
         return
     if kind.__name__ in MADE_BY_USERS:
         yield from function_lines(name, kind.__init__)
-    fields = [each.name for each in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
-    for member in {*vars(kind), *fields, *vars(kind).get("__annotations__", ())}:
-        if not member.startswith("_") and f"{kind.__name__}.{member}" not in FOR_BUILT_IN_SCHEMES:
-            found = getattr(kind, member, None)
-            yield from function_lines(f"{name}.{member}", found) if callable(found) else [f"{name}.{member}"]
+    for member in public_members(kind):
+        found = getattr(kind, member, None)
+        yield from function_lines(f"{name}.{member}", found) if callable(found) else [f"{name}.{member}"]
 
 
 def describe():
-    for module in (veilmatch, evaluation, measures, theory):
+    for module in MODULES:
         for name in module.__all__:
             found = getattr(module, name)
             yield from (class_lines if inspect.isclass(found) else function_lines)(f"{module.__name__}.{name}", found)

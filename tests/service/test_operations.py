@@ -162,7 +162,7 @@ def test_an_encrypted_decision_has_a_score_only_if_both_services_reveal_scores(t
         asked = raw.query("ann", raw.code("ann", FACES[0]))
         requests = [
             CompareRequest(result=asked.result, disclosure=asked.disclosure),
-            CompareRequest(sealed_offsets=asked.outcomes[0].sealed_offsets),
+            CompareRequest(encrypted_offsets=asked.outcomes[0].encrypted_offsets),
         ]
         *_, last = raw.session.party.compare(requests)
         scores.append(Decision.FromString(last.decision.body).score or None)

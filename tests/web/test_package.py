@@ -48,7 +48,7 @@ def test_python_keeps_to_the_vectors(monkeypatch):
     for sample in frozen["samples"] + fresh["samples"]:
         assert code_in(sample.pop("sealed_by_python"), len(sample["code"])) == sample["code"]
     assert frozen == fresh
-    assert frozen["samples"][2]["code"] == [34, -67, 101, 135, 169]  # The example in docs/protocol.md.
+    assert frozen["samples"][2]["code"] == [34, -67, 101, 135, 169]  # The example in docs/specification/protocol.md.
 
 
 def test_typescript_keeps_to_the_vectors(node):

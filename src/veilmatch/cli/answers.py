@@ -1,6 +1,5 @@
 """Gives a command --json, and --profile if it calls the services, so that it need only return what it has to say."""
 
-import functools
 import inspect
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
@@ -9,6 +8,7 @@ from typing import Any
 import typer
 
 from veilmatch.cli import options, output
+from veilmatch.cli.shared_options import with_options
 
 
 class Answer:
@@ -20,10 +20,8 @@ class Answer:
 
 def answering(command: Callable[..., Answer]) -> Callable[..., None]:
     """A command that has a parameter `client` is given one, connected with the chosen profile."""
-    parameters = dict(inspect.signature(command).parameters)
-    connected = parameters.pop("client", None) is not None
+    connected = "client" in inspect.signature(command).parameters
 
-    @functools.wraps(command)
     def run(as_json: bool, **arguments: Any) -> None:
         with ExitStack() as stack:
             if connected:
@@ -32,10 +30,5 @@ def answering(command: Callable[..., Answer]) -> Callable[..., None]:
         output.result(as_json, answer.fields, *answer.lines)
         raise typer.Exit(answer.status)
 
-    option = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
-    if connected:
-        parameters["profile"] = option("profile", default=None, annotation=options.Profile)
-    parameters["as_json"] = option("as_json", default=False, annotation=options.Json)
-    vars(run)["__signature__"] = inspect.Signature(list(parameters.values()))
-    run.__annotations__ = {name: each.annotation for name, each in parameters.items()}
-    return run
+    added: dict[str, tuple[object, object]] = {"profile": (options.Profile, None)} if connected else {}
+    return with_options(command, run, added | {"as_json": (options.Json, False)}, hidden="client")

@@ -1,4 +1,4 @@
-"""Adding the same options to many commands, whose code then finds their values in a context variable."""
+"""Giving the same options to many commands, without naming them in each command's signature."""
 
 import functools
 import inspect
@@ -14,24 +14,36 @@ from veilmatch.inputs.files.reading import choices, setting
 Command = Callable[..., None]
 
 
+def with_options(
+    command: Callable[..., object], run: Command, options: Mapping[str, tuple[object, object]], hidden: str = ""
+) -> Command:
+    """Returns `run`, which Typer then takes for `command` with further options, and without its parameter `hidden`.
+
+    Each option is given by its annotation and its default.
+    """
+    kept = [each for each in inspect.signature(command).parameters.values() if each.name != hidden]
+    parameters = kept + [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
+        for name, (annotation, default) in options.items()
+    ]
+    functools.update_wrapper(run, command)
+    vars(run)["__signature__"] = inspect.Signature(parameters)
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    return run
+
+
 def adding(variable: ContextVar[Any], options: Mapping[str, object]) -> Callable[[Command], Command]:
-    """`variable` holds a dataclass with a field for each option, whose value is the option's default."""
+    """The command finds the options' values in `variable`, a dataclass whose fields are their defaults."""
 
     def decorate(command: Command) -> Command:
-        @functools.wraps(command)
         def run(**arguments: Any) -> None:
             given = {name: value for name in options if (value := arguments.pop(name)) is not None}
             with setting(variable, replace(variable.get(), **given)):
                 command(**arguments)
 
-        signature, kind = inspect.signature(command), inspect.Parameter.KEYWORD_ONLY
-        added = [
-            inspect.Parameter(name, kind, default=getattr(variable.get(), name), annotation=annotation)
-            for name, annotation in options.items()
-        ]
-        run.__dict__["__signature__"] = signature.replace(parameters=[*signature.parameters.values(), *added])
-        run.__annotations__ = {**command.__annotations__, **options}
-        return run
+        return with_options(
+            command, run, {name: (each, getattr(variable.get(), name)) for name, each in options.items()}
+        )
 
     return decorate
 
@@ -42,7 +54,7 @@ def _column(description: str) -> object:
 
 _OF_ANY_FILE = {
     "sheet": _column("The sheet of a workbook to read."),
-    "encoding": Annotated[str | None, typer.Option(metavar="NAME", help="Of text files, such as cp1250.")],
+    "encoding": Annotated[str | None, typer.Option(metavar="NAME", help="The encoding of text files, such as cp1250.")],
 }
 of_sample_files = adding(
     choices,

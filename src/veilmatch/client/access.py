@@ -21,8 +21,8 @@ from veilmatch.shared.access import (
     parse_credential,
     token_digest,
 )
+from veilmatch.shared.endpoints import Endpoints
 from veilmatch.shared.errors import InvalidInputError, NotFoundError, Reason, RefusedError, VeilmatchError
-from veilmatch.shared.invitation import Invitation
 from veilmatch.v1 import access_pb2 as pb
 from veilmatch.v1.access_pb2_grpc import AccessServiceStub
 from veilmatch.v1.enrollment_pb2 import GetCollectionRequest
@@ -65,7 +65,7 @@ class ApiKey:
     def text(self) -> str:
         return "~".join((_API_KEY_PREFIX, self.name, self.collection, self.random))
 
-    def services(self, profile: Profile) -> Invitation:
+    def services(self, profile: Profile) -> Endpoints:
         """Returns the profile's services, with this key's tokens."""
         if profile.secret is None and self.collection not in profile.collection_secrets:
             raise RefusedError(
@@ -112,7 +112,7 @@ def issue(session: Session, credential: Credential, folder: Path, *, all_collect
         raise
 
 
-def register(session: Session, credential: Credential, services: Invitation) -> None:
+def register(session: Session, credential: Credential, services: Endpoints) -> None:
     """Tells both services the credential, with the tokens in `services`. It is revoked again unless both hear."""
     issued = []
     try:

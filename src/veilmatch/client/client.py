@@ -113,7 +113,7 @@ class Client:
         return other
 
     def packing(self) -> AbstractContextManager[None]:
-        """Until the block ends, pack newcomers and erase leavers in the background."""
+        """Until the `with` statement ends, pack newcomers and erase leavers in the background."""
         return packer.packing(self._session)
 
     def create_collection(
@@ -181,7 +181,7 @@ class Client:
             size_at_fmr=fitted.size_at_fmr,
             shared_key=shared_key and chosen.keyed,
         )
-        stored_preprocessing.seal_preprocessing(message, key, fitted.preprocessing, origin=origin)
+        stored_preprocessing.encrypt_preprocessing(message, key, fitted.preprocessing, origin=origin)
         request = pb.CreateCollectionRequest(request_id=new_id(), collection=message)
         self._session.server.call(self._session.enrollment.CreateCollection, request)
         erasures.after_a_change(self._session)

@@ -126,7 +126,7 @@ class Collection:
         Up to three `workers` encrypt at once, each in a thread.
 
         It passes over, with a warning, whoever has left, unless `bring_back`, and whomever `enroll` would refuse,
-        unless `force`. It first checks the data against themselves, as docs/files.md says, and may refuse all.
+        unless `force`. It first checks the data against themselves, and may refuse all.
         """
         found = self._samples.people(data)
         if not found.labelled:
@@ -238,7 +238,7 @@ class Collection:
         return leaving.forget(self._keys, subject, progress)
 
     def records(self, subject: str) -> holdings.Records:
-        """All that is held on a person, who may have left, in a form that is ready for JSON. See docs/people.md."""
+        """All that is held on a person, who may have left, in a form that is ready for JSON."""
         return holdings.add_history(self._keys, holdings.at_the_server(self._keys, subject))
 
     def people(self, search: str = "", *, offset: int = 0, limit: int = 50) -> directory.People:
@@ -345,7 +345,7 @@ class Collection:
         bring_back: bool = False,
         force: bool = False,
     ) -> Group:
-        """Make a group of enrolled `subjects`, or one that stores the templates of `members`. See docs/groups.md.
+        """Make a group of enrolled `subjects`, or one that stores the templates of `members`.
 
         A group of subjects has the threshold of a search among them, and takes no other choice but `replace`.
         The list may be empty.

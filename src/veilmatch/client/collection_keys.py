@@ -27,11 +27,11 @@ class CollectionKeys:
 
     @cached_property
     def origin(self) -> Origin | None:
-        return stored_preprocessing.unseal_origin(self._collection, self.key)
+        return stored_preprocessing.decrypt_origin(self._collection, self.key)
 
     @cached_property
     def former_pseudonym_keys(self) -> list[bytes]:
-        return stored_preprocessing.unseal_former_keys(self._collection, self.key)
+        return stored_preprocessing.decrypt_former_keys(self._collection, self.key)
 
     @cached_property
     def details_cipher(self) -> AESGCM:

@@ -18,8 +18,8 @@ from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_expo
 from veilmatch.client.channels import Replicas
 from veilmatch.shared import errors, limits
 from veilmatch.shared.access import GATEWAY_METADATA
+from veilmatch.shared.endpoints import Endpoint
 from veilmatch.shared.errors import InvalidInputError, Reason, ServiceError, UnavailableError, VeilmatchError
-from veilmatch.shared.invitation import Endpoint
 
 Request = TypeVar("Request", bound=Message)
 Response = TypeVar("Response", bound=Message)

@@ -254,7 +254,7 @@ class Group:
             group = self._session.server.call(self._session.enrollment.GetGroup, request).group
         if group.method == ENROLLED:
             return _State(group, self._protector.preprocessing, None)
-        preprocessing, correlation = stored_preprocessing.unseal_preprocessing(group, self._keys.key)
+        preprocessing, correlation = stored_preprocessing.decrypt_preprocessing(group, self._keys.key)
         design = Design(
             group.method, bool(group.encryption_key_id), None if group.method == EXACT else group.code_length
         )

@@ -13,9 +13,9 @@ from pydantic import Field
 
 from veilmatch.client.decisions import JWKS, DecisionKeys, jwks_of
 from veilmatch.shared import limits
+from veilmatch.shared.endpoints import Endpoint, Endpoints
 from veilmatch.shared.errors import Reason, RefusedError
 from veilmatch.shared.folders import Addresses, KeysFile, SettingsFile, read_file, write_new
-from veilmatch.shared.invitation import Endpoint, Invitation
 from veilmatch.shared.keys import Key
 
 _Token = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$", repr=False)]
@@ -49,7 +49,7 @@ class ClientKeys(KeysFile):
 
 @dataclass(frozen=True)
 class Profile:
-    services: Invitation
+    services: Endpoints
     secret: Key | None
     timeout: float = _TIMEOUT
     collection_secrets: Mapping[str, Key] = field(default_factory=dict)
@@ -68,7 +68,7 @@ class Profile:
             DecisionKeys.load(folder),
         )
         server, keyholder = (_certificates(folder / f"{role}.crt") for role in ("server", "keyholder"))
-        services = Invitation(
+        services = Endpoints(
             Endpoint(settings.server, server, signers.server, keys.server_token, signers.other_server_keys),
             Endpoint(
                 settings.keyholder, keyholder, signers.keyholder, keys.keyholder_token, signers.other_keyholder_keys
@@ -103,9 +103,9 @@ class Profile:
         raise RefusedError(limits.outside_scope(list(self.collection_secrets)), Reason.NOT_ALLOWED)
 
 
-def create_profile(folder: Path, invitation: Invitation) -> None:
+def create_profile(folder: Path, endpoints: Endpoints) -> None:
     """Writes a profile that has a new client secret."""
-    write_profile(folder, Profile(invitation, Key.generate()))
+    write_profile(folder, Profile(endpoints, Key.generate()))
 
 
 def write_profile(folder: Path, profile: Profile) -> None:

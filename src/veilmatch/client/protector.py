@@ -11,7 +11,7 @@ from veilmatch.v1 import enrollment_pb2
 class Protector:
     def __init__(self, keys: CollectionKeys, collection: enrollment_pb2.Collection) -> None:
         self._keys = keys
-        self.preprocessing, _ = stored_preprocessing.unseal_preprocessing(collection, keys.key)
+        self.preprocessing, _ = stored_preprocessing.decrypt_preprocessing(collection, keys.key)
         self.scheme = schemes.named(collection.scheme)(collection.dimension, collection.code_length)
         self.keyed = self.scheme.keyed and not collection.shared_key
         """Whether each subject has a key of their own."""

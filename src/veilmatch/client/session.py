@@ -16,8 +16,8 @@ from veilmatch.client.profile import Profile
 from veilmatch.shared import limits, wire
 from veilmatch.shared.encryption.formats import PublicKey, Suite
 from veilmatch.shared.encryption.stock import Stock
+from veilmatch.shared.endpoints import Endpoints
 from veilmatch.shared.errors import Reason, RefusedError, ServiceError, UnavailableError
-from veilmatch.shared.invitation import Invitation
 from veilmatch.shared.protocol import parties, rotation
 from veilmatch.v1 import common_pb2, keyholder_pb2, maintenance_pb2
 from veilmatch.v1.enrollment_pb2_grpc import EnrollmentServiceStub
@@ -77,7 +77,7 @@ class Session:
         self._fetched: dict[bytes, PublicKey] = {}
         self._in_use: dict[Suite, list[PublicKey]] = {}
 
-    def with_tokens(self, services: Invitation) -> Self:
+    def with_tokens(self, services: Endpoints) -> Self:
         """Returns a session for an API key, with this one as its gateway. The two share channels and public keys."""
         other = copy.copy(self)
         other.server = self.server.with_token(services.server.token)

@@ -1,4 +1,4 @@
-"""Preprocessing, sealed by the client and kept by the server, so that every device of a deployment has it."""
+"""Preprocessing, encrypted by the client and kept by the server, so that every device of a deployment has it."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from veilmatch.shared.vectors import Preprocessing
 from veilmatch.v1 import enrollment_pb2 as pb
 
 
-def seal_preprocessing(
+def encrypt_preprocessing(
     owner: pb.Collection | pb.Group,
     collection_key: Key,
     preprocessing: Preprocessing,
@@ -25,44 +25,46 @@ def seal_preprocessing(
         message.matrix = preprocessing.matrix.astype("<f4").tobytes()
     if origin:
         message.extractor, message.extractor_digest = origin.name, origin.digest
-    _seal(owner, collection_key, message)
+    _encrypt(owner, collection_key, message)
 
 
-def reseal(
+def reencrypt(
     owner: pb.Collection | pb.Group, old: Key, new: Key, *, pseudonym: bytes = b"", former_keys: Sequence[bytes] = ()
 ) -> None:
     """Moves the preprocessing to a new collection key. A group also gets its new `pseudonym`."""
-    message = _unseal(owner, old)
+    message = _decrypt(owner, old)
     message.former_pseudonym_keys[:] = former_keys
     if isinstance(owner, pb.Group):
         owner.pseudonym = pseudonym
-    _seal(owner, new, message)
+    _encrypt(owner, new, message)
 
 
-def unseal_preprocessing(owner: pb.Collection | pb.Group, collection_key: Key) -> tuple[Preprocessing, float]:
+def decrypt_preprocessing(owner: pb.Collection | pb.Group, collection_key: Key) -> tuple[Preprocessing, float]:
     """Returns the preprocessing and the correlation, which only a group has."""
-    message = _unseal(owner, collection_key)
+    message = _decrypt(owner, collection_key)
     mean = _floats(message.mean)
     matrix = _floats(message.matrix).reshape(len(mean), -1) if message.matrix else None
     return Preprocessing(mean, matrix), message.correlation
 
 
-def unseal_origin(collection: pb.Collection, collection_key: Key) -> Origin | None:
-    message = _unseal(collection, collection_key)
+def decrypt_origin(collection: pb.Collection, collection_key: Key) -> Origin | None:
+    message = _decrypt(collection, collection_key)
     return Origin(message.extractor, message.extractor_digest) if message.extractor else None
 
 
-def unseal_former_keys(collection: pb.Collection, collection_key: Key) -> list[bytes]:
-    return list(_unseal(collection, collection_key).former_pseudonym_keys)
+def decrypt_former_keys(collection: pb.Collection, collection_key: Key) -> list[bytes]:
+    return list(_decrypt(collection, collection_key).former_pseudonym_keys)
 
 
-def _seal(owner: pb.Collection | pb.Group, collection_key: Key, message: pb.Preprocessing) -> None:
-    owner.sealed_preprocessing = collection_key.derive("settings").seal(message.SerializeToString(), _context(owner))
+def _encrypt(owner: pb.Collection | pb.Group, collection_key: Key, message: pb.Preprocessing) -> None:
+    owner.encrypted_preprocessing = collection_key.derive("settings").encrypt(
+        message.SerializeToString(), _context(owner)
+    )
 
 
-def _unseal(owner: pb.Collection | pb.Group, collection_key: Key) -> pb.Preprocessing:
+def _decrypt(owner: pb.Collection | pb.Group, collection_key: Key) -> pb.Preprocessing:
     try:
-        opened = collection_key.derive("settings").unseal(owner.sealed_preprocessing, _context(owner))
+        opened = collection_key.derive("settings").decrypt(owner.encrypted_preprocessing, _context(owner))
     except InvalidTag:
         raise RefusedError(
             "the collection is under another client secret than this profile's, or was altered. If its secret was "

@@ -36,7 +36,7 @@ MultiPartParser.spool_max_size = admission.BODY_BYTES  # Or a large photo would 
 def run_console(
     client: Client, listen: str, *, certificate: Path | None = None, private_key: Path | None = None
 ) -> Iterator[str]:
-    """Serves until the block ends, and yields the URL. Meanwhile it packs newcomers and erases leavers."""
+    """Serves until the `with` statement ends, and yields the URL. Meanwhile it packs newcomers and erases leavers."""
     with (
         request_warnings.diverting(),
         serve_app(create_app(client), listen, certificate=certificate, private_key=private_key) as url,

@@ -1,6 +1,6 @@
 """Backing up a role, and restoring it. A backup is one SQLite file, whichever database it came from.
 
-Beside the database's tables, whose rows are sealed or hold no secret, it has the folder's files under a passphrase.
+Beside the database's tables, whose rows are encrypted or hold no secret, it has the folder's files under a passphrase.
 A backup has the format of its database, and neither making nor restoring one changes the format of a live database.
 """
 
@@ -23,7 +23,7 @@ from veilmatch.keyholder.folder import KeyHolderKeys, KeyHolderSettings
 from veilmatch.keyholder.tables import KEYHOLDER, erasures_state, generations
 from veilmatch.server import restoring
 from veilmatch.server.folder import ServerKeys, ServerSettings
-from veilmatch.server.storage.resealing import reseal
+from veilmatch.server.storage.reencrypting import reencrypt
 from veilmatch.server.storage.shares import void_shares
 from veilmatch.server.storage.store import Transaction
 from veilmatch.server.storage.tables import SERVER
@@ -102,8 +102,8 @@ def restore(
         role, missing = saved_files.complete(folder, files, scratch, file)
         done = Restored(role)
         if role == "server":
-            sealing_keys = ServerKeys.load(scratch, passphrase).sealing_keys
-            done = _restore_server(folder, file, scratch, sealing_keys, profile(), bring_back)
+            storage_keys = ServerKeys.load(scratch, passphrase).storage_keys
+            done = _restore_server(folder, file, scratch, storage_keys, profile(), bring_back)
         elif role == "keyholder":
             _check_own(scratch, files, passphrase, file)
             done = _restore_keyholder(folder, file, scratch, files)
@@ -126,19 +126,19 @@ def _restore_keyholder(folder: Path, file: Path, scratch: Path, files: Mapping[s
 
 
 def _restore_server(
-    folder: Path, file: Path, scratch: Path, sealing_keys: Sequence[Key], profile: Profile | None, bring_back: bool
+    folder: Path, file: Path, scratch: Path, storage_keys: Sequence[Key], profile: Profile | None, bring_back: bool
 ) -> Restored:
     with _staged(SERVER, file, scratch) as source, ExitStack() as stack:
         saved_format, recorded = SERVER.format_of(source), saved_files.has_table(file, "erasures")
         SERVER.upgrade(source)  # The storage code reads only the newest format.
         try:
-            reseal(source, sealing_keys)
+            reencrypt(source, storage_keys)
         except InvalidInputError:
             raise InvalidInputError(
-                f"{file} is the backup of another deployment, or is under a newer sealing key than this keys.json; "
+                f"{file} is the backup of another deployment, or is under a newer storage key than this keys.json; "
                 "nothing was changed"
             ) from None
-        backup, copy = Transaction(source, sealing_keys[0]), None
+        backup, copy = Transaction(source, storage_keys[0]), None
         session = stack.enter_context(closing(Session(profile, lambda _: new_id()))) if profile else None
         key_is_held = restoring.check_keys(backup, session.has_key if session else lambda _: None, file)
         copied, if_lost = _ask_key_holder(session, bring_back)
@@ -150,15 +150,15 @@ def _restore_server(
             _snapshot(SERVER, target, copy := scratch / "copy")
         elif if_lost:
             raise if_lost
-        with _reading_copy(copy, sealing_keys) as live:
+        with _reading_copy(copy, storage_keys) as live:
             if live and not key_is_held:
                 restoring.check_not_retired(backup, live, file)
             elif not key_is_held:
                 warnings.warn("the key holder was not asked whether it still has this backup's key", stacklevel=3)
             affected = restoring.catch_up(
-                backup, live, copied, sealing_keys[1:], recorded=recorded, bring_back=bring_back
+                backup, live, copied, storage_keys[1:], recorded=recorded, bring_back=bring_back
             )
-        revoked = [] if copy else restoring.revoke_again(backup, copied, sealing_keys[1:])
+        revoked = [] if copy else restoring.revoke_again(backup, copied, storage_keys[1:])
         if copy:
             folder.mkdir(mode=0o700, exist_ok=True)
             copy = copy.rename(folder / f"before-restore-{_now()}.db")
@@ -231,7 +231,7 @@ def _now() -> str:
 
 
 def _check_own(completed: Path, files: Mapping[str, bytes], passphrase: str | None, file: Path) -> None:
-    """A key holder's database has no seals, so its backup can be told from another's only by the keys."""
+    """A key holder's database has no encrypts, so its backup can be told from another's only by the keys."""
     if KEYS in files and files[KEYS] != (completed / KEYS).read_bytes():
         write_new(saved := completed / "saved", files[KEYS])
         theirs, ours = KeyHolderKeys.read(saved, passphrase), KeyHolderKeys.load(completed, passphrase)
@@ -258,15 +258,15 @@ def _staged(schema: Schema, file: Path, scratch: Path) -> Iterator[sa.Connection
 
 
 @contextmanager
-def _reading_copy(copy: Path | None, sealing_keys: Sequence[Key]) -> Iterator[Transaction | None]:
-    """The copy has the newest format only until the block ends."""
+def _reading_copy(copy: Path | None, storage_keys: Sequence[Key]) -> Iterator[Transaction | None]:
+    """The copy has the newest format only until the `with` statement ends."""
     if copy is None:
         yield None
         return
     with closing(SERVER.open(copy)) as database, database.write() as rows, closing(rows.begin_nested()):
         SERVER.upgrade(rows)
-        reseal(rows, sealing_keys)
-        yield Transaction(rows, sealing_keys[0])
+        reencrypt(rows, storage_keys)
+        yield Transaction(rows, storage_keys[0])
 
 
 @contextmanager
@@ -292,9 +292,9 @@ def _snapshot(schema: Schema, source: sa.Connection, file: Path) -> dict[str, by
         if not sa.inspect(target).has_table(generations.name):
             return {}
         rows = source.execute(sa.select(generations)).all()
-        for destroyed in (number for number, sealed in rows if not sealed):
+        for destroyed in (number for number, encrypted in rows if not encrypted):
             target.execute(generations.insert().values(number=destroyed, sealed=b""))
-        return {f"{_GENERATION}{number}": sealed for number, sealed in rows if sealed}
+        return {f"{_GENERATION}{number}": encrypted for number, encrypted in rows if encrypted}
 
 
 def _replace_rows(schema: Schema, source: sa.Connection, target: sa.Connection, kept: Collection[str] = ()) -> None:

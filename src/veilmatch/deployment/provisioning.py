@@ -24,8 +24,8 @@ from veilmatch.service import engines, tls
 from veilmatch.service.database import Database, Schema
 from veilmatch.shared.access import new_token, token_digest
 from veilmatch.shared.encryption.formats import PublicKey
+from veilmatch.shared.endpoints import Endpoint, Endpoints
 from veilmatch.shared.errors import InvalidInputError, RefusedError
-from veilmatch.shared.invitation import Endpoint, Invitation
 from veilmatch.shared.keys import Key
 from veilmatch.shared.protocol import rotation
 from veilmatch.shared.signing import Signer
@@ -87,7 +87,7 @@ def set_up_administrator(folder: Path, server: Announcement, keyholder: Announce
         pem = "".join(announced.certificates).encode() or (known.certificate if known else b"")
         first, *others = announced.signing_keys
         endpoints.append(Endpoint(known.address if known else announced.address, pem, first, new_token(), (*others,)))
-    services = Invitation(*endpoints)
+    services = Endpoints(*endpoints)
     write_profile(folder, dataclasses.replace(old, services=services) if old else Profile(services, Key.generate()))
 
 
@@ -99,7 +99,7 @@ def provision(
     database: str = "",
     keyholder_database: str = "",
     evaluation: bool = False,
-) -> Invitation:
+) -> Endpoints:
     """Write `server` and `keyholder` under `directory`. Each is given as the host and port that clients call."""
     if server == keyholder and server[1]:
         raise InvalidInputError("the server and the key holder need different ports")
@@ -120,7 +120,7 @@ def provision(
     secret = os.urandom(32)
     keys = _keyholder_keys(Signer(secret).public_key)
     (first,), peer_key = keys.generations, Signer(keys.signing_key).public_key
-    return Invitation(
+    return Endpoints(
         administered(here, _write_server(here, secret, peer_key, first.number, first.for_the_server()), secret),
         administered(there, _write_service(there, keys), keys.signing_key),
     )
@@ -141,7 +141,7 @@ def _write_server(
 ) -> Database:
     keys = ServerKeys(format=2, signing_key=signing_key, sealing_key=os.urandom(32), keyholder_public_key=peer_key)
     database = _write_service(place, keys)
-    with Store(database, Key(keys.sealing_key)).write() as transaction:
+    with Store(database, Key(keys.storage_key)).write() as transaction:
         transaction.keyring.add(generation, public_keys)
     return database
 

@@ -1,7 +1,7 @@
 """Changing a service's certificate or its signing key, in three steps between which everything keeps working.
 
 `renew` makes the new ones beside the old, and announces both. `trusting` gives that announcement to the others.
-`switch` puts the new ones into use, and announces them alone. The server's sealing key concerns nobody else.
+`switch` puts the new ones into use, and announces them alone. The server's storage key concerns nobody else.
 """
 
 import os
@@ -62,8 +62,8 @@ def replace_all(folder: Path, passphrase: str | None, hosts: Sequence[str] = ())
     keys = service_keys(folder, passphrase)
     keys = keys.changed(signing_key=os.urandom(32), next_signing_key=None, previous_signing_key=None)
     if isinstance(keys, ServerKeys):
-        earlier = (keys.sealing_key, *keys.earlier_sealing_keys)
-        keys = keys.changed(sealing_key=os.urandom(32), earlier_sealing_keys=earlier)
+        earlier = (keys.storage_key, *keys.earlier_storage_keys)
+        keys = keys.changed(storage_key=os.urandom(32), earlier_storage_keys=earlier)
     changes = {folder / KEYS: keys.replacing(folder / KEYS, passphrase)}
     if not has_own_certificate(folder):
         replace_files(changes)

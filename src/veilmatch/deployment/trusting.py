@@ -69,7 +69,7 @@ def _admit_administrator(folder: Path, passphrase: str | None, announced: Announ
         with database.read() as connection:
             if schema.format_of(connection) != schema.formats[-1]:
                 raise InvalidInputError("the database is of an earlier release; start the service once first")
-        on_revoke = partial(record_revocation, keys.sealing_keys[0]) if isinstance(keys, ServerKeys) else None
+        on_revoke = partial(record_revocation, keys.storage_keys[0]) if isinstance(keys, ServerKeys) else None
         make_administrator(database, announced.token_digests[keys.role], on_revoke)
 
 

@@ -11,7 +11,7 @@ from veilmatch.evaluation.auditing import leaks, run
 from veilmatch.evaluation.auditing.adversaries import Adversary
 from veilmatch.evaluation.auditing.linking import KeyScope
 from veilmatch.evaluation.auditing.plan import Plan
-from veilmatch.evaluation.auditing.templates import padded
+from veilmatch.evaluation.auditing.templates import filled
 from veilmatch.evaluation.reports.audit import audit_report, leaks_report
 from veilmatch.evaluation.reports.document import Report
 from veilmatch.inputs.embeddings import Embeddings
@@ -77,7 +77,7 @@ def _listed(given: Sequence[type | str] | type | str) -> list[type | str]:
 def _dump(templates: Any, subjects: ArrayLike) -> leaks.Dump:
     names = np.asarray(subjects).astype(str).ravel().tolist()
     try:
-        values, lengths = padded(list(templates))
+        values, lengths = filled(list(templates))
         usable = len(values) == len(names) and np.isfinite(values).all()
     except (TypeError, ValueError):
         usable = False

@@ -25,7 +25,7 @@ def stolen_store(folder: Path, passphrase: str | None = None) -> Iterator[Store]
     """Opens the server's database, which may be in use."""
     settings, keys = ServerSettings.load(folder), ServerKeys.load(folder, passphrase)
     with closing(SERVER.open(SERVER.file(folder), settings.database)) as database:
-        yield Store(database, Key(keys.sealing_key))
+        yield Store(database, Key(keys.storage_key))
 
 
 def record_of(database: Transaction, collection: str) -> CollectionRecord:

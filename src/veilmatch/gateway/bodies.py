@@ -147,7 +147,7 @@ class Verified(Answer):
     accepted: bool
     token: _Token
 
-    def padded(self) -> bytes:
+    def filled(self) -> bytes:
         """Returns its JSON, whose size does not show the outcome to someone on the network."""
         return self.model_dump_json().encode() + b" " * self.accepted
 
@@ -156,7 +156,7 @@ class Identified(Answer):
     subjects: list[str] = Field(description="Best first. Empty for a stranger.")
     token: _Token
 
-    def padded(self, limit: int) -> bytes:
+    def filled(self, limit: int) -> bytes:
         """Returns its JSON, filled up with spaces to the size that `limit` of the longest names would give it.
 
         There is room for the warning that many matches bring.

@@ -39,7 +39,7 @@ class _Server(uvicorn.Server):
 def serve_app(
     app: ASGIApp, listen: str, *, certificate: Path | None = None, private_key: Path | None = None
 ) -> Iterator[str]:
-    """Serves until the block ends, then lets running requests finish. Yields the URL, with the port really bound."""
+    """Yields the URL, with the port that was bound. On leaving, it lets running requests finish."""
     host, port = host_and_port(listen, "--listen")
     if certificate and private_key:
         tls.Identity.load(Path(), _Tls(listen=listen, certificate=str(certificate), private_key=str(private_key)), None)

@@ -44,7 +44,7 @@ async def verify(body: bodies.Verify, caller: ItsCaller) -> Response:
         )
     )
     await caller.record(decision.accepted, body.model_dump(include={"subject", "group"}, exclude_none=True))
-    return _json(bodies.Verified(accepted=decision.accepted, token=decision.token).padded())
+    return _json(bodies.Verified(accepted=decision.accepted, token=decision.token).filled())
 
 
 @router.post("/identify", response_model=bodies.Identified)
@@ -53,7 +53,7 @@ async def identify(body: bodies.Identify, caller: ItsCaller) -> Response:
     sample = await caller.sample(body.sample)
     found = await caller.turns.run(lambda: caller.collection.identify(sample, limit=body.limit, nonce=body.nonce_bytes))
     await caller.record(bool(found), {"subjects": found.subjects})
-    return _json(bodies.Identified(subjects=found.subjects, token=found.token).padded(body.limit))
+    return _json(bodies.Identified(subjects=found.subjects, token=found.token).filled(body.limit))
 
 
 @router.post("/join")

@@ -28,7 +28,7 @@ def run_gateway(
     metrics_at: str = "",
     photos: bool = True,
 ) -> Iterator[str]:
-    """Serves until the block ends, then lets running requests finish. Yields the URL, with the port really bound.
+    """Yields the URL, with the port that was bound. On leaving, it lets running requests finish.
 
     Meanwhile it packs newcomers and erases leavers, with the client's own credential.
     """

@@ -26,13 +26,13 @@ class ErasureCopy:
             if page.after and not connection.execute(sa.select(erasures).where(erasures.c.id == page.after)).first():
                 raise UnavailableError("the key holder lacks the erasures before these; begin again", Reason.CONFLICT)
             if page.entries:
-                connection.execute(_KEEP, [{"id": each.id, "sealed": each.sealed} for each in page.entries])
+                connection.execute(_KEEP, [{"id": each.id, "sealed": each.encrypted} for each in page.entries])
             last_id = page.entries[-1].id if page.entries else page.after
             connection.execute(erasures_state.update().values(last_id=last_id, whole=page.last))
 
     def after(self, id_: bytes) -> pb.ListErasuresResponse:
         query = sa.select(erasures).where(erasures.c.id > id_).order_by(erasures.c.id).limit(limits.PAGE_SIZE)
         with self._database.read() as connection:
-            entries = [pb.Erasure(id=row.id, sealed=row.sealed) for row in connection.execute(query)]
+            entries = [pb.Erasure(id=row.id, encrypted=row.sealed) for row in connection.execute(query)]
             whole = connection.execute(sa.select(erasures_state.c.whole)).scalar_one()
         return pb.ListErasuresResponse(entries=entries, whole=bool(whole))

@@ -1,9 +1,9 @@
 """The key holder's generations of keys: using one, making the next, and destroying the old ones.
 
 The keys live in `keys.json`, of which each replica has its own. So that all replicas get a new generation, it is also
-put into their database, sealed under the generation before it together with the signing key. A key that has been
-destroyed everywhere can then not be had back from the database, as it could if a lasting key alone had sealed it. Nor
-does a decryption key that has leaked open the next, once the signing key is another. An empty entry says that a
+put into their database, encrypted under the generation before it together with the signing key. A key that has been
+destroyed everywhere can then not be had back from the database, as it could if a lasting key alone had encrypted it.
+Nor does a decryption key that has leaked open the next, once the signing key is another. An empty entry says that a
 generation was destroyed.
 """
 
@@ -52,9 +52,9 @@ class KeyStore:
             if (number := min(usable, default=max(held) + 1)) not in held:
                 held[number] = Generation.generate(number)
             if self._replicated and number not in {known for known, _ in connection.execute(_STATES)}:
-                key = self._sealing_key(held[number - 1], self._signing_keys[0])
-                sealed = key.seal(held[number].model_dump_json().encode(), frame(number))
-                connection.execute(generations.insert().values(number=number, sealed=sealed))
+                key = self._storage_key(held[number - 1], self._signing_keys[0])
+                encrypted = key.encrypt(held[number].model_dump_json().encode(), frame(number))
+                connection.execute(generations.insert().values(number=number, sealed=encrypted))
         return held[number]
 
     def destroy_before(self, number: int) -> list[int]:
@@ -88,23 +88,23 @@ class KeyStore:
     def _up_to_date(self, connection: sa.Connection) -> dict[int, Generation]:
         held = dict(self._held)
         entries = connection.execute(sa.select(generations).order_by(generations.c.number)).all()
-        for number, sealed in entries:
-            if sealed and number not in held:
-                held[number] = self._unsealed(held.get(number - 1), number, sealed)
+        for number, encrypted in entries:
+            if encrypted and number not in held:
+                held[number] = self._decrypted(held.get(number - 1), number, encrypted)
         return {number: each for number, each in held.items() if (number, b"") not in entries}
 
-    def _unsealed(self, previous: Generation | None, number: int, sealed: bytes) -> Generation:
-        """Earlier releases sealed each generation of the old suites without the signing key."""
+    def _decrypted(self, previous: Generation | None, number: int, encrypted: bytes) -> Generation:
+        """Earlier releases encrypted each generation of the old suites without the signing key."""
         if previous:
             for signing_key in (*self._signing_keys, b""):
                 with suppress(InvalidTag):
-                    key = self._sealing_key(previous, signing_key)
-                    made = Generation.model_validate_json(key.unseal(sealed, frame(number)))
+                    key = self._storage_key(previous, signing_key)
+                    made = Generation.model_validate_json(key.decrypt(encrypted, frame(number)))
                     if signing_key or made.old:
                         return made
         raise ServiceError("this replica has missed a key; copy keys.json from another replica")
 
-    def _sealing_key(self, previous: Generation, signing_key: bytes) -> Key:
+    def _storage_key(self, previous: Generation, signing_key: bytes) -> Key:
         secrets = previous.decryption_keys[0].coefficients + signing_key
         return Key(hashlib.sha256(secrets).digest()).derive("next generation")
 

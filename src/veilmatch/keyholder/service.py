@@ -90,8 +90,8 @@ class KeyHolderService:
 
     @rpc(*TO_PACK, target=no_collection, audited=False)
     def keep_erasures(self, request: pb.KeepErasuresRequest, caller: Credential) -> pb.KeepErasuresResponse:
-        if request.sealed_page:
-            self._copy.keep(erasures.open_page(self._keyholder, request.sealed_page))
+        if request.encrypted_page:
+            self._copy.keep(erasures.open_page(self._keyholder, request.encrypted_page))
         return pb.KeepErasuresResponse(last_id=self._copy.last_id())
 
     @rpc(ADMINISTER, target=every_collection)

@@ -7,12 +7,12 @@ from pathlib import Path
 from veilmatch.keyholder import service
 from veilmatch.keyholder.folder import KeyHolderKeys, KeyHolderSettings
 from veilmatch.keyholder.key_store import KeyStore
-from veilmatch.keyholder.ledger import Ledger
-from veilmatch.keyholder.tables import KEYHOLDER
+from veilmatch.keyholder.tables import KEYHOLDER, opened_results
 from veilmatch.service import transport
 from veilmatch.service.credentials import Credentials
 from veilmatch.service.rate_limits import Failures
 from veilmatch.service.tables import ALLOWANCES
+from veilmatch.service.used_once import UsedOnce
 from veilmatch.shared.encryption import ring  # noqa: F401  (Its loops are compiled before the first query.)
 from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.protocol.parties import KeyHolder
@@ -21,7 +21,7 @@ from veilmatch.shared.signing import Signer
 
 @contextmanager
 def run_keyholder(folder: Path, passphrase: str | None = None) -> Iterator[str]:
-    """Serves until the block ends. Yields the address."""
+    """Serves until the `with` statement ends. Yields the address."""
     settings, keys = KeyHolderSettings.load(folder), KeyHolderKeys.load(folder, passphrase)
     if not keys.peer_keys:
         raise InvalidInputError(
@@ -36,7 +36,7 @@ def run_keyholder(folder: Path, passphrase: str | None = None) -> Iterator[str]:
         store.follow()
         failures = Failures(allowances, settings.failures)
         common = Signer(keys.signing_key), keys.peer_keys, keys.link_keys, failures, settings.reveal_scores
-        keyholder = KeyHolder(*common, store, Ledger(database).spend)
+        keyholder = KeyHolder(*common, store, UsedOnce(database, opened_results).spend)
         services, chores = service.assemble(keyholder, store, database)
         access = Credentials(database, limiters=[failures])
         with transport.listening(

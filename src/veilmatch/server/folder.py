@@ -47,14 +47,15 @@ class ServerSettings(ServiceSettings):
 class ServerKeys(ServiceKeys):
     role = "server"
 
-    sealing_key: Secret32
-    earlier_sealing_keys: tuple[Bytes32, ...] = Field(default=(), repr=False)
-    """They seal nothing new, and are kept to restore the backups from their time."""
+    storage_key: Secret32 = Field(alias="sealing_key")
+    """It encrypts the database's rows. Its name in the file is part of the released format."""
+    earlier_storage_keys: tuple[Bytes32, ...] = Field(default=(), repr=False)
+    """They encrypt nothing new, and are kept to restore the backups from their time."""
     keyholder_public_key: Bytes32
 
     @property
-    def sealing_keys(self) -> list[Key]:
-        return [Key(each) for each in (self.sealing_key, *self.earlier_sealing_keys)]
+    def storage_keys(self) -> list[Key]:
+        return [Key(each) for each in (self.storage_key, *self.earlier_storage_keys)]
 
     @property
     def peer_keys(self) -> tuple[bytes, ...]:

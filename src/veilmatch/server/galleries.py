@@ -8,7 +8,7 @@ from functools import cache, partial
 import numpy as np
 
 from veilmatch.server.matching import hashed
-from veilmatch.server.matching.memory import Memory
+from veilmatch.server.matching.cache import GalleryCache
 from veilmatch.server.matching.scanning import Scan, Scanner, Selection
 from veilmatch.server.records import SET_ASIDE, CollectionRecord
 from veilmatch.server.storage.hashed import HashedTemplates
@@ -37,7 +37,7 @@ class Searcher:
     """What outlives a transaction: where blocks are multiplied, and what is kept loaded."""
 
     scanner: Scanner
-    memory: Memory
+    cache: GalleryCache
 
 
 @dataclass(frozen=True)
@@ -63,15 +63,15 @@ class HashedGallery:
         """Returns the threshold of a search, and the probe's scores with everyone, a shard at a time."""
         self.protection.read(probe)
         score, stored = hashed.scorer(self.collection.scheme, probe.symbols), self._stored
-        count = using.memory.get(self.collection.id, tuple(stored.shards()), lambda: (stored.count(), 0))
+        count = using.cache.get(self.collection.id, tuple(stored.shards()), lambda: (stored.count(), 0))
         scores = ((pseudonyms, score(codes)) for pseudonyms, codes in self.loading(using) if pseudonyms)
         return threshold_at(self.collection.search_thresholds, count), scores
 
     def loading(self, using: Searcher) -> Iterator[tuple[list[bytes], Codes]]:
         """Unloads what has changed, and then loads a shard at each step."""
         shards = self._stored.shards()
-        using.memory.keep_only(self.collection.id, {tuple(shards), *shards}.__contains__)
-        return (using.memory.get(self.collection.id, each, partial(self._shard, each[0])) for each in shards)
+        using.cache.keep_only(self.collection.id, {tuple(shards), *shards}.__contains__)
+        return (using.cache.get(self.collection.id, each, partial(self._shard, each[0])) for each in shards)
 
     @property
     def _stored(self) -> HashedTemplates:
@@ -161,7 +161,7 @@ class EncryptedGallery:
 
     def _scan(self, using: Searcher) -> Scan:
         blocks, keyring = self.transaction.blocks(self.collection.id), self.transaction.keyring
-        return Scan(using.scanner, using.memory, blocks, self.protection, keyring.rotation_keys)
+        return Scan(using.scanner, using.cache, blocks, self.protection, keyring.rotation_keys)
 
 
 def gallery_of(transaction: Transaction, collection: CollectionRecord) -> HashedGallery | EncryptedGallery:

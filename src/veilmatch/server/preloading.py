@@ -27,7 +27,7 @@ class Preloader:
         with self._store.read() as transaction:
             states = transaction.gallery_states()
             for collection_id, _ in self._states.keys() - states.keys():
-                self._searcher.memory.keep_only(collection_id, lambda _: False)
+                self._searcher.cache.keep_only(collection_id, lambda _: False)
             for (collection_id, name), state in states.items():
                 if state != self._states.get((collection_id, name)):
                     self._load(transaction, name)
@@ -37,7 +37,7 @@ class Preloader:
         try:
             collection = CollectionRecord.parse(transaction.collection(name), transaction.keyring)
             steps = iter(()) if collection.keyed else gallery_of(transaction, collection).loading(self._searcher)
-            while self._searcher.memory.free >= _ROOM_FOR_A_BLOCK:
+            while self._searcher.cache.free >= _ROOM_FOR_A_BLOCK:
                 if next(steps, None) is None:
                     return
             _log.warning("search_memory is full, so searches of '%s' may have to read from the database", name)

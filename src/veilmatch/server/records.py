@@ -110,7 +110,9 @@ def check_pseudonym(pseudonym: bytes) -> bytes:
 
 
 def check_record(record: enrollment_pb2.Record) -> enrollment_pb2.Record:
-    limits.check_range("the size of the sealed details", len(record.sealed_details), limits.SEALED_DETAILS_BYTES)
+    limits.check_range(
+        "the size of the encrypted details", len(record.encrypted_details), limits.ENCRYPTED_DETAILS_BYTES
+    )
     if until := access.from_seconds(record.until):
         access.check_until(until)
     if record.likeness:
@@ -177,7 +179,7 @@ class GroupRecord:
     def rows(self, stored: StoredGroup) -> list[Row]:
         """Returns its ciphertexts, each with the lanes of the templates that can match."""
         blocks, usable = (
-            stored.blocks(),
+            stored.rows(),
             {at: held[~np.isin(held, self.set_aside)] for at, held in self.places(stored).items()},
         )
         return [

@@ -186,7 +186,7 @@ def _group_step(
 
 
 def _row(stored: StoredGroup, position: int) -> Ciphertext:
-    return wire.parse_ciphertext(stored.block(position))
+    return wire.parse_ciphertext(stored.row(position))
 
 
 def _store_group(

@@ -95,7 +95,7 @@ def revoke_again(backup: Transaction, copied: Mapping[bytes, bytes], earlier_key
 
 
 def _reader(backup: Transaction, earlier_keys: Sequence[Key]) -> Callable[[bytes, bytes], Change]:
-    """Returns what reads an entry of any sealing key, and gives it the digest that it would have under today's."""
+    """Returns what reads an entry of any storage key, and gives it the digest that it would have under today's."""
     record, collections = backup.erasures, backup.names_by_id()
     earlier, todays = list(map(record.under, earlier_keys)), {}
     if earlier:
@@ -109,7 +109,7 @@ def _reader(backup: Transaction, earlier_keys: Sequence[Key]) -> Callable[[bytes
                 change.digest = todays.get(change.digest, change.digest)
                 return change
         raise InvalidInputError(
-            "the record of erasures was altered, is another deployment's, or is under a sealing key from after this "
+            "the record of erasures was altered, is another deployment's, or is under a storage key from after this "
             "keys.json; nothing was changed"
         )
 

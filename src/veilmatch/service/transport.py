@@ -48,7 +48,7 @@ def listening(
     chores: Sequence[Chore] = (),
     database_chores: Sequence[Chore] = (),
 ) -> Iterator[str]:
-    """Serves until the block ends, then lets running calls finish. Yields the address, with the port really bound.
+    """Yields the address, with the port that was bound. On leaving, it lets running calls finish.
 
     Each chore is done once a second, on a thread of its own. `database_chores` are short, and share the thread whose
     delay shows a frozen database.

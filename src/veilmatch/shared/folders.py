@@ -21,7 +21,13 @@ _LARGEST_FILE = 2**28
 Bytes32 = Annotated[bytes, Field(min_length=32, max_length=32)]
 Secret32 = Annotated[Bytes32, Field(repr=False)]
 MODEL_CONFIG = ConfigDict(
-    frozen=True, extra="forbid", ser_json_bytes="base64", val_json_bytes="base64", hide_input_in_errors=True
+    frozen=True,
+    validate_by_name=True,
+    serialize_by_alias=True,
+    extra="forbid",
+    ser_json_bytes="base64",
+    val_json_bytes="base64",
+    hide_input_in_errors=True,
 )
 
 

@@ -1,4 +1,4 @@
-"""Symmetric keys: deriving one from another, sealing with one, and expanding one into random draws.
+"""Symmetric keys: deriving one from another, encrypting with one, and expanding one into random draws.
 
 Everything here fixes stored templates and pseudonyms for good, so none of it uses NumPy's generators, whose
 streams may change between versions.
@@ -90,12 +90,12 @@ class Key:
         stream = Cipher(algorithms.AES(self.secret), modes.CTR(bytes(16))).encryptor()
         return Draws(lambda count: stream.update(bytes(count)))
 
-    def seal(self, message: bytes, context: bytes) -> bytes:
+    def encrypt(self, message: bytes, context: bytes) -> bytes:
         nonce = os.urandom(_NONCE_BYTES)
         return nonce + AESGCM(self.secret).encrypt(nonce, message, context)
 
-    def unseal(self, sealed: bytes, context: bytes) -> bytes:
-        """Raises `InvalidTag` unless this key sealed these bytes for this context."""
-        if len(sealed) < _NONCE_BYTES:
+    def decrypt(self, encrypted: bytes, context: bytes) -> bytes:
+        """Raises `InvalidTag` unless this key encrypted these bytes for this context."""
+        if len(encrypted) < _NONCE_BYTES:
             raise InvalidTag
-        return AESGCM(self.secret).decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], context)
+        return AESGCM(self.secret).decrypt(encrypted[:_NONCE_BYTES], encrypted[_NONCE_BYTES:], context)

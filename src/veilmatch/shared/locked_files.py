@@ -27,13 +27,13 @@ class Locked(BaseModel):
     @classmethod
     def of(cls, content: bytes, passphrase: str) -> Self:
         salt = os.urandom(16)
-        return cls(salt=salt, sealed=_key(passphrase, salt).seal(content, _CONTEXT))
+        return cls(salt=salt, sealed=_key(passphrase, salt).encrypt(content, _CONTEXT))
 
     def open(self, passphrase: str | None) -> bytes:
         if not passphrase:
             raise InvalidInputError(f"it is locked; give its passphrase in {VARIABLE}")
         try:
-            return _key(passphrase, self.salt).unseal(self.sealed, _CONTEXT)
+            return _key(passphrase, self.salt).decrypt(self.sealed, _CONTEXT)
         except InvalidTag:
             raise InvalidInputError("the passphrase is wrong, or the file is damaged") from None
 

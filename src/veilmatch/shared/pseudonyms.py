@@ -13,8 +13,8 @@ from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.keys import Key
 
 Kind = Literal["subject", "group", "member"]
-_BLOCK = 64
-"""Names are padded to a multiple of this, since their lengths would help to join databases too."""
+_SIZE_STEP = 64
+"""Names are filled up to a multiple of this, since their lengths would help to join databases too."""
 _BLANK = "\u034f\u115f\u1160\u17b4\u17b5\u2800\u3164\uffa0\ufffc"
 """These show nothing, though Unicode counts them as letters, marks or symbols."""
 _SHAPING = re.compile("[\u200c\u200d\u180b-\u180f\ufe00-\ufe0f\U000e0100-\U000e01ef]")
@@ -64,12 +64,12 @@ def folded(name: str) -> str:
 
 def under_a_former_key(key: bytes, name: str, kind: Kind = "subject") -> bytes:
     """Returns the pseudonym that a subject or a group had before its collection's secret was replaced."""
-    return AESSIV(key).encrypt(_padded(name), [kind.encode()])
+    return AESSIV(key).encrypt(_filled(name), [kind.encode()])
 
 
-def _padded(name: str) -> bytes:
+def _filled(name: str) -> bytes:
     marked = clean_name(name).encode() + b"\x80"
-    return marked + bytes(-len(marked) % _BLOCK)
+    return marked + bytes(-len(marked) % _SIZE_STEP)
 
 
 def _is_invisible(character: str) -> bool:
@@ -90,7 +90,7 @@ class Pseudonyms:
         return hmac.digest(self._likeness_key.secret, folded(name).encode(), "sha256")[: limits.ID_BYTES]
 
     def hide(self, kind: Kind, name: str, *within: bytes) -> bytes:
-        return self._cipher.encrypt(_padded(name), [kind.encode(), *within])
+        return self._cipher.encrypt(_filled(name), [kind.encode(), *within])
 
     def name_of(self, kind: Kind, pseudonym: bytes, *within: bytes) -> str | None:
         """Returns None unless the pseudonym was made with this key, for this kind."""

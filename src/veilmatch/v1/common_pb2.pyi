@@ -29,8 +29,8 @@ key, with one item of associated data: "subject" or "group". For a member of an 
 "member", and the group's pseudonym.
 
 Codes. Scale the embedding to length 1, apply the collection's or group's Preprocessing, and give the result
-to the scheme's encoder with the subject key or group key. docs/schemes.md and docs/groups.md define
-the encoders. docs/protocol.md specifies encryption, and every exchange.
+to the scheme's encoder with the subject key or group key. docs/specification/schemes.md and docs/specification/aggregates.md define
+the encoders. docs/specification/protocol.md specifies encryption, and every exchange.
 """
 
 from collections import abc as _abc
@@ -67,7 +67,7 @@ class _SuiteEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Suite.ValueType
     """BFV with the same parameters."""
 
 class Suite(_Suite, metaclass=_SuiteEnumTypeWrapper):
-    """A set of encryption parameters. docs/protocol.md gives their numbers."""
+    """A set of encryption parameters. docs/specification/protocol.md gives their numbers."""
 
 SUITE_UNSPECIFIED: Suite.ValueType  # 0
 """Not encrypted."""
@@ -314,7 +314,7 @@ Global___CollectionRef: _TypeAlias = CollectionRef  # noqa: Y015
 
 @_typing.final
 class Arrangement(_message.Message):
-    """How some codes lie in the slots of their ciphertexts. docs/protocol.md defines rows and diagonals."""
+    """How some codes lie in the slots of their ciphertexts. docs/specification/protocol.md defines rows and diagonals."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -453,7 +453,7 @@ class Decision(_message.Message):
     SCORE_FIELD_NUMBER: _builtins.int
     CANDIDATES_FIELD_NUMBER: _builtins.int
     MATCHES_FIELD_NUMBER: _builtins.int
-    PADDING_FIELD_NUMBER: _builtins.int
+    FILLER_FIELD_NUMBER: _builtins.int
     TOKEN_FIELD_NUMBER: _builtins.int
     CREDENTIAL_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
@@ -468,7 +468,7 @@ class Decision(_message.Message):
     matches: _builtins.int
     """For an encrypted search: how many templates reached the threshold."""
     token: _builtins.str
-    """From the key holder: the decision as a JWT, for a relying party. docs/tokens.md gives its claims."""
+    """From the key holder: the decision as a JWT, for a relying party. docs/how-to/tokens.md gives its claims."""
     credential: _builtins.str
     """From the server: the only credential that may have it endorsed."""
     limit: _builtins.int
@@ -482,7 +482,7 @@ class Decision(_message.Message):
         """For a search: the subjects who reached the threshold, best first, each once."""
 
     @_builtins.property
-    def padding(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+    def filler(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """Zeros, so that the size of a decision depends on its claim and on IdentifyRequest.limit alone."""
 
     def __init__(
@@ -494,14 +494,14 @@ class Decision(_message.Message):
         score: _builtins.float | None = ...,
         candidates: _abc.Iterable[Global___Candidate] | None = ...,
         matches: _builtins.int = ...,
-        padding: _abc.Iterable[_builtins.bytes] | None = ...,
+        filler: _abc.Iterable[_builtins.bytes] | None = ...,
         token: _builtins.str = ...,
         credential: _builtins.str = ...,
         limit: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "claim", b"claim", "score", b"score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "accepted", b"accepted", "candidates", b"candidates", "claim", b"claim", "credential", b"credential", "issued_at", b"issued_at", "limit", b"limit", "matches", b"matches", "padding", b"padding", "score", b"score", "token", b"token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "accepted", b"accepted", "candidates", b"candidates", "claim", b"claim", "credential", b"credential", "filler", b"filler", "issued_at", b"issued_at", "limit", b"limit", "matches", b"matches", "score", b"score", "token", b"token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
     _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015

@@ -47,7 +47,7 @@ class Collection(_message.Message):
     CODE_LENGTH_FIELD_NUMBER: _builtins.int
     THRESHOLD_FIELD_NUMBER: _builtins.int
     SHARED_KEY_FIELD_NUMBER: _builtins.int
-    SEALED_PREPROCESSING_FIELD_NUMBER: _builtins.int
+    ENCRYPTED_PREPROCESSING_FIELD_NUMBER: _builtins.int
     SEARCH_THRESHOLDS_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
     SIZE_AT_FMR_FIELD_NUMBER: _builtins.int
@@ -67,7 +67,7 @@ class Collection(_message.Message):
     """A score at or above it is a match. On the scheme's own scale, from -1 to 1, and from 0 if it is encrypted."""
     shared_key: _builtins.bool
     """Whether all subjects are hashed with one key. A scheme that has a key can be searched only if so."""
-    sealed_preprocessing: _builtins.bytes
+    encrypted_preprocessing: _builtins.bytes
     """A 12-byte nonce, then a Preprocessing under AES-256-GCM with the settings key. The associated data is
     frame("collection", name, scheme, dimension, code_length, shared_key as 0 or 1), numbers in decimal, so a client
     that can open it knows that it holds the right secret and that the server has not changed the scheme.
@@ -94,14 +94,14 @@ class Collection(_message.Message):
         code_length: _builtins.int = ...,
         threshold: _builtins.float = ...,
         shared_key: _builtins.bool = ...,
-        sealed_preprocessing: _builtins.bytes = ...,
+        encrypted_preprocessing: _builtins.bytes = ...,
         search_thresholds: _abc.Iterable[_builtins.float] | None = ...,
         revision: _builtins.int = ...,
         size_at_fmr: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["code_length", b"code_length", "dimension", b"dimension", "id", b"id", "name", b"name", "revision", b"revision", "scheme", b"scheme", "sealed_preprocessing", b"sealed_preprocessing", "search_thresholds", b"search_thresholds", "shared_key", b"shared_key", "size_at_fmr", b"size_at_fmr", "threshold", b"threshold"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code_length", b"code_length", "dimension", b"dimension", "encrypted_preprocessing", b"encrypted_preprocessing", "id", b"id", "name", b"name", "revision", b"revision", "scheme", b"scheme", "search_thresholds", b"search_thresholds", "shared_key", b"shared_key", "size_at_fmr", b"size_at_fmr", "threshold", b"threshold"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -196,12 +196,12 @@ class Record(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     UNTIL_FIELD_NUMBER: _builtins.int
-    SEALED_DETAILS_FIELD_NUMBER: _builtins.int
+    ENCRYPTED_DETAILS_FIELD_NUMBER: _builtins.int
     LIKENESS_FIELD_NUMBER: _builtins.int
     MEMBER_TAGS_FIELD_NUMBER: _builtins.int
     until: _builtins.int
     """In seconds since 1970, by the server's clock. The subject is then forgotten. 0 for no end."""
-    sealed_details: _builtins.bytes
+    encrypted_details: _builtins.bytes
     """Their Details, or nothing."""
     likeness: _builtins.bytes
     """Of the name. It is read only for a new subject."""
@@ -213,20 +213,20 @@ class Record(_message.Message):
         self,
         *,
         until: _builtins.int | None = ...,
-        sealed_details: _builtins.bytes | None = ...,
+        encrypted_details: _builtins.bytes | None = ...,
         likeness: _builtins.bytes = ...,
         member_tags: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_sealed_details", b"_sealed_details", "_until", b"_until", "sealed_details", b"sealed_details", "until", b"until"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_encrypted_details", b"_encrypted_details", "_until", b"_until", "encrypted_details", b"encrypted_details", "until", b"until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_sealed_details", b"_sealed_details", "_until", b"_until", "likeness", b"likeness", "member_tags", b"member_tags", "sealed_details", b"sealed_details", "until", b"until"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_encrypted_details", b"_encrypted_details", "_until", b"_until", "encrypted_details", b"encrypted_details", "likeness", b"likeness", "member_tags", b"member_tags", "until", b"until"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__sealed_details: _TypeAlias = _typing.Literal["sealed_details"]  # noqa: Y015
-    _WhichOneofArgType__sealed_details: _TypeAlias = _typing.Literal["_sealed_details", b"_sealed_details"]  # noqa: Y015
+    _WhichOneofReturnType__encrypted_details: _TypeAlias = _typing.Literal["encrypted_details"]  # noqa: Y015
+    _WhichOneofArgType__encrypted_details: _TypeAlias = _typing.Literal["_encrypted_details", b"_encrypted_details"]  # noqa: Y015
     _WhichOneofReturnType__until: _TypeAlias = _typing.Literal["until"]  # noqa: Y015
     _WhichOneofArgType__until: _TypeAlias = _typing.Literal["_until", b"_until"]  # noqa: Y015
     @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__sealed_details) -> _WhichOneofReturnType__sealed_details | None: ...
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__encrypted_details) -> _WhichOneofReturnType__encrypted_details | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__until) -> _WhichOneofReturnType__until | None: ...
 
@@ -264,7 +264,7 @@ class Group(_message.Message):
     SIZE_FIELD_NUMBER: _builtins.int
     CODE_LENGTH_FIELD_NUMBER: _builtins.int
     THRESHOLDS_FIELD_NUMBER: _builtins.int
-    SEALED_PREPROCESSING_FIELD_NUMBER: _builtins.int
+    ENCRYPTED_PREPROCESSING_FIELD_NUMBER: _builtins.int
     ENCRYPTION_KEY_ID_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
     SET_ASIDE_FIELD_NUMBER: _builtins.int
@@ -281,7 +281,7 @@ class Group(_message.Message):
     """The number of members, at most 4,096 unless they are enrolled people. An aggregate has at least 2."""
     code_length: _builtins.int
     """The number of values in a probe. At most 8,192."""
-    sealed_preprocessing: _builtins.bytes
+    encrypted_preprocessing: _builtins.bytes
     """As in Collection, with the associated data frame("group", pseudonym, key_id, method, code_length,
     1 if it is encrypted and 0 if not).
     """
@@ -314,7 +314,7 @@ class Group(_message.Message):
         size: _builtins.int = ...,
         code_length: _builtins.int = ...,
         thresholds: _abc.Iterable[_builtins.float] | None = ...,
-        sealed_preprocessing: _builtins.bytes = ...,
+        encrypted_preprocessing: _builtins.bytes = ...,
         encryption_key_id: _builtins.bytes = ...,
         revision: _builtins.int = ...,
         set_aside: _abc.Mapping[_builtins.int, _common_pb2.Fault.ValueType] | None = ...,
@@ -322,7 +322,7 @@ class Group(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["code_length", b"code_length", "encryption_key_id", b"encryption_key_id", "key_id", b"key_id", "method", b"method", "pseudonym", b"pseudonym", "revision", b"revision", "sealed_preprocessing", b"sealed_preprocessing", "set_aside", b"set_aside", "size", b"size", "stopped", b"stopped", "thresholds", b"thresholds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code_length", b"code_length", "encrypted_preprocessing", b"encrypted_preprocessing", "encryption_key_id", b"encryption_key_id", "key_id", b"key_id", "method", b"method", "pseudonym", b"pseudonym", "revision", b"revision", "set_aside", b"set_aside", "size", b"size", "stopped", b"stopped", "thresholds", b"thresholds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -201,9 +201,9 @@ class MaskedResult(_message.Message):
 
     HEADER_FIELD_NUMBER: _builtins.int
     PRODUCTS_FIELD_NUMBER: _builtins.int
-    SEALED_OPENINGS_FIELD_NUMBER: _builtins.int
+    ENCRYPTED_OPENINGS_FIELD_NUMBER: _builtins.int
     LAST_FIELD_NUMBER: _builtins.int
-    sealed_openings: _builtins.bytes
+    encrypted_openings: _builtins.bytes
     """A 12-byte nonce, then Openings under AES-256-GCM with derive(link key, "openings", result_id). The associated data
     is frame(the part's number from 0, `last` as 0 or 1, each product).
     """
@@ -222,12 +222,12 @@ class MaskedResult(_message.Message):
         *,
         header: _common_pb2.Signed | None = ...,
         products: _abc.Iterable[_builtins.bytes] | None = ...,
-        sealed_openings: _builtins.bytes = ...,
+        encrypted_openings: _builtins.bytes = ...,
         last: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "last", b"last", "products", b"products", "sealed_openings", b"sealed_openings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["encrypted_openings", b"encrypted_openings", "header", b"header", "last", b"last", "products", b"products"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -242,13 +242,13 @@ class CompareRequest(_message.Message):
     RESULT_FIELD_NUMBER: _builtins.int
     DISCLOSURE_FIELD_NUMBER: _builtins.int
     PASSES_FIELD_NUMBER: _builtins.int
-    SEALED_OFFSETS_FIELD_NUMBER: _builtins.int
+    ENCRYPTED_OFFSETS_FIELD_NUMBER: _builtins.int
     passes: _builtins.bytes
     """For a verification, 16 bytes: the pass if its hash is ResultHeader.pass_digest, and otherwise zeros. For a search,
     256 times a position of 4 little-endian bytes and its pass, filled up with bytes of 255.
     """
-    sealed_offsets: _builtins.bytes
-    """With the passes: Outcome.sealed_offsets, but only if CompareResponse.reveals_scores is set too."""
+    encrypted_offsets: _builtins.bytes
+    """With the passes: Outcome.encrypted_offsets, but only if CompareResponse.reveals_scores is set too."""
     @_builtins.property
     def result(self) -> Global___MaskedResult:
         """As the server sent it."""
@@ -263,11 +263,11 @@ class CompareRequest(_message.Message):
         result: Global___MaskedResult | None = ...,
         disclosure: _sealed_pb2.Disclosure | None = ...,
         passes: _builtins.bytes = ...,
-        sealed_offsets: _builtins.bytes = ...,
+        encrypted_offsets: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["disclosure", b"disclosure", "result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["disclosure", b"disclosure", "passes", b"passes", "result", b"result", "sealed_offsets", b"sealed_offsets"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["disclosure", b"disclosure", "encrypted_offsets", b"encrypted_offsets", "passes", b"passes", "result", b"result"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -668,20 +668,20 @@ class Erasure(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ID_FIELD_NUMBER: _builtins.int
-    SEALED_FIELD_NUMBER: _builtins.int
+    ENCRYPTED_FIELD_NUMBER: _builtins.int
     id: _builtins.bytes
     """Later entries have greater ids."""
-    sealed: _builtins.bytes
+    encrypted: _builtins.bytes
     """Only the server can read it."""
     def __init__(
         self,
         *,
         id: _builtins.bytes = ...,
-        sealed: _builtins.bytes = ...,
+        encrypted: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "sealed", b"sealed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["encrypted", b"encrypted", "id", b"id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -725,17 +725,17 @@ class KeepErasuresRequest(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    SEALED_PAGE_FIELD_NUMBER: _builtins.int
-    sealed_page: _builtins.bytes
-    """ExportErasuresResponse.sealed_page, or nothing to ask where to begin."""
+    ENCRYPTED_PAGE_FIELD_NUMBER: _builtins.int
+    encrypted_page: _builtins.bytes
+    """ExportErasuresResponse.encrypted_page, or nothing to ask where to begin."""
     def __init__(
         self,
         *,
-        sealed_page: _builtins.bytes = ...,
+        encrypted_page: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["sealed_page", b"sealed_page"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["encrypted_page", b"encrypted_page"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -905,21 +905,21 @@ class ExportErasuresResponse(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    SEALED_PAGE_FIELD_NUMBER: _builtins.int
+    ENCRYPTED_PAGE_FIELD_NUMBER: _builtins.int
     LAST_FIELD_NUMBER: _builtins.int
-    sealed_page: _builtins.bytes
+    encrypted_page: _builtins.bytes
     """A 12-byte nonce, then an ErasurePage under AES-256-GCM with derive(link key, "erasures")."""
     last: _builtins.bool
     """As in ErasurePage."""
     def __init__(
         self,
         *,
-        sealed_page: _builtins.bytes = ...,
+        encrypted_page: _builtins.bytes = ...,
         last: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["last", b"last", "sealed_page", b"sealed_page"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["encrypted_page", b"encrypted_page", "last", b"last"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

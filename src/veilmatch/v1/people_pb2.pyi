@@ -6,7 +6,7 @@ What is kept on people beside their templates: their records, who has left, and 
 Tags. A tag is the first 16 bytes of a pseudonym. That is its synthetic IV, a keyed hash of the name, so it cannot be
 decrypted. Whatever may outlive a person holds their tag and not their pseudonym.
 
-Details. They are sealed as Collection.sealed_preprocessing is, under derive(collection key, "details"), with the
+Details. They are encrypted as Collection.encrypted_preprocessing is, under derive(collection key, "details"), with the
 subject's pseudonym as the associated data.
 
 Likeness. It is the first 16 bytes of HMAC-SHA-256 under derive(collection key, "likeness"), over the name as
@@ -34,33 +34,33 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class Details(_message.Message):
-    """What a client seals about a person. The server cannot read it."""
+    """What a client encrypts about a person. The server cannot read it."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     DISPLAY_NAME_FIELD_NUMBER: _builtins.int
     CONSENT_FIELD_NUMBER: _builtins.int
-    PADDING_FIELD_NUMBER: _builtins.int
+    FILLER_FIELD_NUMBER: _builtins.int
     display_name: _builtins.str
     """Up to 255 bytes."""
     consent: _builtins.str
     """Up to 500 bytes."""
-    padding: _builtins.bytes
+    filler: _builtins.bytes
     """Zeros, so that the size is a multiple of 128 bytes."""
     def __init__(
         self,
         *,
         display_name: _builtins.str = ...,
         consent: _builtins.str = ...,
-        padding: _builtins.bytes | None = ...,
+        filler: _builtins.bytes | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_padding", b"_padding", "padding", b"padding"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_filler", b"_filler", "filler", b"filler"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_padding", b"_padding", "consent", b"consent", "display_name", b"display_name", "padding", b"padding"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_filler", b"_filler", "consent", b"consent", "display_name", b"display_name", "filler", b"filler"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__padding: _TypeAlias = _typing.Literal["padding"]  # noqa: Y015
-    _WhichOneofArgType__padding: _TypeAlias = _typing.Literal["_padding", b"_padding"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__padding) -> _WhichOneofReturnType__padding | None: ...
+    _WhichOneofReturnType__filler: _TypeAlias = _typing.Literal["filler"]  # noqa: Y015
+    _WhichOneofArgType__filler: _TypeAlias = _typing.Literal["_filler", b"_filler"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__filler) -> _WhichOneofReturnType__filler | None: ...
 
 Global___Details: _TypeAlias = Details  # noqa: Y015
 
@@ -115,7 +115,7 @@ class Person(_message.Message):
     PSEUDONYM_FIELD_NUMBER: _builtins.int
     TEMPLATE_COUNT_FIELD_NUMBER: _builtins.int
     UNTIL_FIELD_NUMBER: _builtins.int
-    SEALED_DETAILS_FIELD_NUMBER: _builtins.int
+    ENCRYPTED_DETAILS_FIELD_NUMBER: _builtins.int
     ENROLMENTS_FIELD_NUMBER: _builtins.int
     GROUPS_FIELD_NUMBER: _builtins.int
     LEFT_FIELD_NUMBER: _builtins.int
@@ -125,7 +125,7 @@ class Person(_message.Message):
     """It is 0 for someone who has left."""
     until: _builtins.int
     """As in Record."""
-    sealed_details: _builtins.bytes
+    encrypted_details: _builtins.bytes
     """As in Record."""
     @_builtins.property
     def enrolments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Enrolment]:
@@ -145,14 +145,14 @@ class Person(_message.Message):
         pseudonym: _builtins.bytes = ...,
         template_count: _builtins.int = ...,
         until: _builtins.int = ...,
-        sealed_details: _builtins.bytes = ...,
+        encrypted_details: _builtins.bytes = ...,
         enrolments: _abc.Iterable[Global___Enrolment] | None = ...,
         groups: _abc.Iterable[_builtins.bytes] | None = ...,
         left: Global___Leaver | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["left", b"left"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["enrolments", b"enrolments", "groups", b"groups", "left", b"left", "pseudonym", b"pseudonym", "sealed_details", b"sealed_details", "template_count", b"template_count", "until", b"until"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["encrypted_details", b"encrypted_details", "enrolments", b"enrolments", "groups", b"groups", "left", b"left", "pseudonym", b"pseudonym", "template_count", b"template_count", "until", b"until"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -235,24 +235,24 @@ class ListNamesResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     PSEUDONYMS_FIELD_NUMBER: _builtins.int
-    SEALED_DETAILS_FIELD_NUMBER: _builtins.int
+    ENCRYPTED_DETAILS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def pseudonyms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """Their pseudonyms."""
 
     @_builtins.property
-    def sealed_details(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+    def encrypted_details(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """As in Record, for each."""
 
     def __init__(
         self,
         *,
         pseudonyms: _abc.Iterable[_builtins.bytes] | None = ...,
-        sealed_details: _abc.Iterable[_builtins.bytes] | None = ...,
+        encrypted_details: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["pseudonyms", b"pseudonyms", "sealed_details", b"sealed_details"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["encrypted_details", b"encrypted_details", "pseudonyms", b"pseudonyms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

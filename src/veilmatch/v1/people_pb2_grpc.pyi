@@ -6,7 +6,7 @@ What is kept on people beside their templates: their records, who has left, and 
 Tags. A tag is the first 16 bytes of a pseudonym. That is its synthetic IV, a keyed hash of the name, so it cannot be
 decrypted. Whatever may outlive a person holds their tag and not their pseudonym.
 
-Details. They are sealed as Collection.sealed_preprocessing is, under derive(collection key, "details"), with the
+Details. They are encrypted as Collection.encrypted_preprocessing is, under derive(collection key, "details"), with the
 subject's pseudonym as the associated data.
 
 Likeness. It is the first 16 bytes of HMAC-SHA-256 under derive(collection key, "likeness"), over the name as

@@ -237,7 +237,7 @@ class Outcome(_message.Message):
     RESULT_FIELD_NUMBER: _builtins.int
     LOCKS_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
-    SEALED_OFFSETS_FIELD_NUMBER: _builtins.int
+    ENCRYPTED_OFFSETS_FIELD_NUMBER: _builtins.int
     TABLE_FIELD_NUMBER: _builtins.int
     locks: _builtins.bytes
     """256 bytes for each of 2,048 positions, or for as many as are left. Never send them to the key holder, which could
@@ -247,7 +247,7 @@ class Outcome(_message.Message):
     """The revision of the Group that was asked about, or else of the Collection. By this a client knows when to read
     the thresholds again.
     """
-    sealed_offsets: _builtins.bytes
+    encrypted_offsets: _builtins.bytes
     """With the last part, if the server has reveal_scores set. The client cannot read it. See CompareRequest."""
     table: _builtins.bytes
     """With the last part of a verification's: under the hash of each possible sum of labels, the pass, or zeros for the
@@ -268,12 +268,12 @@ class Outcome(_message.Message):
         result: _keyholder_pb2.MaskedResult | None = ...,
         locks: _builtins.bytes = ...,
         revision: _builtins.int = ...,
-        sealed_offsets: _builtins.bytes = ...,
+        encrypted_offsets: _builtins.bytes = ...,
         table: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "kind", b"kind", "result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "kind", b"kind", "locks", b"locks", "result", b"result", "revision", b"revision", "sealed_offsets", b"sealed_offsets", "table", b"table"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "encrypted_offsets", b"encrypted_offsets", "kind", b"kind", "locks", b"locks", "result", b"result", "revision", b"revision", "table", b"table"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["decision", "result"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015

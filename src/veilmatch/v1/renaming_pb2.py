@@ -26,7 +26,7 @@ from veilmatch.v1 import common_pb2 as veilmatch_dot_v1_dot_common__pb2
 from veilmatch.v1 import enrollment_pb2 as veilmatch_dot_v1_dot_enrollment__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bveilmatch/v1/renaming.proto\x12\x0cveilmatch.v1\x1a\x19veilmatch/v1/common.proto\x1a\x1dveilmatch/v1/enrollment.proto\"\x8c\x01\n\x05\x45ntry\x12\x11\n\tpseudonym\x18\x01 \x01(\x0c\x12\x0e\n\x06sealed\x18\x02 \x01(\x0c\x12\x10\n\x08likeness\x18\x03 \x01(\x0c\x12\x0e\n\x06within\x18\x04 \x01(\x0c\x12\"\n\x05group\x18\x05 \x01(\x0b\x32\x13.veilmatch.v1.Group\x12\x0c\n\x04lost\x18\x06 \x01(\x08\x12\x0c\n\x04left\x18\x07 \x01(\x08\"E\n\x12ListEntriesRequest\x12/\n\ncollection\x18\x01 \x01(\x0b\x32\x1b.veilmatch.v1.CollectionRef\";\n\x13ListEntriesResponse\x12$\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x13.veilmatch.v1.Entry\"\xb4\x01\n\rRenameRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\x0c\x12/\n\ncollection\x18\x02 \x01(\x0b\x32\x1b.veilmatch.v1.CollectionRef\x12\n\n\x02id\x18\x03 \x01(\x0c\x12\x1c\n\x14sealed_preprocessing\x18\x04 \x01(\x0c\x12\x0e\n\x06\x64igest\x18\x05 \x01(\x0c\x12$\n\x07\x65ntries\x18\x06 \x03(\x0b\x32\x13.veilmatch.v1.Entry\"\x10\n\x0eRenameResponse2\xae\x01\n\x0fRenamingService\x12T\n\x0bListEntries\x12 .veilmatch.v1.ListEntriesRequest\x1a!.veilmatch.v1.ListEntriesResponse0\x01\x12\x45\n\x06Rename\x12\x1b.veilmatch.v1.RenameRequest\x1a\x1c.veilmatch.v1.RenameResponse(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bveilmatch/v1/renaming.proto\x12\x0cveilmatch.v1\x1a\x19veilmatch/v1/common.proto\x1a\x1dveilmatch/v1/enrollment.proto\"\x8f\x01\n\x05\x45ntry\x12\x11\n\tpseudonym\x18\x01 \x01(\x0c\x12\x11\n\tencrypted\x18\x02 \x01(\x0c\x12\x10\n\x08likeness\x18\x03 \x01(\x0c\x12\x0e\n\x06within\x18\x04 \x01(\x0c\x12\"\n\x05group\x18\x05 \x01(\x0b\x32\x13.veilmatch.v1.Group\x12\x0c\n\x04lost\x18\x06 \x01(\x08\x12\x0c\n\x04left\x18\x07 \x01(\x08\"E\n\x12ListEntriesRequest\x12/\n\ncollection\x18\x01 \x01(\x0b\x32\x1b.veilmatch.v1.CollectionRef\";\n\x13ListEntriesResponse\x12$\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x13.veilmatch.v1.Entry\"\xb7\x01\n\rRenameRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\x0c\x12/\n\ncollection\x18\x02 \x01(\x0b\x32\x1b.veilmatch.v1.CollectionRef\x12\n\n\x02id\x18\x03 \x01(\x0c\x12\x1f\n\x17\x65ncrypted_preprocessing\x18\x04 \x01(\x0c\x12\x0e\n\x06\x64igest\x18\x05 \x01(\x0c\x12$\n\x07\x65ntries\x18\x06 \x03(\x0b\x32\x13.veilmatch.v1.Entry\"\x10\n\x0eRenameResponse2\xae\x01\n\x0fRenamingService\x12T\n\x0bListEntries\x12 .veilmatch.v1.ListEntriesRequest\x1a!.veilmatch.v1.ListEntriesResponse0\x01\x12\x45\n\x06Rename\x12\x1b.veilmatch.v1.RenameRequest\x1a\x1c.veilmatch.v1.RenameResponse(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,15 +34,15 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'veilmatch.v1.renaming_pb2',
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_ENTRY']._serialized_start=104
-  _globals['_ENTRY']._serialized_end=244
-  _globals['_LISTENTRIESREQUEST']._serialized_start=246
-  _globals['_LISTENTRIESREQUEST']._serialized_end=315
-  _globals['_LISTENTRIESRESPONSE']._serialized_start=317
-  _globals['_LISTENTRIESRESPONSE']._serialized_end=376
-  _globals['_RENAMEREQUEST']._serialized_start=379
-  _globals['_RENAMEREQUEST']._serialized_end=559
-  _globals['_RENAMERESPONSE']._serialized_start=561
-  _globals['_RENAMERESPONSE']._serialized_end=577
-  _globals['_RENAMINGSERVICE']._serialized_start=580
-  _globals['_RENAMINGSERVICE']._serialized_end=754
+  _globals['_ENTRY']._serialized_end=247
+  _globals['_LISTENTRIESREQUEST']._serialized_start=249
+  _globals['_LISTENTRIESREQUEST']._serialized_end=318
+  _globals['_LISTENTRIESRESPONSE']._serialized_start=320
+  _globals['_LISTENTRIESRESPONSE']._serialized_end=379
+  _globals['_RENAMEREQUEST']._serialized_start=382
+  _globals['_RENAMEREQUEST']._serialized_end=565
+  _globals['_RENAMERESPONSE']._serialized_start=567
+  _globals['_RENAMERESPONSE']._serialized_end=583
+  _globals['_RENAMINGSERVICE']._serialized_start=586
+  _globals['_RENAMINGSERVICE']._serialized_end=760
 # @@protoc_insertion_point(module_scope)

@@ -31,7 +31,7 @@ class Entry(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     PSEUDONYM_FIELD_NUMBER: _builtins.int
-    SEALED_FIELD_NUMBER: _builtins.int
+    ENCRYPTED_FIELD_NUMBER: _builtins.int
     LIKENESS_FIELD_NUMBER: _builtins.int
     WITHIN_FIELD_NUMBER: _builtins.int
     GROUP_FIELD_NUMBER: _builtins.int
@@ -39,8 +39,8 @@ class Entry(_message.Message):
     LEFT_FIELD_NUMBER: _builtins.int
     pseudonym: _builtins.bytes
     """A new one has the length of the old."""
-    sealed: _builtins.bytes
-    """A subject's Record.sealed_details, or a group's sealed_preprocessing. A new one has the length of the old."""
+    encrypted: _builtins.bytes
+    """A subject's Record.encrypted_details, or a group's encrypted_preprocessing. A new one has the length of the old."""
     likeness: _builtins.bytes
     """A subject's Record.likeness. It is only sent to the server."""
     within: _builtins.bytes
@@ -57,7 +57,7 @@ class Entry(_message.Message):
         self,
         *,
         pseudonym: _builtins.bytes = ...,
-        sealed: _builtins.bytes = ...,
+        encrypted: _builtins.bytes = ...,
         likeness: _builtins.bytes = ...,
         within: _builtins.bytes = ...,
         group: _enrollment_pb2.Group | None = ...,
@@ -66,7 +66,7 @@ class Entry(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["group", b"group"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["group", b"group", "left", b"left", "likeness", b"likeness", "lost", b"lost", "pseudonym", b"pseudonym", "sealed", b"sealed", "within", b"within"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["encrypted", b"encrypted", "group", b"group", "left", b"left", "likeness", b"likeness", "lost", b"lost", "pseudonym", b"pseudonym", "within", b"within"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -129,17 +129,17 @@ class RenameRequest(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     COLLECTION_FIELD_NUMBER: _builtins.int
     ID_FIELD_NUMBER: _builtins.int
-    SEALED_PREPROCESSING_FIELD_NUMBER: _builtins.int
+    ENCRYPTED_PREPROCESSING_FIELD_NUMBER: _builtins.int
     DIGEST_FIELD_NUMBER: _builtins.int
     ENTRIES_FIELD_NUMBER: _builtins.int
     request_id: _builtins.bytes
     """See "Writes" in enrollment.proto."""
     id: _builtins.bytes
     """Its new Collection.id."""
-    sealed_preprocessing: _builtins.bytes
-    """Its new Collection.sealed_preprocessing."""
+    encrypted_preprocessing: _builtins.bytes
+    """Its new Collection.encrypted_preprocessing."""
     digest: _builtins.bytes
-    """SHA-256 of the listed entries' pseudonyms and sealed fields. If those have changed, the answer is CONFLICT."""
+    """SHA-256 of the listed entries' pseudonyms and encrypted fields. If those have changed, the answer is CONFLICT."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
         """The collection as it is."""
@@ -154,13 +154,13 @@ class RenameRequest(_message.Message):
         request_id: _builtins.bytes = ...,
         collection: _common_pb2.CollectionRef | None = ...,
         id: _builtins.bytes = ...,
-        sealed_preprocessing: _builtins.bytes = ...,
+        encrypted_preprocessing: _builtins.bytes = ...,
         digest: _builtins.bytes = ...,
         entries: _abc.Iterable[Global___Entry] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "digest", b"digest", "entries", b"entries", "id", b"id", "request_id", b"request_id", "sealed_preprocessing", b"sealed_preprocessing"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "digest", b"digest", "encrypted_preprocessing", b"encrypted_preprocessing", "entries", b"entries", "id", b"id", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

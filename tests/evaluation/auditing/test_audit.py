@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 
 from tests.deployments import WITH_SHORT_PRACTICE, run_cli
 from veilmatch import Inversion
-from veilmatch.evaluation.auditing import blocks, calls, linking, plugins
+from veilmatch.evaluation.auditing import batches, calls, linking, plugins
 from veilmatch.evaluation.auditing.attacks import classic
 from veilmatch.evaluation.auditing.plan import Plan
 from veilmatch.evaluation.auditing.run import audit
@@ -146,7 +146,7 @@ def test_a_reconstruction_needs_the_right_key(name, least, dimension, rng):
 
 def test_pairs_grow_linearly_with_the_templates(rng):
     def pairs(subjects):
-        return sum(len(block.first) for block in blocks.deal(np.repeat(np.arange(subjects), 4), rng))
+        return sum(len(block.first) for block in batches.deal(np.repeat(np.arange(subjects), 4), rng))
 
     assert pairs(4000) == pytest.approx(10 * pairs(400), rel=0.05)
 

@@ -9,7 +9,7 @@ from scipy.stats import ortho_group
 from tests.deployments import run_cli
 from veilmatch import InvalidInputError, Key, evaluation
 from veilmatch.evaluation.population import synthesise
-from veilmatch.inputs.files.template_files import read_templates
+from veilmatch.evaluation.readers.template_files import read_templates
 from veilmatch.shared import schemes
 
 PEOPLE = synthesise(150, seed=3, samples=2, dimension=48, correlation=0.85)

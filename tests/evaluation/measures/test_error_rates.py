@@ -4,7 +4,7 @@ from scipy.stats import binomtest, norm
 
 from veilmatch.evaluation import measures
 from veilmatch.evaluation.measures.error_rates import ErrorRates, error_rate
-from veilmatch.inputs.scores import Scores
+from veilmatch.evaluation.measures.scores import Scores
 
 
 def scores_of_people(rng, people, pairs, spread):

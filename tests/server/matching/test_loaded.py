@@ -10,8 +10,8 @@ from veilmatch import Embeddings, Key
 from veilmatch.server.folder import ServerKeys
 from veilmatch.server.galleries import Searcher
 from veilmatch.server.matching import hashed
+from veilmatch.server.matching.cache import GalleryCache
 from veilmatch.server.matching.matcher import Matcher
-from veilmatch.server.matching.memory import Memory
 from veilmatch.server.preloading import Preloader
 from veilmatch.server.storage.store import Store
 from veilmatch.server.storage.tables import SERVER
@@ -19,7 +19,7 @@ from veilmatch.shared import packing, schemes
 
 
 def test_a_collection_takes_room_from_the_one_searched_longest_ago_and_never_from_itself():
-    memory, loads = Memory(30), []
+    memory, loads = GalleryCache(30), []
 
     def search(collection, *names):
         memory.keep_only(collection, names.__contains__)
@@ -58,7 +58,7 @@ def test_a_hashed_search_sees_every_change_at_once(admin, rng):
 def test_blocks_are_loaded_before_any_search_and_dropped_with_their_collection(own, admin, staff):
     budget, block = 10**8, 2**18
     with closing(SERVER.open(own.folder / "server/server.db")) as database, closing(Matcher(1)) as matcher:
-        store, memory = Store(database, Key(ServerKeys.load(own.folder / "server").sealing_key)), Memory(budget)
+        store, memory = Store(database, Key(ServerKeys.load(own.folder / "server").storage_key)), GalleryCache(budget)
         preloader = Preloader(store, Searcher(matcher, memory))
 
         def blocks_loaded():

@@ -111,7 +111,7 @@ def test_a_member_who_leaves_during_a_step_is_erased_and_one_who_joins_is_kept(o
     assert admitted() == (4, list("1345"), [1, 4, 5, 6])
     with store_of(own) as store, store.read() as transaction:
         stored = transaction.group(staff._keys.reference.id, group._pseudonym)
-        lanes, taken = Layout(8, False).cut(decrypted(own, wire.parse_ciphertext(stored.block(0)))), stored.places(1024)
+        lanes, taken = Layout(8, False).cut(decrypted(own, wire.parse_ciphertext(stored.row(0)))), stored.places(1024)
     codes = group._state.method.probes(member_vectors(FACES[[1, 4], None], group._state.preprocessing))
     assert sorted(lanes[taken[0]].tolist()) == sorted(codes.tolist())
     assert (np.abs(np.delete(lanes[:4], taken[0], axis=0)).max(axis=1) > 10**6).all()

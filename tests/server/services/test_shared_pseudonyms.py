@@ -64,7 +64,7 @@ def test_a_group_that_is_stored_under_a_subjects_pseudonym_decides_nothing(deplo
     subject = Subject(pseudonym=bytes.fromhex(staff.pseudonym("ann")), key_id=bytes(16), template_count=1)
     with (
         closing(SERVER.open(folder / "server.db")) as database,
-        Store(database, Key(ServerKeys.load(folder).sealing_key)).write() as transaction,
+        Store(database, Key(ServerKeys.load(folder).storage_key)).write() as transaction,
     ):
         transaction.add_subjects(transaction.collection(staff.name).id, [subject])
     with pytest.raises(InvalidInputError, match="cannot share a pseudonym"):

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import stats
 from tenseal import sealapi
 
-from veilmatch.shared.encryption import opening, seal
+from veilmatch.shared.encryption import library, opening
 from veilmatch.shared.encryption.formats import FRESH, PLAIN_MODULUS, PRIMES, SECRET_KEY, Shape, Suite
 from veilmatch.shared.schemes.quantised import quantise
 from veilmatch.shared.vectors import unit
@@ -50,30 +50,32 @@ def is_even(values, bound):
 
 
 def load(suite, words):
-    return seal.engine(suite).load(words.tobytes(), Shape(*words.shape[:2]))
+    return library.engine(suite).load(words.tobytes(), Shape(*words.shape[:2]))
 
 
 def dump(suite, native):
-    engine, shape = seal.engine(suite), Shape(native.size(), native.coeff_modulus_size())
+    engine, shape = library.engine(suite), Shape(native.size(), native.coeff_modulus_size())
     if not native.is_ntt_form():
         engine.evaluator.transform_to_ntt(native, native := engine.empty())
     return shape.view(engine.dump(native, shape))
 
 
 def plaintext(suite, slots):
-    seal.engine(suite)._encoder.encode((np.asarray(slots) % suite.plain_modulus).tolist(), plain := sealapi.Plaintext())
+    library.engine(suite)._encoder.encode(
+        (np.asarray(slots) % suite.plain_modulus).tolist(), plain := sealapi.Plaintext()
+    )
     return plain
 
 
 def encrypted_by_seal(secret, slots):
-    engine = seal.engine(secret.suite)
+    engine = library.engine(secret.suite)
     generator(secret).create_public_key(public := sealapi.PublicKey())
     sealapi.Encryptor(engine._context, public).encrypt(plaintext(secret.suite, slots), native := engine.empty())
     return native
 
 
 def generator(secret):
-    engine = seal.engine(secret.suite)
+    engine = library.engine(secret.suite)
     return sealapi.KeyGenerator(engine._context, engine._secret_key(secret.coefficients))
 
 
@@ -89,7 +91,7 @@ def integers(polynomial):
     """Returns the centred coefficients of a polynomial in NTT form over one prime or two. SEAL undoes the NTT."""
     primes = len(polynomial)
     native, shape = load(Suite.BFV, np.array([polynomial, np.ones_like(polynomial)], np.uint64)), Shape(2, primes)
-    residues = shape.view(seal.engine(Suite.BFV).dump(native, shape))[0].astype(object)
+    residues = shape.view(library.engine(Suite.BFV).dump(native, shape))[0].astype(object)
     modulus = math.prod(PRIMES[:primes])
     factors = [modulus // prime * pow(modulus // prime, -1, prime) for prime in PRIMES[:primes]]
     return (sum(map(np.multiply, residues, factors)) + modulus // 2) % modulus - modulus // 2

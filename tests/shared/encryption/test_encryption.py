@@ -10,7 +10,7 @@ from scipy import stats
 from tests.shared.encryption import reference
 from tests.shared.encryption.reference import MODULI, UNLIKELY, bits, decrypted, is_even, is_uniform, keys, noise
 from veilmatch import InvalidInputError, Key
-from veilmatch.shared.encryption import encrypting, opening, ring, seal
+from veilmatch.shared.encryption import encrypting, library, opening, ring
 from veilmatch.shared.encryption.encrypting import conceal, encrypt
 from veilmatch.shared.encryption.formats import PLAIN_MODULUS, PRIMES, SLOTS, SUITES, Ciphertext, Shape, Suite
 
@@ -135,6 +135,6 @@ def test_it_works_without_memfd(monkeypatch, tmp_path):
 
 
 def test_a_system_without_dev_fd_is_told_so(monkeypatch):
-    monkeypatch.setattr(seal.Path, "is_dir", lambda path: False)
+    monkeypatch.setattr(library.Path, "is_dir", lambda path: False)
     with pytest.raises(InvalidInputError, match="WSL"):
-        seal.Engine(Suite.BGV)
+        library.Engine(Suite.BGV)

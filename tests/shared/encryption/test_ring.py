@@ -12,7 +12,7 @@ from tenseal import sealapi
 from tests.shared.encryption import reference
 from tests.shared.encryption.reference import decrypted, dump, keys, load, noise, rotation_keys
 from veilmatch import Key
-from veilmatch.shared.encryption import bfv, kernel, ring, seal
+from veilmatch.shared.encryption import bfv, kernel, library, ring
 from veilmatch.shared.encryption.encrypting import encrypt
 from veilmatch.shared.encryption.formats import PLAIN_MODULUS, PRIMES, ROTATION_STEPS, SLOTS, SUITES, Suite
 from veilmatch.shared.encryption.lanes import MOST_ROTATIONS
@@ -34,7 +34,7 @@ def spread_of(secret, words):
 
 
 def test_the_sum_of_products_is_seals_bit_for_bit(rng):
-    (probe, block), evaluator, terms = coefficients(rng, 2, MOST_ROTATIONS, 2), seal.engine(Suite.BGV).evaluator, []
+    (probe, block), evaluator, terms = coefficients(rng, 2, MOST_ROTATIONS, 2), library.engine(Suite.BGV).evaluator, []
     for ours, theirs in zip(probe, block, strict=True):
         terms.append(load(Suite.BGV, ours))
         evaluator.multiply_inplace(terms[-1], load(Suite.BGV, theirs))
@@ -55,7 +55,7 @@ def test_a_product_decrypts_as_numpys_and_dropping_a_prime_adds_no_more_noise_th
     (public, secret), slots = keys(suite), rng.integers(PLAIN_MODULUS, size=(2, 4, SLOTS))
     probe, block = (ring.interleaved([encrypt(public, each, Key.generate()) for each in some]) for some in slots)
     (product,) = products(probe, [block])
-    seal.engine(suite).evaluator.mod_switch_to_next_inplace(native := load(suite, product))
+    library.engine(suite).evaluator.mod_switch_to_next_inplace(native := load(suite, product))
     ours, theirs = ring.drop_prime(suite, product), dump(suite, native)
     for words in (product, ours, theirs):
         assert np.array_equal(decrypted(secret, words), (slots[0] * slots[1]).sum(axis=0) % PLAIN_MODULUS)
@@ -76,7 +76,7 @@ def test_each_rotation_key_rotates_as_seal_does_with_no_more_noise(suite, rng):
     reference.generator(secret).create_galois_keys([pow(3, step, 2 * SLOTS) for step in ROTATION_STEPS], galois)
     words = encrypt(public, rng.integers(PLAIN_MODULUS, size=SLOTS), Key.generate())
     for step in ROTATION_STEPS:
-        seal.engine(suite).evaluator.rotate_rows_inplace(native := load(suite, words), step, galois)
+        library.engine(suite).evaluator.rotate_rows_inplace(native := load(suite, words), step, galois)
         ours, theirs = ring.rotations(suite, rotation_keys(secret), words, step, 2)[1], dump(suite, native)
         assert np.array_equal(decrypted(secret, ours), decrypted(secret, theirs))
         assert spread_of(secret, ours) < 1.1 * spread_of(secret, theirs)

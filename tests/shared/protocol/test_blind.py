@@ -167,7 +167,7 @@ def test_scores_appear_only_if_both_services_reveal_them(kind):
         outcomes = world.answer(query := world.ask(CODES[1], kind), [world.block(CODES[:3])])
         decision = world.carry(query, outcomes)
         scored, both = decision.candidates[0] if kind is SEARCH else decision, server and keyholder
-        assert (bool(outcomes[0].sealed_offsets), bool(world.received[-1].sealed_offsets)) == (server, both)
+        assert (bool(outcomes[0].encrypted_offsets), bool(world.received[-1].encrypted_offsets)) == (server, both)
         assert (scored.HasField("score"), scored.score) == (both, both * CODES[1] @ CODES[1] / SCALE**2)
 
 
@@ -261,10 +261,10 @@ def test_the_openers_of_one_result_fit_the_locks_of_no_other(world, kind):
 def test_a_client_cannot_get_scores_from_one_service_alone_or_with_other_offsets():
     world = World(server_reveals=True)
     cheat = Cheat(world, CODES[9], [world.block(CODES[:3])], SUBJECT)
-    assert not cheat.show(bytes(16), sealed_offsets=cheat.outcome.sealed_offsets).HasField("score")
+    assert not cheat.show(bytes(16), encrypted_offsets=cheat.outcome.encrypted_offsets).HasField("score")
     world = World(server_reveals=True, keyholder_reveals=True)
     first, second = (Cheat(world, CODES[9], [world.block(CODES[:3])], SUBJECT) for _ in range(2))
-    assert refusal(first.show, bytes(16), sealed_offsets=second.outcome.sealed_offsets) == "RESULT_INVALID"
+    assert refusal(first.show, bytes(16), encrypted_offsets=second.outcome.encrypted_offsets) == "RESULT_INVALID"
 
 
 def tampering(world, kind, change):

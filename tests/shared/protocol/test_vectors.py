@@ -1,4 +1,4 @@
-"""docs/protocol.md is enough to write a client from, and the code does what it says.
+"""docs/specification/protocol.md is enough to write a client from, and the code does what it says.
 
 The first half of this file follows the page alone, in Python's own integers. It must use nothing of veilmatch.
 """
@@ -31,7 +31,7 @@ from veilmatch.v1.common_pb2 import PURPOSE_IDENTIFY, PURPOSE_VERIFY_MEMBER, Dec
 from veilmatch.v1.keyholder_pb2 import ResultHeader
 from veilmatch.v1.sealed_pb2 import Disclosure
 
-DOCS = Path(__file__).parents[3] / "docs"
+DOCS = Path(__file__).parents[3] / "docs/specification"
 PAGE = (DOCS / "protocol.md").read_text()
 FROZEN = {name: bytes.fromhex(value) for name, value in re.findall(r"(?m)^\| ([\w -]+) \| `([0-9a-f]+)` \|$", PAGE)}
 ROOTS = {int(modulus): int(root) for modulus, root in re.findall(r"(?m)^\| (?:t|q.) \| (\d+) \| (\d+) \|$", PAGE)}

@@ -1,4 +1,4 @@
-/** The Python package's check of an aligned face, measure for measure. docs/photo-check.md describes each. */
+/** The Python package's check of an aligned face, measure for measure. docs/specification/photo-check.md describes each. */
 
 import { VeilmatchError } from "../errors.js";
 import { dot, unit } from "../vectors.js";

@@ -122,9 +122,9 @@ def audit(
     from veilmatch.evaluation.auditing.plan import Plan
     from veilmatch.evaluation.auditing.programs import Command
     from veilmatch.evaluation.measures.distributions import check_omega
+    from veilmatch.evaluation.readers.template_files import read_templates
     from veilmatch.evaluation.reports.audit import audit_report, leaks_report
     from veilmatch.evaluation.reports.document import prepare_folder
-    from veilmatch.inputs.files.template_files import read_templates
 
     if fail_above is not None and not 0 <= fail_above < 1:
         raise InvalidInputError(f"--fail-above takes a linkability from 0 to below 1, not {fail_above:g}")

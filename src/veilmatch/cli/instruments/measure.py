@@ -58,8 +58,8 @@ def measure(
 ) -> None:
     """Measure linkability and accuracy from any system's scores."""
     from veilmatch.evaluation import provenance
+    from veilmatch.evaluation.readers import score_files
     from veilmatch.evaluation.reports.measure import measure_report
-    from veilmatch.inputs.files import score_files
 
     if threshold is not None and not math.isfinite(threshold):
         raise InvalidInputError(f"the threshold must be a finite number, not {threshold}")

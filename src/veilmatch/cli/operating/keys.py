@@ -182,7 +182,8 @@ def replace(
 def lock(folder: options.RoleFolder) -> Answer:
     """Encrypt a folder's secret files under a passphrase.
 
-    Run it again to change the passphrase. That is asked for, or read from VEILMATCH_NEW_PASSPHRASE. Other commands ask too, or read VEILMATCH_PASSPHRASE.
+    Run it again to change the passphrase. That is asked for, or read from VEILMATCH_NEW_PASSPHRASE. Other commands ask
+    too, or read VEILMATCH_PASSPHRASE.
     """
     from veilmatch.deployment import passphrases
 

@@ -70,7 +70,7 @@ def create_group(
             Layout(group.code_length, signs=False), keys.session.public_keys(Suite.BGV) if design.encrypted else ()
         )
         group.encryption_key_id = encryption.keys[0].key_id if design.encrypted else b""
-        stored_preprocessing.seal_preprocessing(group, keys.key, cohort.preprocessing, cohort.correlation)
+        stored_preprocessing.encrypt_preprocessing(group, keys.key, cohort.preprocessing, cohort.correlation)
 
         method = method_for(design, dimension, cohort.correlation, keys.key.derive("group", pseudonym, group.key_id))
         representation = method.represent(member_vectors(people.values(), cohort.preprocessing)[None])

@@ -1,4 +1,4 @@
-"""All that a client seals about a person, and the record that carries it to the server."""
+"""All that a client encrypts about a person, and the record that carries it to the server."""
 
 import os
 from datetime import datetime
@@ -14,7 +14,7 @@ from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.pseudonyms import check_visible
 from veilmatch.v1 import people_pb2
 
-_BLOCK = 128
+_SIZE_STEP = 128
 _NONCE_BYTES = 12
 
 
@@ -26,27 +26,27 @@ class Details(NamedTuple):
 _NONE, _UNREADABLE = Details(), Details(consent="(The details do not open: they were altered.)")
 
 
-def seal_details(keys: CollectionKeys, pseudonym: bytes, details: Details) -> bytes:
+def encrypt_details(keys: CollectionKeys, pseudonym: bytes, details: Details) -> bytes:
     """Returns nothing for empty details."""
     if not any(details):
         return b""
-    message, nonce = people_pb2.Details(**details._asdict(), padding=b""), os.urandom(_NONCE_BYTES)
-    message.padding = bytes(-message.ByteSize() % _BLOCK)
+    message, nonce = people_pb2.Details(**details._asdict(), filler=b""), os.urandom(_NONCE_BYTES)
+    message.filler = bytes(-message.ByteSize() % _SIZE_STEP)
     return nonce + keys.details_cipher.encrypt(nonce, message.SerializeToString(), pseudonym)
 
 
-def resealed(sealed: bytes, old: CollectionKeys, pseudonym: bytes, new: CollectionKeys, renamed: bytes) -> bytes:
-    opened = old.details_cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], pseudonym)
+def reencrypted(encrypted: bytes, old: CollectionKeys, pseudonym: bytes, new: CollectionKeys, renamed: bytes) -> bytes:
+    opened = old.details_cipher.decrypt(encrypted[:_NONCE_BYTES], encrypted[_NONCE_BYTES:], pseudonym)
     nonce = os.urandom(_NONCE_BYTES)
     return nonce + new.details_cipher.encrypt(nonce, opened, renamed)
 
 
-def open_details(keys: CollectionKeys, pseudonym: bytes, sealed: bytes) -> Details:
+def open_details(keys: CollectionKeys, pseudonym: bytes, encrypted: bytes) -> Details:
     """Details that some client has made up spoil no list, and the person can still be revoked."""
-    if not sealed:
+    if not encrypted:
         return _NONE
     try:
-        opened = keys.details_cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], pseudonym)
+        opened = keys.details_cipher.decrypt(encrypted[:_NONCE_BYTES], encrypted[_NONCE_BYTES:], pseudonym)
         message = people_pb2.Details.FromString(opened)
     except (InvalidTag, ValueError, DecodeError):
         return _UNREADABLE

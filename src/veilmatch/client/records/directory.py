@@ -9,7 +9,7 @@ from datetime import datetime
 
 from veilmatch.client import people
 from veilmatch.client.collection_keys import CollectionKeys
-from veilmatch.client.records.details import Changes, Details, open_details, seal_details
+from veilmatch.client.records.details import Changes, Details, encrypt_details, open_details
 from veilmatch.client.session import new_id
 from veilmatch.shared import access, limits
 from veilmatch.shared.errors import InvalidInputError, NotFoundError, Reason
@@ -64,8 +64,8 @@ def page(keys: CollectionKeys, search: str, offset: int, limit: int) -> People:
     if not isinstance(search, str) or len(search) > limits.NAME_BYTES:
         raise InvalidInputError(f"a search must be text of up to {limits.NAME_BYTES} characters")
     words, found = [_searched(each) for each in search.split()], []
-    for name, pseudonym, sealed in _everyone(keys, with_details=bool(words)):
-        text = _searched(f"{name} {open_details(keys, pseudonym, sealed).display_name}" if sealed else name)
+    for name, pseudonym, encrypted in _everyone(keys, with_details=bool(words)):
+        text = _searched(f"{name} {open_details(keys, pseudonym, encrypted).display_name}" if encrypted else name)
         for word in words:  # This loop runs for everyone, and `all` would take a third of its time.
             if word not in text:
                 break
@@ -88,7 +88,7 @@ def enrolled_person(keys: CollectionKeys, pseudonym: bytes) -> pb.Person:
 
 
 def person_of(keys: CollectionKeys, message: pb.Person) -> Person:
-    details = open_details(keys, message.pseudonym, message.sealed_details)
+    details = open_details(keys, message.pseudonym, message.encrypted_details)
     first = next((each for each in message.enrolments if each.kind == "new"), None)
     return Person(
         subject=keys.pseudonyms.reveal("subject", message.pseudonym),
@@ -111,9 +111,9 @@ def record_of(
     record = Record(until=changes.seconds(), likeness=keys.pseudonyms.likeness(subject))
     if changes.has_details:
         earlier = (
-            open_details(keys, pseudonym, enrolled_person(keys, pseudonym).sealed_details) if enrolled else Details()
+            open_details(keys, pseudonym, enrolled_person(keys, pseudonym).encrypted_details) if enrolled else Details()
         )
-        record.sealed_details = seal_details(keys, pseudonym, changes.details(earlier))
+        record.encrypted_details = encrypt_details(keys, pseudonym, changes.details(earlier))
     if record.until:
         groups = people.groups_with_templates(keys) if groups is None else groups
         record.member_tags.extend(people.member_tags(keys, subject, groups))
@@ -173,14 +173,14 @@ def add_likenesses(keys: CollectionKeys) -> None:
 def _everyone(
     keys: CollectionKeys, *, with_details: bool = False, without_likeness: bool = False
 ) -> Iterator[tuple[str, bytes, bytes]]:
-    """Yields each subject's name, pseudonym and sealed details."""
+    """Yields each subject's name, pseudonym and encrypted details."""
     request = pb.ListNamesRequest(
         collection=keys.reference, with_details=with_details, without_likeness=without_likeness
     )
     reveal = keys.pseudonyms.reveal
     for response in keys.session.server.receive(keys.session.people.ListNames, request, long=False):
-        for pseudonym, sealed in zip(response.pseudonyms, response.sealed_details, strict=True):
-            yield reveal("subject", pseudonym), pseudonym, sealed
+        for pseudonym, encrypted in zip(response.pseudonyms, response.encrypted_details, strict=True):
+            yield reveal("subject", pseudonym), pseudonym, encrypted
 
 
 def _searched(text: str) -> str:

@@ -12,7 +12,9 @@ def hand_over(session: Session) -> None:
     """Brings the key holder all that it lacks, whichever client made it."""
     page = ExportErasuresResponse()
     while True:
-        kept = session.keyholder.call(session.opening.KeepErasures, KeepErasuresRequest(sealed_page=page.sealed_page))
+        kept = session.keyholder.call(
+            session.opening.KeepErasures, KeepErasuresRequest(encrypted_page=page.encrypted_page)
+        )
         if page.last:
             return
         page = session.server.call(session.maintenance.ExportErasures, ExportErasuresRequest(after=kept.last_id))
@@ -37,6 +39,6 @@ def fetch(session: Session) -> dict[bytes, bytes]:
     while (page := session.keyholder.call(session.opening.ListErasures, request)).whole:
         if not page.entries:
             return found
-        found |= {each.id: each.sealed for each in page.entries}
+        found |= {each.id: each.encrypted for each in page.entries}
         request.after = page.entries[-1].id
     raise InvalidInputError("its copy may have gaps, as it does when its own database was just restored or upgraded")

@@ -55,12 +55,12 @@ class Renaming:
         moved.CopyFrom(self._collection)
         moved.id = new_id()
         new, former = CollectionKeys(session, moved), [*old.former_pseudonym_keys, old.pseudonyms.key]
-        stored_preprocessing.reseal(moved, old.key, new.key, former_keys=former)
+        stored_preprocessing.reencrypt(moved, old.key, new.key, former_keys=former)
         first = pb.RenameRequest(
             request_id=new_id(),
             collection=old.reference,
             id=moved.id,
-            sealed_preprocessing=moved.sealed_preprocessing,
+            encrypted_preprocessing=moved.encrypted_preprocessing,
             digest=digest_of(self._entries),
         )
         pages = in_pages(self._renamed(each, new) for each in self._entries)
@@ -70,7 +70,7 @@ class Renaming:
     def _opening_key(self) -> Key:
         for key in self._session.profile.earlier_keys(self._collection.name, self._collection.id):
             with suppress(RefusedError):
-                stored_preprocessing.unseal_origin(self._collection, key)
+                stored_preprocessing.decrypt_origin(self._collection, key)
                 return key
         raise RefusedError(
             f"collection '{self._collection.name}' is under a secret that this profile has never had",
@@ -81,7 +81,7 @@ class Renaming:
         """What some client has made up cannot be read, and stays as it is, so that it can still be removed."""
         old, kind = self._old, _kind_of(entry)
         within = [entry.within] if entry.within else []
-        renamed = pb.Entry(pseudonym=entry.pseudonym, sealed=entry.sealed)
+        renamed = pb.Entry(pseudonym=entry.pseudonym, encrypted=entry.encrypted)
         if (name := old.pseudonyms.name_of(kind, entry.pseudonym, *within)) is None:
             return renamed
         within = [self._renamed(pb.Entry(pseudonym=each, group=Group()), new).pseudonym for each in within]
@@ -89,12 +89,12 @@ class Renaming:
         if kind == "subject":
             renamed.likeness = new.pseudonyms.likeness(name)
         with suppress(InvalidTag, ValueError, RefusedError):
-            if kind == "subject" and entry.sealed:
-                renamed.sealed = details.resealed(entry.sealed, old, entry.pseudonym, new, renamed.pseudonym)
-            elif entry.sealed:
-                entry.group.sealed_preprocessing = entry.sealed
-                stored_preprocessing.reseal(entry.group, old.key, new.key, pseudonym=renamed.pseudonym)
-                renamed.sealed = entry.group.sealed_preprocessing
+            if kind == "subject" and entry.encrypted:
+                renamed.encrypted = details.reencrypted(entry.encrypted, old, entry.pseudonym, new, renamed.pseudonym)
+            elif entry.encrypted:
+                entry.group.encrypted_preprocessing = entry.encrypted
+                stored_preprocessing.reencrypt(entry.group, old.key, new.key, pseudonym=renamed.pseudonym)
+                renamed.encrypted = entry.group.encrypted_preprocessing
         return renamed
 
     def _changes(self, new: CollectionKeys, former: list[bytes]) -> Iterator[Change]:

@@ -8,8 +8,8 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from veilmatch.evaluation.auditing import calls
-from veilmatch.evaluation.auditing.blocks import Block, Situation
-from veilmatch.evaluation.auditing.templates import padded
+from veilmatch.evaluation.auditing.batches import Batch, Situation
+from veilmatch.evaluation.auditing.templates import filled
 from veilmatch.shared.arrays import Codes, Floats
 from veilmatch.shared.keys import Key
 from veilmatch.shared.schemes.base import Scheme, cosines
@@ -24,10 +24,10 @@ Family = Literal["known", "discovered", "databases"]
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """What one adversary made of one block."""
+    """What one adversary made of one batch."""
 
     scores: Codes | None = None
-    """A score for each pair that the block compares, with NaN for those that were skipped."""
+    """A score for each pair that the batch compares, with NaN for those that were skipped."""
     guesses: Floats | None = field(default=None, repr=False)
     """A reconstruction of each subject's first sample, if the adversary makes any."""
     family: Family | None = None
@@ -60,13 +60,13 @@ class Adversary(ABC):
     def score(self, left: Codes, right: Codes) -> Floats:
         """A score for each row of `left` with each row of `right`."""
 
-    def _outcome(self, block: Block, seen: Any) -> Outcome:
-        """Scores the block's pairs from its views. An adversary with the keys has none of the re-issued templates."""
-        rows = padded(seen)[0] if seen.dtype == object else seen
-        matrix = np.full((len(block.person) + len(block.reissued),) * 2, np.nan)
+    def _outcome(self, batch: Batch, seen: Any) -> Outcome:
+        """Scores the batch's pairs from its views. An adversary with the keys has none of the re-issued templates."""
+        rows = filled(seen)[0] if seen.dtype == object else seen
+        matrix = np.full((len(batch.person) + len(batch.reissued),) * 2, np.nan)
         scores, source = self.score(rows, rows), f"{self.name}.score"
         matrix[: len(rows), : len(rows)] = calls.checked(scores, (len(rows),) * 2, source, "a score for each two rows")
-        return Outcome(matrix[block.compared], rows[block.first_samples] if isinstance(self, Inversion) else None)
+        return Outcome(matrix[batch.compared], rows[batch.first_samples] if isinstance(self, Inversion) else None)
 
 
 class Inversion(Adversary):
@@ -84,9 +84,9 @@ class Inversion(Adversary):
         return cosines(left, right)
 
 
-def attempt(adversary: Adversary, block: Block, seen: Any) -> Outcome:
-    """Runs an adversary on its views of one block. An exception costs this outcome and nothing else."""
+def attempt(adversary: Adversary, batch: Batch, seen: Any) -> Outcome:
+    """Runs an adversary on its views of one batch. An exception costs this outcome and nothing else."""
     try:
-        return adversary._outcome(block, seen)
+        return adversary._outcome(batch, seen)
     except Exception as error:
         return Outcome(error=calls.describe(error))

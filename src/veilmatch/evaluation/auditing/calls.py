@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from veilmatch.evaluation.auditing.templates import padded
+from veilmatch.evaluation.auditing.templates import filled
 from veilmatch.shared import schemes
 from veilmatch.shared.arrays import Codes, Floats
 from veilmatch.shared.errors import InvalidInputError, VeilmatchError
@@ -48,7 +48,7 @@ def encode(scheme: Scheme, vectors: Floats, key: Key) -> Codes:
     if codes.dtype == object and isinstance(codes[0], bytes):
         scheme.alphabet = 2  # type: ignore[misc]  # Bytes are read as bits, whatever the class says.
         return codes
-    values = padded(codes)[0]
+    values = filled(codes)[0]
     if scheme.alphabet == REAL:
         if not np.isfinite(values).all():
             raise InvalidInputError(f"{scheme.name}: encode returned NaN or infinity")
@@ -78,7 +78,7 @@ def compare(scheme: Scheme, templates: Codes, probes: Codes, key: Key | None) ->
     ):
         scores = scheme.compare(as_given(templates), as_given(probes))
     else:
-        both = padded([*templates, *probes])[0]
+        both = filled([*templates, *probes])[0]
         scores = scheme.compare(both[: len(templates)], both[len(templates) :])
     return checked(scores, (len(templates), len(probes)), f"{scheme.name}.compare", "a score for each two rows")
 

@@ -17,8 +17,8 @@ from veilmatch.evaluation.bare_schemes import Unprotected
 from veilmatch.evaluation.measures.accuracy import Accuracy
 from veilmatch.evaluation.measures.error_rates import ErrorRates
 from veilmatch.evaluation.measures.rates import Rate
+from veilmatch.evaluation.measures.scores import Scores
 from veilmatch.inputs.embeddings import Embeddings
-from veilmatch.inputs.scores import Scores
 from veilmatch.shared.arrays import Codes, Floats, Integers
 from veilmatch.shared.keys import Key
 from veilmatch.shared.schemes.base import Scheme

@@ -9,7 +9,7 @@ from itertools import combinations
 import numpy as np
 
 from veilmatch.evaluation import provenance
-from veilmatch.evaluation.auditing import blocks, linking, plugins, verdicts
+from veilmatch.evaluation.auditing import batches, linking, plugins, verdicts
 from veilmatch.evaluation.auditing.adversaries import Family, Outcome, attempt
 from veilmatch.evaluation.auditing.attacks import catalogue, learned, practice
 from veilmatch.evaluation.auditing.plan import Audit, Plan, Reidentified, SchemeAudit
@@ -36,7 +36,7 @@ _ADVERSARIES_RANKED = 3
 @dataclass(frozen=True, eq=False)
 class _Task:
     own_adversaries: Mapping[str, plugins.Source]
-    block: blocks.Block
+    batch: batches.Batch
     templates: Templates
 
 
@@ -101,8 +101,8 @@ def _audit_two(
     person, database = np.divmod(np.repeat(np.arange(len(parts)), list(map(len, parts))), 2)
     templates = _as_templates([*(row for part in parts for row in part), *others[:_LARGEST_GALLERY]])
     known = plan.known_among(len(names))
-    dealt = blocks.with_pooling(blocks.deal(person, rng, database, known), database)
-    own = [templates[block.rows] for block in dealt]
+    dealt = batches.with_pooling(batches.deal(person, rng, database, known), database)
+    own = [templates[batch.rows] for batch in dealt]
     tasks = (_Task(plan.own_adversaries(), *each) for each in zip(dealt, own, strict=True))
     scored = list(progress(in_order(pool, _link, tasks), f"{name}: link", len(dealt)))
     made = practice.of_known_people(dealt, own, database, known)
@@ -116,8 +116,8 @@ def _audit_two(
     kinds = dict.fromkeys(templates[np.flatnonzero(database == side)].describe() for side in (0, 1))
     notes = [f"Each template was read as {' in the first file, and in the second as '.join(kinds)}."]
     # Nobody is looked for on whom an adversary has practised or been trained.
-    training = dealt[: verdicts.training_blocks(len(dealt))]
-    fresh = person >= max([known, *(block.person[-1] + 1 for block in training)])
+    training = dealt[: verdicts.training_batches(len(dealt))]
+    fresh = person >= max([known, *(batch.person[-1] + 1 for batch in training)])
     probes, mates = np.unique(2 * person + database, return_index=True)[1].reshape(-1, 2).T
     gallery = np.concatenate([mates[fresh[mates]], np.arange(len(person), len(templates))])[:_LARGEST_GALLERY]
     probes = probes[fresh[probes]][: np.clip(_PAIRS_RANKED // len(gallery), *_PROBES)]
@@ -145,7 +145,7 @@ class _Ranking:
     gallery: Templates
     own_adversaries: Mapping[str, plugins.Source]
     practice: practice.Practice | Outcome
-    trained: tuple[Sequence[blocks.Block], Sequence[learned.Symbols]]
+    trained: tuple[Sequence[batches.Batch], Sequence[learned.Symbols]]
     seed: int
 
     def by(self, adversary: tuple[str, int]) -> Reidentified | None:
@@ -156,23 +156,23 @@ class _Ranking:
             first, second = np.indices((count, len(rows)), np.int32).reshape(2, -1)
             both = Templates.joined([self.probes, self.gallery[rows]])
             # The people are numbered above any who are known, whom a tuned attack would skip.
-            block = blocks.Block(slice(len(both)), SUBJECTS.stop + np.arange(len(both)), first, count + second)
-            if (scores := score(block, both)) is None or np.isnan(scores).any():
+            batch = batches.Batch(slice(len(both)), SUBJECTS.stop + np.arange(len(both)), first, count + second)
+            if (scores := score(batch, both)) is None or np.isnan(scores).any():
                 return None
             columns.append(sign * scores.reshape(count, -1))
         lots = np.random.default_rng([self.seed, 14]).permutation(len(self.gallery))
         hits = lots[np.hstack(columns)[:, lots].argmax(axis=1)] == np.arange(count)
         return Reidentified(name, Rate.of(hits, None), len(self.gallery))
 
-    def _scorer(self, name: str) -> Callable[[blocks.Block, Templates], Codes | None]:
+    def _scorer(self, name: str) -> Callable[[batches.Batch, Templates], Codes | None]:
         usual = name.removesuffix(" (built in)") if name not in self.own_adversaries else ""
         if usual in catalogue.TUNED and isinstance(self.practice, practice.Practice):
             tuned = catalogue.TUNED[usual](self.practice)
-            return lambda block, both: attempt(tuned, block, both).scores
+            return lambda batch, both: attempt(tuned, batch, both).scores
         if usual == "learned":
             weights = learned.fit(*self.trained, min(each.length for each in self.trained[1]))
-            return lambda block, both: learned.score(weights, block, learned.Symbols.of(both.values, both.alphabet))
-        return lambda block, both: _link(_Task(self.own_adversaries, block, both)).scores.get((name, "templates"))
+            return lambda batch, both: learned.score(weights, batch, learned.Symbols.of(both.values, both.alphabet))
+        return lambda batch, both: _link(_Task(self.own_adversaries, batch, both)).scores.get((name, "templates"))
 
 
 def _as_templates(rows: Sequence[Codes]) -> Templates:
@@ -188,8 +188,8 @@ def _as_templates(rows: Sequence[Codes]) -> Templates:
     return Templates.of(rows, REAL)
 
 
-def _link(task: _Task) -> linking.BlockScores:
+def _link(task: _Task) -> linking.BatchScores:
     templates = task.templates
     scheme = Opaque(templates.width, templates.alphabet)
     values = templates.values if templates.alphabet == REAL else templates.values.astype(np.int64)
-    return replace(linking.without_keys(scheme, task.block, values, task.own_adversaries), templates=templates)
+    return replace(linking.without_keys(scheme, task.batch, values, task.own_adversaries), templates=templates)

@@ -1,7 +1,7 @@
-"""Runs the adversaries on the blocks.
+"""Runs the adversaries on the batches.
 
-Those that need no practice run where a block is protected, while its keys are still expanded and its ciphertexts are
-in memory. A tuned one runs where it has practised, on the templates that the blocks kept.
+Those that need no practice run where a batch is protected, while its keys are still expanded and its ciphertexts are
+in memory. A tuned one runs where it has practised, on the templates that the batches kept.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -19,8 +19,8 @@ from veilmatch.evaluation.auditing.attacks import catalogue, classic, keyed
 from veilmatch.evaluation.auditing.attacks.choosing import NotApplicableError, Tuned
 from veilmatch.evaluation.auditing.attacks.learned import Symbols
 from veilmatch.evaluation.auditing.attacks.practice import LONGEST, Practice
-from veilmatch.evaluation.auditing.blocks import Block
-from veilmatch.evaluation.auditing.templates import Templates, padded
+from veilmatch.evaluation.auditing.batches import Batch
+from veilmatch.evaluation.auditing.templates import Templates, filled
 from veilmatch.evaluation.ciphertexts import coefficient_vectors, decrypt_code
 from veilmatch.evaluation.parallel import in_order
 from veilmatch.evaluation.parties import Parties
@@ -32,7 +32,7 @@ from veilmatch.shared.schemes.base import REAL, Scheme
 KeyScope = Literal["sample", "subject", "database", "shared"]
 TURNED_OFF = "the attacks on known families were turned off"
 _MOST_PROBED = 640
-"""`probing` protects a whole basis with each key, so it is tried on the blocks of the first so many templates."""
+"""`probing` protects a whole basis with each key, so it is tried on the batches of the first so many templates."""
 _MOST_PAIRS = 60_000
 """About how many pairs a tuned attack scores. More would add time, and hardly narrow an interval."""
 
@@ -48,7 +48,7 @@ class Setting:
 
 
 @dataclass(frozen=True, eq=False)
-class BlockScores:
+class BatchScores:
     outcomes: dict[Who, Outcome]
     symbols: Symbols
     templates: Templates | None = field(default=None, repr=False)
@@ -71,7 +71,7 @@ def _unused(who: Who, taken: Mapping[Who, object]) -> Who:
 
 
 class Lineup:
-    """The adversaries that need no practice, users' own first, and what each has kept of a block's templates."""
+    """The adversaries that need no practice, users' own first, and what each has kept of a batch's templates."""
 
     def __init__(
         self, scheme: Scheme, own: Mapping[str, plugins.Source], wanted: Callable[[type[Adversary]], bool]
@@ -101,26 +101,26 @@ class Lineup:
                 self._failed[who] = Outcome(error=calls.describe(error))
                 del self.adversaries[who]
 
-    def score(self, block: Block, templates: Codes, places: Integers) -> BlockScores:
+    def score(self, batch: Batch, templates: Codes, places: Integers) -> BatchScores:
         """`templates` is what the database holds, and `places` says when each of its rows was shown."""
-        alphabet, values = REAL if self.scheme.suite else self.scheme.alphabet, padded(templates)[0]
-        found = BlockScores(dict(self._failed), Symbols.of(values, alphabet))
+        alphabet, values = REAL if self.scheme.suite else self.scheme.alphabet, filled(templates)[0]
+        found = BatchScores(dict(self._failed), Symbols.of(values, alphabet))
         for who, each in self.adversaries.items():
             view = _joined(self._views[who])
-            if len(view) in (len(places), len(block.person)):
-                found.add(who, attempt(each, block, view[places[: len(view)]]))
+            if len(view) in (len(places), len(batch.person)):
+                found.add(who, attempt(each, batch, view[places[: len(view)]]))
             else:
                 found.add(who, Outcome(error=f"{who[0]}.view must return a row for each template"))
-        for name, distances in classic.distances(values, alphabet, *block.compared).items():
+        for name, distances in classic.distances(values, alphabet, *batch.compared).items():
             found.add((name, "templates"), Outcome(distances))
         return found
 
 
-def without_keys(scheme: Scheme, block: Block, templates: Codes, own: Mapping[str, plugins.Source]) -> BlockScores:
+def without_keys(scheme: Scheme, batch: Batch, templates: Codes, own: Mapping[str, plugins.Source]) -> BatchScores:
     """Scores records that come with no keys, such as leaked templates or what a party saw of its queries."""
     lineup = Lineup(scheme, own, lambda kind: kind.knows == "templates")
     lineup.show(templates)
-    return lineup.score(block, templates, np.arange(len(templates)))
+    return lineup.score(batch, templates, np.arange(len(templates)))
 
 
 def databases(person: Integers) -> Integers:
@@ -129,30 +129,30 @@ def databases(person: Integers) -> Integers:
 
 
 def link_all(
-    pool: Executor, setting: Setting, blocks: Sequence[Block], vectors: Floats, progress: Progress, label: str
-) -> list[BlockScores]:
-    scored = in_order(pool, partial(_link, setting), ((block, vectors[block.rows]) for block in blocks))
-    return list(progress(scored, f"{label}: link", len(blocks)))
+    pool: Executor, setting: Setting, batches: Sequence[Batch], vectors: Floats, progress: Progress, label: str
+) -> list[BatchScores]:
+    scored = in_order(pool, partial(_link, setting), ((batch, vectors[batch.rows]) for batch in batches))
+    return list(progress(scored, f"{label}: link", len(batches)))
 
 
-def _link(setting: Setting, task: tuple[Block, Floats]) -> BlockScores:
-    block, vectors = task
+def _link(setting: Setting, task: tuple[Batch, Floats]) -> BatchScores:
+    batch, vectors = task
     scheme = plugins.load_scheme(setting.scheme, vectors.shape[1])
-    skipped = [keyed.Probing] if block.rows.start >= _MOST_PROBED else []
+    skipped = [keyed.Probing] if batch.rows.start >= _MOST_PROBED else []
     lineup = Lineup(
         scheme,
         setting.own_adversaries,
         lambda kind: kind not in skipped and (setting.with_keys or kind.knows == "templates"),
     )
-    vectors, stored, order = np.vstack([vectors, vectors[block.reissued]]), [], []
-    for key, rows in _keys(block, setting):
+    vectors, stored, order = np.vstack([vectors, vectors[batch.reissued]]), [], []
+    for key, rows in _keys(batch, setting):
         with plugins.blaming(setting.scheme):
             templates, codes = _protect(scheme, calls.encode(scheme, vectors[rows], key))
         stored.append(templates)
         order.append(rows)
-        lineup.show(templates, codes if rows[0] < len(block.person) else None, key)
+        lineup.show(templates, codes if rows[0] < len(batch.person) else None, key)
     places = np.argsort(np.concatenate(order))
-    found = lineup.score(block, held := _joined(stored)[places], places)
+    found = lineup.score(batch, held := _joined(stored)[places], places)
     if scheme.suite:
         return found
     kept = Templates.of(held, scheme.alphabet)
@@ -162,8 +162,8 @@ def _link(setting: Setting, task: tuple[Block, Floats]) -> BlockScores:
 def add_tuned(
     pool: Executor,
     practices: Mapping[Family, Practice | Outcome],
-    blocks: Sequence[Block],
-    results: Sequence[BlockScores],
+    batches: Sequence[Batch],
+    results: Sequence[BatchScores],
     progress: Progress,
     label: str,
 ) -> None:
@@ -174,38 +174,38 @@ def add_tuned(
             for result in results:
                 result.add((name, kind.knows), practice)
         else:
-            tasks.append((name, practice, blocks, templates))
+            tasks.append((name, practice, batches, templates))
     done = progress(in_order(pool, _tune, tasks), f"{label}: look for what survives", len(tasks)) if tasks else ()
     for outcomes, (name, *_) in zip(done, tasks, strict=True):
         for result, outcome in zip(results, outcomes, strict=True):
             result.add((name, "templates"), outcome)
 
 
-def _tune(task: tuple[str, Practice, Sequence[Block], Sequence[Templates]]) -> list[Outcome]:
-    name, practice, blocks, templates = task
-    pairs = sum(len(block.compared[0]) for block in blocks if block.person[0] >= practice.known)
+def _tune(task: tuple[str, Practice, Sequence[Batch], Sequence[Templates]]) -> list[Outcome]:
+    name, practice, batches, templates = task
+    pairs = sum(len(batch.compared[0]) for batch in batches if batch.person[0] >= practice.known)
     try:
         adversary = catalogue.TUNED[name](practice, _MOST_PAIRS / pairs)
     except NotApplicableError as reason:
-        return [Outcome(not_measured=str(reason))] * len(blocks)
+        return [Outcome(not_measured=str(reason))] * len(batches)
     except Exception as error:
-        return [Outcome(error=calls.describe(error))] * len(blocks)
-    return [attempt(adversary, *each) for each in zip(blocks, templates, strict=True)]
+        return [Outcome(error=calls.describe(error))] * len(batches)
+    return [attempt(adversary, *each) for each in zip(batches, templates, strict=True)]
 
 
-def _keys(block: Block, setting: Setting) -> list[tuple[Key, Integers]]:
+def _keys(batch: Batch, setting: Setting) -> list[tuple[Key, Integers]]:
     """Each key, with the rows that it protects."""
-    count = len(block.person)
+    count = len(batch.person)
     labels = {
-        "sample": block.rows.start + np.arange(count),
-        "subject": block.person,
-        "database": databases(block.person),
+        "sample": batch.rows.start + np.arange(count),
+        "subject": batch.person,
+        "database": databases(batch.person),
         "shared": np.zeros(count, int),
     }[setting.keys]
     found = [
         (setting.secret.derive("template", int(label)), np.flatnonzero(labels == label)) for label in np.unique(labels)
     ]
-    for row, subject in enumerate(block.person[block.reissued].tolist(), count):
+    for row, subject in enumerate(batch.person[batch.reissued].tolist(), count):
         found.append((setting.secret.derive("re-issue", subject), np.array([row])))
     return found
 

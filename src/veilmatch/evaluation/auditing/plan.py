@@ -8,7 +8,7 @@ from typing import get_args
 
 from veilmatch.evaluation import parallel
 from veilmatch.evaluation.auditing import linking, plugins
-from veilmatch.evaluation.auditing.blocks import FEWEST_SUBJECTS
+from veilmatch.evaluation.auditing.batches import FEWEST_SUBJECTS
 from veilmatch.evaluation.auditing.demands import Demands
 from veilmatch.evaluation.auditing.key_space import KeySpace
 from veilmatch.evaluation.auditing.verdicts import Findings

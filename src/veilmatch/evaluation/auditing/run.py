@@ -9,7 +9,7 @@ import numpy as np
 
 from veilmatch.client.fitting import calibration
 from veilmatch.client.fitting.cohort import fit_cohort, people_needed
-from veilmatch.evaluation.auditing import blocks, demands, forgery, key_space, linking, plugins, verdicts
+from veilmatch.evaluation.auditing import batches, demands, forgery, key_space, linking, plugins, verdicts
 from veilmatch.evaluation.auditing.adversaries import Family, Inversion, Outcome
 from veilmatch.evaluation.auditing.attacks import practice
 from veilmatch.evaluation.auditing.attacks.practice import Practice
@@ -56,12 +56,12 @@ def audit(data: Dataset, plan: Plan, progress: Progress = silent) -> Audit:
     return Audit(found, notes, fmr, groups, lost, hashes)
 
 
-def _deal(person: Integers, plan: Plan) -> list[blocks.Block]:
+def _deal(person: Integers, plan: Plan) -> list[batches.Batch]:
     rng, database = np.random.default_rng([plan.seed, 4]), linking.databases(person)
     if plan.keys == "database":
-        return blocks.with_pooling(blocks.deal(person, rng, database, plan.known_among(person[-1] + 1)), database)
-    dealt = blocks.deal(person, rng)
-    return blocks.with_pooling(blocks.with_reissue(dealt) if plan.keys == "sample" else dealt, database)
+        return batches.with_pooling(batches.deal(person, rng, database, plan.known_among(person[-1] + 1)), database)
+    dealt = batches.deal(person, rng)
+    return batches.with_pooling(batches.with_reissue(dealt) if plan.keys == "sample" else dealt, database)
 
 
 def _all_schemes(data: Dataset, notes: list[str]) -> list[str]:
@@ -94,7 +94,7 @@ def _audit_one(
     name: str,
     source: plugins.Source,
     data: Dataset,
-    dealt: Sequence[blocks.Block],
+    dealt: Sequence[batches.Batch],
     plan: Plan,
     fmr: float,
     progress: Progress,
@@ -134,11 +134,11 @@ def _audit_one(
         demands.DemandTask(
             source,
             secret,
-            block.person,
-            vectors[block.rows],
+            batch.person,
+            vectors[batch.rows],
             {who: each.guesses for who, each in result.outcomes.items() if each.guesses is not None},
         )
-        for block, result in zip(dealt, scored, strict=True)
+        for batch, result in zip(dealt, scored, strict=True)
         if operation
     ]
     trials = pool.map(demands.try_subjects, tasks)  # The workers start on these while this process judges the links.

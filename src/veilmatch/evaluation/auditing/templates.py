@@ -15,7 +15,7 @@ _MOST_BITS = 4_096
 """Symbols are also read bit by bit if that makes no more bits than this."""
 
 
-def padded(rows: Iterable[Any]) -> tuple[Codes, Integers]:
+def filled(rows: Iterable[Any]) -> tuple[Codes, Integers]:
     """The rows in one array, filled up with zeros, and the length of each. Bytes become their bits."""
     if isinstance(rows, np.ndarray) and rows.dtype != object and rows.size:
         return rows, np.full(len(rows), rows.shape[1])
@@ -37,7 +37,7 @@ class Templates:
 
     @classmethod
     def of(cls, rows: Iterable[Any], alphabet: int) -> "Templates":
-        values, lengths = padded(rows)
+        values, lengths = filled(rows)
         kind = np.float64 if alphabet == REAL else np.min_scalar_type(alphabet - 1)
         return cls(values.astype(kind), lengths, alphabet)
 

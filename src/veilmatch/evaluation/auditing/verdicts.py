@@ -1,4 +1,4 @@
-"""From the blocks' scores to a finding for each adversary, in each situation."""
+"""From the batches' scores to a finding for each adversary, in each situation."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,12 +7,12 @@ import numpy as np
 
 from veilmatch.evaluation.auditing.adversaries import Family, Knows, Outcome, Who
 from veilmatch.evaluation.auditing.attacks import learned
-from veilmatch.evaluation.auditing.blocks import Block, Pairs, Situation
-from veilmatch.evaluation.auditing.linking import BlockScores
+from veilmatch.evaluation.auditing.batches import Batch, Pairs, Situation
+from veilmatch.evaluation.auditing.linking import BatchScores
 from veilmatch.evaluation.measures.assessment import Assessment
 from veilmatch.evaluation.measures.joint import fit_classifier
 from veilmatch.evaluation.measures.leakage import Linkability
-from veilmatch.inputs.scores import Scores
+from veilmatch.evaluation.measures.scores import Scores
 from veilmatch.shared.arrays import Codes
 
 _SHARES: dict[Situation, int] = {"samples": 1, "re-issue": 2, "pooled": 2}
@@ -40,7 +40,7 @@ class Findings:
     not_measured: Mapping[str, str] = field(default_factory=dict)
     """Adversaries that had nothing to try, each with the reason."""
     errors: Mapping[Who, str] = field(default_factory=dict)
-    """Adversaries that an exception stopped. What they scored in other blocks still counts."""
+    """Adversaries that an exception stopped. What they scored in other batches still counts."""
 
     @property
     def situations(self) -> dict[Situation, "Findings"]:
@@ -70,8 +70,8 @@ class Findings:
 
 
 def judge(
-    blocks: Sequence[Block],
-    results: Sequence[BlockScores],
+    batches: Sequence[Batch],
+    results: Sequence[BatchScores],
     omega: float,
     seed: int,
     verdicts: int = 1,
@@ -81,13 +81,13 @@ def judge(
     not_measured = {name: each.not_measured for (name, _), each in outcomes if each.not_measured}
     errors = {who: each.error for who, each in outcomes if each.error}
     tuned = {who: each for who, each in outcomes if each.family}
-    if training := training_blocks(len(blocks)):
-        _learn(blocks, results, training, seed)
+    if training := training_batches(len(batches)):
+        _learn(batches, results, training, seed)
     else:
         not_measured |= dict.fromkeys(("learned", "joint"), "there are too few subjects to train it")
     found = {}
-    for situation in blocks[0].places:
-        pairs, columns = Pairs(blocks, situation), _columns(blocks, results, situation)
+    for situation in batches[0].places:
+        pairs, columns = Pairs(batches, situation), _columns(batches, results, situation)
         columns = {who: raw for who, raw in columns.items() if pairs.can_test(raw)}
         each, tests = [], len(columns) * _SHARES[situation] * verdicts
         for who, raw in sorted(columns.items(), key=lambda item: item[0][1] == "keys"):
@@ -100,14 +100,14 @@ def judge(
     return replace(found.pop("samples"), further=found, not_measured=not_measured, errors=errors)
 
 
-def training_blocks(blocks: int) -> int:
-    """Returns how many of the first blocks the adversaries that learn are trained on."""
-    return (blocks + 1) // 3
+def training_batches(batches: int) -> int:
+    """Returns how many of the first batches the adversaries that learn are trained on."""
+    return (batches + 1) // 3
 
 
-def _columns(blocks: Sequence[Block], results: Sequence[BlockScores], situation: Situation) -> dict[Who, Codes]:
+def _columns(batches: Sequence[Batch], results: Sequence[BatchScores], situation: Situation) -> dict[Who, Codes]:
     """Each adversary's scores in one situation. The further situations are for those without the keys."""
-    places, scored = [block.places[situation] for block in blocks], [each.scores for each in results]
+    places, scored = [batch.places[situation] for batch in batches], [each.scores for each in results]
     return {
         who: np.concatenate(
             [
@@ -120,18 +120,18 @@ def _columns(blocks: Sequence[Block], results: Sequence[BlockScores], situation:
     }
 
 
-def _learn(blocks: Sequence[Block], results: Sequence[BlockScores], training: int, seed: int) -> None:
-    """Trains the two adversaries that learn on the first blocks, and adds their scores to the other blocks."""
-    columns = _columns(blocks[:training], results[:training], "samples")
+def _learn(batches: Sequence[Batch], results: Sequence[BatchScores], training: int, seed: int) -> None:
+    """Trains the two adversaries that learn on the first batches, and adds their scores to the other batches."""
+    columns = _columns(batches[:training], results[:training], "samples")
     inputs = [who for who, raw in columns.items() if who[1] == "templates" and not np.isnan(raw).all()]
     inputs = [who for who in inputs if all(who in each.scores for each in results)]
     rows, mated = (
         np.column_stack([columns[who] for who in inputs]),
-        np.concatenate([b.mated for b in blocks[:training]]),
+        np.concatenate([b.mated for b in batches[:training]]),
     )
     classify = fit_classifier(rows[mated], rows[~mated], np.random.default_rng(seed))
     length = min(each.symbols.length for each in results)
-    weights = learned.fit(blocks[:training], [each.symbols for each in results[:training]], length)
-    for block, each in zip(blocks[training:], results[training:], strict=True):
+    weights = learned.fit(batches[:training], [each.symbols for each in results[:training]], length)
+    for batch, each in zip(batches[training:], results[training:], strict=True):
         each.add(("joint", "templates"), Outcome(classify(np.column_stack([each.scores[who] for who in inputs]))))
-        each.add(("learned", "templates"), Outcome(learned.score(weights, block, each.symbols)))
+        each.add(("learned", "templates"), Outcome(learned.score(weights, batch, each.symbols)))

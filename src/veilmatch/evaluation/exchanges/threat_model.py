@@ -1,4 +1,4 @@
-"""What docs/threat-model.md lets each party learn, on default settings. The audit holds the protocol to this."""
+"""What the threat model lets each party learn, on default settings. The audit holds the protocol to this."""
 
 from veilmatch.evaluation.exchanges.questions import Secret
 from veilmatch.evaluation.exchanges.recording import Kind

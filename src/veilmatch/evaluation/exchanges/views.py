@@ -71,7 +71,7 @@ class Observer:
 
     def __init__(self, folder: Path, database: Database) -> None:
         server, keyholder = ServerKeys.load(folder / "server"), KeyHolderKeys.load(folder / "keyholder")
-        secret = share_secret(database, Key(server.sealing_key))
+        secret = share_secret(database, Key(server.storage_key))
         keys = {"link_keys": server.link_keys, "share_secret": lambda: secret, "spend_share": lambda *_: True}
         self._service = cast(parties.Server, SimpleNamespace(**keys))
         self._decryption_keys = {
@@ -115,7 +115,7 @@ class Observer:
     def _keyholder(self, messages: Sequence[tuple[str, Message]], gallery: Gallery) -> Iterator[tuple[str, Codes]]:
         """Decrypts every result. An enrolment can have two, since it looks for the face among those enrolled."""
         parts = [each for each in _within(messages, keyholder_pb2.MaskedResult) if each.products]
-        offsets = [each.sealed_offsets for each in _within(messages, keyholder_pb2.CompareRequest)]
+        offsets = [each.encrypted_offsets for each in _within(messages, keyholder_pb2.CompareRequest)]
         for start in (at for at, each in enumerate(parts) if each.HasField("header")):
             header = keyholder_pb2.ResultHeader.FromString(parts[start].header.body)
             purpose, sums, roster = (
@@ -138,7 +138,7 @@ class Observer:
                 gaps = centred(values - values[0])
                 numbers["gaps between decrypted scores"] = gaps - np.median(gaps)
                 for each in filter(None, offsets):
-                    opened = results.key_of(self._service, header, "offsets").unseal(each, b"")
+                    opened = results.key_of(self._service, header, "offsets").decrypt(each, b"")
                     numbers["revealed scores"] = centred(values - wire.read_numbers(opened))
             searched = bool(roster) and set(roster) == gallery.places.keys()
             for name, each in numbers.items():

@@ -50,7 +50,9 @@ class Watched(Parties):
             )
             for kind in (Reading.SCORES, Reading.LENGTHS)
         )
-        offsets = wire.read_numbers(results.key_of(self.keyholder, header, "offsets").unseal(last.sealed_offsets, b""))
+        offsets = wire.read_numbers(
+            results.key_of(self.keyholder, header, "offsets").decrypt(last.encrypted_offsets, b"")
+        )
         return (centred(values - offsets), lengths), (values, lengths)
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from veilmatch.client.fitting.calibration import thresholds_for
 from veilmatch.client.fitting.cohort import Cohort, people_needed
-from veilmatch.evaluation.auditing import blocks, linking, verdicts
-from veilmatch.evaluation.auditing.blocks import Block
+from veilmatch.evaluation.auditing import batches, linking, verdicts
+from veilmatch.evaluation.auditing.batches import Batch
 from veilmatch.evaluation.bare_schemes import Opaque
 from veilmatch.evaluation.ciphertexts import coefficient_vectors
 from veilmatch.evaluation.dataset import People
@@ -62,7 +62,7 @@ class _Task:
     design: Design
     cohort: Cohort
     rate: float
-    block: Block
+    batch: Batch
     samples: Floats = field(repr=False)
     key: Key
     recover: bool
@@ -72,7 +72,7 @@ class _Task:
 
 @dataclass(frozen=True, eq=False)
 class _Seen:
-    server: linking.BlockScores | None
+    server: linking.BatchScores | None
     keyholder: list[dict[str, Floats]]
     """The key holder's scores of the pairs by each way of linking: shown scores, and then blind if that was tried."""
     recovery: Floats
@@ -98,27 +98,27 @@ def audit_groups(
         )
     rng = np.random.default_rng([seed, 8])
     count = max(min(len(people.names), _MOST_MEMBERS) // size, 1)
-    dealt = blocks.between(np.arange(count + 1) * size, people.person, rng)
+    dealt = batches.between(np.arange(count + 1) * size, people.person, rng)
     vectors, secret, found = cohort.preprocessing.apply(people.vectors), Key(rng.bytes(32)), []
     for design in designs:
         layout = Layout(design.code_length(vectors.shape[1]), signs=False)
         rows = -(-size // layout.lanes) if design.method == EXACT else 1
         checks = -(-checks_needed(layout.singly(), enrolling=False) // layout.lanes)
         affordable = _PRODUCTS_FOR_EACH_KIND // (checks + rows)
-        served = sum(block.rows.start < affordable for block in dealt) if encrypt_queries else 0
+        served = sum(batch.rows.start < affordable for batch in dealt) if encrypt_queries else 0
         tasks = (
             _Task(
                 design,
                 cohort,
                 rate,
-                block,
-                vectors[block.rows],
+                batch,
+                vectors[batch.rows],
                 secret.derive("group", at),
                 at < _GROUPS_TO_RECOVER,
                 encrypt_queries,
                 at < served,
             )
-            for at, block in enumerate(dealt)
+            for at, batch in enumerate(dealt)
         )
         seen = list(progress(in_order(pool, _look, tasks), f"{design.label}: group privacy", count))
         scored = [each.server for each in seen if each.server]
@@ -138,20 +138,20 @@ def audit_groups(
     return found
 
 
-def _worst(dealt: Sequence[Block], scored: Sequence[dict[str, Floats]], seed: int) -> Assessment | None:
-    """The most that any way of linking shows in the first blocks. The intervals allow for there being several."""
+def _worst(dealt: Sequence[Batch], scored: Sequence[dict[str, Floats]], seed: int) -> Assessment | None:
+    """The most that any way of linking shows in the first batches. The intervals allow for there being several."""
     if not scored:
         return None
-    pairs, ways = blocks.Pairs(dealt[: len(scored)]), list(scored[0])
+    pairs, ways = batches.Pairs(dealt[: len(scored)]), list(scored[0])
     tried = (pairs.by_class(np.concatenate([each[way] for each in scored])) for way in ways)
     found = [Assessment.of(scores, tests=len(ways), omega=1, seed=seed) for scores in tried]
     return max(found, key=lambda each: (each.linkability.lower, each.linkability.upper))
 
 
 def _look(task: _Task) -> _Seen:
-    design, block, samples = task.design, task.block, task.samples
+    design, batch, samples = task.design, task.batch, task.samples
     method = method_for(design, samples.shape[1], task.cohort.correlation, task.key)
-    members = samples[np.unique(block.person, return_index=True)[1]]
+    members = samples[np.unique(batch.person, return_index=True)[1]]
     stored, probes = method.represent(members[None]), method.probes(samples)
     impostors = method.probes(task.cohort.impostors[: 2 * people_needed(task.rate)])  # A forgery is never a near thing.
     threshold = float(thresholds_for(method.scores(stored, len(members), impostors)[0], task.rate))
@@ -163,7 +163,7 @@ def _look(task: _Task) -> _Seen:
     if isinstance(method, ClearAggregate) and not design.encrypted:
         if_zero, if_one = method.pooling(len(members)).log_likelihood_ratios[stored[0]].T
         forged = method.scores(stored, len(members), (if_one > if_zero).astype(np.int8)[None])[0, 0] >= threshold
-        return _Seen(_server_view(block, probes, 2), [], recovery, bool(forged))
+        return _Seen(_server_view(batch, probes, 2), [], recovery, bool(forged))
 
     parties = keyholder_view.Watched(layout := Layout(probes.shape[1], signs=False))
     codes = stored.reshape(-1, layout.width)
@@ -174,17 +174,17 @@ def _look(task: _Task) -> _Seen:
     forged = parties.verify_scores(parties.ask(impostors[0]), square, threshold).accepted
     if not task.encrypt_queries:
         seen = [(values, np.zeros(1, np.int64)) for values in inner_products(probes, codes).astype(np.int64)]
-        return _Seen(None, [keyholder_view.likeness(seen, block.first, block.second)], recovery, bool(forged))
+        return _Seen(None, [keyholder_view.likeness(seen, batch.first, batch.second)], recovery, bool(forged))
     sent = [parties.ask(code) for code in probes]
     views = zip(*(parties.views(query, rows, threshold) for query in sent if task.serve_queries), strict=True)
-    keyholder = [keyholder_view.likeness(each, block.first, block.second) for each in views]
+    keyholder = [keyholder_view.likeness(each, batch.first, batch.second) for each in views]
     # The server has each probe's ciphertext, and its own share of the probe. Both get the same weight.
     joined = coefficient_vectors([parties.join(each).ciphertexts[parties.public][0].coefficients for each in sent])
     shares = centred(np.array([wire.read_numbers(each.request.encrypted_probe.rest) for each in sent]))
     weighted = shares * np.sqrt(joined.var() / shares.var() * joined.size / shares.size)
-    server = _server_view(block, np.hstack([joined, weighted], dtype=np.float32), REAL)
+    server = _server_view(batch, np.hstack([joined, weighted], dtype=np.float32), REAL)
     return _Seen(server, keyholder, recovery, bool(forged))
 
 
-def _server_view(block: Block, queries: Codes, alphabet: int) -> linking.BlockScores:
-    return linking.without_keys(Opaque(queries.shape[1], alphabet), block, queries, {})
+def _server_view(batch: Batch, queries: Codes, alphabet: int) -> linking.BatchScores:
+    return linking.without_keys(Opaque(queries.shape[1], alphabet), batch, queries, {})

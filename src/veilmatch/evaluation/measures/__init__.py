@@ -12,7 +12,7 @@ from veilmatch.evaluation.measures.accuracy import Accuracy, DetCurve, EqualErro
 from veilmatch.evaluation.measures.distributions import Distributions
 from veilmatch.evaluation.measures.joint import cross_fit_jointly
 from veilmatch.evaluation.measures.leakage import Linkability, cross_fit
-from veilmatch.inputs.scores import Scores
+from veilmatch.evaluation.measures.scores import Scores
 from veilmatch.shared import limits
 from veilmatch.shared.arrays import Floats
 from veilmatch.shared.errors import InvalidInputError

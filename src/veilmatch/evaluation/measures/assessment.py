@@ -6,7 +6,7 @@ from typing import Self
 from veilmatch.evaluation.measures import published
 from veilmatch.evaluation.measures.distributions import Distributions
 from veilmatch.evaluation.measures.leakage import Linkability, cross_fit
-from veilmatch.inputs.scores import Scores
+from veilmatch.evaluation.measures.scores import Scores
 
 
 @dataclass(frozen=True, eq=False)

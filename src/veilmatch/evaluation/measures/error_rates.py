@@ -8,7 +8,7 @@ import numpy as np
 
 from veilmatch.evaluation.measures.accuracy import Accuracy
 from veilmatch.evaluation.measures.rates import Rate
-from veilmatch.inputs.scores import Scores, Side
+from veilmatch.evaluation.measures.scores import Scores, Side
 
 FEWEST_SCORES = 10
 """With fewer scores than this, one error more or less moves a rate by over ten points."""

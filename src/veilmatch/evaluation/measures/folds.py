@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from veilmatch.inputs.scores import Scores
+from veilmatch.evaluation.measures.scores import Scores
 
 Parts = np.typing.NDArray[np.int8]
 PARTS = 7

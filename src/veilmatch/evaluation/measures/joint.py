@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 from veilmatch.evaluation.measures import folds
 from veilmatch.evaluation.measures.leakage import HeldOut, held_out_rate
 from veilmatch.evaluation.measures.regions import order_statistics, rank_bins
-from veilmatch.inputs.scores import Scores
+from veilmatch.evaluation.measures.scores import Scores
 from veilmatch.shared.arrays import Codes, Floats
 
 _MOST_TO_FIT = 30_000

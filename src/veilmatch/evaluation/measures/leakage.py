@@ -14,7 +14,7 @@ import numpy as np
 
 from veilmatch.evaluation.measures import folds, regions
 from veilmatch.evaluation.measures.rates import TAIL, Rate
-from veilmatch.inputs.scores import Scores, Side
+from veilmatch.evaluation.measures.scores import Scores, Side
 from veilmatch.shared.arrays import Booleans, Floats, Integers
 
 

@@ -5,7 +5,7 @@ Both use bins of equal width. They read above zero for identical distributions, 
 
 import numpy as np
 
-from veilmatch.inputs.scores import Scores
+from veilmatch.evaluation.measures.scores import Scores
 from veilmatch.shared.arrays import Floats
 
 LINKABILITY_BINS = 30

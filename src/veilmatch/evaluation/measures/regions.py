@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from veilmatch.inputs.scores import Scores
+from veilmatch.evaluation.measures.scores import Scores
 from veilmatch.shared.arrays import Booleans, Floats, Integers
 
 Bins = np.typing.NDArray[np.int16]

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, fields
 
 from veilmatch.evaluation.auditing.adversaries import Knows
 from veilmatch.evaluation.auditing.attacks.practice import LONGEST
-from veilmatch.evaluation.auditing.blocks import Situation
+from veilmatch.evaluation.auditing.batches import Situation
 from veilmatch.evaluation.auditing.plan import Plan, SchemeAudit
 from veilmatch.evaluation.auditing.verdicts import Finding, Findings
 from veilmatch.evaluation.bare_schemes import Opaque

@@ -14,8 +14,8 @@ from scipy.special import ndtri
 
 from veilmatch.evaluation.measures.accuracy import DetCurve
 from veilmatch.evaluation.measures.rates import Rate
+from veilmatch.evaluation.measures.scores import Scores
 from veilmatch.evaluation.reports.document import Chart
-from veilmatch.inputs.scores import Scores
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6b4c9a", "#8c6d31", "#444444", "#b2182b")
 DASHES = ("-", "--", "-.", ":")

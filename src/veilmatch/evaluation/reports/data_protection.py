@@ -1,4 +1,4 @@
-"""The page of a site's plan that is for a data protection officer. It restates docs/threat-model.md for that site."""
+"""The page of a site's plan that is for a data protection officer. It restates the threat model for that site."""
 
 from veilmatch.evaluation.reports import formatting
 from veilmatch.evaluation.reports.document import Report, Section, Table

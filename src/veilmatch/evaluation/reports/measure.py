@@ -7,11 +7,11 @@ import polars as pl
 
 from veilmatch.evaluation.measures.assessment import Assessment
 from veilmatch.evaluation.measures.joint import cross_fit_jointly
+from veilmatch.evaluation.measures.scores import Scores
+from veilmatch.evaluation.readers.score_files import ScoreFile
 from veilmatch.evaluation.reports import formatting, measured_accuracy
 from veilmatch.evaluation.reports.document import Report, Section, Table
 from veilmatch.evaluation.reports.measured_accuracy import MeasuredAccuracy
-from veilmatch.inputs.files.score_files import ScoreFile
-from veilmatch.inputs.scores import Scores
 
 _EPSILONS = (0.0, 0.1, 0.25, 0.5, 1.0, 2.0, 4.0)
 

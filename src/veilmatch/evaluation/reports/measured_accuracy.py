@@ -7,10 +7,10 @@ from decimal import ROUND_CEILING, ROUND_HALF_UP, Context
 import numpy as np
 
 from veilmatch.evaluation.measures.error_rates import FEWEST_SCORES, ErrorRates, Estimate, error_rate, scores_needed
+from veilmatch.evaluation.measures.scores import Scores, Side
+from veilmatch.evaluation.readers.score_files import ScoreFile
 from veilmatch.evaluation.reports.document import Table
 from veilmatch.evaluation.reports.formatting import percent, percent_between
-from veilmatch.inputs.files.score_files import ScoreFile
-from veilmatch.inputs.scores import Scores, Side
 from veilmatch.shared import limits
 from veilmatch.shared.errors import InvalidInputError
 

@@ -7,10 +7,10 @@ import polars as pl
 
 from veilmatch.evaluation.measures.accuracy import Accuracy
 from veilmatch.evaluation.measures.rates import Rate
+from veilmatch.evaluation.measures.scores import Scores
 from veilmatch.evaluation.reports import formatting
 from veilmatch.evaluation.reports.document import Section, Table
 from veilmatch.evaluation.simulation.identification import CANDIDATES, SearchRun
-from veilmatch.inputs.scores import Scores
 from veilmatch.shared.arrays import Strings
 
 _RATES = (0.1, 0.01, 0.001)

@@ -8,14 +8,14 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from veilmatch.evaluation.auditing import blocks, linking, verdicts
+from veilmatch.evaluation.auditing import batches, linking, verdicts
 from veilmatch.evaluation.dataset import Dataset
 from veilmatch.evaluation.measures import published
 from veilmatch.evaluation.measures.leakage import Linkability
+from veilmatch.evaluation.measures.scores import Scores
 from veilmatch.evaluation.reports.document import Chart
 from veilmatch.evaluation.reproduction.exhibits import Claim, Exhibit, Row, all_hold, at_least
 from veilmatch.evaluation.reproduction.stand_ins import Given, StandIns, stood_in
-from veilmatch.inputs.scores import Scores
 from veilmatch.shared.encryption.formats import SLOTS
 from veilmatch.shared.errors import InvalidInputError
 from veilmatch.shared.keys import Key
@@ -115,7 +115,7 @@ def exhibits(pool: Executor, stand_ins: StandIns, progress: Progress) -> list[Ex
 
     def link(scheme: str, data: Dataset, keys: linking.KeyScope = "sample") -> verdicts.Findings:
         rng = np.random.default_rng([seed, 10])
-        dealt, secret = blocks.deal(data.tested.person, rng), Key(rng.bytes(32)).derive("scheme", scheme, data.source)
+        dealt, secret = batches.deal(data.tested.person, rng), Key(rng.bytes(32)).derive("scheme", scheme, data.source)
         vectors = Preprocessing.centring(data.cohort.vectors).apply(data.tested.vectors)
         setting = linking.Setting(scheme, {}, keys, secret, effort.with_keys)
         return verdicts.judge(dealt, linking.link_all(pool, setting, dealt, vectors, progress, scheme), 1, seed)

@@ -9,9 +9,9 @@ from scipy.stats import norm
 from veilmatch.evaluation.measures import published, roc_bound
 from veilmatch.evaluation.measures.distributions import Distributions
 from veilmatch.evaluation.measures.leakage import cross_fit
+from veilmatch.evaluation.measures.scores import Scores
 from veilmatch.evaluation.reports.document import Chart
 from veilmatch.evaluation.reproduction.exhibits import FORMULAS, Claim, Exhibit, Row
-from veilmatch.inputs.scores import Scores
 
 _PRINTED_DIGITS = 0.00005
 _GRID = np.linspace(-12, 14, 26_001)

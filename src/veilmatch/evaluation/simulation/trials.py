@@ -11,7 +11,7 @@ import numpy as np
 
 from veilmatch.client.decisions import Decision
 from veilmatch.evaluation.dataset import People
-from veilmatch.inputs.scores import Scores
+from veilmatch.evaluation.measures.scores import Scores
 from veilmatch.shared.arrays import Booleans, Floats, Integers
 from veilmatch.shared.progress import Progress
 

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from veilmatch.server.matching.memory import Memory
+from veilmatch.server.matching.cache import GalleryCache
 from veilmatch.server.storage.blocks import Blocks, Summary, arrangement_of, usable
 from veilmatch.shared.arrays import Integers, Words
 from veilmatch.shared.encryption import ring
@@ -77,7 +77,7 @@ class Scan:
     """One snapshot of a collection's blocks. What a search needs of them stays loaded if there is room."""
 
     scanner: Scanner
-    memory: Memory
+    cache: GalleryCache
     blocks: Blocks
     protection: Encrypted
     rotation_keys: Callable[[PublicKey], bytes]
@@ -140,7 +140,7 @@ class Scan:
         """Also unloads what is gone."""
         found = self.blocks.summaries()
         current = {*found, *(each.id for each in found)}
-        self.memory.keep_only(
+        self.cache.keep_only(
             self.blocks.collection_id, lambda name: (name[0] if isinstance(name, tuple) else name) in current
         )
         return found
@@ -158,7 +158,7 @@ class Scan:
                 selections.append(dataclasses.replace(each, roster=search.roster(islice(names, len(each.places)))))
             return _Listing(arrangement, places, selections), 2 * places.nbytes + roster.ByteSize()
 
-        return self.memory.get(self.blocks.collection_id, block, load)
+        return self.cache.get(self.blocks.collection_id, block, load)
 
     def _select(
         self, block: Summary, arrangement: Arrangement, places: Integers, *, diagonals: bool
@@ -175,7 +175,7 @@ class Scan:
             return self.scanner.place(code := ring.interleaved(parts)), code.nbytes * self.scanner.in_memory
 
         name = selection.block_id, selection.positions
-        return self.memory.get(self.blocks.collection_id, name, load, self.scanner.has)
+        return self.cache.get(self.blocks.collection_id, name, load, self.scanner.has)
 
 
 def _with_rosters(task: Task, selected: Sequence[Selection]) -> Iterator[Product]:

@@ -237,7 +237,7 @@ def _write_subjects(
     for each in subjects:
         record = records.check_record(each.record)
         if each.pseudonym in known:
-            if record.HasField("until") or record.HasField("sealed_details"):
+            if record.HasField("until") or record.HasField("encrypted_details"):
                 check_right(caller, MANAGE, "changing the record of someone who is enrolled")
             if request.replace:
                 transaction.delete_templates(collection.id, each.pseudonym)

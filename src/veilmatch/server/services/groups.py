@@ -73,7 +73,7 @@ class GroupEnrollment:
             blocks = self._representation(transaction, request, caller)
             stored.create(group)
             for position, block in enumerate(blocks):
-                stored.put_block(position, block)
+                stored.put_row(position, block)
             if (members or group.method == design.EXACT) and not group.size == len(members) == len(
                 set(map(records.check_pseudonym, members))
             ):
@@ -108,7 +108,7 @@ class GroupEnrollment:
         with self._store.read() as transaction:
             collection = CollectionRecord.load(transaction, request.collection)
             group = (stored := transaction.group(collection.id, request.pseudonym)).read()
-            group.sealed_preprocessing = stored.sealed_preprocessing()
+            group.encrypted_preprocessing = stored.encrypted_preprocessing()
             if group.method == design.ENROLLED:
                 group.revision = collection.revision
                 group.thresholds.append(threshold_at(collection.search_thresholds, stored.templates_of_members()))

@@ -100,6 +100,6 @@ def _next_group(transaction: Transaction, collection: CollectionRecord, after: b
             for place in places.tolist()
         }
         arrangement = layout.packed(max(owners) + 1, diagonals=False) if group.exact else layout.singly()
-        rows = [wire.parse_ciphertext(stored.block(position)) for position in held]
+        rows = [wire.parse_ciphertext(stored.row(position)) for position in held]
         return _Page(_GROUP + after, Joined(arrangement, {group.protection.keys[0]: rows}), owners)
     return None

@@ -30,7 +30,7 @@ class PeopleService:
         with self._reading(request.collection) as people:
             for rows in people.names(with_details=request.with_details, without_likeness=request.without_likeness):
                 pseudonyms, details = zip(*rows, strict=True)
-                yield pb.ListNamesResponse(pseudonyms=pseudonyms, sealed_details=details)
+                yield pb.ListNamesResponse(pseudonyms=pseudonyms, encrypted_details=details)
 
     @rpc(*TO_MANAGE, target=_its_people)
     def get_people(self, request: pb.GetPeopleRequest, caller: Credential) -> pb.GetPeopleResponse:

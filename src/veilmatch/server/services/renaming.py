@@ -41,7 +41,7 @@ class RenamingService:
             if limits.check_id("the collection's id", first.id) in transaction.names_by_id():
                 raise InvalidInputError("that id is in use; draw a new one")
             before, after = (transaction.collection(first.collection.name) for _ in range(2))
-            after.id, after.sealed_preprocessing = first.id, first.sealed_preprocessing
+            after.id, after.encrypted_preprocessing = first.id, first.encrypted_preprocessing
             transaction.renaming(before).move(after, _paired(old, sent))
             transaction.erasures.record(named(after.name))
 
@@ -55,7 +55,7 @@ def _entries(transaction: Transaction, reference: CollectionRef) -> list[pb.Entr
 
 def _paired(old: Sequence[pb.Entry], new: Sequence[pb.Entry]) -> dict[bytes, pb.Entry]:
     def sizes(entries: Sequence[pb.Entry]) -> list[tuple[int, int]]:
-        return [(len(each.pseudonym), len(each.sealed)) for each in entries]
+        return [(len(each.pseudonym), len(each.encrypted)) for each in entries]
 
     if sizes(old) != sizes(new) or any(len(each.likeness) not in (0, limits.ID_BYTES) for each in new):
         raise InvalidInputError("each listed entry needs a new one of the same sizes")

@@ -55,8 +55,8 @@ def usable(roster: Roster) -> Integers:
 
 
 class Blocks(Rows):
-    def __init__(self, connection: sa.Connection, sealing_key: Key, collection_id: bytes) -> None:
-        super().__init__(connection, sealing_key)
+    def __init__(self, connection: sa.Connection, storage_key: Key, collection_id: bytes) -> None:
+        super().__init__(connection, storage_key)
         self.collection_id = collection_id
 
     def add(self, roster: Roster, parts: Sequence[Ciphertext]) -> None:
@@ -65,11 +65,11 @@ class Blocks(Rows):
         roster.encryption_key_id = parts[0].key_id
         live = [(place, pseudonym) for place, pseudonym in enumerate(roster.pseudonyms) if pseudonym]
         summary = Summary(block_id, roster.encryption_key_id, roster.packed, len(live), len(live), block_id)
-        sealed = self._seal(roster, self.collection_id, block_id)
-        self._execute(blocks.insert().values(**owner, **vars(summary), sealed=sealed))
+        encrypted = self._encrypt(roster, self.collection_id, block_id)
+        self._execute(blocks.insert().values(**owner, **vars(summary), sealed=encrypted))
         for position, part in enumerate(parts):
-            sealed = self._seal_bytes(part.coefficients, "part", block_id, position)
-            self._execute(block_parts.insert(), {"block_id": block_id, "position": position, "sealed": sealed})
+            encrypted = self._encrypt_bytes(part.coefficients, "part", block_id, position)
+            self._execute(block_parts.insert(), {"block_id": block_id, "position": position, "sealed": encrypted})
         rows = [{**owner, "block_id": block_id, "place": place, "pseudonym": pseudonym} for place, pseudonym in live]
         self._execute(places.insert(), rows)
 
@@ -84,12 +84,12 @@ class Blocks(Rows):
 
     def roster(self, block_id: bytes) -> Roster:
         """Returns an empty roster if the block is gone."""
-        sealed = self._execute(_ROSTER, {"id": block_id}).scalar()
-        return Roster() if sealed is None else self._unseal(Roster, sealed, self.collection_id, block_id)
+        encrypted = self._execute(_ROSTER, {"id": block_id}).scalar()
+        return Roster() if encrypted is None else self._decrypt(Roster, encrypted, self.collection_id, block_id)
 
     def part(self, block_id: bytes, key: PublicKey, position: int) -> Ciphertext:
-        sealed = self._execute(_PART, {"id": block_id, "position": position}).scalar_one()
-        return Ciphertext(key.suite, key.key_id, self._unseal_bytes(sealed, "part", block_id, position))
+        encrypted = self._execute(_PART, {"id": block_id, "position": position}).scalar_one()
+        return Ciphertext(key.suite, key.key_id, self._decrypt_bytes(encrypted, "part", block_id, position))
 
     def holding(self, pseudonym: bytes) -> list[tuple[bytes, Roster, list[int]]]:
         """The id and roster of each block that has templates of this subject, and their places."""
@@ -122,6 +122,9 @@ class Blocks(Rows):
         if not (live := [place for place, pseudonym in enumerate(roster.pseudonyms) if pseudonym]):
             self._execute(blocks.delete().where(blocks.c.id == block_id))
             return
-        changes = {"version": os.urandom(limits.ID_BYTES), "sealed": self._seal(roster, self.collection_id, block_id)}
+        changes = {
+            "version": os.urandom(limits.ID_BYTES),
+            "sealed": self._encrypt(roster, self.collection_id, block_id),
+        }
         self._execute(blocks.update().where(blocks.c.id == block_id).values(live=len(live), **changes))
         self._execute(places.delete().where(places.c.block_id == block_id, places.c.place.in_(leaving)))

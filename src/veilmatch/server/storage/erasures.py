@@ -3,8 +3,8 @@
 It holds keyed digests and no pseudonyms. A restore repeats the entries that the backup lacks, which are exactly those
 made since. So someone who was revoked and then enrolled again is kept by a later backup.
 
-The key holder keeps a copy, for when this database is lost. So each entry is sealed and bound to its id, and ids rise
-with the time. Release 0.2 wrote bare digests under random ids, which sort before all others.
+The key holder keeps a copy, for when this database is lost. So each entry is encrypted and bound to its id, and ids
+rise with the time. Release 0.2 wrote bare digests under random ids, which sort before all others.
 """
 
 import hmac
@@ -25,8 +25,8 @@ from veilmatch.v1.storage_pb2 import Change
 Erasable = tuple[str, bytes, bytes, bytes]
 """'subject', 'member', 'group', 'collection' or 'credential'; the collection's id; a subject's or group's pseudonym, a
 collection's name, or a token's digest; and for a member their own pseudonym, or for a group its key id."""
-_SEALED = b"\xff" * 8
-"""The id of a sealed entry is this, and then its time in nanoseconds."""
+_ENCRYPTED = b"\xff" * 8
+"""The id of a encrypted entry is this, and then its time in nanoseconds."""
 
 
 def named(collection: str) -> Erasable:
@@ -42,8 +42,8 @@ def token(digest: bytes) -> Erasable:
     return "credential", b"", digest, b""
 
 
-def record_revocation(sealing_key: Key, connection: sa.Connection, token_digest: bytes) -> None:
-    Erasures(connection, sealing_key).record(token(token_digest))
+def record_revocation(storage_key: Key, connection: sa.Connection, token_digest: bytes) -> None:
+    Erasures(connection, storage_key).record(token(token_digest))
 
 
 class Erasures(Rows):
@@ -52,9 +52,9 @@ class Erasures(Rows):
 
     def append(self, *changes: Change) -> None:
         last = self.last_id()
-        first = max(time.time_ns(), int.from_bytes(last[8:]) + 1 if last.startswith(_SEALED) else 0)
-        numbered = ((_SEALED + at.to_bytes(8), change) for at, change in enumerate(changes, first))
-        self.add({id_: self._entry_key.seal(change.SerializeToString(), id_) for id_, change in numbered})
+        first = max(time.time_ns(), int.from_bytes(last[8:]) + 1 if last.startswith(_ENCRYPTED) else 0)
+        numbered = ((_ENCRYPTED + at.to_bytes(8), change) for at, change in enumerate(changes, first))
+        self.add({id_: self._entry_key.encrypt(change.SerializeToString(), id_) for id_, change in numbered})
 
     def last_id(self) -> bytes:
         return self._execute(sa.select(erasures.c.id).order_by(erasures.c.id.desc()).limit(1)).scalar() or b""
@@ -74,17 +74,17 @@ class Erasures(Rows):
         return {row.id: row.digest for row in self._execute(query)}
 
     def read(self, id_: bytes, entry: bytes) -> Change | None:
-        """Returns None if the entry is not under this sealing key."""
-        if id_ < _SEALED:
+        """Returns None if the entry is not under this storage key."""
+        if id_ < _ENCRYPTED:
             return Change(digest=entry)
         try:
-            return Change.FromString(self._entry_key.unseal(entry, id_))
+            return Change.FromString(self._entry_key.decrypt(entry, id_))
         except InvalidTag:
             return None
 
-    def under(self, sealing_key: Key) -> "Erasures":
-        """The key holder has a copy of each entry, so entries stay under the sealing key of their time."""
-        return Erasures(self._connection, sealing_key)
+    def under(self, storage_key: Key) -> "Erasures":
+        """The key holder has a copy of each entry, so entries stay under the storage key of their time."""
+        return Erasures(self._connection, storage_key)
 
     def digest(self, what: Erasable) -> bytes:
         return hmac.digest(self._digest_key.secret, frame(*what), "sha256")

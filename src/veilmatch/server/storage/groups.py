@@ -1,4 +1,4 @@
-"""One group's rows: its settings, the blocks of its representation and its members.
+"""One group's rows: its settings, the rows of its representation and its members.
 
 A member at place p lies in lane p mod l, with l lanes in a row. Their ciphertext is the row at position p // l, unless
 they were added since the group was last packed. Then it is kept apart, at the negative position in `apart_in`. A group
@@ -24,8 +24,8 @@ from veilmatch.v1.storage_pb2 import Ciphertext
 
 
 class StoredGroup(Rows):
-    def __init__(self, connection: sa.Connection, sealing_key: Key, collection_id: bytes, pseudonym: bytes) -> None:
-        super().__init__(connection, sealing_key)
+    def __init__(self, connection: sa.Connection, storage_key: Key, collection_id: bytes, pseudonym: bytes) -> None:
+        super().__init__(connection, storage_key)
         self.pseudonym = pseudonym
         self._row = (collection_id, pseudonym)
         self._columns = {"collection_id": collection_id, "pseudonym": pseudonym}
@@ -36,9 +36,9 @@ class StoredGroup(Rows):
     def create(self, group: Group) -> None:
         if self.exists():
             raise AlreadyExistsError("the group exists; choose another name, or replace it")
-        # The preprocessing, which the client has sealed, is large and no query needs it.
+        # The preprocessing, which the client has encrypted, is large and no query needs it.
         settings = Group.FromString(group.SerializeToString())
-        settings.ClearField("sealed_preprocessing")
+        settings.ClearField("encrypted_preprocessing")
         self._execute(
             groups.insert().values(
                 **self._columns,
@@ -46,19 +46,19 @@ class StoredGroup(Rows):
                 version=os.urandom(limits.ID_BYTES),
                 size=group.size,
                 next_place=group.size,
-                sealed=self._seal(settings, *self._row),
-                sealed_preprocessing=group.sealed_preprocessing,
+                sealed=self._encrypt(settings, *self._row),
+                sealed_preprocessing=group.encrypted_preprocessing,
             )
         )
 
     def read(self) -> Group:
         """Returns the group with its present size, and without its preprocessing."""
-        sealed, size = self._fields(groups.c.sealed, groups.c.size)
-        group = self._unseal(Group, sealed, *self._row)
+        encrypted, size = self._fields(groups.c.sealed, groups.c.size)
+        group = self._decrypt(Group, encrypted, *self._row)
         group.size = size
         return group
 
-    def sealed_preprocessing(self) -> bytes:
+    def encrypted_preprocessing(self) -> bytes:
         return bytes(self._fields(groups.c.sealed_preprocessing)[0])
 
     def next_place(self) -> int:
@@ -85,18 +85,18 @@ class StoredGroup(Rows):
         if listed is not None:
             apart = sa.select(members.c.member, members.c.apart_in).where(self._own(members), members.c.apart_in < 0)
             known = set(listed)
-            late = {member: self.block(at) for member, at in self._execute(apart).all() if member not in known}
+            late = {member: self.row(at) for member, at in self._execute(apart).all() if member not in known}
             self._execute(members.delete().where(self._own(members)))
             self.add_members({member: place for place, member in enumerate(listed) if member}, ending=ending)
         self._execute(group_blocks.delete().where(self._own(group_blocks)))
         for position, row in enumerate(rows):
-            self.put_block(position, row)
+            self.put_row(position, row)
         changes = {
             "encryption_key_id": group.encryption_key_id,
             "version": os.urandom(limits.ID_BYTES),
             "size": group.size - len(late),
             "next_place": group.size if listed is None else len(listed),
-            "sealed": self._seal(group, *self._row),
+            "sealed": self._encrypt(group, *self._row),
         }
         self._execute(groups.update().where(self._own(groups)).values(changes))
         for member, ciphertext in late.items():
@@ -105,7 +105,7 @@ class StoredGroup(Rows):
     def add_apart(self, member: bytes, ciphertext: Ciphertext, ending_subject: bytes | None) -> int:
         """The ciphertext has their template in every lane. Returns the new size."""
         place = self.next_place()
-        self.put_block(-1 - place, ciphertext)
+        self.put_row(-1 - place, ciphertext)
         self.add_members({member: place}, apart_in=-1 - place, ending={member: ending_subject})
         return self.resize(1)
 
@@ -114,19 +114,19 @@ class StoredGroup(Rows):
         self._execute(groups.delete().where(self._own(groups)))
 
     def aggregate(self) -> Aggregate:
-        return self._unseal(Aggregate, self._sealed_blocks()[0], *self._row, 0)
+        return self._decrypt(Aggregate, self._encrypted_rows()[0], *self._row, 0)
 
-    def blocks(self, *where: sa.ColumnElement[bool]) -> dict[int, Ciphertext]:
+    def rows(self, *where: sa.ColumnElement[bool]) -> dict[int, Ciphertext]:
         """Returns the ciphertexts by their position, in order."""
-        found = self._sealed_blocks(*where).items()
-        return {position: self._unseal(Ciphertext, sealed, *self._row, position) for position, sealed in found}
+        found = self._encrypted_rows(*where).items()
+        return {position: self._decrypt(Ciphertext, encrypted, *self._row, position) for position, encrypted in found}
 
-    def block(self, position: int) -> Ciphertext:
-        return self.blocks(group_blocks.c.position == position)[position]
+    def row(self, position: int) -> Ciphertext:
+        return self.rows(group_blocks.c.position == position)[position]
 
-    def put_block(self, position: int, block: Ciphertext | Aggregate) -> None:
-        sealed = self._seal(block, *self._row, position)
-        self._execute(group_blocks.insert().values(**self._columns, position=position, sealed=sealed))
+    def put_row(self, position: int, row: Ciphertext | Aggregate) -> None:
+        encrypted = self._encrypt(row, *self._row, position)
+        self._execute(group_blocks.insert().values(**self._columns, position=position, sealed=encrypted))
 
     def places(self, lanes: int) -> dict[int, list[int]]:
         """Returns the members' places in order, by the position of the ciphertext that holds them."""
@@ -189,7 +189,7 @@ class StoredGroup(Rows):
         return "group", *self._row, self.read().key_id
 
     def write_settings(self, group: Group) -> None:
-        self._execute(groups.update().where(self._own(groups)).values(sealed=self._seal(group, *self._row)))
+        self._execute(groups.update().where(self._own(groups)).values(sealed=self._encrypt(group, *self._row)))
 
     def _own(self, table: sa.TableClause) -> sa.ColumnElement[bool]:
         return rows_of(table, *self._row)
@@ -200,6 +200,6 @@ class StoredGroup(Rows):
             raise NotFoundError("there is no such group", Reason.UNKNOWN_GROUP)
         return tuple(row)
 
-    def _sealed_blocks(self, *where: sa.ColumnElement[bool]) -> dict[int, bytes]:
+    def _encrypted_rows(self, *where: sa.ColumnElement[bool]) -> dict[int, bytes]:
         query = sa.select(group_blocks.c.position, group_blocks.c.sealed).where(self._own(group_blocks), *where)
         return {row.position: row.sealed for row in self._execute(query.order_by(group_blocks.c.position))}

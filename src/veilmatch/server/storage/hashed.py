@@ -26,14 +26,14 @@ _NEW_VERSION = sa.text(
 
 
 class HashedTemplates(Rows):
-    def __init__(self, connection: sa.Connection, sealing_key: Key, collection_id: bytes) -> None:
-        super().__init__(connection, sealing_key)
+    def __init__(self, connection: sa.Connection, storage_key: Key, collection_id: bytes) -> None:
+        super().__init__(connection, storage_key)
         self.collection_id = collection_id
 
     def add(self, codes: Sequence[tuple[bytes, int, ProtectedCode]]) -> None:
         """Each is given as (subject, position, code)."""
         rows = [
-            {"pseudonym": whose, "position": at, "sealed": self._seal(code, self.collection_id, whose, at)}
+            {"pseudonym": whose, "position": at, "sealed": self._encrypt(code, self.collection_id, whose, at)}
             for whose, at, code in codes
         ]
         self._execute(templates.insert().values(collection_id=self.collection_id), rows)
@@ -65,8 +65,8 @@ class HashedTemplates(Rows):
     def _read(self, *where: sa.ColumnElement[bool], **options: int) -> Iterator[tuple[bytes, bytes]]:
         query = sa.select(templates.c.pseudonym, templates.c.position, templates.c.sealed)
         query = query.where(templates.c.collection_id == self.collection_id, *where)
-        for whose, at, sealed in self._execute(query, execution_options=options):
-            yield whose, self._unseal(ProtectedCode, sealed, self.collection_id, whose, at).symbols
+        for whose, at, encrypted in self._execute(query, execution_options=options):
+            yield whose, self._decrypt(ProtectedCode, encrypted, self.collection_id, whose, at).symbols
 
     def _changed(self, pseudonyms: Iterable[bytes]) -> None:
         change = {"id": self.collection_id, "version": os.urandom(limits.ID_BYTES)}

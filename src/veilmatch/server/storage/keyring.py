@@ -52,8 +52,8 @@ class Keyring(Rows):
     def add(self, generation: int, keys: Iterable[tuple[PublicKey, bytes]]) -> None:
         """Each public key comes with its rotation keys."""
         for key, rotation_keys in keys:
-            sealed = self._seal(wire.public_key_message(key, rotation_keys), key.key_id)
-            self._execute(encryption_keys.insert().values(key_id=key.key_id, generation=generation, sealed=sealed))
+            encrypted = self._encrypt(wire.public_key_message(key, rotation_keys), key.key_id)
+            self._execute(encryption_keys.insert().values(key_id=key.key_id, generation=generation, sealed=encrypted))
 
     def delete_before(self, generation: int) -> None:
         self._execute(encryption_keys.delete().where(encryption_keys.c.generation < generation))
@@ -64,5 +64,5 @@ class Keyring(Rows):
         return _parsed[key_id]
 
     def _stored(self, key_id: bytes) -> common_pb2.PublicKey:
-        sealed = self._execute(sa.select(encryption_keys.c.sealed).where(encryption_keys.c.key_id == key_id))
-        return self._unseal(common_pb2.PublicKey, sealed.scalar_one(), key_id)
+        encrypted = self._execute(sa.select(encryption_keys.c.sealed).where(encryption_keys.c.key_id == key_id))
+        return self._decrypt(common_pb2.PublicKey, encrypted.scalar_one(), key_id)

@@ -1,4 +1,4 @@
-"""One collection's records of people: ends, sealed details, who enrolled whom, and who has left."""
+"""One collection's records of people: ends, encrypted details, who enrolled whom, and who has left."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -18,15 +18,15 @@ _ENROLMENT = sa.select(*(column for column in enrolments.c if column.name != "co
 
 
 class People(Rows):
-    def __init__(self, connection: sa.Connection, sealing_key: Key, collection_id: bytes) -> None:
-        super().__init__(connection, sealing_key)
+    def __init__(self, connection: sa.Connection, storage_key: Key, collection_id: bytes) -> None:
+        super().__init__(connection, storage_key)
         self.collection_id = collection_id
 
     def write(self, pseudonym: bytes, record: Record) -> None:
         """Changes the fields that are set."""
         changes: dict[str, object] = {"until": record.until or None} if record.HasField("until") else {}
-        if record.HasField("sealed_details"):
-            changes["details"] = record.sealed_details or None
+        if record.HasField("encrypted_details"):
+            changes["details"] = record.encrypted_details or None
         if changes:
             self._execute(subjects.update().where(rows_of(subjects, self.collection_id, pseudonym)).values(changes))
         self.link_members(pseudonym, record)
@@ -93,7 +93,7 @@ class People(Rows):
         return self._execute(query).scalars().partitions(_ROWS_AT_ONCE)
 
     def names(self, *, with_details: bool, without_likeness: bool) -> Iterator[Sequence[Sequence[bytes]]]:
-        """Yields some pseudonyms at a time, each with its sealed details."""
+        """Yields some pseudonyms at a time, each with its encrypted details."""
         details = sa.func.coalesce(subjects.c.details, b"") if with_details else sa.literal(b"")
         query = sa.select(subjects.c.pseudonym, details).where(self._own(subjects))
         query = query.where(subjects.c.likeness.is_(None)) if without_likeness else query
@@ -104,7 +104,10 @@ class People(Rows):
         found = {each: Person(pseudonym=each, left=left[tag_of(each)]) for each in pseudonyms if tag_of(each) in left}
         for row in self._execute(sa.select(subjects).where(self._own(subjects), subjects.c.pseudonym.in_(pseudonyms))):
             found[row.pseudonym] = Person(
-                pseudonym=row.pseudonym, template_count=row.template_count, until=row.until, sealed_details=row.details
+                pseudonym=row.pseudonym,
+                template_count=row.template_count,
+                until=row.until,
+                encrypted_details=row.details,
             )
         for row in self._execute(_ENROLMENT.where(self._own(enrolments), enrolments.c.pseudonym.in_(list(found)))):
             found[row.pseudonym].enrolments.add(**row._mapping)

@@ -21,20 +21,20 @@ _PSEUDONYM_COLUMNS = ("pseudonym", "member", "subject")
 
 
 class Renaming(Rows):
-    def __init__(self, connection: sa.Connection, sealing_key: Key, collection: Collection) -> None:
-        super().__init__(connection, sealing_key)
+    def __init__(self, connection: sa.Connection, storage_key: Key, collection: Collection) -> None:
+        super().__init__(connection, storage_key)
         self._old = collection
         self._keyed = schemes.named(collection.scheme).keyed
 
     def entries(self) -> Iterator[Entry]:
         for row in self._rows(tables.subjects):
-            yield Entry(pseudonym=row["pseudonym"], sealed=row["details"], lost=self._keyed)
+            yield Entry(pseudonym=row["pseudonym"], encrypted=row["details"], lost=self._keyed)
         for row in self._rows(tables.leavers, tables.leavers.c.pseudonym.is_not(None)):
             yield Entry(pseudonym=row["pseudonym"], left=True)
         for row in self._rows(tables.groups):
-            group = self._unseal(Group, row["sealed"], self._old.id, within := row["pseudonym"])
+            group = self._decrypt(Group, row["sealed"], self._old.id, within := row["pseudonym"])
             lost = self._keyed or group.method in AGGREGATES
-            yield Entry(pseudonym=within, sealed=row["sealed_preprocessing"], group=group, lost=lost)
+            yield Entry(pseudonym=within, encrypted=row["sealed_preprocessing"], group=group, lost=lost)
             if group.method == EXACT and not lost:
                 members = self._rows(tables.members, tables.members.c.pseudonym == within)
                 yield from (Entry(pseudonym=each["member"], within=within) for each in members)
@@ -43,7 +43,7 @@ class Renaming(Rows):
         """`entries` has a new entry for each old pseudonym that is not lost. What they leave out is deleted."""
         old, collections = self._old, tables.collections
         self._execute(collections.update().where(collections.c.id == old.id).values(name=""))
-        self._execute(collections.insert().values(id=new.id, name=new.name, sealed=self._seal(new, new.name)))
+        self._execute(collections.insert().values(id=new.id, name=new.name, sealed=self._encrypt(new, new.name)))
 
         def renamed(pseudonym: bytes) -> bytes:
             return entries[pseudonym].pseudonym if pseudonym in entries else pseudonym
@@ -61,17 +61,17 @@ class Renaming(Rows):
 
         def subject(row: Row, pseudonym: bytes) -> Row:
             entry = entries[row["pseudonym"]]
-            return {"details": entry.sealed or None, "likeness": entry.likeness or None}
+            return {"details": entry.encrypted or None, "likeness": entry.likeness or None}
 
         def group(row: Row, pseudonym: bytes) -> Row:
-            settings = self._unseal(Group, row["sealed"], old.id, row["pseudonym"])
+            settings = self._decrypt(Group, row["sealed"], old.id, row["pseudonym"])
             settings.pseudonym = pseudonym
-            sealed = self._seal(settings, new.id, pseudonym)
-            return {"sealed": sealed, "sealed_preprocessing": entries[row["pseudonym"]].sealed}
+            encrypted = self._encrypt(settings, new.id, pseudonym)
+            return {"sealed": encrypted, "sealed_preprocessing": entries[row["pseudonym"]].encrypted}
 
         def group_block(row: Row, pseudonym: bytes) -> Row:
-            block = self._unseal(Ciphertext, row["sealed"], old.id, row["pseudonym"], row["position"])
-            return {"sealed": self._seal(block, new.id, pseudonym, row["position"])}
+            block = self._decrypt(Ciphertext, row["sealed"], old.id, row["pseudonym"], row["position"])
+            return {"sealed": self._encrypt(block, new.id, pseudonym, row["position"])}
 
         copy(tables.subjects, subject)
         copy(tables.enrolments)
@@ -87,9 +87,9 @@ class Renaming(Rows):
         """A block's ciphertexts are bound to its own id, so only its roster changes."""
         blocks, places = tables.blocks, tables.places
         for row in self._rows(blocks):
-            roster = self._unseal(Roster, row["sealed"], self._old.id, block_id := row["id"])
+            roster = self._decrypt(Roster, row["sealed"], self._old.id, block_id := row["id"])
             roster.pseudonyms[:] = list(map(renamed, roster.pseudonyms))
-            changes = {"version": os.urandom(limits.ID_BYTES), "sealed": self._seal(roster, new_id, block_id)}
+            changes = {"version": os.urandom(limits.ID_BYTES), "sealed": self._encrypt(roster, new_id, block_id)}
             self._execute(blocks.update().where(blocks.c.id == block_id).values(collection_id=new_id, **changes))
             self._execute(places.delete().where(places.c.block_id == block_id))
             taken = [{"place": at, "pseudonym": each} for at, each in enumerate(roster.pseudonyms) if each]

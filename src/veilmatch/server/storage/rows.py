@@ -1,6 +1,6 @@
-"""Sealing records to their rows.
+"""Encrypting records to their rows.
 
-A stored template is itself a valid probe. So every record is sealed, bound to its row, under a key that is kept
+A stored template is itself a valid probe. So every record is encrypted, bound to its row, under a key that is kept
 outside the database: a stolen copy gives no probe, and a template moved to another subject does not open.
 """
 
@@ -19,23 +19,23 @@ M = TypeVar("M", bound=Message)
 class Rows:
     """Access to the database within one transaction."""
 
-    def __init__(self, connection: sa.Connection, sealing_key: Key) -> None:
+    def __init__(self, connection: sa.Connection, storage_key: Key) -> None:
         self._connection = connection
         self._execute = connection.execute
-        self._key = sealing_key
+        self._key = storage_key
 
-    def _seal(self, message: Message, *row: bytes | str | int) -> bytes:
-        return self._seal_bytes(message.SerializeToString(), message.DESCRIPTOR.full_name, *row)
+    def _encrypt(self, message: Message, *row: bytes | str | int) -> bytes:
+        return self._encrypt_bytes(message.SerializeToString(), message.DESCRIPTOR.full_name, *row)
 
-    def _unseal(self, kind: type[M], sealed: bytes, *row: bytes | str | int) -> M:
-        return kind.FromString(self._unseal_bytes(sealed, kind.DESCRIPTOR.full_name, *row))
+    def _decrypt(self, kind: type[M], encrypted: bytes, *row: bytes | str | int) -> M:
+        return kind.FromString(self._decrypt_bytes(encrypted, kind.DESCRIPTOR.full_name, *row))
 
-    def _seal_bytes(self, content: bytes, *row: bytes | str | int) -> bytes:
-        return self._key.seal(content, frame(*row))
+    def _encrypt_bytes(self, content: bytes, *row: bytes | str | int) -> bytes:
+        return self._key.encrypt(content, frame(*row))
 
-    def _unseal_bytes(self, sealed: bytes, *row: bytes | str | int) -> bytes:
+    def _decrypt_bytes(self, encrypted: bytes, *row: bytes | str | int) -> bytes:
         try:
-            return self._key.unseal(sealed, frame(*row))
+            return self._key.decrypt(encrypted, frame(*row))
         except InvalidTag:
             raise ServiceError(
                 "a stored record does not open: the database was altered, or belongs with another keys.json"

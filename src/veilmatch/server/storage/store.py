@@ -18,8 +18,8 @@ from veilmatch.server.storage.groups import StoredGroup
 from veilmatch.server.storage.hashed import HashedTemplates
 from veilmatch.server.storage.keyring import Keyring
 from veilmatch.server.storage.people import People
+from veilmatch.server.storage.reencrypting import check_current
 from veilmatch.server.storage.renaming import Renaming
-from veilmatch.server.storage.resealing import check_current
 from veilmatch.server.storage.rows import Rows, rows_after, rows_of
 from veilmatch.server.storage.tables import blocks, collections, groups, members, requests, shards, subjects
 from veilmatch.service.database import Database
@@ -139,22 +139,22 @@ class Transaction(Rows):
         same = (collections.c.name == collection.name) | (collections.c.id == collection.id)
         if self._execute(sa.select(collections.c.id).where(same)).first():
             raise AlreadyExistsError(f"collection '{collection.name}' exists; choose another name or delete it")
-        sealed = self._seal(collection, collection.name)
-        self._execute(collections.insert().values(id=collection.id, name=collection.name, sealed=sealed))
+        encrypted = self._encrypt(collection, collection.name)
+        self._execute(collections.insert().values(id=collection.id, name=collection.name, sealed=encrypted))
 
     def update_collection(self, collection: Collection) -> None:
-        sealed = self._seal(collection, collection.name)
-        self._execute(collections.update().where(collections.c.id == collection.id).values(sealed=sealed))
+        encrypted = self._encrypt(collection, collection.name)
+        self._execute(collections.update().where(collections.c.id == collection.id).values(sealed=encrypted))
 
     def names_by_id(self) -> dict[bytes, str]:
         return {row.id: row.name for row in self._execute(sa.select(collections.c.id, collections.c.name))}
 
     def collection(self, name: str) -> Collection:
         limits.check_collection_name(name)
-        sealed = self._execute(_COLLECTION, {"name": name}).scalar()
-        if sealed is None:
+        encrypted = self._execute(_COLLECTION, {"name": name}).scalar()
+        if encrypted is None:
             raise NotFoundError(f"there is no collection '{name}'", Reason.UNKNOWN_COLLECTION)
-        return self._unseal(Collection, sealed, name)
+        return self._decrypt(Collection, encrypted, name)
 
     def collection_names(self, after: str, count: int, among: Sequence[str] = ()) -> list[str]:
         name = collections.c.name
@@ -186,7 +186,7 @@ class Transaction(Rows):
         fields = ("pseudonym", "key_id", "template_count")
         rows = [
             {name: getattr(each, name) for name in fields}
-            | {"until": each.record.until or None, "details": each.record.sealed_details or None}
+            | {"until": each.record.until or None, "details": each.record.encrypted_details or None}
             | {"likeness": each.record.likeness or None}
             for each in new
         ]
@@ -255,9 +255,9 @@ class Transaction(Rows):
 
 
 class Store:
-    def __init__(self, database: Database, sealing_key: Key) -> None:
+    def __init__(self, database: Database, storage_key: Key) -> None:
         self.database = database
-        self._key = sealing_key
+        self._key = storage_key
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:

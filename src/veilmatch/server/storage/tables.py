@@ -1,6 +1,6 @@
 """The server's own tables. Only columns are named here: the migrations define keys and constraints.
 
-A `sealed` column is encrypted with AES-GCM, and bound to its row.
+A column named `sealed`, as the released formats call it, is encrypted with AES-GCM and bound to its row.
 """
 
 from pathlib import Path
@@ -26,5 +26,5 @@ group_blocks = table("group_blocks", "collection_id pseudonym position sealed")
 members = table("members", "collection_id pseudonym member place apart_in subject")
 erasures = table("erasures", "id digest")
 spent_shares = table("spent_shares", "digest expires_at")
-sealing = table("sealing", "key_id")
+storage_key = table("storage_key", "key_id")
 share_salt = table("share_salt", "salt")

@@ -1,4 +1,4 @@
-"""Inner products under homomorphic encryption. docs/protocol.md specifies all of it.
+"""Inner products under homomorphic encryption. docs/specification/protocol.md specifies all of it.
 
 A code fills a lane of slots (`lanes`), so the sum of a lane of a slot-by-slot product is a score. `encrypting` makes
 ciphertexts from seeds. The server multiplies, masks and floods (`matching`), and the key holder decrypts (`opening`)

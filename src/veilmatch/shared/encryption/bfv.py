@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from veilmatch.shared.arrays import Words
-from veilmatch.shared.encryption import seal
+from veilmatch.shared.encryption import library
 from veilmatch.shared.encryption.formats import Shape, Suite
 from veilmatch.shared.errors import InvalidInputError
 
@@ -12,7 +12,7 @@ _PRODUCT = Shape(polynomials=3, primes=2)
 
 def products(probe: Words, blocks: Sequence[Words]) -> list[Words]:
     """Does for BFV what `ring.products` does for BGV."""
-    engine, found = seal.engine(Suite.BFV), []
+    engine, found = library.engine(Suite.BFV), []
     rotated = [engine.load(each.tobytes()) for each in probe.transpose(2, 3, 0, 1)]
     for block in blocks:
         terms, total = [engine.load(each.tobytes()) for each in block.transpose(2, 3, 0, 1)], engine.empty()

@@ -91,7 +91,7 @@ class Shape:
 
 FRESH = Shape(polynomials=2, primes=2)
 RESULT = Shape(polynomials=3, primes=1)
-PADDED_ROW = Shape(polynomials=2, primes=1)
+ROW_WITH_PAD = Shape(polynomials=2, primes=1)
 PUBLIC_KEY = Shape(polynomials=2, primes=3)
 SECRET_KEY = Shape(polynomials=1, primes=3)
 ROTATION_KEYS = Shape(polynomials=len(ROTATION_STEPS) * FRESH.primes * PUBLIC_KEY.polynomials, primes=3)

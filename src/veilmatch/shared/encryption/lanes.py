@@ -25,15 +25,15 @@ class Layout:
 
     width: int
     signs: bool
-    padded: bool = True
+    filled: bool = True
     """Lanes are filled up with zeros to a power of two, so that rotations keep them whole. The old suites' were not."""
 
     def under(self, suite: Suite) -> "Layout":
-        return replace(self, padded=not suite.old)
+        return replace(self, filled=not suite.old)
 
     @property
     def lane_width(self) -> int:
-        return 1 << (self.width - 1).bit_length() if self.padded else self.width
+        return 1 << (self.width - 1).bit_length() if self.filled else self.width
 
     @property
     def lanes(self) -> int:

@@ -4,9 +4,9 @@ This is comparison by prefixes (after Lin and Tzeng, 2005). The key holder has x
 a < x < a + 2^16. That range is made of one aligned run of 2^j values for each level j from 0 to 15, so x >> j names the
 server's run at exactly one level if there is a match, and at none otherwise.
 
-AES-256, as a pseudorandom function under a key that the client lacks, gives each (comparison, level, run) a pad. The
-server's locks are the pads of its runs, XORed with a pass that ends in zeros. The key holder's openers are the pads of
-x. The client XORs the two lists, and finds the pass where they agree.
+AES-256, as a pseudorandom function under a key that the client lacks, gives each (comparison, level, run) a key
+stream. The server's locks are the streams of its runs, XORed with a pass that ends in zeros. The key holder's openers
+are the streams of x. The client XORs the two lists, and finds the pass where they agree.
 """
 
 from collections.abc import Callable, Iterator
@@ -49,14 +49,16 @@ class Lists:
             run = own + 1 + (own & 1) * ((np.uint32(2**LEVELS) >> level) - 2)
             return np.asarray(np.minimum(run, run - (np.uint32(MODULUS) >> level)))
 
-        for positions, pads in self._pads(starts, runs):
-            yield (pads ^ np.tile(passes(positions), LEVELS).view(np.uint64).reshape(pads.shape)).tobytes()
+        for positions, streams in self._streams(starts, runs):
+            yield (streams ^ np.tile(passes(positions), LEVELS).view(np.uint64).reshape(streams.shape)).tobytes()
 
     def openers(self, values: Integers) -> Iterator[bytes]:
-        for _, pads in self._pads(values % MODULUS, np.right_shift):
-            yield pads.tobytes()
+        for _, streams in self._streams(values % MODULUS, np.right_shift):
+            yield streams.tobytes()
 
-    def _pads(self, values: Integers, runs: Callable[[_Values, _Values], _Values]) -> Iterator[tuple[Integers, Words]]:
+    def _streams(
+        self, values: Integers, runs: Callable[[_Values, _Values], _Values]
+    ) -> Iterator[tuple[Integers, Words]]:
         """There is at least one message, even for no comparison."""
         for first in range(0, max(len(values), 1), AT_ONCE):
             positions = np.arange(first, min(first + AT_ONCE, len(values)))
@@ -67,11 +69,11 @@ class Lists:
 
 def prf(key: Key, *numbers: np.typing.NDArray[np.integer]) -> Words:
     """AES-256 of up to four numbers of 32 bits, as two words. The arrays are broadcast against each other."""
-    blocks = np.zeros((*np.broadcast_shapes(*(each.shape for each in numbers)), 4), "<u4")
+    inputs = np.zeros((*np.broadcast_shapes(*(each.shape for each in numbers)), 4), "<u4")
     for at, each in enumerate(numbers):
-        blocks[..., at] = each
-    outputs = Cipher(algorithms.AES(key.secret), modes.ECB()).encryptor().update(blocks.ravel().view(np.uint8).data)
-    return np.frombuffer(outputs, "<u8").reshape(*blocks.shape[:-1], 2)
+        inputs[..., at] = each
+    outputs = Cipher(algorithms.AES(key.secret), modes.ECB()).encryptor().update(inputs.ravel().view(np.uint8).data)
+    return np.frombuffer(outputs, "<u8").reshape(*inputs.shape[:-1], 2)
 
 
 def unlock(locks: bytes, openers: bytes, zeros: int) -> Iterator[tuple[int, bytes]]:

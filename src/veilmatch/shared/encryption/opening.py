@@ -6,7 +6,7 @@ from typing import Self
 from pydantic import BaseModel, Field, model_validator
 
 from veilmatch.shared.arrays import Integers
-from veilmatch.shared.encryption import seal
+from veilmatch.shared.encryption import library
 from veilmatch.shared.encryption.formats import RESULT, SECRET_KEY, PublicKey, Shape, Suite
 from veilmatch.shared.folders import MODEL_CONFIG
 
@@ -24,19 +24,19 @@ class SecretKey(BaseModel):
         return self
 
     @cached_property
-    def _decryptor(self) -> seal.Native:
-        return seal.engine(self.suite).decryptor(self.coefficients)
+    def _decryptor(self) -> library.Native:
+        return library.engine(self.suite).decryptor(self.coefficients)
 
     def decrypt(self, coefficients: bytes, shape: Shape = RESULT) -> Integers:
-        engine = seal.engine(self.suite)
+        engine = library.engine(self.suite)
         return engine.decrypt(self._decryptor, engine.load(shape.check(coefficients, "the result"), shape))
 
     def rotation_keys(self) -> bytes:
         """Makes new ones. They are public, and any that were made before stay good."""
-        return seal.engine(self.suite).rotation_keys(self.coefficients)
+        return library.engine(self.suite).rotation_keys(self.coefficients)
 
 
 def generate_keys(suite: Suite) -> tuple[PublicKey, SecretKey]:
-    public_coefficients, secret_coefficients = seal.engine(suite).generate_keys()
+    public_coefficients, secret_coefficients = library.engine(suite).generate_keys()
     public = PublicKey(suite=suite, coefficients=public_coefficients)
     return public, SecretKey(suite=suite, key_id=public.key_id, coefficients=secret_coefficients)

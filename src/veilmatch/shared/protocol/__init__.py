@@ -1,6 +1,7 @@
 """The exchanges between a client, the server and the key holder, with no network and no database.
 
-docs/protocol.md specifies them. `verification`, `search`, `approval`, `repacking`, `rotation` and `decisions` each show
+docs/specification/protocol.md specifies them.
+`verification`, `search`, `approval`, `repacking`, `rotation` and `decisions` each show
 one from top to bottom. They are built from `splitting` and `sealed`, which bring a sample in, `results`, which says
 when the key holder decrypts, and `blind`, which decides without a score. `parties` says what each party holds.
 

@@ -69,7 +69,7 @@ def answer(
     offsets, lists = (starts - below) % PLAIN_MODULUS, lists_of(server, header, len(starts))
     held, outcome.table = contents(lists.order, offsets)
     if server.reveal_scores:
-        outcome.sealed_offsets = results.key_of(server, header, "offsets").seal(wire.write_numbers(offsets), b"")
+        outcome.encrypted_offsets = results.key_of(server, header, "offsets").encrypt(wire.write_numbers(offsets), b"")
     for some in lists.locks(labels.range_starts(starts, _ranges(header)), held.__getitem__):
         outcome.locks = some
         yield outcome
@@ -117,9 +117,11 @@ def compare(
     for number, some in enumerate(lists.openers(np.tile(opened.values, _ranges(header))), 1):
         yield pb.CompareResponse(openers=some, last=number == messages, reveals_scores=keyholder.reveal_scores)
     found, scores = next(coming, pb.CompareRequest()), None
-    if keyholder.reveal_scores and found.sealed_offsets:
+    if keyholder.reveal_scores and found.encrypted_offsets:
         try:
-            offsets = wire.read_numbers(results.key_of(keyholder, header, "offsets").unseal(found.sealed_offsets, b""))
+            offsets = wire.read_numbers(
+                results.key_of(keyholder, header, "offsets").decrypt(found.encrypted_offsets, b"")
+            )
         except InvalidTag:
             raise RefusedError("the offsets were altered", Reason.RESULT_INVALID) from None
         scores = centred(opened.values - offsets) / wire.parse_arrangement(header.arrangement).layout.squared_length
@@ -131,7 +133,7 @@ class Unlocking:
 
     def __init__(self, messages: Iterator[tuple[Outcome, pb.CompareResponse]]) -> None:
         self._messages = messages
-        self.table, self.sealed_offsets = b"", b""
+        self.table, self.encrypted_offsets = b"", b""
 
     def hits(self, zeros: int) -> Iterator[Hit]:
         """Yields the entries that end in so many zero bits."""
@@ -139,7 +141,7 @@ class Unlocking:
             for at, each in locks.unlock(outcome.locks, response.openers, zeros):
                 yield number * locks.AT_ONCE + at, each
             self.table += outcome.table
-            self.sealed_offsets += outcome.sealed_offsets * response.reveals_scores
+            self.encrypted_offsets += outcome.encrypted_offsets * response.reveals_scores
 
 
 def carry(
@@ -178,7 +180,7 @@ def carry(
     first = next(outcomes, Outcome())  # If the server refuses, the key holder is not called.
     responses, lists = call(requests()), Unlocking(messages())
     try:
-        found.put(pb.CompareRequest(passes=show(lists), sealed_offsets=lists.sealed_offsets))
+        found.put(pb.CompareRequest(passes=show(lists), encrypted_offsets=lists.encrypted_offsets))
         return next(iter(list(responses)), pb.CompareResponse()).decision
     finally:
         found.put(None)

@@ -29,7 +29,7 @@ def count_and_sign(server: Service, decision: Decision, credential: str, candida
     server.failures.spend(decision.claim, credential)
     server.failures.refund(decision.claim, credential, count=decision.accepted, found=best_of(decision))
     decision.issued_at, decision.credential, decision.limit = int(time.time()), credential, candidates
-    return _sign_padded(server, _as_revealed(server, decision))
+    return _sign_at_a_fixed_size(server, _as_revealed(server, decision))
 
 
 def best_of(decision: Decision) -> bytes:
@@ -59,7 +59,7 @@ def sign(keyholder: KeyHolder, decision: Decision, candidates: int = 0, *, token
     A check of an enrolment gets no `token`, so that it opens no door.
     """
     decision.issued_at, decision.limit = int(time.time()), candidates
-    return _sign_with_token(keyholder, decision) if token else _sign_padded(keyholder, decision)
+    return _sign_with_token(keyholder, decision) if token else _sign_at_a_fixed_size(keyholder, decision)
 
 
 def read_as_client(signed: Signed, keyholder_keys: Iterable[bytes], claim: Claim) -> Decision:
@@ -93,17 +93,17 @@ def _as_revealed(service: Service, decision: Decision) -> Decision:
 
 def _sign_with_token(keyholder: KeyHolder, decision: Decision) -> Signed:
     decision.token = tokens.issue(keyholder.signer, decision)
-    return _sign_padded(keyholder, decision)
+    return _sign_at_a_fixed_size(keyholder, decision)
 
 
-def _sign_padded(service: Service, decision: Decision) -> Signed:
-    decision.ClearField("padding")
+def _sign_at_a_fixed_size(service: Service, decision: Decision) -> Signed:
+    decision.ClearField("filler")
     same = ("claim", "issued_at", "token", "credential", "limit")
     bare = Decision(**{field: getattr(decision, field) for field in same})
     missing = bare.ByteSize() + _OUTCOME_BYTES + decision.limit * _CANDIDATE_BYTES - decision.ByteSize()
     while missing > 1:  # An entry of under 128 bytes takes two more.
-        decision.padding.append(bytes(missing - 2 if missing < 130 else 120))
-        missing -= len(decision.padding[-1]) + 2
+        decision.filler.append(bytes(missing - 2 if missing < 130 else 120))
+        missing -= len(decision.filler[-1]) + 2
     return service.signer.sign(decision)
 
 

@@ -12,7 +12,7 @@ _BYTES_A_PAGE = 2**20
 def digest_of(entries: Iterable[Entry]) -> bytes:
     digest = hashlib.sha256()
     for each in entries:
-        digest.update(frame(each.pseudonym, each.sealed, int(each.lost), int(each.left)))
+        digest.update(frame(each.pseudonym, each.encrypted, int(each.lost), int(each.left)))
     return digest.digest()
 
 

@@ -24,7 +24,7 @@ import numpy as np
 
 from veilmatch.shared import limits, wire
 from veilmatch.shared.arrays import Booleans, Integers
-from veilmatch.shared.encryption.formats import PADDED_ROW, PLAIN_MODULUS, SLOTS, Ciphertext, PublicKey, Suite
+from veilmatch.shared.encryption.formats import PLAIN_MODULUS, ROW_WITH_PAD, SLOTS, Ciphertext, PublicKey, Suite
 from veilmatch.shared.encryption.lanes import Arrangement, Layout
 from veilmatch.shared.errors import Reason, RefusedError
 from veilmatch.shared.keys import Key
@@ -118,7 +118,7 @@ def repack(keyholder: KeyHolder, requests: Iterable[RepackRequest], credential: 
             item = open_signed(next(parcels, Signed()), pb.RepackItem, keyholder.peer_keys)
             if item is None or (item.repack_id, item.index) != (order.repack_id, index):
                 raise RefusedError(_ALTERED, Reason.RESULT_INVALID)
-            yield keys.decrypt(source.key_id, item.coefficients, PADDED_ROW)
+            yield keys.decrypt(source.key_id, item.coefficients, ROW_WITH_PAD)
 
     arrangement = wire.parse_arrangement(order.arrangement)
     taken = [(keys.public_key(each.key_id).suite, each.lanes) for each in order.sources]

@@ -86,11 +86,11 @@ def write(
     batches = chain(iter(lambda: list(islice(coming, size)), []), [[]])
     for number, (some, following) in enumerate(pairwise(batches)):
         bodies, last = [each.coefficients for each in some], not following
-        sealed = key.seal(
+        encrypted = key.encrypt(
             pb.Openings(openings=map(_opening, some)).SerializeToString(), frame(number, int(last), *bodies)
         )
         signed = None if number else server.signer.sign(header)
-        yield pb.MaskedResult(header=signed, products=bodies, sealed_openings=sealed, last=last)
+        yield pb.MaskedResult(header=signed, products=bodies, encrypted_openings=encrypted, last=last)
 
 
 def open_result(
@@ -134,7 +134,9 @@ def read(keyholder: Service, header: pb.ResultHeader, parts: Iterable[pb.MaskedR
     for number, part in enumerate(parts):
         bodies: Sequence[bytes] = list(part.products)
         try:
-            openings = pb.Openings.FromString(key.unseal(part.sealed_openings, frame(number, int(part.last), *bodies)))
+            openings = pb.Openings.FromString(
+                key.decrypt(part.encrypted_openings, frame(number, int(part.last), *bodies))
+            )
         except InvalidTag:
             break
         yield from map(_product, openings.openings, bodies)

@@ -36,7 +36,7 @@ def issue(signer: Signer, decision: Decision) -> str:
     longest = Decision(claim=decision.claim, issued_at=decision.issued_at, score=_LONGEST_SCORE)
     if decision.claim.purpose == PURPOSE_IDENTIFY:
         longest.candidates.add(pseudonym=bytes(limits.PSEUDONYM_BYTES[-1]))
-    return signer.sign_token(claims | {"pad": "0" * (_size(_claims(longest)) - _size(claims))})
+    return signer.sign_token(claims | {"filler": "0" * (_size(_claims(longest)) - _size(claims))})
 
 
 def read(token: str, keyholder_keys: Sequence[bytes]) -> Decision:

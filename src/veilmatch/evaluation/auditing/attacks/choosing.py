@@ -11,7 +11,7 @@ import numpy as np
 
 from veilmatch.evaluation.auditing.adversaries import Adversary, Family, Outcome
 from veilmatch.evaluation.auditing.attacks.practice import Practice
-from veilmatch.evaluation.auditing.blocks import Block, Situation
+from veilmatch.evaluation.auditing.batches import Batch, Situation
 from veilmatch.evaluation.auditing.templates import Reading, Templates, readings
 from veilmatch.evaluation.bare_schemes import Opaque
 from veilmatch.shared.arrays import Codes, Floats, Integers
@@ -54,7 +54,7 @@ class Tuned(Adversary):
     every_reading: ClassVar[bool]
 
     def __init__(self, practice: Practice, share: float = 1) -> None:
-        """It will score this share of a block's pairs. Raises `NotApplicableError` if it has nothing to try."""
+        """It will score this share of a batch's pairs. Raises `NotApplicableError` if it has nothing to try."""
         super().__init__(Opaque(practice.templates.width, practice.templates.alphabet))
         self._share, self._known, found = share, practice.known, self._candidates(practice)
         usual = best(found, practice, practice.mate)
@@ -80,19 +80,19 @@ class Tuned(Adversary):
         both = Templates.joined([left, right]).resized(self.scheme.length)
         return self.chosen["samples"].score(both, first, len(left) + second).reshape(len(left), -1)
 
-    def _outcome(self, block: Block, seen: Templates) -> Outcome:
+    def _outcome(self, batch: Batch, seen: Templates) -> Outcome:
         """The pairs are in a random order among the mated and the non-mated, so any even share of them will do."""
-        templates, (first, second) = seen.resized(self.scheme.length), block.compared
-        scores, share = np.full(len(first), np.nan), self._share * (block.person[0] >= self._known)
+        templates, (first, second) = seen.resized(self.scheme.length), batch.compared
+        scores, share = np.full(len(first), np.nan), self._share * (batch.person[0] >= self._known)
         wanted: dict[Candidate, list[int]] = {}
-        for situation, places in block.places.items():
+        for situation, places in batch.places.items():
             taken = places[np.arange(len(places)) * share % 1 < share]
             wanted.setdefault(self.chosen[situation], []).extend(taken.ravel().tolist())
         for candidate, kept in wanted.items():
             if kept:
                 scores[kept] = candidate.score(templates, first[kept], second[kept])
         reconstruct = self.chosen["samples"].reconstruct
-        guesses = unit(reconstruct(templates[block.first_samples])) if reconstruct else None
+        guesses = unit(reconstruct(templates[batch.first_samples])) if reconstruct else None
         return Outcome(scores, guesses, self.family, {when: each.survives for when, each in self.chosen.items()})
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from veilmatch.evaluation.auditing import calls
 from veilmatch.evaluation.auditing.adversaries import Adversary, Outcome
-from veilmatch.evaluation.auditing.blocks import Block
+from veilmatch.evaluation.auditing.batches import Batch
 from veilmatch.evaluation.bare_schemes import Opaque
 from veilmatch.shared.arrays import Codes, Floats
 from veilmatch.shared.keys import Key
@@ -26,7 +26,7 @@ class Usual(Adversary):
     def score(self, left: Codes, right: Codes) -> Floats:
         return calls.compare(self.scheme, left, right, None)
 
-    def _outcome(self, block: Block, seen: Codes) -> Outcome:
+    def _outcome(self, block: Batch, seen: Codes) -> Outcome:
         return Outcome(self.score(seen, seen)[block.compared])  # The matcher gets its templates without any filling.
 
 

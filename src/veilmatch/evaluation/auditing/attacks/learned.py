@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from veilmatch.evaluation.auditing.blocks import Block
+from veilmatch.evaluation.auditing.batches import Batch
 from veilmatch.shared.arrays import Booleans, Codes, Floats, Integers
 from veilmatch.shared.schemes.base import REAL
 
@@ -20,7 +20,7 @@ _EM_ROUNDS = 50
 
 @dataclass(frozen=True, eq=False)
 class Symbols:
-    """A block's templates, kept small. Real numbers count by their sign."""
+    """A batch's templates, kept small. Real numbers count by their sign."""
 
     packed: Codes
     length: int
@@ -41,14 +41,14 @@ class Symbols:
         return (rows[first[at : at + step]] == rows[second[at : at + step]] for at in range(0, len(first), step))
 
 
-def fit(blocks: Sequence[Block], symbols: Sequence[Symbols], length: int) -> Floats:
+def fit(batches: Sequence[Batch], symbols: Sequence[Symbols], length: int) -> Floats:
     """A weight for each position: naive Bayes, shrunk by how likely it is that the position tells anything at all."""
     agreeing, pairs = np.zeros((2, length)), np.zeros((2, 1))
-    for block, each in zip(blocks, symbols, strict=True):
-        for side, chosen in enumerate((block.mated, ~block.mated)):
+    for batch, each in zip(batches, symbols, strict=True):
+        for side, chosen in enumerate((batch.mated, ~batch.mated)):
             if pairs[side] * length < _MOST_COMPARED:
                 agreeing[side] += sum(
-                    part.sum(axis=0) for part in each.agreeing(block.first[chosen], block.second[chosen], length)
+                    part.sum(axis=0) for part in each.agreeing(batch.first[chosen], batch.second[chosen], length)
                 )
                 pairs[side] += chosen.sum()
     pooled = (agreeing.sum(axis=0) + 1) / (pairs.sum() + 2)
@@ -58,11 +58,11 @@ def fit(blocks: Sequence[Block], symbols: Sequence[Symbols], length: int) -> Flo
     return np.asarray(evidence / spread * _chance_of_signal(evidence))
 
 
-def score(weights: Floats, block: Block, symbols: Symbols) -> Floats:
+def score(weights: Floats, batch: Batch, symbols: Symbols) -> Floats:
     if symbols.binary:
         signs = 2 * symbols.rows(len(weights)).astype(np.float32) - 1
-        return np.asarray(((signs * weights.astype(np.float32)) @ signs.T)[block.compared], np.float64)
-    return np.concatenate([part @ weights for part in symbols.agreeing(*block.compared, len(weights))])
+        return np.asarray(((signs * weights.astype(np.float32)) @ signs.T)[batch.compared], np.float64)
+    return np.concatenate([part @ weights for part in symbols.agreeing(*batch.compared, len(weights))])
 
 
 def _chance_of_signal(evidence: Floats) -> Floats:

@@ -9,7 +9,7 @@ import numpy as np
 
 from veilmatch.evaluation.auditing import calls, plugins
 from veilmatch.evaluation.auditing.adversaries import Outcome
-from veilmatch.evaluation.auditing.blocks import Block
+from veilmatch.evaluation.auditing.batches import Batch
 from veilmatch.evaluation.auditing.framing import Framing
 from veilmatch.evaluation.auditing.templates import Reading, Templates, as_they_are, framing_of
 from veilmatch.evaluation.parallel import in_order
@@ -88,7 +88,7 @@ class Practice:
 
 
 def of_known_people(
-    blocks: Sequence[Block], held: Sequence[Templates], database: Integers, known: int
+    blocks: Sequence[Batch], held: Sequence[Templates], database: Integers, known: int
 ) -> Practice | Outcome:
     """A round for each of the first `known` subjects, with `first` in one database and `mate` in the other."""
     if not known:

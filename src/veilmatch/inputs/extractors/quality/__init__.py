@@ -1,1 +1,1 @@
-"""Judging an aligned face before its embedding is used. docs/photos.md describes each step exactly."""
+"""Judging an aligned face before its embedding is used. docs/specification/photo-check.md has each step."""

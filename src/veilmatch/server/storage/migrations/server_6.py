@@ -2,7 +2,7 @@
 
 From this format on, a database can hold keys and ciphertexts of the suites with a plain modulus of 26 bits.
 A credential can expire, and not every credential may be a gateway. The key to which devices seal has a salt.
-The database names its sealing key, which can be replaced.
+The database names its storage key, which can be replaced.
 A subject has a record, those who have left are noted, and a credential can be limited to groups.
 """
 
@@ -23,7 +23,7 @@ def upgrade() -> None:
     op.add_column("credentials", sa.Column("api_key", sa.Boolean, nullable=False, server_default=sa.false()))
     op.add_column("blocks", sa.Column("version", sa.LargeBinary))
     op.create_index("ix_members_member", "members", ["collection_id", "member"])
-    op.create_table("sealing", sa.Column("key_id", sa.LargeBinary, nullable=False))
+    op.create_table("storage_key", sa.Column("key_id", sa.LargeBinary, nullable=False))
     share_salt = op.create_table("share_salt", sa.Column("salt", sa.LargeBinary, nullable=False))
     op.bulk_insert(share_salt, [{"salt": os.urandom(16)}])
     _add_records()

@@ -1,0 +1,25 @@
+"""What the services' operator hands to a client, from which the client makes its profile."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """How to reach one service, know it, and be known to it."""
+
+    address: str
+    """Or several, for replicas, separated by commas."""
+    certificate: bytes
+    signing_key: bytes
+    token: str = field(repr=False)
+    other_signing_keys: tuple[bytes, ...] = ()
+
+    @property
+    def signing_keys(self) -> tuple[bytes, ...]:
+        return self.signing_key, *self.other_signing_keys
+
+
+@dataclass(frozen=True)
+class Endpoints:
+    server: Endpoint
+    keyholder: Endpoint

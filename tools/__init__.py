@@ -1,0 +1,1 @@
+"""Programs that help to maintain veilmatch, and are not installed with it."""
