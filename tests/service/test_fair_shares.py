@@ -196,7 +196,7 @@ def test_a_collections_administrator_may_scrub_only_a_small_file_and_must_let_it
     monkeypatch.setattr(
         repacking, "time", SimpleNamespace(monotonic=lambda: clock[0], sleep=lambda s: clock.append(clock.pop() + s))
     )
-    monkeypatch.setattr(repacking, "_erased", lambda _: None)
+    monkeypatch.setattr(repacking, "_erasure_state", lambda _: None)
     service = repacking.Repacking(
         None, SimpleNamespace(read=nullcontext, database=SimpleNamespace(scrub=scrub, file_bytes=lambda: size[0]))
     )

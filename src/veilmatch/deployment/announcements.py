@@ -43,9 +43,12 @@ class Announcement(KeysFile):
     service: Literal["server", "keyholder", "client"]
     address: str = ""
     signing_keys: tuple[Bytes32, ...] = Field(min_length=1, max_length=2)
-    """The first is in use. The administrator gives the server's and the key holder's, to say where it belongs."""
+    """A service's public keys, of which the first is in use.
+
+    The administrator gives the server's and the key holder's instead, to say which deployment the profile belongs to.
+    """
     certificates: tuple[str, ...] = ()
-    """Empty if the service has a certificate of its operator's own, whose authority the profiles already trust."""
+    """The certificates to trust. There are none if the operator's own authority, which profiles trust, issued them."""
     token_digests: dict[str, Bytes32] = Field(default_factory=dict)
     """The digest of the administrator's token for each service."""
     signature: bytes = b""
@@ -61,7 +64,7 @@ class Announcement(KeysFile):
 
     @classmethod
     def open(cls, file: Path, expected: str | None = None) -> Self:
-        """Nothing in what is returned can be believed before `check`."""
+        """Reads an announcement. Nothing in it can be believed before `check`."""
         if not file.is_file():
             raise InvalidInputError(f"there is no file {file}; give a copy of a folder's {cls.file_name}")
         if read_file(file, cls.role, lambda content: b'"service"' not in content[:200]):
@@ -80,14 +83,16 @@ class Announcement(KeysFile):
 
     @property
     def content(self) -> bytes:
-        """What the fingerprint and the signature cover."""
+        """The bytes that the fingerprint and the signature cover."""
         digests = (part for pair in sorted(self.token_digests.items()) for part in pair)
         return frame(self.service, self.address, frame(*self.signing_keys), frame(*self.certificates), frame(*digests))
 
     def check(
         self, file: Path, fingerprint: str, ask: Ask, trusted: Sequence[bytes] = (), option: str = "--fingerprint"
     ) -> None:
-        """A fingerprint that is given must be right even for a signed file, since a thief of the folder can sign.
+        """Raises unless the announcement has the given fingerprint or, without one, a trusted signature.
+
+        A fingerprint that is given must be right even for a signed file, since a thief of the folder can sign.
 
         No error shows the right one, which would invite copying it from there.
         """
@@ -116,7 +121,7 @@ def announce(folder: Path, passphrase: str | None) -> Announcement:
             token_digests={role: token_digest(each.token) for role, each in vars(services).items()},
         )
     else:
-        made = _of_service(folder, service_keys(folder, passphrase))
+        made = _service_announcement(folder, service_keys(folder, passphrase))
     replace_file(folder / made.file_name, made.model_dump_json(indent=2).encode())
     return made
 
@@ -132,7 +137,7 @@ def service_settings(folder: Path) -> ServiceSettings:
 
 
 def has_own_certificate(folder: Path) -> bool:
-    """Whether the service uses a certificate that veilmatch made."""
+    """Returns True if the service uses a certificate that veilmatch made."""
     settings = service_settings(folder)
     used = read_file(folder / settings.certificate, settings.role, x509.load_pem_x509_certificate)
     return (settings.certificate, settings.private_key) == (tls.CERTIFICATE, tls.KEY) and used.issuer == used.subject
@@ -142,7 +147,7 @@ def address_of(host: str, port: int | str) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def _of_service(folder: Path, keys: ServerKeys | KeyHolderKeys) -> Announcement:
+def _service_announcement(folder: Path, keys: ServerKeys | KeyHolderKeys) -> Announcement:
     settings, signer = service_settings(folder), Signer(keys.signing_key)
     used = read_file(folder / settings.certificate, keys.role, x509.load_pem_x509_certificate)
     paths = [folder / name for name in (tls.CERTIFICATE, tls.NEXT_CERTIFICATE)] if has_own_certificate(folder) else []

@@ -34,29 +34,29 @@ from veilmatch.shared.keys import Key
 from veilmatch.shared.pseudonyms import Kind, Pseudonyms
 
 _BYTES_AT_ONCE = 2**24
-_KEPT = ("credentials", "spent_shares", "share_salt")
-"""The tables in which a live server's database keeps its own rows."""
+_KEPT_TABLES = ("credentials", "spent_shares", "share_salt")
+"""A restore leaves these tables of a live server's database as they are."""
 _SCHEMAS = {"server": SERVER, "keyholder": KEYHOLDER}
 _GENERATION = "generation "
 Named = dict[str, str | None]
-"""A `collection`, and any `group` and `subject` in it. Those two are pseudonyms unless a profile could read them."""
+"""Names a `collection`, and any `group` and `subject` in it. Those two stay pseudonyms without a profile."""
 
 
 @dataclass(frozen=True)
 class Restored:
     role: str
     files: list[str] = field(default_factory=list)
-    """Those that the folder lacked."""
+    """The files that the folder lacked, and that were restored."""
     lost: bool = False
-    """Whether the database was gone or empty."""
+    """True if the database was gone or empty."""
     copy: Path | None = None
-    """A backup of the database that was replaced."""
+    """The path of a backup of the database that was replaced."""
     dropped: list[Named] = field(default_factory=list)
-    """What the backup has, but was erased or replaced since."""
+    """The entries of the backup that were left out, because they were erased or replaced since."""
     stricter: list[Named] = field(default_factory=list)
-    """What has kept a stricter threshold than the backup's."""
+    """The collections and groups that have kept a stricter threshold than the backup's."""
     needs_upgrade: bool = False
-    """Whether it is under the encryption of an earlier release."""
+    """True if the restored data is under the encryption of an earlier release."""
     revoked: list[str] = field(default_factory=list)
     """The credentials that a lost database's backup has, but that were revoked since."""
 
@@ -105,7 +105,7 @@ def restore(
             storage_keys = ServerKeys.load(scratch, passphrase).storage_keys
             done = _restore_server(folder, file, scratch, storage_keys, profile(), bring_back)
         elif role == "keyholder":
-            _check_own(scratch, files, passphrase, file)
+            _check_same_keyholder(scratch, files, passphrase, file)
             done = _restore_keyholder(folder, file, scratch, files)
     folder.mkdir(mode=0o700, exist_ok=True)
     for name, content in missing.items():
@@ -162,7 +162,7 @@ def _restore_server(
         if copy:
             folder.mkdir(mode=0o700, exist_ok=True)
             copy = copy.rename(folder / f"before-restore-{_now()}.db")
-            _replace_rows(SERVER, source, target, _KEPT)
+            _replace_rows(SERVER, source, target, _KEPT_TABLES)
         else:
             void_shares(source)
             _fill(SERVER, saved_format, source, target)
@@ -172,7 +172,7 @@ def _restore_server(
 
 
 def _ask_key_holder(session: Session | None, bring_back: bool) -> tuple[dict[bytes, bytes], InvalidInputError | None]:
-    """Returns its copy of the record of erasures, or else the error to raise if the server's own is lost too."""
+    """Returns the key holder's copy of the record of erasures, or the error to raise if the server's is lost too."""
     way_out = "To ask the running key holder, give an administrator's profile with --profile. Or pass"
     try:
         if session:
@@ -207,7 +207,7 @@ def _check_not_newer(saved: str, live: str, file: Path) -> None:
 
 
 def _is_gone(schema: Schema, folder: Path, completed: Path) -> bool:
-    """Whether the database is a SQLite file that is missing or damaged."""
+    """Returns True if the database is a SQLite file that is missing or damaged."""
     path = schema.file(folder)
     return not _url(completed, schema.name) and not (path.exists() and saved_files.is_whole(path))
 
@@ -217,7 +217,7 @@ def _is_empty(schema: Schema, target: sa.Connection) -> bool:
 
 
 def _fill(schema: Schema, saved_format: str, source: sa.Connection, target: sa.Connection) -> None:
-    """An empty database gets the backup's format, even if it has the tables of another."""
+    """Fills an empty database from the backup. It gets the backup's format, even if it has the tables of another."""
     schema.recreate(target, saved_format)
     _replace_rows(schema, source, target)
 
@@ -230,18 +230,18 @@ def _now() -> str:
     return f"{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}"
 
 
-def _check_own(completed: Path, files: Mapping[str, bytes], passphrase: str | None, file: Path) -> None:
-    """A key holder's database has no encrypts, so its backup can be told from another's only by the keys."""
+def _check_same_keyholder(completed: Path, files: Mapping[str, bytes], passphrase: str | None, file: Path) -> None:
+    """Refuses another key holder's backup. Only the keys can tell, since its database has nothing to try them on."""
     if KEYS in files and files[KEYS] != (completed / KEYS).read_bytes():
         write_new(saved := completed / "saved", files[KEYS])
         theirs, ours = KeyHolderKeys.read(saved, passphrase), KeyHolderKeys.load(completed, passphrase)
-        if _marks(theirs).isdisjoint(_marks(ours)):
+        if _identifying_keys(theirs).isdisjoint(_identifying_keys(ours)):
             raise InvalidInputError(
                 f"{file} is another deployment's, or from before all keys were replaced; nothing was changed"
             )
 
 
-def _marks(keys: KeyHolderKeys) -> set[bytes]:
+def _identifying_keys(keys: KeyHolderKeys) -> set[bytes]:
     return {*keys.own_keys, *keys.peer_keys, *(each.public_keys[0].key_id for each in keys.generations)}
 
 
@@ -259,7 +259,7 @@ def _staged(schema: Schema, file: Path, scratch: Path) -> Iterator[sa.Connection
 
 @contextmanager
 def _reading_copy(copy: Path | None, storage_keys: Sequence[Key]) -> Iterator[Transaction | None]:
-    """The copy has the newest format only until the `with` statement ends."""
+    """Yields a transaction on the copy, if any. The copy has the newest format only until the `with` statement ends."""
     if copy is None:
         yield None
         return
@@ -271,7 +271,7 @@ def _reading_copy(copy: Path | None, storage_keys: Sequence[Key]) -> Iterator[Tr
 
 @contextmanager
 def _writing(schema: Schema, folder: Path, completed: Path) -> Iterator[sa.Connection]:
-    """A SQLite file that is damaged, and a log whose file is gone, are moved aside and not deleted."""
+    """Opens the live database to write. A damaged SQLite file, or a log whose file is gone, is first moved aside."""
     path, url = schema.file(folder), _url(completed, schema.name)
     if _is_gone(schema, folder, completed):
         folder.mkdir(mode=0o700, exist_ok=True)
@@ -286,7 +286,11 @@ def _writing(schema: Schema, folder: Path, completed: Path) -> Iterator[sa.Conne
 
 
 def _snapshot(schema: Schema, source: sa.Connection, file: Path) -> dict[str, bytes]:
-    """Leaves out, and returns, the keys that replicas pass on: an older key, or an older backup, would open them."""
+    """Copies the database into a file.
+
+    It leaves out, and returns, the generations of keys that replicas pass on, since an older key or an older backup
+    would open them.
+    """
     with closing(schema.create(file, revision=schema.format_of(source))) as backup, backup.write() as target:
         _replace_rows(schema, source, target, [generations.name])
         if not sa.inspect(target).has_table(generations.name):

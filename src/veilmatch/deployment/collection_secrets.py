@@ -39,7 +39,10 @@ def replace(
     *,
     drop_hashed: bool = False,
 ) -> Replaced:
-    """Without a `collection`, it replaces the client secret. `record` is told each collection's new pseudonyms."""
+    """Replaces a collection's secret or, without a `collection`, the client secret.
+
+    `record` is told each collection's new pseudonyms.
+    """
     Profile.load(folder, passphrase)
     with (
         FileLock(folder / "keys.lock"),
@@ -83,7 +86,10 @@ def _with_a_new_secret(profile: Profile, collection: str | None) -> Profile:
 
 
 def _rests_on(credential: Credential, collection: str | None) -> bool:
-    """An API key's tokens are derived from the secret of its first collection, or else from the client secret."""
+    """Returns True if the credential depends on the secret that is being replaced.
+
+    An API key's tokens are derived from the secret of its first collection, or else from the client secret.
+    """
     if ended(credential) or credential.rights == (PACK,):
         return False
     if collection and credential.api_key:

@@ -8,7 +8,10 @@ from veilmatch.shared.folders import KEYS, read_file, read_secret, replace_files
 
 
 def set_passphrase(folder: Path, old: str | None, new: str | None) -> None:
-    """The TLS key gets our own lock too, since PEM's would let the passphrase be guessed far faster."""
+    """Locks, relocks or unlocks the folder's keys.
+
+    The TLS key gets veilmatch's own lock too, since PEM's would let the passphrase be guessed far faster.
+    """
     role = role_of(folder)
 
     def opened(content: bytes) -> bytes:

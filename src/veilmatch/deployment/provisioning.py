@@ -43,7 +43,7 @@ class Place:
     port: int
     database: str = ""
     evaluation: bool = False
-    """Whether it reveals scores, and counts attempts against limits that cannot be reached."""
+    """True if the service reveals scores, and counts attempts against limits that cannot be reached."""
 
     def check(self, schema: Schema) -> None:
         certificates.host_name(self.host)
@@ -52,13 +52,13 @@ class Place:
 
 
 def set_up_keyholder(place: Place) -> None:
-    """It serves once it has been given the announcements of the server and of the administrator."""
+    """Makes the key holder's folder. It serves once it is given the server's and the administrator's announcements."""
     place.check(KEYHOLDER)
     _write_service(place, _keyholder_keys(None)).close()
 
 
 def set_up_server(place: Place, keyholder: Announcement) -> None:
-    """The key holder's announcement must have been checked."""
+    """Makes the server's folder. The key holder's announcement must have been checked."""
     if not keyholder.encryption_keys:
         raise InvalidInputError("that key holder has a server already; for a replica, copy that server's folder")
     try:
@@ -72,7 +72,10 @@ def set_up_server(place: Place, keyholder: Announcement) -> None:
 
 
 def set_up_administrator(folder: Path, server: Announcement, keyholder: Announcement, old: Profile | None) -> None:
-    """The announcements must have been checked. The profile has new tokens, and the secrets of `old` or a new one."""
+    """Makes the administrator's profile, with new tokens.
+
+    It has the secrets of `old`, or else a new secret. The announcements must have been checked.
+    """
     _check_unused(folder)
     if old and not old.secret:
         raise InvalidInputError(f"{old.folder} is limited to some collections; give an administrator's profile")
@@ -100,7 +103,7 @@ def provision(
     keyholder_database: str = "",
     evaluation: bool = False,
 ) -> Endpoints:
-    """Write `server` and `keyholder` under `directory`. Each is given as the host and port that clients call."""
+    """Writes the folders `server` and `keyholder` under `directory`. Each service is given as its host and port."""
     if server == keyholder and server[1]:
         raise InvalidInputError("the server and the key holder need different ports")
     if database and database == keyholder_database:

@@ -22,7 +22,7 @@ from veilmatch.shared.folders import KEYS, read_file, replace_files
 def renew(
     folder: Path, passphrase: str | None, *, certificate: bool, signing_key: bool, hosts: Sequence[str]
 ) -> Announcement:
-    """A renewal that has begun is kept, since some may trust it already."""
+    """Makes and announces the new keys. A renewal that has begun is kept, since some may trust it already."""
     keys, changes = service_keys(folder, passphrase), {}
     if signing_key and not keys.next_signing_key:
         changes[folder / KEYS] = keys.changed(next_signing_key=os.urandom(32)).replacing(folder / KEYS, passphrase)
@@ -39,7 +39,10 @@ def renew(
 
 
 def switch(folder: Path, passphrase: str | None) -> Announcement:
-    """The service takes up the change when it is next started. If this is cut off, running it again finishes it."""
+    """Puts the renewed keys into use from the service's next start.
+
+    If this is cut off, running it again finishes it.
+    """
     keys, changes = service_keys(folder, passphrase), {}
     if new := keys.next_signing_key:
         keys = keys.changed(signing_key=new, next_signing_key=None, previous_signing_key=keys.signing_key)

@@ -21,13 +21,13 @@ Ask = Callable[[], str]
 """Asks for a backup's passphrase, if the environment has none."""
 _FILES = TypeAdapter(dict[str, bytes], config={**MODEL_CONFIG, "extra": None})
 _PLAIN_TABLE = "folder_files"
-"""Release 0.2 saved the files in this, as they were."""
+"""Release 0.2 saved the files in this table, unencrypted."""
 _TABLE = "locked_files_format"
-"""Release 0.1 fails to restore a backup with a table that it does not know, but skips names that end so."""
-_OF_A_SERVICE = (KEYS, tls.KEY, tls.CERTIFICATE, tls.NEXT_KEY, tls.NEXT_CERTIFICATE)
+"""Release 0.1 cannot restore a backup with an unknown table, unless the table's name ends in `_format`."""
+_SERVICE_FILES = (KEYS, tls.KEY, tls.CERTIFICATE, tls.NEXT_KEY, tls.NEXT_CERTIFICATE)
 _NAMES = {
-    "server": ("server.toml", *_OF_A_SERVICE),
-    "keyholder": ("keyholder.toml", *_OF_A_SERVICE),
+    "server": ("server.toml", *_SERVICE_FILES),
+    "keyholder": ("keyholder.toml", *_SERVICE_FILES),
     "client": ("client.toml", KEYS, "decision-keys.json", "jwks.json", "server.crt", "keyholder.crt"),
 }
 
@@ -42,7 +42,10 @@ def new_passphrase(ask: Ask) -> str:
 
 
 def save(folder: Path, role: str, backup: Path, passphrase: str, more: Mapping[str, bytes]) -> None:
-    """A certificate or key that the settings name elsewhere is saved as the folder's own, and the settings say so."""
+    """Adds the folder's files to the backup.
+
+    A certificate or key that the settings name elsewhere is saved as the folder's own, and the saved settings say so.
+    """
     files = _present(folder, role) | dict(more)
     if role != "client":
         settings = (ServerSettings if role == "server" else KeyHolderSettings).load(folder)
@@ -59,7 +62,7 @@ def save(folder: Path, role: str, backup: Path, passphrase: str, more: Mapping[s
 
 
 def load(backup: Path, ask: Ask) -> dict[str, bytes]:
-    """Returns no files for a backup of the database alone. A damaged backup is refused."""
+    """Returns the saved files, of which a backup of the database alone has none. A damaged backup is refused."""
     backup.open("rb").close()
     if not is_whole(backup, at_rest=True):
         raise InvalidInputError(f"{backup} is damaged, or is not a database; nothing was changed")
@@ -109,7 +112,7 @@ def has_table(backup: Path, name: str) -> bool:
 
 
 def _reading(backup: Path) -> sqlite3.Connection:
-    """A backup may lie in a folder that cannot be written to."""
+    """Opens a backup as immutable, since it may lie in a folder that cannot be written to."""
     return sqlite3.connect(f"{backup.resolve().as_uri()}?immutable=1", uri=True)
 
 

@@ -26,7 +26,10 @@ _Check = Callable[[Sequence[bytes]], None]
 
 
 def trust(target: Path, file: Path, passphrase: str | None, fingerprint: str = "", ask: Ask = lambda _: "") -> str:
-    """`target` is a profile, a service's folder, or a relying party's file. Returns the role that was announced."""
+    """Gives an announcement to `target`, and returns the role that was announced.
+
+    `target` is a profile, a service's folder, or a relying party's file.
+    """
     announced = Announcement.open(file)
     check = partial(announced.check, file, fingerprint, ask)
     role = "relying party" if target.is_file() else folders.role_of(target)

@@ -16,7 +16,7 @@ class KeyHolderSettings(ServiceSettings):
 
 
 class Generation(BaseModel):
-    """One pair of keys for each suite."""
+    """A generation has one pair of keys for each suite."""
 
     model_config = MODEL_CONFIG
 
@@ -43,7 +43,7 @@ class KeyHolderKeys(ServiceKeys):
     role = "keyholder"
 
     server_public_key: Bytes32 | None
-    """It is None in a new folder, until that is given the server's announcement."""
+    """The server's signing key is None in a new folder, until the folder is given the server's announcement."""
     generations: tuple[Generation, ...]
 
     @property

@@ -1,6 +1,6 @@
 """HistoryService: who passed which door when. It is a record of people's movements, so it is off unless asked for.
 
-It holds tags, which name nobody once the server has forgotten them. A group's query has only the group's.
+It holds tags, which name nobody once the server has forgotten them. A group's query records only the group's tag.
 """
 
 import time
@@ -38,13 +38,18 @@ class History:
         self._swept_at = 0.0
 
     def record(self, signed: Signed, credential: str) -> None:
-        """Is called before a decision is sent, so nobody passes unrecorded. One that is sent twice counts once."""
+        """Records a match before its decision is sent, so nobody passes unrecorded.
+
+        One that is sent twice counts once.
+        """
         decision = Decision.FromString(signed.body)
         collection = decision.claim.collection
         if not (decision.token and self._database.lookup(_DAYS, collection=collection)):
             return
         with self._database.write() as connection:
-            last = connection.execute(sa.select(sa.func.max(history.c.at)).where(_of(collection))).scalar() or 0
+            last = (
+                connection.execute(sa.select(sa.func.max(history.c.at)).where(_in_collection(collection))).scalar() or 0
+            )
             row = {"collection": collection, "at": max(_now(), last + 1), "credential": credential}
             tag = tag_of(decision.claim.pseudonym or best_of(decision))
             connection.execute(_RECORD, {**row, "tag": tag, "signature": signed.signature})
@@ -57,7 +62,9 @@ class History:
             self._swept_at = time.time()
             for row in self._database.lookup(sa.select(history_settings)):
                 with self._database.write() as connection:
-                    connection.execute(history.delete().where(_of(row.collection), history.c.at < _earliest(row.days)))
+                    connection.execute(
+                        history.delete().where(_in_collection(row.collection), history.c.at < _earliest(row.days))
+                    )
 
     @rpc(ADMINISTER, target=lambda request: Target(request.collection))
     def keep_history(self, request: pb.KeepHistoryRequest, caller: Credential) -> pb.KeepHistoryResponse:
@@ -67,7 +74,7 @@ class History:
             connection.execute(history_settings.delete().where(history_settings.c.collection == collection))
             if days:
                 connection.execute(history_settings.insert().values(collection=collection, days=days))
-        self._erase(_of(collection), history.c.at < _earliest(days) if days else sa.true())
+        self._erase(_in_collection(collection), history.c.at < _earliest(days) if days else sa.true())
         return pb.KeepHistoryResponse()
 
     @rpc(*TO_MANAGE, target=_its_tag)
@@ -77,7 +84,7 @@ class History:
         with self._database.read() as connection:
             days = connection.execute(_DAYS, {"collection": collection}).scalar() or 0
             query = sa.select(history.c.at, history.c.credential, history.c.tag)
-            query = query.where(_of(collection), history.c.at >= max(request.since, _earliest(days)))
+            query = query.where(_in_collection(collection), history.c.at >= max(request.since, _earliest(days)))
             if request.before:
                 query = query.where(history.c.at < request.before)
             if request.tag:
@@ -89,7 +96,7 @@ class History:
 
     @rpc(*TO_MANAGE, target=_its_tag, long=True)
     def erase_history(self, request: pb.EraseHistoryRequest, caller: Credential) -> pb.EraseHistoryResponse:
-        self._erase(_of(limits.check_collection_name(request.collection)), history.c.tag == request.tag)
+        self._erase(_in_collection(limits.check_collection_name(request.collection)), history.c.tag == request.tag)
         return pb.EraseHistoryResponse()
 
     @rpc(ADMINISTER, target=every_collection)
@@ -100,7 +107,10 @@ class History:
             {"old": old, "new": limits.check_id("a tag", new)}
             for old, new in zip(request.old, request.new, strict=True)
         ]
-        theirs = (_of(limits.check_collection_name(request.collection)), history.c.tag == sa.bindparam("old"))
+        theirs = (
+            _in_collection(limits.check_collection_name(request.collection)),
+            history.c.tag == sa.bindparam("old"),
+        )
         with self._database.write() as connection:
             connection.execute(history.update().where(*theirs).values(tag=sa.bindparam("new")), pairs)
         return pb.RetagHistoryResponse()
@@ -112,7 +122,7 @@ class History:
             self._database.scrub()
 
 
-def _of(collection: str) -> sa.ColumnElement[bool]:
+def _in_collection(collection: str) -> sa.ColumnElement[bool]:
     return history.c.collection == collection
 
 

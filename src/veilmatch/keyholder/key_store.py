@@ -1,10 +1,10 @@
 """The key holder's generations of keys: using one, making the next, and destroying the old ones.
 
 The keys live in `keys.json`, of which each replica has its own. So that all replicas get a new generation, it is also
-put into their database, encrypted under the generation before it together with the signing key. A key that has been
-destroyed everywhere can then not be had back from the database, as it could if a lasting key alone had encrypted it.
-Nor does a decryption key that has leaked open the next, once the signing key is another. An empty entry says that a
-generation was destroyed.
+put into their database, encrypted under the generation before it together with the signing key. So a key that has been
+destroyed everywhere cannot be recovered from the database, as it could if a lasting key alone had encrypted it.
+Nor does a decryption key that has leaked open the next one, once the signing key is replaced. An empty entry says that
+a generation was destroyed.
 """
 
 import hashlib
@@ -46,13 +46,16 @@ class KeyStore:
         return self._pair(key_id)[1].decrypt(coefficients, shape)
 
     def create(self, at_least: int) -> Generation:
-        """Returns the first generation of today's suites from this number on, once it is on disk. It may be new."""
+        """Returns the first generation of today's suites from this number on.
+
+        If there is none, it makes and saves one.
+        """
         with self._changing() as (connection, held):
             usable = [number for number, each in held.items() if number >= at_least and not each.old]
             if (number := min(usable, default=max(held) + 1)) not in held:
                 held[number] = Generation.generate(number)
             if self._replicated and number not in {known for known, _ in connection.execute(_STATES)}:
-                key = self._storage_key(held[number - 1], self._signing_keys[0])
+                key = self._wrapping_key(held[number - 1], self._signing_keys[0])
                 encrypted = key.encrypt(held[number].model_dump_json().encode(), frame(number))
                 connection.execute(generations.insert().values(number=number, sealed=encrypted))
         return held[number]
@@ -76,7 +79,10 @@ class KeyStore:
 
     @contextmanager
     def _changing(self) -> Iterator[tuple[sa.Connection, dict[int, Generation]]]:
-        """The file follows the database, so a replica that is killed in between finds the change when it starts."""
+        """Yields the generations for a change.
+
+        The file is written after the database, so a replica that is killed in between finds the change when it starts.
+        """
         with self._database.write() as connection:
             held = self._up_to_date(connection)
             yield connection, held
@@ -94,17 +100,17 @@ class KeyStore:
         return {number: each for number, each in held.items() if (number, b"") not in entries}
 
     def _decrypted(self, previous: Generation | None, number: int, encrypted: bytes) -> Generation:
-        """Earlier releases encrypted each generation of the old suites without the signing key."""
+        """Decrypts a generation. Earlier releases encrypted those of the old suites without the signing key."""
         if previous:
             for signing_key in (*self._signing_keys, b""):
                 with suppress(InvalidTag):
-                    key = self._storage_key(previous, signing_key)
+                    key = self._wrapping_key(previous, signing_key)
                     made = Generation.model_validate_json(key.decrypt(encrypted, frame(number)))
                     if signing_key or made.old:
                         return made
         raise ServiceError("this replica has missed a key; copy keys.json from another replica")
 
-    def _storage_key(self, previous: Generation, signing_key: bytes) -> Key:
+    def _wrapping_key(self, previous: Generation, signing_key: bytes) -> Key:
         secrets = previous.decryption_keys[0].coefficients + signing_key
         return Key(hashlib.sha256(secrets).digest()).derive("next generation")
 

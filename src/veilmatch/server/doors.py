@@ -13,7 +13,10 @@ def check_group(caller: Credential, group: bytes) -> None:
 
 
 def enrolled_groups(transaction: Transaction, collection_id: bytes, caller: Credential) -> list[bytes]:
-    """Returns the caller's groups of enrolled people. The server cannot tell which subjects are in another kind."""
+    """Returns the caller's groups of enrolled people.
+
+    Of other groups, the server cannot tell which subjects are in them.
+    """
     own = transaction.groups_among(collection_id, list(map(bytes.fromhex, caller.groups)))
     return [each for each in own if transaction.group(collection_id, each).read().method == ENROLLED]
 
@@ -30,7 +33,9 @@ def check_subject(transaction: Transaction, collection_id: bytes, caller: Creden
 
 
 def check_may_change(caller: Credential, stored: StoredGroup, *, members: bool = False, enrolled: bool = False) -> None:
-    """Whoever changes a group decides who passes its doors, which is more than the right to enrol gives.
+    """Raises unless the caller may change this group.
+
+    Whoever changes a group decides who passes its doors, which is more than the right to enrol gives.
 
     `members` is for a change of the members alone, and `enrolled` for making a group of enrolled people.
     """

@@ -13,26 +13,45 @@ class ServerSettings(ServiceSettings):
     dropped = (*ServiceSettings.dropped, "require_blind")
 
     attempts_per_subject: int = Field(
-        default=2_000, ge=1, description="One credential's queries an hour, whatever their outcome."
+        default=2_000,
+        ge=1,
+        description="The number of queries that one credential may make an hour for one claimed subject, whatever "
+        "their outcome.",
     )
-    attempts_per_group: int = Field(default=20_000, ge=1)
-    attempts_per_credential: int = Field(default=200_000, ge=1)
+    attempts_per_group: int = Field(
+        default=20_000,
+        ge=1,
+        description="The number of queries that one credential may make an hour for one group, whatever their outcome.",
+    )
+    attempts_per_credential: int = Field(
+        default=200_000,
+        ge=1,
+        description="The number of queries that one credential may make an hour in all, whatever their outcome.",
+    )
     searches_per_credential: int = Field(
-        default=3_600, ge=1, description="Searches an hour. Each tries every subject, and counts against none of them."
+        default=3_600,
+        ge=1,
+        description="The number of searches that one credential may make an hour. A search tries every subject, but "
+        "does not count against attempts_per_subject.",
     )
     workers: int = Field(
         default=0,
         ge=0,
         le=256,
-        description="Threads for searching, and processes for he-bfv. 0 is one a core, up to 8.",
+        description="The number of threads that search, and of processes that multiply for the scheme he-bfv. With 0, "
+        "there is one for each core, up to 8.",
     )
     search_memory: int = Field(
         default=4_608,
         ge=0,
-        description="The megabytes of templates that are kept loaded, about 17 for each 1,000 encrypted ones of 512 "
-        "dimensions. A search reads the rest from the database each time.",
+        description="The megabytes of templates that are kept loaded for searches. 1,000 encrypted templates of 512 "
+        "dimensions take about 17. A search reads the rest from the database each time.",
     )
-    scheduler: str = Field(default="", description="A Dask scheduler's address, to search on its workers instead.")
+    scheduler: str = Field(
+        default="",
+        description="The address of a Dask scheduler, whose workers then run the encrypted searches. If it is empty, "
+        "the server runs them itself.",
+    )
 
     @property
     def attempts(self) -> AttemptRates:
@@ -48,9 +67,9 @@ class ServerKeys(ServiceKeys):
     role = "server"
 
     storage_key: Secret32 = Field(alias="sealing_key")
-    """It encrypts the database's rows. Its name in the file is part of the released format."""
+    """The key that encrypts the database's rows. Its name in the file is part of the released format."""
     earlier_storage_keys: tuple[Bytes32, ...] = Field(default=(), repr=False)
-    """They encrypt nothing new, and are kept to restore the backups from their time."""
+    """Earlier storage keys encrypt nothing new, and are kept to restore the backups from their time."""
     keyholder_public_key: Bytes32
 
     @property

@@ -34,7 +34,7 @@ _BYTES_A_PSEUDONYM = 128
 
 @dataclass(frozen=True)
 class Searcher:
-    """What outlives a transaction: where blocks are multiplied, and what is kept loaded."""
+    """The parts of a search that outlive a transaction: the scanner that multiplies blocks, and the cache."""
 
     scanner: Scanner
     cache: GalleryCache
@@ -126,8 +126,11 @@ class EncryptedGallery:
         probe: Joined,
         among: Sequence[bytes] | None = None,
     ) -> Iterator[Outcome]:
-        """Compares the probe with the members of the group that is claimed. A search compares it with everyone, or
-        with the members of the groups that it is `among`. A claim that a face is new is compared with everyone."""
+        """Compares the probe with many templates.
+
+        A group's query compares it with the group's members. A search compares it with everyone, or with the members of
+        the groups in `among`. A claim that a face is new is compared with everyone.
+        """
         if list(probe.ciphertexts) != self.protection.keys:
             raise RefusedError("a rotation has just begun or ended; ask for the key ids", Reason.KEY_MISMATCH)
         scan = self._scan(using)

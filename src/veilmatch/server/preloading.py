@@ -21,7 +21,10 @@ class Preloader:
         self._rested_at = 0.0
 
     def follow(self) -> None:
-        """A bulk enrolment changes every shard again and again, so this rests for as long as it has worked."""
+        """Loads the galleries that have changed.
+
+        A bulk enrolment changes every shard again and again, so this then rests for as long as it has worked.
+        """
         if (start := time.monotonic()) < self._rested_at:
             return
         with self._store.read() as transaction:

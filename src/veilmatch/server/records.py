@@ -34,7 +34,7 @@ class CollectionRecord:
     id: bytes
     scheme: Scheme
     keyed: bool
-    """Whether each subject has a key of their own, so that it cannot be searched."""
+    """True if each subject has a key of their own, so that the collection cannot be searched."""
     threshold: float
     search_thresholds: Sequence[float]
     protection: Protection
@@ -99,7 +99,10 @@ def check_key_id(code: common_pb2.ProtectedCode, expected: bytes) -> None:
 
 
 def check_new_thresholds(protection: Protection, thresholds: Sequence[float]) -> None:
-    """One that an earlier release has stored is refused only by queries, so that it can be read and changed."""
+    """Checks thresholds before they are stored.
+
+    A bad one that an earlier release has stored is refused only by queries, so that it can be read and changed.
+    """
     if isinstance(protection, Encrypted):
         limits.check_encrypted_threshold(min(thresholds))
 
@@ -132,7 +135,7 @@ def check_page_size(wanted: int) -> int:
 
 @dataclass(frozen=True)
 class GroupRecord:
-    """A group that has a representation of its own, which a group of enrolled people has not."""
+    """A group that stores a representation of its own, unlike a group of enrolled people."""
 
     key_id: bytes
     exact: bool
@@ -178,12 +181,14 @@ class GroupRecord:
 
     def rows(self, stored: StoredGroup) -> list[Row]:
         """Returns its ciphertexts, each with the lanes of the templates that can match."""
-        blocks, usable = (
+        stored_rows, usable = (
             stored.rows(),
             {at: held[~np.isin(held, self.set_aside)] for at, held in self.places(stored).items()},
         )
         return [
-            (wire.parse_ciphertext(blocks[at]), held % self.layout.lanes) for at, held in usable.items() if len(held)
+            (wire.parse_ciphertext(stored_rows[at]), held % self.layout.lanes)
+            for at, held in usable.items()
+            if len(held)
         ]
 
     def reference(self, stored: StoredGroup) -> Reference:

@@ -28,7 +28,7 @@ from veilmatch.v1.storage_pb2 import Roster
 
 _NEARLY_FULL = 0.9
 WORTH_PACKING = 8
-"""Fewer single templates than this cost a search too little to rewrite a block for them."""
+"""With fewer single templates than this, searches are slowed too little to be worth rewriting a block."""
 Faults = Mapping[int, Fault.ValueType]
 Ciphertexts = Callable[[Booleans], Sequence[Ciphertext]]
 """Returns the new ciphertexts. It is told which of their templates are still wanted, and erases the others."""
@@ -45,8 +45,11 @@ class Step:
 
 
 def compaction(transaction: Transaction, collection: CollectionRecord) -> Plan:
-    """Blocks that hold leavers or are under an earlier key, single templates, and then blocks with room to spare if
-    merging them leaves fewer. Groups come last."""
+    """Returns a plan for all that is worth repacking.
+
+    It lists the blocks that hold leavers or are under an earlier key, then single templates, and then blocks with room
+    to spare if merging them leaves fewer. Groups come last.
+    """
     newest = transaction.keyring.of(Suite.BGV)[:1]
     groups = transaction.groups_to_repack(collection.id, newest[0].key_id if newest else b"")
     if not isinstance(gallery := gallery_of(transaction, collection), EncryptedGallery):
@@ -65,7 +68,9 @@ def compaction(transaction: Transaction, collection: CollectionRecord) -> Plan:
 
 
 def packing(transaction: Transaction, collection: CollectionRecord, *, leavers: bool) -> Plan:
-    """Single templates, with the blocks that are cheap to merge them into, and perhaps whatever holds a leaver.
+    """Returns a packer's plan: single templates, and the blocks that are cheap to merge them into.
+
+    With `leavers`, the plan also has whatever holds a leaver.
 
     What is under an old suite is left to the upgrade, which names the templates that it sets aside.
     """
@@ -87,7 +92,7 @@ def packing(transaction: Transaction, collection: CollectionRecord, *, leavers: 
 
 
 def next_step(transaction: Transaction, collection: CollectionRecord, plan: Plan) -> Step | None:
-    """Returns None if nothing of the plan is left to do."""
+    """Returns the plan's next step, or None if nothing is left to do."""
     if isinstance(gallery := gallery_of(transaction, collection), EncryptedGallery):
         present = {each.id: each for each in transaction.blocks(collection.id).summaries()}
         if due := [present[each] for each in dict.fromkeys(plan.blocks) if each in present]:
@@ -108,7 +113,11 @@ def _steps(blocks: Sequence[Summary], size: int) -> int:
 
 
 def _newcomers(blocks: Sequence[Summary], size: int, small: int) -> list[Summary]:
-    """Past a `small` total, a block is merged only with at least half as many again. So none is rewritten often."""
+    """Returns the single templates, and the blocks to merge them with.
+
+    Past a total of `small`, a block is merged only with at least half as many other templates, so that none is
+    rewritten often.
+    """
     chosen = [each for each in blocks if not each.packed]
     if (count := len(chosen)) < WORTH_PACKING:
         return []
@@ -151,7 +160,7 @@ def _store_block(
     ciphertexts: Ciphertexts,
     faults: Faults,
 ) -> None:
-    """A template that was revoked meanwhile, or that another repacking has moved, costs this one only its own place."""
+    """Stores a repacked block. A template that was revoked or moved meanwhile only leaves its own place empty."""
     blocks, new = transaction.blocks(collection_id), Roster(packed=True, rotations=arrangement.rotations)
     for block_id, places in taken.items():
         roster = blocks.roster(block_id)
@@ -199,7 +208,11 @@ def _store_group(
     ciphertexts: Ciphertexts,
     faults: Faults,
 ) -> None:
-    """Within one version no place is used twice, so a place that still has a member has the one that was taken."""
+    """Stores a repacked group.
+
+    Within one version no place is used twice, so a place that still has a member has the member whose template was
+    taken.
+    """
     stored = transaction.group(collection_id, pseudonym)
     if not stored.exists() or stored.version() != version:
         raise UnavailableError("the group changed while it was being repacked; begin again", Reason.CONFLICT)

@@ -15,7 +15,10 @@ from veilmatch.v1.storage_pb2 import Change
 
 @dataclass(frozen=True)
 class Affected:
-    """A collection, or by their pseudonyms a group of it, a subject, or a subject or member within a group."""
+    """Names what a restore has changed: a collection, a group, a subject, or a group's member.
+
+    All but the collection are named by their pseudonyms.
+    """
 
     collection: str
     collection_id: bytes
@@ -36,7 +39,7 @@ def check_keys(backup: Transaction, has_key: Callable[[bytes], bool | None], fil
 
 
 def check_not_retired(backup: Transaction, live: Transaction, file: Path) -> None:
-    """An upgrade does not count as a rotation here, since restoring is how one goes back to before it."""
+    """Refuses a backup from before a rotation. An upgrade does not count as one, since a restore is how to undo it."""
     (saved, saved_key), (oldest, oldest_key) = backup.keyring.in_use[-1], live.keyring.in_use[-1]
     if saved_key.suite.old and not oldest_key.suite.old and saved == oldest - 1:
         warnings.warn("the key holder was not asked whether it still has this backup's key", stacklevel=4)
@@ -56,7 +59,7 @@ def catch_up(
     recorded: bool,
     bring_back: bool,
 ) -> tuple[list[Affected], list[Affected]]:
-    """Repeats what the live database and the key holder's copy know of, and the backup does not.
+    """Applies to the backup the later changes that the live database and the key holder's copy have recorded.
 
     Returns whom that dropped, and whose thresholds it raised. Release 0.1 `recorded` no erasures. So for one of its
     backups, whatever is gone from a collection that still exists counts as erased.
@@ -95,7 +98,7 @@ def revoke_again(backup: Transaction, copied: Mapping[bytes, bytes], earlier_key
 
 
 def _reader(backup: Transaction, earlier_keys: Sequence[Key]) -> Callable[[bytes, bytes], Change]:
-    """Returns what reads an entry of any storage key, and gives it the digest that it would have under today's."""
+    """Returns a function that reads an entry under any storage key, and gives it the digest under today's key."""
     record, collections = backup.erasures, backup.names_by_id()
     earlier, todays = list(map(record.under, earlier_keys)), {}
     if earlier:
@@ -144,7 +147,7 @@ def _thresholds(transaction: Transaction) -> Iterator[Change]:
 
 
 def _raise_thresholds(restored: Transaction, latest: Mapping[bytes, Change]) -> Iterator[Affected]:
-    """Each threshold becomes the stricter of the backup's and the latest."""
+    """Sets each threshold to the stricter of the backup's and the latest, and yields what that has changed."""
 
     def raised(saved: Change) -> tuple[Sequence[float], int] | None:
         newer = latest.get(saved.digest, saved)

@@ -12,7 +12,10 @@ from veilmatch.shared.errors import Reason, UnavailableError
 
 T = TypeVar("T")
 _MOST_OF_A_CREDENTIAL, _MOST_IN_ALL = 2_048, 4_096
-"""In ciphertexts, of which the largest block has 256. Whoever holds the most loses their oldest to make room."""
+"""These limits count ciphertexts, of which the largest block has 256.
+
+The credential that holds the most loses its oldest entry to make room.
+"""
 
 
 class _Entry(NamedTuple, Generic[T]):
@@ -36,7 +39,10 @@ class Waiting(Generic[T]):
 
     @contextmanager
     def taking(self, credential: str, name: bytes) -> Iterator[T]:
-        """Only the credential that put it there gets it, and only once, unless the database fails within the block."""
+        """Yields an item once, and only to the credential that put it there.
+
+        It is put back if the database fails within the `with` body.
+        """
         with self._lock:
             entry = self._found(self._held[credential].pop(name, None))
         try:

@@ -1,8 +1,8 @@
 """How a service shares itself among credentials, so that none can block or slow down the others by much.
 
 - A credential gets another place only while it has fewer than are still free, so one alone takes at most half.
-  As many of its calls again may wait for one of those places.
-- Some further places are kept for an administrator of all collections, who can so always revoke the culprit.
+  The same number of its calls can queue for a place.
+- Some further places are kept for an administrator of all collections, so that they can always revoke the culprit.
 - While several credentials are at work, each one's calls take turns on its share of the cores. One that floods
   rests after each call for as long as that took, since its calls also load the workers and the database.
 - A call is cancelled when it has waited too long for its client, or has run too long. So is one whose credential, or
@@ -23,13 +23,13 @@ from veilmatch.shared import limits
 from veilmatch.shared.errors import Reason, UnavailableError
 from veilmatch.shared.workers import default_workers
 
-_FOR_ADMINISTRATION = 4
-_AUTHENTICATING = 16
-"""This many more calls may be inside, since it must be known whose a call is before it can be given a place."""
+_ADMINISTRATION_PLACES = 4
+_AUTHENTICATION_PLACES = 16
+"""This many more calls are let in, since a call must be authenticated before it can be given a place."""
 _AT_WORK_SECONDS = 2
-_FLOOD, _LONGEST_REST_SECONDS = 8, 0.2
+_FLOOD_CALLS, _LONGEST_REST_SECONDS = 8, 0.2
 _LONGEST_TURN_SECONDS = 5
-"""A call that has waited this long goes ahead, so that one slow call does not hold up all of its credential's."""
+"""A call that has waited this long for its turn goes ahead, so that one slow call cannot stall its credential."""
 
 
 @dataclass(eq=False)
@@ -38,12 +38,12 @@ class Call:
     stream: bool
     deadline: float
     token_digest: bytes = b""
-    """Stands for the credential. It is empty until the call has a place, or waits for one."""
+    """The digest that identifies the credential. It is empty until the call has a place, or waits for one."""
     gateway_digest: bytes = b""
-    """Stands for the credential of the gateway that carries the call, if one does."""
+    """The digest that identifies the gateway that carries the call, if one does."""
     placed: bool = False
     waiting_since: dict[int, float] = field(default_factory=dict)
-    """By thread, since a two-way stream reads in one and sends in another."""
+    """The time at which each thread began to wait. A two-way stream reads in one thread and sends in another."""
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
@@ -60,7 +60,7 @@ class Admission:
     """A call past the limits is refused before its request is read, so it takes little memory and little time."""
 
     def __init__(self, calls: int, streams: int, idle_seconds: float) -> None:
-        self.most_inside = 2 * (calls + streams) + 2 * _FOR_ADMINISTRATION + _AUTHENTICATING
+        self.most_inside = 2 * (calls + streams) + 2 * _ADMINISTRATION_PLACES + _AUTHENTICATION_PLACES
         self._places = {False: calls, True: streams}
         self._idle_seconds = idle_seconds
         self._cores = default_workers()
@@ -94,7 +94,9 @@ class Admission:
         def has_room() -> bool:
             free = places - len(taken := holders(placed=True))
             return (
-                free > -_FOR_ADMINISTRATION if administration else free > 0 and taken.count(token_digest) < max(free, 2)
+                free > -_ADMINISTRATION_PLACES
+                if administration
+                else free > 0 and taken.count(token_digest) < max(free, 2)
             )
 
         with self._changed:
@@ -139,7 +141,10 @@ class Admission:
                 call.context.cancel()
 
     def cancel_revoked(self, still_valid: Callable[[Collection[bytes]], Collection[bytes]]) -> None:
-        """Their calls get half a second more, so that a credential can finish revoking itself."""
+        """Cancels the calls of credentials that have ended.
+
+        Those calls get half a second more, so that a credential can finish revoking itself.
+        """
         with self._changed:
             running = {
                 call: {call.token_digest, call.gateway_digest} - {b""} for call in self._inside if call.token_digest
@@ -150,10 +155,10 @@ class Admission:
                 call.deadline = min(call.deadline, time.monotonic() + 0.5)
 
     def _floods(self, token_digest: bytes) -> bool:
-        """Whether it has many calls under way, while another credential is at work with few."""
+        """Returns True if the credential has many calls under way, while another is at work with few."""
         with self._changed:
             placed = Counter(each.token_digest for each in self._inside if each.placed)
-            return placed[token_digest] >= _FLOOD and any(placed[each] < _FLOOD for each in self._last_turn)
+            return placed[token_digest] >= _FLOOD_CALLS and any(placed[each] < _FLOOD_CALLS for each in self._last_turn)
 
     def _may_work(self, whose: tuple[bytes, bool]) -> bool:
         at_work = len(self._last_turn)

@@ -45,7 +45,7 @@ class Rule:
             raise RefusedError(f"credential '{caller.name}' lacks the right to {wanted}", Reason.NOT_ALLOWED)
 
     def target_of(self, request: object) -> Target:
-        """A signed part of the request is read unchecked here. Whoever acts on it checks the signature."""
+        """Returns what the request is about. A signed part is read unchecked, and whoever acts on it must check it."""
         try:
             return self.target(request)
         except DecodeError:
@@ -55,7 +55,10 @@ class Rule:
 def rpc(
     *rights: str, target: Callable[[Any], Target], audited: bool = True, long: bool = False, spooled: bool = True
 ) -> Callable[[F], F]:
-    """Any one of `rights` will do. `target` reads the first request. Unless `audited`, only refusals are logged.
+    """Gives a method its rule.
+
+    Any one of `rights` will do, and `target` reads the first request. Unless the call is `audited`, only refusals are
+    logged.
 
     A `long` call gets more time, and takes one of the few places for such calls. Responses are made ahead of
     the client and `spooled`, unless the method is to wait for the client between them.
@@ -69,7 +72,7 @@ def rpc(
 
 
 def check_right(caller: Credential, right: str, purpose: str) -> None:
-    """Some requests need more than their call's rule asks for."""
+    """Raises unless the caller has a right that this request needs beyond its call's rule."""
     if not caller.may(right):
         raise RefusedError(
             f"credential '{caller.name}' lacks the right `{right}`, which {purpose} needs", Reason.NOT_ALLOWED

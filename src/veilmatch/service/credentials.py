@@ -26,11 +26,11 @@ DESCRIPTOR = pb.DESCRIPTOR.services_by_name["AccessService"]
 _ALL = sa.select(credentials)
 _BY_TOKEN = _ALL.where(credentials.c.token_digest == sa.bindparam("digest"))
 OnRevoke = Callable[[sa.Connection, bytes], None]
-"""Is told the digest of a token that is being revoked, within that transaction."""
+"""This callback is given the digest of a token that is being revoked, within that transaction."""
 
 
 class EndedError(RefusedError):
-    """A credential that was revoked, or has expired, was tried again. The logs name it."""
+    """Raised when a credential that was revoked, or has expired, is tried again. The logs name it."""
 
     def __init__(self, message: str, reason: Reason, credential: str) -> None:
         super().__init__(message, reason)
@@ -38,7 +38,7 @@ class EndedError(RefusedError):
 
 
 class Credentials:
-    """Nothing is cached, so a revocation holds at once on every replica.
+    """A service's list of credentials. Nothing is cached, so a revocation holds at once on every replica.
 
     `limiters` count by name, and forget a name that is issued again, so that the new credential starts clean.
     """
@@ -62,7 +62,7 @@ class Credentials:
             raise EndedError(f"credential '{found[0].name}' {why}; {way_out}", Reason.UNAUTHENTICATED, found[0].name)
         for limiter in self._limiters:
             limiter.note_use(found[0].name, *[gateway.name] if gateway else ())
-        return _carried(found[0], gateway) if gateway else found[0], gateway
+        return _through_gateway(found[0], gateway) if gateway else found[0], gateway
 
     def _gateway(self, token: str) -> Credential:
         rows = self._database.lookup(_BY_TOKEN, digest=token_digest(token))
@@ -87,7 +87,7 @@ class Credentials:
         return sorted(_parsed(self._database.lookup(_ALL)), key=lambda each: each.name)
 
     def names(self) -> list[str]:
-        """This also reads a database that is still in an earlier format."""
+        """Returns the credentials' names. It works even on a database that is still in an earlier format."""
         return sorted(row.name for row in self._database.lookup(sa.select(credentials.c.name)))
 
     def issue(self, credential: Credential, digest: bytes) -> None:
@@ -185,9 +185,13 @@ class Credentials:
                 self._on_revoke(connection, digest)
 
 
-def _carried(key: Credential, gateway: Credential) -> Credential:
-    """A key works only in its gateway's collections. It administers only through one that does, or a gateway could
-    issue itself a profile with it. A key of an earlier release never does, since that right gave it nothing then."""
+def _through_gateway(key: Credential, gateway: Credential) -> Credential:
+    """Returns an API key's credential, cut down to what it may do through this gateway.
+
+    A key works only in its gateway's collections. It administers only through a gateway that does, or a gateway could
+    issue itself a profile with it. A key of an earlier release never administers, since that right gave it nothing
+    then.
+    """
     shared = tuple(name for name in gateway.collections if access.covers(key, name))
     if gateway.collections and not shared:
         raise RefusedError("the gateway serves none of this API key's collections", Reason.NOT_ALLOWED)

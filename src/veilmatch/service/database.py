@@ -48,18 +48,18 @@ class Database:
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
         """Everything that is read inside comes from one consistent snapshot."""
-        with _outages(), _transaction(self._backend, self._backend.begin_read) as connection:
+        with _reporting_outages(), _transaction(self._backend, self._backend.begin_read) as connection:
             yield connection
 
     def lookup(self, query: sa.Executable, **parameters: object) -> Sequence[sa.Row[Any]]:
-        """One query is a snapshot by itself, which saves the statement that begins one."""
-        with _outages(), self._backend.engine.connect() as connection:
+        """Runs one query. That is a snapshot by itself, which saves the statement that begins one."""
+        with _reporting_outages(), self._backend.engine.connect() as connection:
             return connection.execute(query, parameters).all()
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
         """Writers take turns from the start, so what one has read still holds when it commits."""
-        with self._alone():
+        with self._write_lock():
             try:
                 with _transaction(self._backend, self._backend.begin_write) as connection:
                     yield connection
@@ -71,7 +71,7 @@ class Database:
 
     def ping(self) -> None:
         """Raises unless the database answers and, if it is PostgreSQL, would take a write."""
-        with _outages(), self._backend.engine.begin() as connection:
+        with _reporting_outages(), self._backend.engine.begin() as connection:
             asked = "SELECT 'off'" if self._backend.is_sqlite else "SHOW transaction_read_only"
             if connection.exec_driver_sql(asked).scalar() != "off":
                 _log.error("the database is read-only")
@@ -81,7 +81,7 @@ class Database:
         """Raises if the database is read-only, if its disk is full, or if a write has just failed for such a cause."""
         self.ping()
         try:
-            with _outages():
+            with _reporting_outages():
                 self._backend.try_disk()
         except OSError as error:
             _log.error("the database's disk takes no writes: %s", error.strerror)
@@ -90,7 +90,7 @@ class Database:
             raise UnavailableError("a write to the service's database has just failed")
 
     def file_bytes(self) -> int:
-        """The size of what `scrub` would rewrite."""
+        """Returns the size of the file that `scrub` would rewrite, which is 0 on PostgreSQL."""
         return Path(self._backend.name).stat().st_size if self._backend.is_sqlite else 0
 
     def scrub(self) -> None:
@@ -99,23 +99,23 @@ class Database:
             return
         with self._backend.engine.connect() as connection:
             connection.detach()  # Its timeout is changed, so it must not go back into the pool.
-            with self._alone():
+            with self._write_lock():
                 connection.exec_driver_sql("VACUUM")
             # The log can be emptied only when older reads have ended. Writes go on between the tries.
             connection.exec_driver_sql("PRAGMA busy_timeout = 100")
             for _ in range(_CHECKPOINT_TRIES):
-                with self._alone():
+                with self._write_lock():
                     if not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
                         return
                 time.sleep(0.4)
         raise UnavailableError("a long read keeps the database's log in use; try again when it has ended")
 
     @contextmanager
-    def _alone(self) -> Iterator[None]:
+    def _write_lock(self) -> Iterator[None]:
         if not self._writing.acquire(timeout=engines.WAIT_SECONDS):
             raise UnavailableError(_BUSY)
         try:
-            with _outages(), self._backend.lock():
+            with _reporting_outages(), self._backend.lock():
                 yield
         finally:
             self._writing.release()
@@ -152,14 +152,14 @@ class Schema:
         return self._connect(path, url, revision, may_exist=False)
 
     def open(self, path: Path, url: str = "", *, may_be_empty: bool = False) -> Database:
-        """Leaves the format as it is, so the tables may be those of an earlier release."""
+        """Opens the database and leaves its format as it is, so the tables may be those of an earlier release."""
         return self._connect(path, url, None, may_be_empty=may_be_empty)
 
     def open_and_upgrade(self, path: Path, url: str = "") -> Database:
         return self._connect(path, url, "head", may_be_empty=False)
 
     def open_or_create(self, path: Path, url: str = "") -> Database:
-        """Upgrades a database that exists, as `open_and_upgrade` does."""
+        """Creates the database or, if it exists, upgrades it as `open_and_upgrade` does."""
         return self._connect(path, url, "head")
 
     def format_of(self, connection: sa.Connection) -> str:
@@ -250,7 +250,7 @@ def _transaction(backend: engines.Backend, begin: str) -> Iterator[sa.Connection
 
 
 @contextmanager
-def _outages() -> Iterator[None]:
+def _reporting_outages() -> Iterator[None]:
     try:
         yield
     except (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError) as error:

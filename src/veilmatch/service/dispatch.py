@@ -35,8 +35,11 @@ _log = logging.getLogger(__name__)
 
 
 class Handler:
-    """For an RPC `DoThis`, one of `parts` has a method `do_this(request, caller)` with an `@rpc` rule. Where the RPC
-    has a stream, that method takes or returns an iterator."""
+    """A handler serves one RPC.
+
+    For an RPC `DoThis`, one of `parts` has a method `do_this(request, caller)` with an `@rpc` rule. Where the RPC has a
+    stream, that method takes or returns an iterator.
+    """
 
     def __init__(
         self,
@@ -58,14 +61,14 @@ class Handler:
     def for_grpc(self) -> "grpc.RpcMethodHandler[bytes, bytes]":
         """Every RPC is served as if its client streamed, so that gRPC reads no request before the call is admitted."""
         if self._method.server_streaming:
-            return grpc.stream_stream_rpc_method_handler(self._many)
-        return grpc.stream_unary_rpc_method_handler(self._one)
+            return grpc.stream_stream_rpc_method_handler(self._streamed_responses)
+        return grpc.stream_unary_rpc_method_handler(self._unary_response)
 
-    def _one(self, bodies: Iterator[bytes], context: grpc.ServicerContext) -> Any:
+    def _unary_response(self, bodies: Iterator[bytes], context: grpc.ServicerContext) -> Any:
         with self._serving(bodies, context) as (call, answer), self._admission.turn(call):
             return answer().SerializeToString()
 
-    def _many(self, bodies: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
+    def _streamed_responses(self, bodies: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
         def responses() -> Generator[bytes]:
             with self._admission.turn(call), closing(answer()) as each:
                 yield from (response.SerializeToString() for response in each)
@@ -143,6 +146,6 @@ def _abort(context: grpc.ServicerContext, error: VeilmatchError) -> NoReturn:
     status.details.add().Pack(error_details_pb2.ErrorInfo(domain="veilmatch", reason=error.reason))
     if isinstance(error, RateLimitedError):
         status.details.add().Pack(error_details_pb2.RetryInfo(retry_delay=timedelta(seconds=error.retry_after)))
-        trailers.append(("grpc-retry-pushback-ms", "-1"))  # For clients that let gRPC retry.
+        trailers.append(("grpc-retry-pushback-ms", "-1"))  # This stops gRPC's own retries, where a client has them.
     context.set_trailing_metadata((*trailers, ("grpc-status-details-bin", status.SerializeToString())))
     context.abort(grpc.StatusCode[code], str(error))

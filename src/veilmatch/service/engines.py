@@ -26,7 +26,7 @@ _POOL = {"hide_parameters": True, "pool_size": 16, "pool_timeout": WAIT_SECONDS}
 class Backend:
     engine: sa.Engine
     name: str
-    """How messages name the database. It holds no password."""
+    """The database's name in messages. It holds no password."""
     begin_read: str
     """The statement that makes the transaction one consistent snapshot."""
     begin_write: str
@@ -42,7 +42,10 @@ class Backend:
 
 
 def sqlite(path: Path, *, durable: bool) -> Backend:
-    """Unless `durable`, the last writes outlive the process but perhaps not a power cut."""
+    """Returns a SQLite backend.
+
+    Unless it is `durable`, the last writes outlive the process but perhaps not a power cut.
+    """
 
     def configure(connection: SqliteConnection, _record: object) -> None:
         connection.isolation_level = None
@@ -70,7 +73,7 @@ def _try_folder(folder: Path) -> None:
 
 @contextmanager
 def _locked(descriptor: int) -> Iterator[None]:
-    """The file stays open, since a `FileLock` takes longer to open and close it than a small write takes."""
+    """Holds the lock on a file that stays open. Opening and closing a `FileLock` takes longer than a small write."""
     deadline = time.monotonic() + WAIT_SECONDS
     while not filelock.lock_descriptor(descriptor, blocking=False):
         if time.monotonic() > deadline:
@@ -111,7 +114,10 @@ def postgres(address: str, role: str) -> Backend:
 
 
 def _try_temporary_file(engine: sa.Engine) -> None:
-    """With so little memory, the rows go to a file. Unlike a table's, it leaves nothing to vacuum or to replicate."""
+    """Tests the disk with a query that has so little memory that its rows go to a temporary file.
+
+    Unlike a write to a table, that leaves nothing to vacuum or to replicate.
+    """
     with engine.begin() as connection:
         connection.exec_driver_sql("SET LOCAL work_mem = '64kB'; SELECT count(*) FROM generate_series(1, 10000)")
 

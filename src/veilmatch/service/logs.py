@@ -51,13 +51,13 @@ class _AuditFile(WatchedFileHandler):
         return open(self.baseFilename, "a", encoding="ascii", opener=private)
 
     def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
-        """Python would print the entry, with its tags, to the service's own log."""
+        """Reports a lost entry. Python's own handler would print the entry, with its tags, to the service's log."""
         _log.error("the audit log could not be written, so an entry is lost")
 
 
 @contextmanager
 def recording(audit_log: Path) -> Iterator[None]:
-    """Appends one JSON object a line, to a file that its owner alone can read."""
+    """Appends the audit log, one JSON object a line, to a file that its owner alone can read."""
     _cut_to_tags(audit_log)
     _audit.addHandler(handler := _as_json(_AuditFile(audit_log)))
     try:
@@ -68,7 +68,7 @@ def recording(audit_log: Path) -> Iterator[None]:
 
 
 def _cut_to_tags(audit_log: Path) -> None:
-    """Earlier releases logged whole pseudonyms, which would keep the names of those who are forgotten."""
+    """Cuts the whole pseudonyms that earlier releases logged down to tags, so that forgotten people keep no name."""
 
     def cut(line: bytes) -> bytes:
         return _PSEUDONYMS.sub(lambda listed: _PAST_THE_TAG.sub(rb"\1", listed[0]), line)
@@ -94,7 +94,7 @@ def _cut_to_tags(audit_log: Path) -> None:
 
 
 def count(method: str, caller: str | None, outcome: str, seconds: float) -> None:
-    """`outcome` is 'OK', or the reason why the call failed."""
+    """Counts a call in the metrics, and logs a failure. `outcome` is 'OK', or the reason why the call failed."""
     _CALLS.labels(method, outcome).inc()
     if outcome == "OK":
         _SECONDS.labels(method).observe(seconds)
@@ -103,7 +103,7 @@ def count(method: str, caller: str | None, outcome: str, seconds: float) -> None
 
 
 def audit(method: str, caller: str, gateway: str | None, target: Target | None, outcome: str) -> None:
-    """There is no `target` if the call was refused before its request was read."""
+    """Writes an entry of the audit log. There is no `target` if the call was refused before its request was read."""
     entry: dict[str, object] = {"credential": caller, "gateway": gateway, "method": method}
     if target:
         entry["collection"] = isinstance(target.collection, str) and target.collection[:_LONGEST_FIELD]

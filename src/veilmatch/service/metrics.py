@@ -11,13 +11,13 @@ from veilmatch.shared.errors import ServiceError
 
 @cache
 def certificate_expiry() -> prometheus_client.Gauge:
-    """It is made on first use. Without TLS it must be absent, since 0 would read as long expired."""
+    """Returns the gauge, which is made on first use. Without TLS it must be absent, since 0 would read as expired."""
     return prometheus_client.Gauge("veilmatch_certificate_expiry_seconds", "When it expires, in Unix time.")
 
 
 @contextmanager
 def serving(address: str) -> Iterator[None]:
-    """`address` is HOST:PORT, or empty for nowhere."""
+    """Serves the metrics at HOST:PORT, or nowhere if `address` is empty."""
     if not address:
         yield
         return

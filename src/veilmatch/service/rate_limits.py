@@ -38,7 +38,7 @@ _FORGIVEN_AT_ONCE, _RECENT_SECONDS = 3, 300
 _CLOCK_SKEW_SECONDS, _ROUNDING_SECONDS = 60, 1e-3
 _OWNER_BYTES = 15
 _WHOLE_AT = sa.select(allowances.c.key, allowances.c.whole_at)
-_OF_KEYS = _WHOLE_AT.where(allowances.c.key.in_(sa.bindparam("keys", expanding=True)))
+_BY_KEYS = _WHOLE_AT.where(allowances.c.key.in_(sa.bindparam("keys", expanding=True)))
 _ADD = sa.text(
     "INSERT INTO allowances (key, whole_at) VALUES (:key, :first) "
     "ON CONFLICT (key) DO UPDATE SET whole_at = allowances.whole_at + :count"
@@ -50,7 +50,7 @@ _STORE = sa.text(
 
 
 class _Kind(IntEnum):
-    """A row's key is a hash of the credential, one of these, and a hash of what the row is about."""
+    """The kinds of row. A row's key is a hash of the credential, its kind, and a hash of what the row is about."""
 
     CREDENTIAL = 0
     SUBJECT = 1
@@ -61,9 +61,9 @@ class _Kind(IntEnum):
     FINDS = 6
     NEW_FACES = 7
     LAST_USE = 254
-    """Its row ends a year after the credential's last call."""
+    """A row of this kind expires a year after the credential's last call."""
     HOURLY_FAILURES = 255
-    """Its key ends in the hour. Its row ends a day after that hour, and a second later for each failure in it."""
+    """The key of such a row ends in the hour. The row expires a day after that hour, plus a second for each failure."""
 
 
 _KIND_OF = {
@@ -87,7 +87,7 @@ class AttemptRates:
 
 @dataclass(frozen=True)
 class FailureRates:
-    """What one credential may do in a day. The settings describe each."""
+    """The daily limits on one credential's failures. `ServiceSettings` describes each."""
 
     credential: int
     subject: int
@@ -102,9 +102,9 @@ class _Allowance:
     key: bytes
     size: int
     period: float
-    """The seconds in which all of it comes back."""
+    """The number of seconds in which the whole allowance comes back."""
     owed: float = 0
-    """The seconds until it is whole."""
+    """The number of seconds until the allowance is whole again."""
 
     @property
     def left(self) -> int:
@@ -115,7 +115,7 @@ class _Allowance:
         return math.ceil(self.owed + self.period / self.size - self.period)
 
     def use(self, count: int) -> None:
-        """A negative count gives back."""
+        """Uses up `count` attempts, or gives some back if it is negative."""
         self.owed = max(self.owed + count * self.period / self.size, 0)
 
     def read(self, whole_at: float, now: float) -> None:
@@ -141,7 +141,10 @@ class _Limiter:
             self._tally(connection, credential, count and claim.purpose != PURPOSE_NEW_FACE)
 
     def forget(self, credential: str, *, with_use: bool = False) -> None:
-        """Makes its allowances whole. When it was last used, and how often it failed, go only `with_use`."""
+        """Makes a credential's allowances whole.
+
+        `with_use` also erases when it was last used, and how often it failed.
+        """
         owner = self._owner(credential)
         end = owner + (b"\xff" * 17 if with_use else bytes([_Kind.LAST_USE - 1]))
         self._noted_at.pop(credential, None)
@@ -149,7 +152,7 @@ class _Limiter:
             connection.execute(allowances.delete().where(allowances.c.key.between(owner, end)))
 
     def note_use(self, *credentials: str) -> None:
-        """One limiter of each service notes when these were last used."""
+        """Records that these credentials were used just now. Only `Failures` does, so each service records it once."""
 
     def use_of(self, credentials: Iterable[str]) -> dict[str, tuple[int, int]]:
         """Returns when each of these credentials was last used, or 0, and its failed attempts of the last day."""
@@ -165,10 +168,10 @@ class _Limiter:
         return {name: (last_used[name], max(failures[name], 0)) for name in names.values()}
 
     def _tally(self, connection: sa.Connection, credential: str, count: int) -> None:
-        """Only failures are tallied."""
+        """Adds to the hourly count of failures, which only `Failures` keeps."""
 
     def limited(self, credentials: Iterable[str]) -> dict[str, list[str]]:
-        """Says, for each of these credentials that would now be refused something, what it has had too many of."""
+        """Returns, in words, the limits that each of these credentials has reached. Those with none are left out."""
         names, now, spent = {self._owner(each): each for each in credentials}, time.time(), Counter[tuple[str, int]]()
         for row in self._database.lookup(_WHOLE_AT.where(allowances.c.whole_at > now)):
             name, kind = names.get(row.key[:_OWNER_BYTES], ""), row.key[_OWNER_BYTES]
@@ -177,7 +180,7 @@ class _Limiter:
                 spent[name, kind] += not allowance.left
         found = defaultdict(list)
         for (name, kind), count in sorted((+spent).items()):
-            found[name].append(self._words(kind, f"{count:,}", "s" * (count > 1)))
+            found[name].append(self._describe_limit(kind, f"{count:,}", "s" * (count > 1)))
         return found
 
     def _sizes(self, credential: str) -> dict[int, int]:
@@ -194,9 +197,9 @@ class _Limiter:
 
     @contextmanager
     def _changing(self, some: list[_Allowance]) -> Iterator[sa.Connection]:
-        """Reads the allowances, and stores them unless the block raises, all in one transaction."""
+        """Reads the allowances, and stores them unless the `with` body raises, all in one transaction."""
         with self._database.write() as connection:
-            now, rows = time.time(), connection.execute(_OF_KEYS, {"keys": [each.key for each in some]})
+            now, rows = time.time(), connection.execute(_BY_KEYS, {"keys": [each.key for each in some]})
             stored = {row.key: row.whole_at for row in rows}
             for each in some:
                 each.read(stored.get(each.key, now), now)
@@ -210,13 +213,13 @@ class _Limiter:
         kind, daily = spent.key[_OWNER_BYTES], self._period == _DAY
         larger = ", and the setting `larger_budgets` is for a credential that serves many people"
         return RateLimitedError(
-            f"this credential has had too many {self._words(kind, 'this')}: the limit is {spent.size:,} "
+            f"this credential has had too many {self._describe_limit(kind, 'this')}: the limit is {spent.size:,} "
             f"{'a day' if daily else 'an hour'}; try again in {spent.wait:,} seconds. An administrator can run "
             f"`veilmatch access lift {credential}`{larger * (daily and kind in (_Kind.CREDENTIAL, _Kind.NEW_FACES))}",
             retry_after=spent.wait,
         )
 
-    def _words(self, kind: int, which: str, plural: str = "") -> str:
+    def _describe_limit(self, kind: int, which: str, plural: str = "") -> str:
         if kind in (_Kind.SUBJECT, _Kind.GROUP):
             return f"{self._what} for {which} {_Kind(kind).name.lower()}{plural}"
         return {_Kind.SEARCHES: "searches", _Kind.NEW_FACES: "new faces"}.get(_Kind(kind), self._what)
@@ -293,7 +296,7 @@ class Failures(_Limiter):
         return super()._drawn_on(claim, credential)
 
     def note_use(self, *credentials: str) -> None:
-        """It writes once a minute for each, and no call fails for its sake."""
+        """Records each credential's use at most once a minute. If that write fails, the call still goes on."""
         now = time.time()
         if due := [each for each in credentials if abs(now - self._noted_at.get(each, 0)) > _MINUTE]:
             self._noted_at.update(dict.fromkeys(due, now))

@@ -26,61 +26,102 @@ def _check_budgets(text: str) -> str:
 class ServiceSettings(SettingsFile):
     dropped: ClassVar[tuple[str, ...]] = ("failures_per_subject", "failures_per_group", "failures_per_credential")
 
-    listen: Address = Field(description="Where to listen, as HOST:PORT. Port 0 takes any free one.")
-    certificate: str = Field(default="tls.crt", description="The TLS certificate, with any chain, in PEM.")
-    private_key: str = Field(default="tls.key", description="Its key. Paths start from this folder.")
-    audit_log: str = Field(default="audit.log", description="Who did what to which pseudonym, one JSON object a line.")
-    metrics: Address | Literal[""] = Field(
-        default="", description="Where to serve Prometheus metrics, as HOST:PORT, over plain HTTP. Empty for nowhere."
+    listen: Address = Field(
+        description="The address that the service listens on, as HOST:PORT. Port 0 takes any free port."
     )
-    reflection: bool = Field(default=False, description="Describe the services to any credential, as grpcurl needs.")
+    certificate: str = Field(
+        default="tls.crt",
+        description="The PEM file with the service's TLS certificate and any chain. A relative path starts from the "
+        "service's folder.",
+    )
+    private_key: str = Field(
+        default="tls.key",
+        description="The PEM file with the TLS certificate's private key. A relative path starts from the service's "
+        "folder.",
+    )
+    audit_log: str = Field(
+        default="audit.log",
+        description="The file that records who did what to which pseudonym, as one JSON object a line.",
+    )
+    metrics: Address | Literal[""] = Field(
+        default="",
+        description="The address at which Prometheus metrics are served over plain HTTP, as HOST:PORT. If it is empty, "
+        "none are served.",
+    )
+    reflection: bool = Field(
+        default=False,
+        description="If true, gRPC reflection describes the service's calls to any credential, as grpcurl needs.",
+    )
     max_calls: int = Field(
         default=32,
         ge=1,
         le=1_024,
-        description="Calls at once, of which one credential runs at most half. More are refused.",
+        description="The most ordinary calls that run at once. One credential can run at most half of them. Further "
+        "calls are refused.",
     )
     max_streams: int = Field(
-        default=8, ge=1, le=256, description="Beside those: searches, bulk enrolments and repackings at once."
+        default=8,
+        ge=1,
+        le=256,
+        description="The most long calls (searches, bulk enrolments and repackings) that run at once, in addition to "
+        "max_calls.",
     )
     idle_seconds: float = Field(
-        default=30.0, gt=0, description="A call is cancelled when one message to or from its client takes longer."
+        default=30.0,
+        gt=0,
+        description="A call is cancelled when one message to or from its client takes longer than this many seconds.",
     )
     database: str = Field(
         default="",
         repr=False,
-        description="postgresql://USER:PASSWORD@HOST/NAME, or empty for a SQLite file in this folder. The server and "
-        "the key holder each need a database of their own.",
+        description="The PostgreSQL address, as postgresql://USER:PASSWORD@HOST/NAME. If it is empty, the service uses "
+        "a SQLite file in its folder. The server and the key holder each need a database of their own.",
     )
-    drain_seconds: float = Field(default=30.0, ge=0, le=3_600, description="How long running calls get after SIGTERM.")
+    drain_seconds: float = Field(
+        default=30.0,
+        ge=0,
+        le=3_600,
+        description="The number of seconds that running calls get to finish after SIGTERM.",
+    )
     daily_failures_per_credential: int = Field(
         default=100,
         ge=1,
-        description="The non-matches that a credential may have at once, and that come back in a day. Without any, it "
-        "is refused every query. The key holder counts those of encrypted probes, and the server those of hashed ones.",
+        description="The number of non-matches that a credential may have a day. It can use them all at once, and they "
+        "come back evenly. With none left, it is refused every query. The key holder counts those of "
+        "encrypted probes, and the server those of hashed ones.",
     )
     larger_budgets: Annotated[str, AfterValidator(_check_budgets)] = Field(
         default="",
-        description="Another such number for single credentials that serve many people, as in 'web=5000, lobby=300'. "
-        "A thief of one gets that many guesses.",
+        description="This replaces daily_failures_per_credential for named credentials that serve many people, as in "
+        "'web=5000, lobby=300'. A thief of such a credential gets that many guesses a day.",
     )
-    daily_failures_per_subject: int = Field(default=20, ge=1, description="Of those, the most for one claimed subject.")
+    daily_failures_per_subject: int = Field(
+        default=20,
+        ge=1,
+        description="The number of non-matches that one credential may have a day for one claimed subject.",
+    )
     daily_forgiven_per_subject: int = Field(
         default=10,
         ge=1,
-        description="A match forgives up to three failures just before it, and at most this many a day at one "
-        "credential.",
+        description="A match forgives up to three failures just before it. This is the most that are forgiven a day "
+        "for one subject at one credential.",
     )
-    daily_forgiven_per_group: int = Field(default=300, ge=1)
+    daily_forgiven_per_group: int = Field(
+        default=300,
+        ge=1,
+        description="A match forgives up to three failures just before it. This is the most that are forgiven a day "
+        "for one group at one credential. It grows in proportion for a credential in larger_budgets.",
+    )
     daily_finds_per_subject: int = Field(
         default=30,
         ge=1,
-        description="How often a credential's searches may find one subject. Further finds count as failures.",
+        description="The number of times a day that one credential's searches may find the same subject. Further finds "
+        "count as failures.",
     )
     reveal_scores: bool = Field(
         default=False,
-        description="Put the score in each decision. That takes this setting at both services. "
-        "For evaluation only: 50 to 200 scores are enough for a client to rebuild someone's template.",
+        description="If true at both services, each decision has its score. Use it for evaluation only: 50 to 200 "
+        "scores are enough for a client to rebuild someone's template.",
     )
 
     @property
@@ -101,9 +142,15 @@ class ServiceKeys(KeysFile):
     signing_key: Secret32
     next_signing_key: Bytes32 | None = Field(default=None, repr=False)
     other_peer_keys: tuple[Bytes32, ...] = ()
-    """These two are set only while this service's signing key, or the other's, is being changed."""
+    """The other service's further public keys.
+
+    They are set only while its signing key is being changed, as `next_signing_key` is while this service's is.
+    """
     previous_signing_key: Bytes32 | None = Field(default=None, repr=False)
-    """It signs nothing. The other service agrees on the link key with it, until that is told of the change."""
+    """The signing key before the last change, which signs nothing.
+
+    The other service agrees on the link key with it until that service is told of the change.
+    """
 
     @property
     def peer_keys(self) -> tuple[bytes, ...]:

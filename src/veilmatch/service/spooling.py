@@ -11,7 +11,10 @@ _IN_MEMORY = 32
 
 
 def spooled(bodies: Generator[bytes]) -> Generator[bytes]:
-    """So a client that stops reading holds no snapshot of the database, and no turn. Its backlog goes to a file."""
+    """Yields the bodies, which another thread makes ahead and, past a backlog, writes to a file.
+
+    So a client that stops reading holds no snapshot of the database, and no turn.
+    """
     ready: SimpleQueue[bytes | range | Exception | None] = SimpleQueue()
     abandoned = threading.Event()
 

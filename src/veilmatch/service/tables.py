@@ -5,6 +5,6 @@ from pathlib import Path
 from veilmatch.service.database import Schema, table
 
 ALLOWANCES = Schema("allowances", Path(__file__).with_name("migrations") / "allowances", durable=False)
-"""Every query writes to these, so they are kept apart from a role's own tables and never wait for their writers."""
+"""Every query writes to the allowances, so they are kept apart from a role's tables and never wait for its writers."""
 allowances = table("allowances", "key whole_at")
 credentials = table("credentials", "name token_digest rights collections revoked until carries_keys groups api_key")

@@ -38,7 +38,10 @@ class Identity:
 
     @classmethod
     def load(cls, folder: Path, settings: ServiceSettings, passphrase: str | None) -> Self:
-        """What clients would reject is refused here, where it can be explained. gRPC would only fail each handshake."""
+        """Loads the key and certificate.
+
+        What clients would reject is refused here, where it can be explained, since gRPC would only fail each handshake.
+        """
         key_path, path = folder / settings.private_key, folder / settings.certificate
         key = read_file(key_path, settings.role, lambda content: _parse_key(read_secret(content, passphrase)))
         pem, chain = read_file(path, settings.role, lambda pem: (pem, x509.load_pem_x509_certificates(pem)))
@@ -54,7 +57,7 @@ class Identity:
         return identity
 
     def warn_of_expiry(self) -> None:
-        """It warns at most once a day."""
+        """Logs a warning if the certificate expires soon, at most once a day."""
         now = datetime.datetime.now(datetime.UTC)
         if self.expires - now < limits.CERTIFICATE_WARNING and self.warned_on != now.date():
             _log.warning("the TLS certificate expires on %s; renew it", f"{self.expires:%Y-%m-%d}")

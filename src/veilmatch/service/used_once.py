@@ -12,7 +12,7 @@ _SWEEP_SECONDS = 60
 
 
 class UsedOnce:
-    """`table` has an id and an `expires_at`. It is in the database, so it holds across restarts and replicas."""
+    """Records used ids in a `table` of an id and an `expires_at`, so that they hold across restarts and replicas."""
 
     def __init__(self, database: Database, table: sa.TableClause) -> None:
         self._database, self._swept_at = database, 0
@@ -21,7 +21,7 @@ class UsedOnce:
         self._sweep = table.delete().where(table.c.expires_at < sa.bindparam("before"))
 
     def spend(self, id_: bytes, expires_at: int) -> bool:
-        """Returns False if it was used before."""
+        """Records that this id is used. Returns False if it was used before."""
         with self._database.write() as connection:
             if abs((now := int(time.time())) - self._swept_at) > _SWEEP_SECONDS:
                 connection.execute(self._sweep, {"before": now - _CLOCK_STEP_SECONDS})

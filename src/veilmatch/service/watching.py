@@ -29,7 +29,7 @@ class Watch:
         self._asked_at = time.monotonic()
 
     def check_not_frozen(self) -> None:
-        """Calls are refused at once meanwhile, so that they do not pile up, and clients try another replica."""
+        """Refuses calls while the database is frozen, so that they do not pile up, and clients try another replica."""
         if self._frozen():
             raise UnavailableError("the service's database does not answer")
 

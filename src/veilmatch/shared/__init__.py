@@ -1,1 +1,1 @@
-"""What both sides need. Nothing here uses the network or a database."""
+"""The code that clients and services both need. Nothing here uses the network or a database."""

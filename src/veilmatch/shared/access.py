@@ -18,11 +18,11 @@ OF_API_KEYS = (VERIFY, QUERY, ENROLL, ADMINISTER, MANAGE)
 TO_READ = OF_API_KEYS
 """Any of these rights allows reading settings, and asking whether a name is enrolled."""
 TO_MANAGE = (MANAGE, ADMINISTER)
-"""Either allows reading and changing people's records and groups, and forcing an enrolment."""
+"""Either of these rights allows reading and changing people's records and groups, and forcing an enrolment."""
 TO_CARRY_KEYS = (ENROLL, ADMINISTER, GATEWAY)
 TO_PACK = (*TO_CARRY_KEYS, PACK, MANAGE)
 GATEWAY_METADATA = "gateway-authorization"
-"""A call that is made with an API key has the gateway's own token under this name."""
+"""A call that is made with an API key carries the gateway's own token under this metadata name."""
 _OUT_OF_RANGE = "that time is out of range; give none for what never ends"
 _INCLUDED_IN = {VERIFY: (VERIFY, QUERY), MANAGE: TO_MANAGE, GATEWAY: TO_CARRY_KEYS, PACK: TO_PACK}
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -30,28 +30,39 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 
 @dataclass(frozen=True)
 class Credential:
+    """A credential is a name with some rights. It is handed out as a profile or as an API key."""
+
     name: str
+    """The name that the credential was issued under, such as 'door-3'."""
     rights: tuple[str, ...]
+    """The credential's rights, out of verify, query, enroll, administer, gateway, pack and manage."""
     collections: tuple[str, ...] = ()
-    """If this is empty, the credential is for all collections."""
+    """The collections that the credential is for. If this is empty, it is for all collections."""
     revoked: bool = False
+    """True if the credential was revoked."""
     unfinished_at: str | None = None
-    """'server' or 'key holder', if a revocation has reached only the other service."""
+    """The service, 'server' or 'key holder', that a revocation has not reached yet. It is otherwise None."""
     until: datetime | None = None
-    """The moment at which it expires, in UTC."""
+    """The moment at which the credential expires, in UTC, or None if it never does."""
     limited: tuple[str, ...] = ()
-    """What it has had too many of, and is being refused for, such as 'failed attempts for 2 subjects'."""
+    """The rate limits that the credential has reached, in words, such as 'failed attempts for 2 subjects'."""
     groups: tuple[str, ...] = ()
-    """Unless this is empty, it is only for these groups. The services know them by their pseudonyms, in hex."""
+    """The groups that the credential is limited to, or none if it has no such limit.
+
+    The services know them by their pseudonyms, in hex.
+    """
     last_used: datetime | None = None
-    """Its last call, to the minute. It is None if there was none for a year."""
+    """The time of the credential's last call, to the minute, or None if it has made none for a year."""
     failures: int = 0
-    """Its failed attempts in the last 24 hours."""
+    """The number of the credential's failed attempts in the last 24 hours."""
     api_key: bool = False
-    """Whether it works only through a gateway or a console. That is not known of one from an earlier release."""
+    """True if the credential is an API key, which works only through a gateway or a console.
+
+    It is False for a key that an earlier release issued, since that was not recorded.
+    """
 
     def may(self, right: str) -> bool:
-        """Whether it has this right, or one that includes it."""
+        """Returns True if the credential has this right, or one that includes it."""
         return any(each in self.rights for each in _INCLUDED_IN.get(right, (right,)))
 
 
@@ -84,7 +95,7 @@ def check_credential(
 
 
 def in_utc(moment: datetime, what: str) -> datetime:
-    """A time without a zone is this machine's local time, as everywhere in Python."""
+    """Converts a time to UTC. One without a zone is this machine's local time, as everywhere in Python."""
     if not isinstance(moment, datetime):
         raise InvalidInputError(f"`{what}` must be a datetime, and not a {type(moment).__name__}")
     try:
@@ -171,7 +182,7 @@ def new_token() -> str:
 
 
 def is_of_an_api_key(token: str) -> bool:
-    """A gateway derives 64 hex digits from an API key, where `new_token` gives a profile 43 characters.
+    """Tells an API key's token, which has 64 hex digits, from a profile's, which has 43 characters.
 
     A token of another shape has another digest, so nobody can pass one kind off as the other.
     """

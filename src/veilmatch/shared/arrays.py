@@ -9,7 +9,7 @@ Floats = NDArray[np.float64]
 Integers = NDArray[np.signedinteger[Any]]
 Booleans = NDArray[np.bool_]
 Codes = NDArray[Any]
-"""Whole numbers for every served scheme. One that is only evaluated may have real ones."""
+"""Every served scheme has codes of whole numbers. A scheme that is only evaluated may have real numbers."""
 Strings = NDArray[np.str_]
 Words = NDArray[np.uint64]
 """The coefficients of ciphertexts."""

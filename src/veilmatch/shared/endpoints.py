@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Endpoint:
-    """How to reach one service, know it, and be known to it."""
+    """An endpoint has what a client needs to reach one service, to recognise it, and to authenticate to it."""
 
     address: str
-    """Or several, for replicas, separated by commas."""
+    """The service's HOST:PORT. The addresses of several replicas are separated by commas."""
     certificate: bytes
     signing_key: bytes
     token: str = field(repr=False)

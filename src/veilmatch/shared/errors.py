@@ -5,7 +5,7 @@ from enum import StrEnum
 
 
 class Reason(StrEnum):
-    """Why something failed. These are the names of `ErrorReason` on the wire."""
+    """A stable code for the cause of a failure. The names are those of `ErrorReason` on the wire."""
 
     INVALID_INPUT = "INVALID_INPUT"
     UNKNOWN_COLLECTION = "UNKNOWN_COLLECTION"
@@ -48,37 +48,37 @@ class VeilmatchError(Exception):
 
 
 class InvalidInputError(VeilmatchError, ValueError):
-    """A sample, file, name or argument cannot be used."""
+    """Raised when a sample, file, name or argument cannot be used."""
 
     reason = Reason.INVALID_INPUT
 
 
 class UnusablePhotoError(InvalidInputError):
-    """A photo cannot be decoded, or does not show exactly one face that can be recognised. Another photo may do."""
+    """Raised when a photo cannot be decoded, or does not show exactly one recognisable face. Another photo may do."""
 
 
 class ModelError(InvalidInputError):
-    """An extractor's model, or a library that it needs, cannot be had or loaded. No other photo will do better."""
+    """Raised when an extractor's model or library cannot be had or loaded. No other photo will do better."""
 
 
 class NotFoundError(InvalidInputError):
-    """There is no such collection, subject, group, member or credential."""
+    """Raised when there is no such collection, subject, group, member or credential."""
 
 
 class AlreadyExistsError(InvalidInputError):
-    """Something of that name exists."""
+    """Raised when a collection, subject, group, member or credential of that name exists already."""
 
     reason = Reason.ALREADY_EXISTS
 
 
 class MismatchError(InvalidInputError):
-    """The samples of an enrolment do not match each other, or the subject whom they are for. Nothing was stored."""
+    """Raised when an enrolment's samples do not match each other, or the subject they are for. Nothing is stored."""
 
     reason = Reason.NOT_THE_SUBJECT
 
 
 class DuplicateError(InvalidInputError):
-    """A new subject's sample matches people who are enrolled. `subjects` names them if the caller may search."""
+    """Raised when a new subject's sample matches enrolled people. `subjects` names them if the caller may search."""
 
     reason = Reason.DUPLICATE_FACE
 
@@ -88,7 +88,7 @@ class DuplicateError(InvalidInputError):
 
 
 class SimilarNameError(InvalidInputError):
-    """A new name looks like that of `subject`, who is enrolled."""
+    """Raised when a new name looks like the name of someone who is enrolled. `subject` is that person."""
 
     reason = Reason.SIMILAR_NAME
 
@@ -98,21 +98,21 @@ class SimilarNameError(InvalidInputError):
 
 
 class ServiceError(VeilmatchError):
-    """A service failed or refused. This is never a non-match."""
+    """Raised when a service fails or refuses. It never stands for a non-match."""
 
 
 class UnavailableError(ServiceError):
-    """A service cannot be reached or cannot answer now. Trying again later may help."""
+    """Raised when a service cannot be reached or cannot answer now. Trying again later may help."""
 
     reason = Reason.UNAVAILABLE
 
 
 class RefusedError(ServiceError):
-    """A service will not act on this credential, key, result or probe."""
+    """Raised when a service will not act on this credential, key, result or probe."""
 
 
 class RateLimitedError(RefusedError):
-    """The credential has had too many attempts. `retry_after` is the seconds until the next."""
+    """Raised when the credential has made too many attempts. It may try again in `retry_after` seconds."""
 
     reason = Reason.RATE_LIMITED
 
@@ -122,13 +122,13 @@ class RateLimitedError(RefusedError):
 
 
 class InvalidDecisionError(VeilmatchError):
-    """A decision is forged or stale, or answers another question."""
+    """Raised when a decision is forged, is too old, or answers another question than the one that was asked."""
 
     reason = Reason.RESULT_INVALID
 
 
 class NoMatchError(InvalidDecisionError):
-    """A decision is genuine, and says no."""
+    """Raised when a decision that is checked is genuine, but is not a match."""
 
 
 ON_THE_WIRE: dict[Reason, tuple[str, type[VeilmatchError]]] = {

@@ -48,16 +48,16 @@ def _check_addresses(addresses: str) -> str:
 
 Address = Annotated[str, AfterValidator(_check_address)]
 Addresses = Annotated[str, BeforeValidator(_joined), AfterValidator(_check_addresses)]
-"""A list, or one text with commas."""
+"""Several addresses are written as a list, or as one text with commas."""
 
 
 def private(path: str, flags: int) -> int:
-    """For `open`: a new file can be read by its owner alone."""
+    """Serves as the opener for `open`, so that a new file can be read by its owner alone."""
     return os.open(path, flags, 0o600)
 
 
 def write_new(path: Path, content: bytes) -> None:
-    """An existing file is never overwritten, and one that cannot be written whole is removed."""
+    """Writes a new private file. It never overwrites one, and removes one that it cannot write whole."""
     with open(path, "xb", buffering=0, opener=private) as file:
         try:
             while content:
@@ -69,7 +69,10 @@ def write_new(path: Path, content: bytes) -> None:
 
 
 def replace_files(contents: Mapping[Path, bytes]) -> None:
-    """All are written in full before any is put in place, so a full disk changes none. None is ever half written."""
+    """Replaces files so that none is ever half written.
+
+    All are written in full before any is put in place, so a full disk changes none.
+    """
     staged = {path: path.with_name(f"{path.name}.new") for path in contents}
     try:
         for path, content in contents.items():
@@ -150,7 +153,7 @@ class _Stored(BaseModel):
 
 
 class SettingsFile(_Stored):
-    """`ROLE.toml`, with each field's description as its comment. `VEILMATCH_ROLE_FIELD` overrides a field."""
+    """The file `ROLE.toml`, with each field's description as a comment. `VEILMATCH_ROLE_FIELD` overrides a field."""
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -182,7 +185,7 @@ class SettingsFile(_Stored):
 
 
 class KeysFile(_Stored):
-    """JSON with bytes in base64url, perhaps under a passphrase."""
+    """A JSON file of keys, with bytes in base64url. It may be locked with a passphrase."""
 
     file_name: ClassVar[str] = KEYS
 

@@ -26,7 +26,7 @@ _NONCE_BYTES = 12
 
 
 def frame(*parts: bytes | str | int) -> bytes:
-    """Join parts so that no two different lists give the same bytes."""
+    """Joins parts so that no two different lists give the same bytes."""
     encoded = [part if isinstance(part, bytes) else str(part).encode() for part in parts]
     return b"".join([piece for part in encoded for piece in (len(part).to_bytes(4, "big"), part)])
 
@@ -41,7 +41,7 @@ class Draws:
         return np.frombuffer(self._read(8 * count), "<u8")
 
     def integers(self, bound: int, count: int) -> Integers:
-        """Exactly uniform below `bound`: 64-bit words past its last whole multiple are skipped."""
+        """Draws integers that are exactly uniform below `bound`, by skipping words past its last whole multiple."""
         largest = np.uint64(2**64 // bound * bound - 1)
         words = self.words(count)
         while words.max(initial=0) > largest:
@@ -49,14 +49,14 @@ class Draws:
         return (words - words // np.uint64(bound) * np.uint64(bound)).view(np.int64)  # NumPy's % is far slower.
 
     def normals(self, *shape: int) -> Floats:
-        """Standard normal values, each one of 65,536 equally likely quantiles."""
+        """Draws standard normal values, each of which is one of 65,536 equally likely quantiles."""
         indices = np.frombuffer(self._read(2 * math.prod(shape)), "<u2")
         return np.reshape(_normal_quantiles()[indices], shape)
 
     def permutations(self, count: int, size: int) -> Integers:
-        """`count` rows, each the order that sorts `size` fresh words by their top bits, ties by position.
+        """Draws `count` permutations, each the order that sorts `size` fresh words by their top bits.
 
-        Those are 48 bits, or as many as the position leaves.
+        Ties go by position. The top bits are 48, or as many as the position leaves.
         """
         low = np.uint64(2 ** max((size - 1).bit_length(), 16) - 1)
         tagged = self.words(count * size).reshape(count, size) & ~low | np.arange(size, dtype=np.uint64)
@@ -68,13 +68,13 @@ SYSTEM_DRAWS = Draws(os.urandom)
 
 @cache
 def _normal_quantiles() -> Floats:
-    # Rounded to 32 bits, so that the last digit of one build of SciPy or another cannot matter.
+    # The quantiles are rounded to 32 bits, so that the last digit of one build of SciPy or another cannot matter.
     return np.asarray(scipy.special.ndtri((np.arange(2**16) + 0.5) / 2**16), np.float32).astype(np.float64)
 
 
 @dataclass(frozen=True)
 class Key:
-    """256 secret bits. Use one key for one thing, and `derive` another for the next."""
+    """A key is 256 secret bits. Use one key for one thing, and `derive` another for the next."""
 
     secret: bytes = field(repr=False)
 
@@ -86,7 +86,7 @@ class Key:
         return Key(HKDF(SHA256(), 32, salt=None, info=frame(DOMAIN, purpose, *context)).derive(self.secret))
 
     def draws(self) -> Draws:
-        """The same draws on every call: AES-256-CTR's key stream, from a counter of zero."""
+        """Returns the same draws on every call. They are AES-256-CTR's key stream, from a counter of zero."""
         stream = Cipher(algorithms.AES(self.secret), modes.CTR(bytes(16))).encryptor()
         return Draws(lambda count: stream.update(bytes(count)))
 

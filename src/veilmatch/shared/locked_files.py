@@ -15,7 +15,7 @@ _CONTEXT = b"locked file"
 
 
 class Locked(BaseModel):
-    """The cost is fixed by `lock`, so that a file cannot ask for more memory."""
+    """The content of a locked file. `lock` fixes scrypt's cost, so that a file cannot ask for more memory."""
 
     model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64", hide_input_in_errors=True)
 

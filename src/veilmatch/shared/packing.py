@@ -21,7 +21,7 @@ def unpack(packed: bytes, alphabet: int, length: int) -> Integers:
 
 
 def unpack_rows(codes: Sequence[bytes], alphabet: int, length: int) -> Codes:
-    """The symbols come in the narrowest type that holds them."""
+    """Returns a row of symbols for each code, in the narrowest type that holds them."""
     width = len(_shifts(alphabet))
     expected = -(-length * width // 8)
     for packed in codes:

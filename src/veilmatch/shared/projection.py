@@ -12,12 +12,15 @@ from veilmatch.shared.arrays import Floats
 from veilmatch.shared.keys import Draws
 
 _PANEL = 128
-"""Reflections drawn at once. It fixes which draw goes where, so it can never change."""
+"""This many reflections are drawn at once. The number fixes which draw goes where, so it can never change."""
 _UPPER = np.triu(np.ones((_PANEL, _PANEL)))
 
 
 class Projection:
-    """`length` directions in `dimension` dimensions. Past `dimension`, independent bases are stacked."""
+    """A projection has `length` directions in `dimension` dimensions.
+
+    Past `dimension`, independent bases are stacked.
+    """
 
     def __init__(self, draws: Draws, dimension: int, length: int) -> None:
         self._dimension = dimension
@@ -26,11 +29,11 @@ class Projection:
         ]
 
     def apply(self, rows: Floats) -> Floats:
-        """Each row's coordinate along each direction."""
+        """Returns each row's coordinate along each direction."""
         return np.hstack([basis.apply(rows) for basis in self._bases])
 
     def transpose(self, coordinates: Floats) -> Floats:
-        """The sum of the directions, each weighted by its coordinate."""
+        """Returns the sum of the directions, each weighted by its coordinate."""
         total = np.zeros((len(coordinates), self._dimension))
         for index, basis in enumerate(self._bases):
             total += basis.transpose(coordinates[:, index * self._dimension : (index + 1) * self._dimension])
@@ -38,7 +41,7 @@ class Projection:
 
 
 class _Basis:
-    """`count` orthonormal directions. Reflection k leaves the first k coordinates alone."""
+    """A basis has `count` orthonormal directions. Reflection k leaves the first k coordinates alone."""
 
     def __init__(self, draws: Draws, dimension: int, count: int) -> None:
         self._dimension = dimension

@@ -16,7 +16,7 @@ Kind = Literal["subject", "group", "member"]
 _SIZE_STEP = 64
 """Names are filled up to a multiple of this, since their lengths would help to join databases too."""
 _BLANK = "\u034f\u115f\u1160\u17b4\u17b5\u2800\u3164\uffa0\ufffc"
-"""These show nothing, though Unicode counts them as letters, marks or symbols."""
+"""These characters show nothing, though Unicode counts them as letters, marks or symbols."""
 _SHAPING = re.compile("[\u200c\u200d\u180b-\u180f\ufe00-\ufe0f\U000e0100-\U000e01ef]")
 """Joiners and variation selectors. Persian, Indic, Mongolian and Japanese names need them after a letter."""
 _FIRST_SHAPED_LETTER = "\u0600"
@@ -29,7 +29,7 @@ _LOOK_ALIKES = str.maketrans(
 
 
 def clean_name(name: str) -> str:
-    """The one spelling of a name, however its accents were typed and whatever spaces surround it."""
+    """Returns the one spelling of a name, however its accents were typed and whatever spaces surround it."""
     if not isinstance(name, str):
         raise InvalidInputError(f"a name must be text, not {type(name).__name__}")
     cleaned = unicodedata.normalize("NFC", name.strip())
@@ -43,7 +43,10 @@ def clean_name(name: str) -> str:
 
 
 def check_visible(text: str, what: str = "a name") -> str:
-    """Refuses what a reader would not see. It is for new names, since those that are stored must keep working."""
+    """Refuses characters that a reader would not see.
+
+    Only new names are checked, since stored ones must keep working.
+    """
     for before, each in zip(" " + text, "" if text.isascii() and text.isprintable() else text, strict=False):
         shapes = _SHAPING.match(each) and before >= _FIRST_SHAPED_LETTER and unicodedata.category(before)[0] in "LM"
         if _is_invisible(each) and not shapes:
@@ -78,7 +81,7 @@ def _is_invisible(character: str) -> bool:
 
 
 class Pseudonyms:
-    """Stable within one collection, unrelated between collections, and reversible with the key."""
+    """One collection's pseudonyms. They are stable, unrelated to another collection's, and reversible with the key."""
 
     def __init__(self, collection_key: Key) -> None:
         self.key = collection_key.derive("pseudonym").secret
@@ -86,19 +89,22 @@ class Pseudonyms:
         self._likeness_key = collection_key.derive("likeness")
 
     def likeness(self, name: str) -> bytes:
-        """Names that look alike have the same, so the server can find one by another without reading either."""
+        """Returns a keyed hash that names which look alike share, so the server can find them without reading them."""
         return hmac.digest(self._likeness_key.secret, folded(name).encode(), "sha256")[: limits.ID_BYTES]
 
     def hide(self, kind: Kind, name: str, *within: bytes) -> bytes:
         return self._cipher.encrypt(_filled(name), [kind.encode(), *within])
 
     def name_of(self, kind: Kind, pseudonym: bytes, *within: bytes) -> str | None:
-        """Returns None unless the pseudonym was made with this key, for this kind."""
+        """Returns the name behind a pseudonym, or None unless the pseudonym was made with this key, for this kind."""
         try:
             return self._cipher.decrypt(pseudonym, [kind.encode(), *within]).rstrip(b"\0")[:-1].decode()
         except (InvalidTag, UnicodeDecodeError):
             return None
 
     def reveal(self, kind: Kind, pseudonym: bytes, *within: bytes) -> str:
-        """A pseudonym that some client made up is given in hex, so that it spoils no list and can be revoked."""
+        """Returns the name behind a pseudonym.
+
+        One that some client made up is given in hex, so that it spoils no list and can be revoked.
+        """
         return self.name_of(kind, pseudonym, *within) or pseudonym.hex()

@@ -17,13 +17,16 @@ def threshold_at(thresholds: Sequence[float], size: float) -> float:
 
 
 def subject_threshold(threshold: float, for_search: Sequence[float], size_at_fmr: float, templates: int) -> float:
-    """Each of a subject's templates is a chance for a stranger, so the threshold rises to keep the chance in all."""
+    """Returns the threshold for a subject with this many templates.
+
+    Each template is another chance for a stranger, so the threshold rises to keep the overall chance the same.
+    """
     several = templates > 1 and size_at_fmr
     return max(threshold, threshold_at(for_search, templates * size_at_fmr)) if several else threshold
 
 
 class Ranking:
-    """The `limit` best subjects who reach the threshold, each by their best template. Ties go by pseudonym."""
+    """Keeps the `limit` best subjects who reach the threshold, each by their best template. Ties go by pseudonym."""
 
     def __init__(self, threshold: float, limit: int) -> None:
         self._threshold = threshold

@@ -48,7 +48,10 @@ def web_key(public_key: bytes) -> dict[str, str]:
 
 
 def open_signed(signed: common_pb2.Signed, kind: type[M], public_keys: Iterable[bytes]) -> M | None:
-    """The message, if one of the keys signed it as this kind. Nothing is parsed before that is known."""
+    """Returns the message if one of the keys signed it as this kind, or None.
+
+    Nothing is parsed before that is known.
+    """
     holds = is_signed(kind.DESCRIPTOR.full_name, signed.body, signed.signature, public_keys)
     return kind.FromString(signed.body) if holds else None
 

@@ -11,11 +11,11 @@ from veilmatch.shared.arrays import Floats
 from veilmatch.shared.errors import InvalidInputError
 
 _LARGEST_MATRIX = 1_024**2
-"""Past this, the matrix would not fit in a message, and a cohort could hardly estimate it."""
+"""A larger matrix would not fit in a message, and a cohort could hardly estimate it."""
 
 
 def as_rows(samples: ArrayLike, what: str = "the sample") -> Floats:
-    """One embedding or several as rows of floats, or an error that says what is wrong with them."""
+    """Returns one embedding or several as rows of floats, or raises an error that says what is wrong with them."""
     try:
         array = np.asarray(samples)
     except (ValueError, TypeError):
@@ -59,7 +59,7 @@ class Preprocessing:
 
     @classmethod
     def whitening(cls, cohort: Floats, kept: int | None = None) -> Self:
-        """Centre, and even out the variances of all directions, or of the `kept` that vary most.
+        """Centres, and evens out the variances of all directions, or of the `kept` that vary most.
 
         Eigenvalues are raised by a tenth of their mean, and by more for a cohort too small to estimate them,
         whose unseen directions would otherwise be blown up.

@@ -1,4 +1,4 @@
-"""Between protobuf messages and the encryption's own types. Parsing checks every bound."""
+"""Conversions between protobuf messages and the encryption's own types. Parsing checks every bound."""
 
 import numpy as np
 
@@ -47,7 +47,8 @@ def public_key_message(key: PublicKey, rotation_keys: bytes = b"") -> common_pb2
 def parse_arrangement(message: common_pb2.Arrangement) -> Arrangement:
     width = limits.check_range("the code's length", message.code_length, range(2, limits.CODE_LENGTHS.stop))
     layout = Layout(width, message.signs)
-    most = MOST_ROTATIONS * layout.lanes if message.rotations else limits.TEMPLATES_PER_SUBJECT + 1  # With a witness.
+    # A renewal sends its witness as one more template.
+    most = MOST_ROTATIONS * layout.lanes if message.rotations else limits.TEMPLATES_PER_SUBJECT + 1
     count = limits.check_range("the number of templates", message.count, range(1, most + 1))
     if message.rotations not in (0, 1, layout.packed(count).rotations):
         raise InvalidInputError(f"{count:,} templates of this length do not lie in {message.rotations:,} diagonals")

@@ -9,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 
 def default_workers() -> int:
-    """Returns one for each core that this process may use, up to 8. A container's CPU quota counts as fewer cores."""
+    """Returns the number of cores that this process may use, up to 8. A container's CPU quota counts as fewer cores."""
     # Most commands never need it, and it is slow to import.
     import joblib  # type: ignore[import-untyped]
 

@@ -3,8 +3,8 @@
 isort:skip_file
 Credentials. Both endpoints run this service, each with its own list, and a client makes each change at both.
 
-Every call needs a credential with one of the rights that docs/reference/grpc.md lists for it, and one that is limited
-to some collections works on those alone. Only grpc.health.v1.Health is open to all.
+Every call needs a credential with one of the rights that docs/reference/grpc.md lists for it, and one that is
+limited to some collections works on those alone. Only grpc.health.v1.Health is open to all.
 
 A token of 64 lower-case hex digits is an API key's. A call with one must also carry the metadata
 `gateway-authorization: Bearer TOKEN`, with the token of a live credential that may be a gateway. The call then has
@@ -43,9 +43,9 @@ class Credential(_message.Message):
     FAILURES_FIELD_NUMBER: _builtins.int
     API_KEY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
-    """As a collection's name."""
+    """The credential's name, which follows the rules for Collection.name."""
     revoked: _builtins.bool
-    """Set by RevokeCredential."""
+    """True once RevokeCredential has revoked it."""
     until: _builtins.int
     """When it expires, in seconds since 1970 by each endpoint's own clock. 0 for never."""
     last_used: _builtins.int
@@ -53,12 +53,12 @@ class Credential(_message.Message):
     failures: _builtins.int
     """Set by ListCredentials: its failed attempts that this endpoint has counted in the last 24 hours."""
     api_key: _builtins.bool
-    """Whether it is an API key, as its issuer says. Such a one does not count as the administrator who must remain."""
+    """True if its issuer says that it is an API key. An API key does not count as the administrator who must remain."""
     @_builtins.property
     def rights(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """One or more of "verify", "query", "enroll", "administer", "gateway", "pack" and "manage". "query" allows all that
-        "verify" does, and searching. "gateway" allows all that "pack" does, and carrying the calls of API keys. "manage" is
-        for people's records and groups, and "administer" includes it.
+        "verify" does, and searching. "gateway" allows all that "pack" does, and carrying the calls of API keys. "manage"
+        is for people's records and groups, and "administer" includes it.
         """
 
     @_builtins.property
@@ -67,7 +67,7 @@ class Credential(_message.Message):
 
     @_builtins.property
     def limited(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Set by ListCredentials: what it has had too many of, in words, such as "failed attempts for 2 subjects"."""
+        """ListCredentials sets this to the limits that it has reached, in words, such as "failed attempts for 2 subjects"."""
 
     @_builtins.property
     def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
@@ -121,7 +121,7 @@ class GetOwnCredentialResponse(_message.Message):
     CREDENTIAL_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def credential(self) -> Global___Credential:
-        """With the rights and collections that it has in this call."""
+        """The caller's credential, with the rights and collections that it has in this call."""
 
     def __init__(
         self,
@@ -209,7 +209,7 @@ class ListCredentialsResponse(_message.Message):
     CREDENTIALS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def credentials(self) -> _containers.RepeatedCompositeFieldContainer[Global___Credential]:
-        """Revoked and expired ones too."""
+        """All credentials, including revoked and expired ones."""
 
     def __init__(
         self,
@@ -232,7 +232,7 @@ class RevokeCredentialRequest(_message.Message):
 
     NAME_FIELD_NUMBER: _builtins.int
     name: _builtins.str
-    """Its name."""
+    """The credential's name."""
     def __init__(
         self,
         *,
@@ -271,7 +271,7 @@ class LiftLimitsRequest(_message.Message):
 
     NAME_FIELD_NUMBER: _builtins.int
     name: _builtins.str
-    """Its name."""
+    """The credential's name."""
     def __init__(
         self,
         *,

@@ -3,8 +3,8 @@
 isort:skip_file
 Credentials. Both endpoints run this service, each with its own list, and a client makes each change at both.
 
-Every call needs a credential with one of the rights that docs/reference/grpc.md lists for it, and one that is limited
-to some collections works on those alone. Only grpc.health.v1.Health is open to all.
+Every call needs a credential with one of the rights that docs/reference/grpc.md lists for it, and one that is
+limited to some collections works on those alone. Only grpc.health.v1.Health is open to all.
 
 A token of 64 lower-case hex digits is an API key's. A call with one must also carry the metadata
 `gateway-authorization: Bearer TOKEN`, with the token of a live credential that may be a gateway. The call then has

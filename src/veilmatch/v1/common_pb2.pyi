@@ -29,8 +29,9 @@ key, with one item of associated data: "subject" or "group". For a member of an 
 "member", and the group's pseudonym.
 
 Codes. Scale the embedding to length 1, apply the collection's or group's Preprocessing, and give the result
-to the scheme's encoder with the subject key or group key. docs/specification/schemes.md and docs/specification/aggregates.md define
-the encoders. docs/specification/protocol.md specifies encryption, and every exchange.
+to the scheme's encoder with the subject key or group key. docs/specification/schemes.md and
+docs/specification/aggregates.md define the encoders. docs/specification/protocol.md specifies encryption, and every
+exchange.
 """
 
 from collections import abc as _abc
@@ -60,11 +61,11 @@ class _SuiteEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Suite.ValueType
     SUITE_BGV_8192: _Suite.ValueType  # 1
     """The BGV of releases before 0.3. What is stored under it answers no query until it has been repacked."""
     SUITE_BFV_8192: _Suite.ValueType  # 2
-    """The BFV of those releases, likewise."""
+    """The BFV of releases before 0.3. What is stored under it answers no query until it has been repacked."""
     SUITE_BGV_8192_26: _Suite.ValueType  # 3
     """BGV as in Microsoft SEAL 4, with a plain modulus of 26 bits."""
     SUITE_BFV_8192_26: _Suite.ValueType  # 4
-    """BFV with the same parameters."""
+    """BFV with the same parameters as SUITE_BGV_8192_26."""
 
 class Suite(_Suite, metaclass=_SuiteEnumTypeWrapper):
     """A set of encryption parameters. docs/specification/protocol.md gives their numbers."""
@@ -74,11 +75,11 @@ SUITE_UNSPECIFIED: Suite.ValueType  # 0
 SUITE_BGV_8192: Suite.ValueType  # 1
 """The BGV of releases before 0.3. What is stored under it answers no query until it has been repacked."""
 SUITE_BFV_8192: Suite.ValueType  # 2
-"""The BFV of those releases, likewise."""
+"""The BFV of releases before 0.3. What is stored under it answers no query until it has been repacked."""
 SUITE_BGV_8192_26: Suite.ValueType  # 3
 """BGV as in Microsoft SEAL 4, with a plain modulus of 26 bits."""
 SUITE_BFV_8192_26: Suite.ValueType  # 4
-"""BFV with the same parameters."""
+"""BFV with the same parameters as SUITE_BGV_8192_26."""
 Global___Suite: _TypeAlias = Suite  # noqa: Y015
 
 class _Fault:
@@ -325,12 +326,12 @@ class Arrangement(_message.Message):
     code_length: _builtins.int
     """The number of values in a code."""
     signs: _builtins.bool
-    """Whether those are all -1 or 1. Otherwise a code's squared length is within 1% of 250^2."""
+    """True if a code's values are all -1 or 1. Otherwise its squared length is within 1% of 250^2."""
     count: _builtins.int
     """The number of codes."""
     rotations: _builtins.int
     """With 0, each code fills all lanes of a ciphertext of its own. Otherwise the codes lie in rows, and if this is more
-    than 1, so many diagonals follow.
+    than 1, that many diagonals follow.
     """
     def __init__(
         self,
@@ -424,7 +425,7 @@ class Signed(_message.Message):
     body: _builtins.bytes
     """A serialised message, of the type that the field's comment names."""
     signature: _builtins.bytes
-    """Over frame("veilmatch/v1", the body's full type name, as in "veilmatch.v1.Decision", body)."""
+    """The signature over frame("veilmatch/v1", the body's full type name, as in "veilmatch.v1.Decision", body)."""
     def __init__(
         self,
         *,
@@ -458,12 +459,12 @@ class Decision(_message.Message):
     CREDENTIAL_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
     accepted: _builtins.bool
-    """Whether the score, the best one if the subject has several templates, reached the threshold."""
+    """True if the score reached the threshold. If the subject has several templates, the best score counts."""
     issued_at: _builtins.int
     """Seconds since 1970, UTC."""
     score: _builtins.float
-    """Set by the key holder only where both services have reveal_scores:
-    a few hundred scores rebuild a template.
+    """The score, which the key holder sets only if both services have reveal_scores, since a few hundred scores rebuild a
+    template.
     """
     matches: _builtins.int
     """For an encrypted search: how many templates reached the threshold."""
@@ -472,7 +473,7 @@ class Decision(_message.Message):
     credential: _builtins.str
     """From the server: the only credential that may have it endorsed."""
     limit: _builtins.int
-    """IdentifyRequest.limit."""
+    """The most candidates that the search asked for, copied from IdentifyRequest.limit."""
     @_builtins.property
     def claim(self) -> Global___Claim:
         """What was asked."""
@@ -518,9 +519,11 @@ class Candidate(_message.Message):
     PSEUDONYM_FIELD_NUMBER: _builtins.int
     SCORE_FIELD_NUMBER: _builtins.int
     pseudonym: _builtins.bytes
-    """Who."""
+    """The subject's pseudonym."""
     score: _builtins.float
-    """As Decision.score."""
+    """The score, which the key holder sets only if both services have reveal_scores, since a few hundred scores rebuild a
+    template.
+    """
     def __init__(
         self,
         *,
@@ -547,11 +550,11 @@ class PublicKey(_message.Message):
     COEFFICIENTS_FIELD_NUMBER: _builtins.int
     ROTATION_KEYS_FIELD_NUMBER: _builtins.int
     suite: Global___Suite.ValueType
-    """Its parameters."""
+    """The key's encryption parameters."""
     coefficients: _builtins.bytes
-    """2 polynomials over all three primes, in NTT form, as little-endian 64-bit words that are ordered by polynomial, then
-    prime, then index. Its id is the first 16 bytes of SHA-256 over frame("veilmatch/v1", "encryption key", the suite's
-    name in lower case with hyphens, as in "bgv-8192-26", these bytes).
+    """2 polynomials over all three primes, in NTT form, as little-endian 64-bit words that are ordered by polynomial,
+    then prime, then index. Its id is the first 16 bytes of SHA-256 over frame("veilmatch/v1", "encryption key", the
+    suite's name in lower case with hyphens, as in "bgv-8192-26", these bytes).
     """
     rotation_keys: _builtins.bytes
     """For the server alone: SEAL's Galois keys for rotations by 1, 4, 16, 64, 256 and 1,024 slots. Each is two parts like

@@ -29,8 +29,9 @@ key, with one item of associated data: "subject" or "group". For a member of an 
 "member", and the group's pseudonym.
 
 Codes. Scale the embedding to length 1, apply the collection's or group's Preprocessing, and give the result
-to the scheme's encoder with the subject key or group key. docs/specification/schemes.md and docs/specification/aggregates.md define
-the encoders. docs/specification/protocol.md specifies encryption, and every exchange.
+to the scheme's encoder with the subject key or group key. docs/specification/schemes.md and
+docs/specification/aggregates.md define the encoders. docs/specification/protocol.md specifies encryption, and every
+exchange.
 """
 
 from collections import abc as _abc

@@ -8,8 +8,8 @@ same request sent again with the same credential changes nothing and gets the fi
 under a used id is INVALID_INPUT.
 
 Encrypted templates take three steps. Submit them, take the answer to KeyHolderService.Approve, and put its receipt
-into the write. Meanwhile they are only in the memory of the replica that they were submitted to. If it has lost them,
-the write fails with CONFLICT: submit them again, with new pads.
+into the write. Meanwhile they are only in the memory of the replica that they were submitted to. If it has lost
+them, the write fails with CONFLICT: submit them again, with new pads.
 
 Lists. Ask with an empty page_token, then with each next_page_token until one is empty. page_size is at most
 1,000, and 0 means 100.
@@ -64,19 +64,22 @@ class Collection(_message.Message):
     code_length: _builtins.int
     """The number of symbols in a code."""
     threshold: _builtins.float
-    """A score at or above it is a match. On the scheme's own scale, from -1 to 1, and from 0 if it is encrypted."""
+    """A score at or above this is a match. It is on the scheme's own scale, from -1 to 1, or from 0 to 1 for an encrypted
+    scheme.
+    """
     shared_key: _builtins.bool
-    """Whether all subjects are hashed with one key. A scheme that has a key can be searched only if so."""
+    """True if all subjects are hashed with one key. A scheme that has a key can be searched only then."""
     encrypted_preprocessing: _builtins.bytes
     """A 12-byte nonce, then a Preprocessing under AES-256-GCM with the settings key. The associated data is
     frame("collection", name, scheme, dimension, code_length, shared_key as 0 or 1), numbers in decimal, so a client
     that can open it knows that it holds the right secret and that the server has not changed the scheme.
     """
     revision: _builtins.int
-    """Counts the updates."""
+    """The number of times that the collection was updated."""
     size_at_fmr: _builtins.float
-    """The target FPIR divided by the target FMR, or 0 if the threshold was given. A subject with k > 1 templates is verified
-    at the threshold of a search among k times this many, so that a stranger passes as them no more often than the FMR.
+    """The target FPIR divided by the target FMR, or 0 if the threshold was given. A subject with k > 1 templates is
+    verified at the threshold of a search among k times this many, so that a stranger passes as them no more often than
+    the FMR.
     """
     @_builtins.property
     def search_thresholds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
@@ -110,7 +113,7 @@ Global___Collection: _TypeAlias = Collection  # noqa: Y015
 @_typing.final
 class Preprocessing(_message.Message):
     """What a client does to a unit-length embedding x before encoding it: y = (x - mean) matrix, scaled to length 1.
-    It travels sealed, and the server cannot read it.
+    It travels encrypted, and the server cannot read it.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -164,14 +167,14 @@ class Subject(_message.Message):
     TEMPLATE_COUNT_FIELD_NUMBER: _builtins.int
     RECORD_FIELD_NUMBER: _builtins.int
     pseudonym: _builtins.bytes
-    """Stands for the name."""
+    """The pseudonym that stands for the subject's name."""
     key_id: _builtins.bytes
     """The ProtectedCode.key_id of all the subject's templates."""
     template_count: _builtins.int
-    """From 1 to 16."""
+    """The number of the subject's templates, from 1 to 16."""
     @_builtins.property
     def record(self) -> Global___Record:
-        """Only a client sets it, in a Batch."""
+        """The subject's record. Only a client sets it, in a Batch."""
 
     def __init__(
         self,
@@ -200,14 +203,16 @@ class Record(_message.Message):
     LIKENESS_FIELD_NUMBER: _builtins.int
     MEMBER_TAGS_FIELD_NUMBER: _builtins.int
     until: _builtins.int
-    """In seconds since 1970, by the server's clock. The subject is then forgotten. 0 for no end."""
+    """The subject's end date, at which they are forgotten, in seconds since 1970 by the server's clock. 0 means none."""
     encrypted_details: _builtins.bytes
-    """Their Details, or nothing."""
+    """The subject's encrypted Details, or nothing."""
     likeness: _builtins.bytes
-    """Of the name. It is read only for a new subject."""
+    """The likeness of the subject's name. It is read only for a new subject."""
     @_builtins.property
     def member_tags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """With an end: as in RevokeSubjectRequest, so that the server can take them out of those groups by itself."""
+        """For a subject with an end date: the tags that RevokeSubjectRequest.member_tags would have, so that the server can
+        take them out of those groups by itself.
+        """
 
     def __init__(
         self,
@@ -270,7 +275,7 @@ class Group(_message.Message):
     SET_ASIDE_FIELD_NUMBER: _builtins.int
     STOPPED_FIELD_NUMBER: _builtins.int
     pseudonym: _builtins.bytes
-    """Stands for the group's name."""
+    """The pseudonym that stands for the group's name."""
     key_id: _builtins.bytes
     """16 random bytes from the client: the ProtectedCode.key_id of every probe."""
     method: _builtins.str
@@ -282,15 +287,15 @@ class Group(_message.Message):
     code_length: _builtins.int
     """The number of values in a probe. At most 8,192."""
     encrypted_preprocessing: _builtins.bytes
-    """As in Collection, with the associated data frame("group", pseudonym, key_id, method, code_length,
-    1 if it is encrypted and 0 if not).
+    """The group's Preprocessing, encrypted as Collection.encrypted_preprocessing is. The associated data is
+    frame("group", pseudonym, key_id, method, code_length, 1 if it is encrypted and 0 if not).
     """
     encryption_key_id: _builtins.bytes
     """The id of the key of the representation and of every probe. Empty for an aggregate in the clear.
     A new group takes the newest BGV key of GetKeys, and a rotation changes it.
     """
     revision: _builtins.int
-    """Counts the updates."""
+    """The number of times that the group was updated."""
     stopped: _builtins.bool
     """Set for an aggregate that held someone who has left. It is empty, and refuses queries until it is made again."""
     @_builtins.property
@@ -303,7 +308,9 @@ class Group(_message.Message):
 
     @_builtins.property
     def set_aside(self) -> _containers.ScalarMap[_builtins.int, _common_pb2.Fault.ValueType]:
-        """As in Roster. An aggregate has the place 0. A client leaves it empty."""
+        """The places of templates that failed their check when they were upgraded. An aggregate has the place 0. A client
+        leaves this empty.
+        """
 
     def __init__(
         self,
@@ -339,7 +346,7 @@ class Aggregate(_message.Message):
     SYMBOLS_FIELD_NUMBER: _builtins.int
     LOG_LIKELIHOOD_RATIOS_FIELD_NUMBER: _builtins.int
     symbols: _builtins.bytes
-    """Packed as ProtectedCode.symbols. Symbol i is a function of the number of members whose bit i is 1."""
+    """The symbols, packed as ProtectedCode.symbols is. Symbol i is a function of the number of members whose bit i is 1."""
     @_builtins.property
     def log_likelihood_ratios(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """Two finite values for each symbol of the alphabet, whose size is given by this field's length."""
@@ -372,15 +379,19 @@ class SubmitRequest(_message.Message):
     """The subject or the group that they are for. Empty for a batch."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
-        """Where they are to be stored."""
+        """The collection that the templates are to be stored in."""
 
     @_builtins.property
     def arrangement(self) -> _common_pb2.Arrangement:
-        """A batch, or a group's members, have as few rotations as hold them all. A collection that cannot be searched has 1."""
+        """How the templates lie in the ciphertexts. A batch, or a group's members, have the fewest rotations that hold them
+        all. A collection that cannot be searched has 1.
+        """
 
     @_builtins.property
     def templates(self) -> _sealed_pb2.Split:
-        """Under the newest key of GetKeys or, for a new member, under the group's. One subject's are under each, as a probe is."""
+        """The templates, under the newest key of GetKeys or, for a new member, under the group's key. One subject's templates
+        are under every key in use, as a probe is.
+        """
 
     def __init__(
         self,
@@ -407,7 +418,7 @@ class SubmitResponse(_message.Message):
     RESULT_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def result(self) -> _keyholder_pb2.MaskedResult:
-        """For KeyHolderService.Approve."""
+        """The part to take to KeyHolderService.Approve."""
 
     def __init__(
         self,
@@ -432,14 +443,14 @@ class CheckEnrolmentRequest(_message.Message):
     NUMBER_FIELD_NUMBER: _builtins.int
     SEARCH_FIELD_NUMBER: _builtins.int
     number: _builtins.int
-    """Which, counting from 0."""
+    """The number of the comparison, counting from 0."""
     search: _builtins.bool
-    """In place of that, search for whom the first template matches. It needs the right "query", and the answer goes to
-    KeyHolderService.Rank.
+    """If set, the server instead searches for whom the first template matches. That needs the right "query", and the
+    answer goes to KeyHolderService.Rank.
     """
     @_builtins.property
     def enrolment(self) -> Global___EnrollRequest:
-        """The write as it will be sent, but for its request_id and its checks."""
+        """The write as it will be sent, except for its request_id and its checks."""
 
     def __init__(
         self,
@@ -466,12 +477,12 @@ class CheckEnrolmentResponse(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     REFUSAL_FIELD_NUMBER: _builtins.int
     reason: _common_pb2.ErrorReason.ValueType
-    """What it means if the decision is not accepted."""
+    """The reason for refusing the enrolment, if the decision is not accepted."""
     refusal: _builtins.str
-    """The same in words."""
+    """The refusal in words."""
     @_builtins.property
     def outcome(self) -> _query_pb2.Outcome:
-        """As for a group's query, or a search."""
+        """The outcome, in the form that a group's query or a search has."""
 
     def __init__(
         self,
@@ -500,7 +511,7 @@ class PlanBatchesRequest(_message.Message):
     """How many templates are to come in all."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
-        """Where."""
+        """The collection that the request is about."""
 
     def __init__(
         self,
@@ -518,7 +529,7 @@ Global___PlanBatchesRequest: _TypeAlias = PlanBatchesRequest  # noqa: Y015
 
 @_typing.final
 class PlanBatchesResponse(_message.Message):
-    """How to cut it."""
+    """The size that batches should have."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -550,7 +561,7 @@ class CreateCollectionRequest(_message.Message):
     """See "Writes"."""
     @_builtins.property
     def collection(self) -> Global___Collection:
-        """All of it is the client's choice."""
+        """The new collection, all of whose fields the client chooses."""
 
     def __init__(
         self,
@@ -591,7 +602,7 @@ class GetCollectionRequest(_message.Message):
 
     NAME_FIELD_NUMBER: _builtins.int
     name: _builtins.str
-    """Its name."""
+    """The collection's name."""
     def __init__(
         self,
         *,
@@ -667,7 +678,7 @@ class ListCollectionsResponse(_message.Message):
     """Empty on the last page."""
     @_builtins.property
     def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Their names."""
+        """The collections' names."""
 
     def __init__(
         self,
@@ -697,16 +708,16 @@ class UpdateCollectionRequest(_message.Message):
     request_id: _builtins.bytes
     """See "Writes"."""
     threshold: _builtins.float
-    """As in Collection."""
+    """The new Collection.threshold."""
     size_at_fmr: _builtins.float
-    """As in Collection. With 0, it stays as it is."""
+    """The new Collection.size_at_fmr, or 0 to leave it as it is."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
-        """Which."""
+        """The collection that the request is about."""
 
     @_builtins.property
     def search_thresholds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """As in Collection."""
+        """The new Collection.search_thresholds."""
 
     def __init__(
         self,
@@ -753,7 +764,7 @@ class DeleteCollectionRequest(_message.Message):
     request_id: _builtins.bytes
     """See "Writes"."""
     name: _builtins.str
-    """Its name."""
+    """The collection's name."""
     def __init__(
         self,
         *,
@@ -805,7 +816,7 @@ class EnrollRequest(_message.Message):
     request_id: _builtins.bytes
     """See "Writes"."""
     pseudonym: _builtins.bytes
-    """Whose."""
+    """The subject's pseudonym."""
     replace: _builtins.bool
     """Delete the subject's earlier templates in the same step. With a new key id, this renews the subject."""
     force: _builtins.bool
@@ -814,11 +825,11 @@ class EnrollRequest(_message.Message):
     """Refuse a new subject whose first template matches anyone. For an API key that is done in any case."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
-        """Where."""
+        """The collection that the request is about."""
 
     @_builtins.property
     def templates(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.ProtectedCode]:
-        """At least one, all with the same key id. When adding to a subject, that must be the subject's."""
+        """At least one template, all with the same key id. When adding to a subject, that must be the subject's key id."""
 
     @_builtins.property
     def receipt(self) -> _common_pb2.Signed:
@@ -826,7 +837,7 @@ class EnrollRequest(_message.Message):
 
     @_builtins.property
     def record(self) -> Global___Record:
-        """Changing that of a subject who is enrolled needs the right "manage"."""
+        """What to write to the subject's record. Changing an enrolled subject's record needs the right "manage"."""
 
     @_builtins.property
     def checks(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Signed]:
@@ -836,8 +847,9 @@ class EnrollRequest(_message.Message):
 
     @_builtins.property
     def witness(self) -> _common_pb2.ProtectedCode:
-        """To replace templates under a key of the subject's own, unless it is forced: the first sample under the earlier key.
-        It is compared, and not stored. An encrypted one has the key id alone, and is submitted before the templates.
+        """The first sample, under the subject's earlier key. It is needed to replace templates under a key of the subject's
+        own, unless that is forced. It is compared, and not stored. An encrypted witness has the key id alone, and is
+        submitted before the templates.
         """
 
     def __init__(
@@ -871,7 +883,7 @@ class EnrollResponse(_message.Message):
 
     TEMPLATE_COUNT_FIELD_NUMBER: _builtins.int
     template_count: _builtins.int
-    """How many the subject now has."""
+    """The number of templates that the subject now has."""
     def __init__(
         self,
         *,
@@ -895,7 +907,7 @@ class EnrollManyRequest(_message.Message):
     CODES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def batch(self) -> Global___Batch:
-        """In the first message alone."""
+        """The batch, which only the first message has."""
 
     @_builtins.property
     def codes(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.ProtectedCode]:
@@ -930,16 +942,16 @@ class Batch(_message.Message):
     request_id: _builtins.bytes
     """See "Writes"."""
     replace: _builtins.bool
-    """Delete any of them who is enrolled. Otherwise that is ALREADY_EXISTS."""
+    """Replace any of the subjects who is enrolled. Without this, such a subject fails the call with ALREADY_EXISTS."""
     force: _builtins.bool
-    """As in EnrollRequest."""
+    """Skip the checks against mixing people up. It needs the right "manage"."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
-        """Where."""
+        """The collection that the request is about."""
 
     @_builtins.property
     def subjects(self) -> _containers.RepeatedCompositeFieldContainer[Global___Subject]:
-        """Distinct. Their templates are in this order. There are at most 8,192."""
+        """The subjects, each once. Their templates come in this order, and number at most 8,192."""
 
     @_builtins.property
     def receipt(self) -> _common_pb2.Signed:
@@ -989,10 +1001,10 @@ class GetSubjectRequest(_message.Message):
     COLLECTION_FIELD_NUMBER: _builtins.int
     PSEUDONYM_FIELD_NUMBER: _builtins.int
     pseudonym: _builtins.bytes
-    """Who."""
+    """The subject's pseudonym."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
-        """Where."""
+        """The collection that the request is about."""
 
     def __init__(
         self,
@@ -1042,11 +1054,11 @@ class FindSubjectsRequest(_message.Message):
     PSEUDONYMS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
-        """Where."""
+        """The collection that the request is about."""
 
     @_builtins.property
     def pseudonyms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """At most 1,000."""
+        """The pseudonyms to look up, at most 1,000."""
 
     def __init__(
         self,
@@ -1064,14 +1076,14 @@ Global___FindSubjectsRequest: _TypeAlias = FindSubjectsRequest  # noqa: Y015
 
 @_typing.final
 class FindSubjectsResponse(_message.Message):
-    """Those who are."""
+    """The subjects who are enrolled."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     PSEUDONYMS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def pseudonyms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """In order."""
+        """The subjects' pseudonyms, in order."""
 
     def __init__(
         self,
@@ -1101,7 +1113,7 @@ class ListSubjectsRequest(_message.Message):
     """See "Lists"."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
-        """Where."""
+        """The collection that the request is about."""
 
     def __init__(
         self,
@@ -1161,19 +1173,19 @@ class RevokeSubjectRequest(_message.Message):
     request_id: _builtins.bytes
     """See "Writes"."""
     pseudonym: _builtins.bytes
-    """Who."""
+    """The subject's pseudonym."""
     forget: _builtins.bool
-    """Keep only their tag. This can follow an earlier revocation."""
+    """Keep only the subject's tag, and erase their pseudonym. This can follow an earlier revocation."""
     undo: _builtins.bool
     """Do not note that they have left, since it is their enrolment that is being undone."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
-        """Where."""
+        """The collection that the request is about."""
 
     @_builtins.property
     def member_tags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """The tag of the pseudonym that they would have in each group that stores templates. They leave an exact group, and an
-        aggregate that lists them is stopped. Someone who is only such a member can be revoked too.
+        """The tag of the pseudonym that they would have in each group that stores templates. They leave an exact group, and
+        an aggregate that lists them is stopped. Someone who is only such a member can be revoked too.
         """
 
     def __init__(
@@ -1258,15 +1270,15 @@ class CreateGroupRequest(_message.Message):
     """Delete any group of this pseudonym in the same step. Its key id must differ from the new one."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
-        """Where."""
+        """The collection that the request is about."""
 
     @_builtins.property
     def group(self) -> Global___Group:
-        """What clients may read back."""
+        """The group's settings, which clients may read back."""
 
     @_builtins.property
     def aggregate(self) -> Global___Aggregate:
-        """For an aggregate in the clear."""
+        """The representation of an aggregate in the clear."""
 
     @_builtins.property
     def receipt(self) -> _common_pb2.Signed:
@@ -1282,7 +1294,7 @@ class CreateGroupRequest(_message.Message):
 
     @_builtins.property
     def ending_subjects(self) -> _containers.ScalarMap[_builtins.int, _builtins.bytes]:
-        """For each of those members who has an end as a subject: by their number, their pseudonym as a subject."""
+        """Maps the number of each member who has an end date as a subject to their pseudonym as a subject."""
 
     def __init__(
         self,
@@ -1332,10 +1344,10 @@ class GetGroupRequest(_message.Message):
     COLLECTION_FIELD_NUMBER: _builtins.int
     PSEUDONYM_FIELD_NUMBER: _builtins.int
     pseudonym: _builtins.bytes
-    """Which."""
+    """The group's pseudonym."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
-        """Where."""
+        """The collection that the request is about."""
 
     def __init__(
         self,
@@ -1393,7 +1405,7 @@ class ListGroupsRequest(_message.Message):
     """Leave out the groups of enrolled people. A page can then be short, and still not be the last."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
-        """Where."""
+        """The collection that the request is about."""
 
     def __init__(
         self,
@@ -1423,7 +1435,7 @@ class ListGroupsResponse(_message.Message):
     """Empty on the last page."""
     @_builtins.property
     def pseudonyms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """Their pseudonyms."""
+        """The groups' pseudonyms."""
 
     def __init__(
         self,
@@ -1453,16 +1465,16 @@ class UpdateGroupRequest(_message.Message):
     request_id: _builtins.bytes
     """See "Writes"."""
     pseudonym: _builtins.bytes
-    """Which."""
+    """The group's pseudonym."""
     key_id: _builtins.bytes
     """The Group.key_id that the thresholds were set for. If the group was made again since, this is KEY_MISMATCH."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
-        """Where."""
+        """The collection that the request is about."""
 
     @_builtins.property
     def thresholds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """As in Group."""
+        """The new Group.thresholds."""
 
     def __init__(
         self,
@@ -1510,10 +1522,10 @@ class DeleteGroupRequest(_message.Message):
     request_id: _builtins.bytes
     """See "Writes"."""
     pseudonym: _builtins.bytes
-    """Which."""
+    """The group's pseudonym."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
-        """Where."""
+        """The collection that the request is about."""
 
     def __init__(
         self,
@@ -1563,20 +1575,20 @@ class AddMemberRequest(_message.Message):
     request_id: _builtins.bytes
     """See "Writes"."""
     pseudonym: _builtins.bytes
-    """The group."""
+    """The group's pseudonym."""
     member: _builtins.bytes
     """The new member's pseudonym."""
     key_id: _builtins.bytes
     """The Group.key_id that their template was made for. If the group was made again since, this is CONFLICT."""
     ending_subject: _builtins.bytes
-    """Their pseudonym as a subject, if they have an end as one."""
+    """The member's pseudonym as a subject, if they have an end date as one."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
-        """Where."""
+        """The collection that the request is about."""
 
     @_builtins.property
     def receipt(self) -> _common_pb2.Signed:
-        """ApproveResponse.receipt."""
+        """The key holder's receipt for the templates, from ApproveResponse.receipt."""
 
     def __init__(
         self,
@@ -1608,8 +1620,8 @@ class AddMemberResponse(_message.Message):
     size: _builtins.int
     """How many members the group now has."""
     repack_due: _builtins.bool
-    """A new member is kept in a ciphertext of their own, and each of those slows the group's queries. If this is set, pack
-    them with MaintenanceService.BeginRepack. With 16 of them, the next AddMember fails with CONFLICT.
+    """A new member is kept in a ciphertext of their own, and each of those slows the group's queries. If this is set,
+    pack them with MaintenanceService.BeginRepack. With 16 of them, the next AddMember fails with CONFLICT.
     """
     def __init__(
         self,
@@ -1638,10 +1650,10 @@ class AddSubjectsRequest(_message.Message):
     request_id: _builtins.bytes
     """See "Writes"."""
     pseudonym: _builtins.bytes
-    """The group."""
+    """The group's pseudonym."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
-        """Where."""
+        """The collection that the request is about."""
 
     @_builtins.property
     def subjects(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
@@ -1665,7 +1677,7 @@ Global___AddSubjectsRequest: _TypeAlias = AddSubjectsRequest  # noqa: Y015
 
 @_typing.final
 class AddSubjectsResponse(_message.Message):
-    """They are members."""
+    """The subjects are now members."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1693,12 +1705,12 @@ class RemoveMemberRequest(_message.Message):
     request_id: _builtins.bytes
     """See "Writes"."""
     pseudonym: _builtins.bytes
-    """The group."""
+    """The group's pseudonym."""
     member: _builtins.bytes
     """The member's pseudonym."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
-        """Where."""
+        """The collection that the request is about."""
 
     def __init__(
         self,
@@ -1749,14 +1761,14 @@ class FindMemberRequest(_message.Message):
     MEMBER_FIELD_NUMBER: _builtins.int
     SUBJECT_FIELD_NUMBER: _builtins.int
     pseudonym: _builtins.bytes
-    """The group."""
+    """The group's pseudonym."""
     member: _builtins.bytes
     """The pseudonym that they would have in it."""
     subject: _builtins.bytes
     """Their pseudonym as a subject, by which a group of enrolled people knows them."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
-        """Where."""
+        """The collection that the request is about."""
 
     def __init__(
         self,
@@ -1776,16 +1788,16 @@ Global___FindMemberRequest: _TypeAlias = FindMemberRequest  # noqa: Y015
 
 @_typing.final
 class FindMemberResponse(_message.Message):
-    """Whether they are."""
+    """Says whether the person is in the group."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     IS_MEMBER_FIELD_NUMBER: _builtins.int
     METHOD_FIELD_NUMBER: _builtins.int
     is_member: _builtins.bool
-    """Unset for an aggregate that has no list of its members."""
+    """True for a member. It is unset for an aggregate that has no list of its members."""
     method: _builtins.str
-    """As in Group."""
+    """The group's Group.method."""
     def __init__(
         self,
         *,
@@ -1813,14 +1825,14 @@ class ListMembersRequest(_message.Message):
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     pseudonym: _builtins.bytes
-    """The group."""
+    """The group's pseudonym."""
     page_size: _builtins.int
     """See "Lists"."""
     page_token: _builtins.bytes
     """See "Lists"."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
-        """Where."""
+        """The collection that the request is about."""
 
     def __init__(
         self,
@@ -1850,7 +1862,7 @@ class ListMembersResponse(_message.Message):
     """Empty on the last page."""
     @_builtins.property
     def members(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """Their pseudonyms."""
+        """The members' pseudonyms."""
 
     def __init__(
         self,

@@ -210,7 +210,7 @@ class EnrollmentServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def SubmitMany(self, request_iterator, context):
-        """The same for a batch, or for the members of a new exact group, which lie in rows and diagonals.
+        """Does what Submit does for a batch, or for the members of a new exact group, which lie in rows and diagonals.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -218,7 +218,8 @@ class EnrollmentServiceServicer:
 
     def CheckEnrolment(self, request, context):
         """Makes one of the comparisons that an enrolment of encrypted templates must pass, once they have their receipt. Take
-        the answer to KeyHolderService.CompareEnrolment, and put the decision into the write. Past the last, it is empty.
+        the answer to KeyHolderService.CompareEnrolment, and put the decision into the write. Past the last comparison, the
+        stream is empty.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -8,8 +8,8 @@ same request sent again with the same credential changes nothing and gets the fi
 under a used id is INVALID_INPUT.
 
 Encrypted templates take three steps. Submit them, take the answer to KeyHolderService.Approve, and put its receipt
-into the write. Meanwhile they are only in the memory of the replica that they were submitted to. If it has lost them,
-the write fails with CONFLICT: submit them again, with new pads.
+into the write. Meanwhile they are only in the memory of the replica that they were submitted to. If it has lost
+them, the write fails with CONFLICT: submit them again, with new pads.
 
 Lists. Ask with an empty page_token, then with each next_page_token until one is empty. page_size is at most
 1,000, and 0 means 100.
@@ -60,10 +60,11 @@ class EnrollmentServiceStub:
     sealed shares, and stores nothing.
     """
     SubmitMany: _grpc.StreamStreamMultiCallable[_enrollment_pb2.SubmitRequest, _enrollment_pb2.SubmitResponse]
-    """The same for a batch, or for the members of a new exact group, which lie in rows and diagonals."""
+    """Does what Submit does for a batch, or for the members of a new exact group, which lie in rows and diagonals."""
     CheckEnrolment: _grpc.UnaryStreamMultiCallable[_enrollment_pb2.CheckEnrolmentRequest, _enrollment_pb2.CheckEnrolmentResponse]
     """Makes one of the comparisons that an enrolment of encrypted templates must pass, once they have their receipt. Take
-    the answer to KeyHolderService.CompareEnrolment, and put the decision into the write. Past the last, it is empty.
+    the answer to KeyHolderService.CompareEnrolment, and put the decision into the write. Past the last comparison, the
+    stream is empty.
     """
     PlanBatches: _grpc.UnaryUnaryMultiCallable[_enrollment_pb2.PlanBatchesRequest, _enrollment_pb2.PlanBatchesResponse]
     """Says how many templates to put into each batch."""
@@ -128,10 +129,11 @@ class EnrollmentServiceAsyncStub(EnrollmentServiceStub):
     sealed shares, and stores nothing.
     """
     SubmitMany: _aio.StreamStreamMultiCallable[_enrollment_pb2.SubmitRequest, _enrollment_pb2.SubmitResponse]  # type: ignore[assignment]
-    """The same for a batch, or for the members of a new exact group, which lie in rows and diagonals."""
+    """Does what Submit does for a batch, or for the members of a new exact group, which lie in rows and diagonals."""
     CheckEnrolment: _aio.UnaryStreamMultiCallable[_enrollment_pb2.CheckEnrolmentRequest, _enrollment_pb2.CheckEnrolmentResponse]  # type: ignore[assignment]
     """Makes one of the comparisons that an enrolment of encrypted templates must pass, once they have their receipt. Take
-    the answer to KeyHolderService.CompareEnrolment, and put the decision into the write. Past the last, it is empty.
+    the answer to KeyHolderService.CompareEnrolment, and put the decision into the write. Past the last comparison, the
+    stream is empty.
     """
     PlanBatches: _aio.UnaryUnaryMultiCallable[_enrollment_pb2.PlanBatchesRequest, _enrollment_pb2.PlanBatchesResponse]  # type: ignore[assignment]
     """Says how many templates to put into each batch."""
@@ -235,7 +237,7 @@ class EnrollmentServiceServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_enrollment_pb2.SubmitRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_enrollment_pb2.SubmitResponse], _abc.AsyncIterator[_enrollment_pb2.SubmitResponse]]:
-        """The same for a batch, or for the members of a new exact group, which lie in rows and diagonals."""
+        """Does what Submit does for a batch, or for the members of a new exact group, which lie in rows and diagonals."""
 
     @_abc_1.abstractmethod
     def CheckEnrolment(
@@ -244,7 +246,8 @@ class EnrollmentServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_enrollment_pb2.CheckEnrolmentResponse], _abc.AsyncIterator[_enrollment_pb2.CheckEnrolmentResponse]]:
         """Makes one of the comparisons that an enrolment of encrypted templates must pass, once they have their receipt. Take
-        the answer to KeyHolderService.CompareEnrolment, and put the decision into the write. Past the last, it is empty.
+        the answer to KeyHolderService.CompareEnrolment, and put the decision into the write. Past the last comparison, the
+        stream is empty.
         """
 
     @_abc_1.abstractmethod

@@ -73,9 +73,11 @@ class ResultHeader(_message.Message):
     credential: _builtins.str
     """The only credential that may have it opened."""
     expires_at: _builtins.int
-    """Seconds since 1970, UTC: 60 after it was begun. Its first part must have come by then."""
+    """The time by which the result's first part must have come, in seconds since 1970, UTC. It is 60 seconds after the
+    result was begun.
+    """
     limit: _builtins.int
-    """IdentifyRequest.limit."""
+    """The most candidates that a search may name, copied from IdentifyRequest.limit."""
     pass_digest: _builtins.bytes
     """For a verification: SHA-256 of frame("veilmatch/v1", "pass", result_id, the 16 bytes of the pass)."""
     ciphertexts_digest: _builtins.bytes
@@ -88,15 +90,15 @@ class ResultHeader(_message.Message):
     """Set if the probe is a template for which the key holder has given its receipt. The decision then has no token."""
     @_builtins.property
     def claim(self) -> _common_pb2.Claim:
-        """Copied into the decision."""
+        """The claim, which is copied into the decision."""
 
     @_builtins.property
     def arrangement(self) -> _common_pb2.Arrangement:
-        """Of the probe, or of the templates that are checked."""
+        """The arrangement of the probe, or of the templates that are checked."""
 
     @_builtins.property
     def key_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """As in Split."""
+        """The ids of the keys that the codes are under, copied from Split.key_ids."""
 
     def __init__(
         self,
@@ -137,15 +139,15 @@ class Opening(_message.Message):
     CODES_FIELD_NUMBER: _builtins.int
     ROSTER_FIELD_NUMBER: _builtins.int
     key_id: _builtins.bytes
-    """The id of its key."""
+    """The id of the product's key."""
     reading: Global___Reading.ValueType
-    """What it holds."""
+    """The meaning of the lanes' sums."""
     lane_width: _builtins.int
-    """The slots in a lane."""
+    """The number of slots in a lane."""
     lanes: _builtins.bytes
     """The revealed lanes."""
     mask_sums: _builtins.bytes
-    """The mask's sum over each, modulo t. For scores, the offset has been subtracted."""
+    """The mask's sum over each revealed lane, modulo t. For scores, the offset has been subtracted."""
     codes: _builtins.bytes
     """For a check: the number of the code in each revealed lane."""
     roster: _builtins.bytes
@@ -178,7 +180,7 @@ class Openings(_message.Message):
     OPENINGS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def openings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Opening]:
-        """In their order."""
+        """The openings, in the order of the products."""
 
     def __init__(
         self,
@@ -208,7 +210,7 @@ class MaskedResult(_message.Message):
     is frame(the part's number from 0, `last` as 0 or 1, each product).
     """
     last: _builtins.bool
-    """Whether no part follows."""
+    """True for the last part."""
     @_builtins.property
     def header(self) -> _common_pb2.Signed:
         """In the first part: a ResultHeader that the server signed."""
@@ -251,7 +253,7 @@ class CompareRequest(_message.Message):
     """With the passes: Outcome.encrypted_offsets, but only if CompareResponse.reveals_scores is set too."""
     @_builtins.property
     def result(self) -> Global___MaskedResult:
-        """As the server sent it."""
+        """The part of the result, as the server sent it."""
 
     @_builtins.property
     def disclosure(self) -> _sealed_pb2.Disclosure:
@@ -284,13 +286,13 @@ class CompareResponse(_message.Message):
     REVEALS_SCORES_FIELD_NUMBER: _builtins.int
     DECISION_FIELD_NUMBER: _builtins.int
     openers: _builtins.bytes
-    """As many as the server's message of the same number has locks. Never send them to the server, which could then work
-    out the scores.
+    """The openers, one for each lock in the server's message of the same number. Never send them to the server, which
+    could then work out the scores.
     """
     last: _builtins.bool
-    """Whether these are the last openers."""
+    """True if these are the last openers."""
     reveals_scores: _builtins.bool
-    """Whether the key holder has reveal_scores set."""
+    """True if the key holder has reveal_scores set."""
     @_builtins.property
     def decision(self) -> _common_pb2.Signed:
         """A Decision that the key holder signed."""
@@ -320,7 +322,7 @@ class EndorseRequest(_message.Message):
     DECISION_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def decision(self) -> _common_pb2.Signed:
-        """Outcome.decision, within a minute of its time."""
+        """The server's Outcome.decision, which must be at most a minute old."""
 
     def __init__(
         self,
@@ -337,7 +339,7 @@ Global___EndorseRequest: _TypeAlias = EndorseRequest  # noqa: Y015
 
 @_typing.final
 class EndorseResponse(_message.Message):
-    """The same outcome, with its token."""
+    """The key holder's decision on the same outcome, with a token."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -369,11 +371,11 @@ class ApproveRequest(_message.Message):
     DISCLOSURE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def result(self) -> Global___MaskedResult:
-        """As the server sent it."""
+        """The part of the result, as the server sent it."""
 
     @_builtins.property
     def disclosure(self) -> _sealed_pb2.Disclosure:
-        """With the first part of an enrolment's: the templates' pads and seed."""
+        """With the first part of an enrolment's result: the templates' pads and seed."""
 
     def __init__(
         self,
@@ -442,10 +444,10 @@ class Receipt(_message.Message):
     RESULT_ID_FIELD_NUMBER: _builtins.int
     FAULTS_FIELD_NUMBER: _builtins.int
     result_id: _builtins.bytes
-    """As in ResultHeader."""
+    """The ResultHeader.result_id of the result that was checked."""
     @_builtins.property
     def faults(self) -> _containers.ScalarMap[_builtins.int, _common_pb2.Fault.ValueType]:
-        """Those that failed, by their number."""
+        """The faults of the templates that failed, by the template's number."""
 
     def __init__(
         self,
@@ -470,9 +472,9 @@ class GetPublicKeyRequest(_message.Message):
     KEY_ID_FIELD_NUMBER: _builtins.int
     PROTOCOL_FIELD_NUMBER: _builtins.int
     key_id: _builtins.bytes
-    """Its id."""
+    """The key's id."""
     protocol: _builtins.int
-    """As in GetKeysRequest."""
+    """The client's version of the encrypted exchanges, which is checked as GetKeysRequest.protocol is."""
     def __init__(
         self,
         *,
@@ -520,7 +522,7 @@ class CreateKeysRequest(_message.Message):
     KEYS_IN_USE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def keys_in_use(self) -> _common_pb2.Signed:
-        """GetKeysResponse.keys."""
+        """The server's signed list, from GetKeysResponse.keys."""
 
     def __init__(
         self,
@@ -568,7 +570,7 @@ class DestroyKeysRequest(_message.Message):
     KEYS_IN_USE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def keys_in_use(self) -> _common_pb2.Signed:
-        """GetKeysResponse.keys."""
+        """The server's signed list, from GetKeysResponse.keys."""
 
     def __init__(
         self,
@@ -616,7 +618,7 @@ class RepackRequest(_message.Message):
     PARCEL_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def parcel(self) -> _common_pb2.Signed:
-        """BeginRepackResponse.parcel."""
+        """The server's signed message, from BeginRepackResponse.parcel."""
 
     def __init__(
         self,
@@ -645,7 +647,7 @@ class RepackResponse(_message.Message):
 
     @_builtins.property
     def disclosure(self) -> _sealed_pb2.Disclosure:
-        """Its `pads` are the padded templates."""
+        """The seed, with the padded templates in the field `pads`."""
 
     def __init__(
         self,
@@ -670,9 +672,9 @@ class Erasure(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     ENCRYPTED_FIELD_NUMBER: _builtins.int
     id: _builtins.bytes
-    """Later entries have greater ids."""
+    """The entry's id. Later entries have greater ids."""
     encrypted: _builtins.bytes
-    """Only the server can read it."""
+    """The entry, which only the server can read."""
     def __init__(
         self,
         *,
@@ -699,10 +701,10 @@ class ErasurePage(_message.Message):
     after: _builtins.bytes
     """The id of the entry before them. Empty at the start."""
     last: _builtins.bool
-    """Whether the server has no more."""
+    """True if the server has no more entries."""
     @_builtins.property
     def entries(self) -> _containers.RepeatedCompositeFieldContainer[Global___Erasure]:
-        """In order."""
+        """The entries, in order."""
 
     def __init__(
         self,
@@ -749,7 +751,7 @@ class KeepErasuresResponse(_message.Message):
 
     LAST_ID_FIELD_NUMBER: _builtins.int
     last_id: _builtins.bytes
-    """For ExportErasuresRequest.after."""
+    """The id of the last entry that was kept, to send as ExportErasuresRequest.after."""
     def __init__(
         self,
         *,
@@ -787,7 +789,7 @@ Global___ListErasuresRequest: _TypeAlias = ListErasuresRequest  # noqa: Y015
 
 @_typing.final
 class ListErasuresResponse(_message.Message):
-    """A page of that copy."""
+    """A page of the key holder's copy."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -797,7 +799,7 @@ class ListErasuresResponse(_message.Message):
     """False from when the key holder's database is restored or upgraded until a last page has come."""
     @_builtins.property
     def entries(self) -> _containers.RepeatedCompositeFieldContainer[Global___Erasure]:
-        """In order. There are none after the last page."""
+        """The entries, in order. There are none after the last page."""
 
     def __init__(
         self,

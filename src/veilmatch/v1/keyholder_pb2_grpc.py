@@ -99,22 +99,22 @@ class KeyHolderServiceServicer:
     """
 
     def Compare(self, request_iterator, context):
-        """Takes the parts of a verification's result, counts the attempt as failed, and answers with the openers. It then takes
-        one more message, with the pass, and answers with the decision. A match takes the failure back.
+        """Takes the parts of a verification's result, counts the attempt as failed, and answers with the openers. It then
+        takes one more message, with the pass, and answers with the decision. A match takes the failure back.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Rank(self, request_iterator, context):
-        """The same for a search.
+        """Does for a search what Compare does for a verification.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def CompareEnrolment(self, request_iterator, context):
-        """The same as Compare, for a result of EnrollmentService.CheckEnrolment. It takes no Disclosure.
+        """Does what Compare does, for a result of EnrollmentService.CheckEnrolment. It takes no Disclosure.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -38,13 +38,13 @@ class KeyHolderServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> KeyHolderServiceAsyncStub: ...
     Compare: _grpc.StreamStreamMultiCallable[_keyholder_pb2.CompareRequest, _keyholder_pb2.CompareResponse]
-    """Takes the parts of a verification's result, counts the attempt as failed, and answers with the openers. It then takes
-    one more message, with the pass, and answers with the decision. A match takes the failure back.
+    """Takes the parts of a verification's result, counts the attempt as failed, and answers with the openers. It then
+    takes one more message, with the pass, and answers with the decision. A match takes the failure back.
     """
     Rank: _grpc.StreamStreamMultiCallable[_keyholder_pb2.CompareRequest, _keyholder_pb2.CompareResponse]
-    """The same for a search."""
+    """Does for a search what Compare does for a verification."""
     CompareEnrolment: _grpc.StreamStreamMultiCallable[_keyholder_pb2.CompareRequest, _keyholder_pb2.CompareResponse]
-    """The same as Compare, for a result of EnrollmentService.CheckEnrolment. It takes no Disclosure."""
+    """Does what Compare does, for a result of EnrollmentService.CheckEnrolment. It takes no Disclosure."""
     Endorse: _grpc.UnaryUnaryMultiCallable[_keyholder_pb2.EndorseRequest, _keyholder_pb2.EndorseResponse]
     """Takes the server's decision on a hashed probe, and answers with its own, which has a token. It is safe to repeat."""
     Approve: _grpc.StreamUnaryMultiCallable[_keyholder_pb2.ApproveRequest, _keyholder_pb2.ApproveResponse]
@@ -70,13 +70,13 @@ class KeyHolderServiceAsyncStub(KeyHolderServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Compare: _aio.StreamStreamMultiCallable[_keyholder_pb2.CompareRequest, _keyholder_pb2.CompareResponse]  # type: ignore[assignment]
-    """Takes the parts of a verification's result, counts the attempt as failed, and answers with the openers. It then takes
-    one more message, with the pass, and answers with the decision. A match takes the failure back.
+    """Takes the parts of a verification's result, counts the attempt as failed, and answers with the openers. It then
+    takes one more message, with the pass, and answers with the decision. A match takes the failure back.
     """
     Rank: _aio.StreamStreamMultiCallable[_keyholder_pb2.CompareRequest, _keyholder_pb2.CompareResponse]  # type: ignore[assignment]
-    """The same for a search."""
+    """Does for a search what Compare does for a verification."""
     CompareEnrolment: _aio.StreamStreamMultiCallable[_keyholder_pb2.CompareRequest, _keyholder_pb2.CompareResponse]  # type: ignore[assignment]
-    """The same as Compare, for a result of EnrollmentService.CheckEnrolment. It takes no Disclosure."""
+    """Does what Compare does, for a result of EnrollmentService.CheckEnrolment. It takes no Disclosure."""
     Endorse: _aio.UnaryUnaryMultiCallable[_keyholder_pb2.EndorseRequest, _keyholder_pb2.EndorseResponse]  # type: ignore[assignment]
     """Takes the server's decision on a hashed probe, and answers with its own, which has a token. It is safe to repeat."""
     Approve: _aio.StreamUnaryMultiCallable[_keyholder_pb2.ApproveRequest, _keyholder_pb2.ApproveResponse]  # type: ignore[assignment]
@@ -105,8 +105,8 @@ class KeyHolderServiceServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_keyholder_pb2.CompareRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_keyholder_pb2.CompareResponse], _abc.AsyncIterator[_keyholder_pb2.CompareResponse]]:
-        """Takes the parts of a verification's result, counts the attempt as failed, and answers with the openers. It then takes
-        one more message, with the pass, and answers with the decision. A match takes the failure back.
+        """Takes the parts of a verification's result, counts the attempt as failed, and answers with the openers. It then
+        takes one more message, with the pass, and answers with the decision. A match takes the failure back.
         """
 
     @_abc_1.abstractmethod
@@ -115,7 +115,7 @@ class KeyHolderServiceServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_keyholder_pb2.CompareRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_keyholder_pb2.CompareResponse], _abc.AsyncIterator[_keyholder_pb2.CompareResponse]]:
-        """The same for a search."""
+        """Does for a search what Compare does for a verification."""
 
     @_abc_1.abstractmethod
     def CompareEnrolment(
@@ -123,7 +123,7 @@ class KeyHolderServiceServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_keyholder_pb2.CompareRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_keyholder_pb2.CompareResponse], _abc.AsyncIterator[_keyholder_pb2.CompareResponse]]:
-        """The same as Compare, for a result of EnrollmentService.CheckEnrolment. It takes no Disclosure."""
+        """Does what Compare does, for a result of EnrollmentService.CheckEnrolment. It takes no Disclosure."""
 
     @_abc_1.abstractmethod
     def Endorse(

@@ -4,18 +4,19 @@ isort:skip_file
 Compaction and key rotation. An administrator's client carries signed messages between the two services, and can
 neither read nor change what they hold.
 
-A repacking. BeginRepack answers with stored rows, to which the server has added a uniform pad. KeyHolderService.Repack
-decrypts them, moves the lanes that are in use, drops the others, and signs the hash of their encryption from a seed.
-The client encrypts them from that seed. FinishRepack takes the pad off and swaps the new ciphertexts for the old in
-one transaction. Until then nothing stored has changed, and the pad is only in the server's memory.
+A repacking. BeginRepack answers with stored rows, to which the server has added a uniform pad.
+KeyHolderService.Repack decrypts them, moves the lanes that are in use, drops the others, and signs the hash of their
+encryption from a seed. The client encrypts them from that seed. FinishRepack takes the pad off and swaps the new
+ciphertexts for the old in one transaction. Until then nothing stored has changed, and the pad is only in the
+server's memory.
 
 To compact a collection: repack all of PlanCompaction, then Scrub.
 
 To keep searches fast, and to erase leavers: repack all of PlanPacking, every few seconds.
 
-After a write that erases, replaces or sets thresholds, and after CreateCollection: call KeyHolderService.KeepErasures
-and ExportErasures in turn, each with the other's answer, until the key holder has the last page. Otherwise a restore
-after the loss of the server's database undoes that write.
+After a write that erases, replaces or sets thresholds, and after CreateCollection: call
+KeyHolderService.KeepErasures and ExportErasures in turn, each with the other's answer, until the key holder has the
+last page. Otherwise a restore after the loss of the server's database undoes that write.
 
 To rotate or to upgrade: call CreateKeys and InstallKeys, unless that has been done. Repack all of every collection's
 PlanCompaction, then call Scrub and RetireKeys. Any step can be cut off and the whole begun again.
@@ -47,7 +48,7 @@ class Generation(_message.Message):
     NUMBER_FIELD_NUMBER: _builtins.int
     KEYS_FIELD_NUMBER: _builtins.int
     number: _builtins.int
-    """Counts from 1."""
+    """The generation's number, counting from 1."""
     @_builtins.property
     def keys(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.PublicKey]:
         """The keys."""
@@ -76,11 +77,11 @@ class KeyInUse(_message.Message):
     SUITE_FIELD_NUMBER: _builtins.int
     KEY_ID_FIELD_NUMBER: _builtins.int
     generation: _builtins.int
-    """Its Generation.number."""
+    """The key's Generation.number."""
     suite: _common_pb2.Suite.ValueType
-    """Its parameters."""
+    """The key's encryption parameters."""
     key_id: _builtins.bytes
-    """The id of its key."""
+    """The key's id."""
     def __init__(
         self,
         *,
@@ -105,7 +106,7 @@ class KeysInUse(_message.Message):
     KEYS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def keys(self) -> _containers.RepeatedCompositeFieldContainer[Global___KeyInUse]:
-        """Newest first: one generation, or two during a rotation."""
+        """The keys, newest first. They are of one generation, or of two during a rotation."""
 
     def __init__(
         self,
@@ -138,18 +139,18 @@ class RepackOrder(_message.Message):
     credential: _builtins.str
     """The only credential that may bring it."""
     expires_at: _builtins.int
-    """Seconds since 1970, UTC."""
+    """The time at which the order expires, in seconds since 1970, UTC."""
     key_id: _builtins.bytes
     """The key to encrypt under."""
     collection: _builtins.str
     """The collection's name."""
     @_builtins.property
     def sources(self) -> _containers.RepeatedCompositeFieldContainer[Global___RepackSource]:
-        """One for each item. The lanes that they name go to places 0, 1 and so on."""
+        """One source for each item. The lanes that they name go to places 0, 1 and so on."""
 
     @_builtins.property
     def arrangement(self) -> _common_pb2.Arrangement:
-        """Of the new ciphertexts."""
+        """The arrangement of the new ciphertexts."""
 
     def __init__(
         self,
@@ -179,10 +180,10 @@ class RepackSource(_message.Message):
     KEY_ID_FIELD_NUMBER: _builtins.int
     LANES_FIELD_NUMBER: _builtins.int
     key_id: _builtins.bytes
-    """The id of its key."""
+    """The id of the ciphertext's key."""
     @_builtins.property
     def lanes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """In order."""
+        """The lanes to take, in order."""
 
     def __init__(
         self,
@@ -208,9 +209,9 @@ class RepackItem(_message.Message):
     INDEX_FIELD_NUMBER: _builtins.int
     COEFFICIENTS_FIELD_NUMBER: _builtins.int
     repack_id: _builtins.bytes
-    """RepackOrder.repack_id."""
+    """The order's RepackOrder.repack_id."""
     index: _builtins.int
-    """Counts from 0."""
+    """The item's number, counting from 0."""
     coefficients: _builtins.bytes
     """2 polynomials over q0."""
     def __init__(
@@ -237,9 +238,9 @@ class Repacked(_message.Message):
     REPACK_ID_FIELD_NUMBER: _builtins.int
     CIPHERTEXTS_DIGEST_FIELD_NUMBER: _builtins.int
     repack_id: _builtins.bytes
-    """RepackOrder.repack_id."""
+    """The order's RepackOrder.repack_id."""
     ciphertexts_digest: _builtins.bytes
-    """As in ResultHeader, of the new ciphertexts."""
+    """The hash of the new ciphertexts, computed as ResultHeader.ciphertexts_digest is."""
     def __init__(
         self,
         *,
@@ -309,7 +310,7 @@ class InstallKeysRequest(_message.Message):
     GENERATION_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def generation(self) -> _common_pb2.Signed:
-        """CreateKeysResponse.generation."""
+        """The key holder's signed keys, from CreateKeysResponse.generation."""
 
     def __init__(
         self,
@@ -326,7 +327,7 @@ Global___InstallKeysRequest: _TypeAlias = InstallKeysRequest  # noqa: Y015
 
 @_typing.final
 class InstallKeysResponse(_message.Message):
-    """They are in use."""
+    """The new keys are in use."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -490,10 +491,10 @@ class PlanPackingResponse(_message.Message):
     PLANS_FIELD_NUMBER: _builtins.int
     SCRUB_DUE_FIELD_NUMBER: _builtins.int
     scrub_due: _builtins.bool
-    """With `leavers`: whether something was erased since the last Scrub. Call that after the plans."""
+    """With `leavers`: true if something was erased since the last Scrub. Call Scrub after the plans."""
     @_builtins.property
     def plans(self) -> _containers.RepeatedCompositeFieldContainer[Global___Plan]:
-        """One for each collection that needs any."""
+        """One plan for each collection that needs repacking."""
 
     def __init__(
         self,
@@ -575,7 +576,7 @@ class CheckTemplatesRequest(_message.Message):
     """Empty at first, and then the next_page_token of the last answer."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
-        """Where."""
+        """The collection that the request is about."""
 
     def __init__(
         self,
@@ -622,14 +623,14 @@ class CheckTemplatesResponse(_message.Message):
     OWNERS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.bytes
-    """With the first part: for the next call."""
+    """With the first part: the page_token for the next call."""
     @_builtins.property
     def result(self) -> _keyholder_pb2.MaskedResult:
-        """For KeyHolderService.Approve."""
+        """The part to take to KeyHolderService.Approve."""
 
     @_builtins.property
     def owners(self) -> _containers.MessageMap[_builtins.int, Global___Owner]:
-        """With the first part: whose the templates are, by their number. The key holder is not told."""
+        """With the first part: the owner of each template, by its number. The key holder is not told."""
 
     def __init__(
         self,
@@ -648,7 +649,7 @@ Global___CheckTemplatesResponse: _TypeAlias = CheckTemplatesResponse  # noqa: Y0
 
 @_typing.final
 class Owner(_message.Message):
-    """Whose a template is."""
+    """The owner of a template."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -685,7 +686,7 @@ class ListSetAsideRequest(_message.Message):
     COLLECTION_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
-        """Where."""
+        """The collection that the request is about."""
 
     def __init__(
         self,
@@ -709,7 +710,7 @@ class ListSetAsideResponse(_message.Message):
     OWNERS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def owners(self) -> _containers.RepeatedCompositeFieldContainer[Global___Owner]:
-        """One for each."""
+        """The owner of each template that is set aside."""
 
     def __init__(
         self,
@@ -741,7 +742,7 @@ class FinishRepackRequest(_message.Message):
 
     @_builtins.property
     def ciphertexts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """Across the messages, in order, as in Split."""
+        """The new ciphertexts, in order across the messages. They are written as Split.ciphertexts is."""
 
     def __init__(
         self,
@@ -767,7 +768,7 @@ class FinishRepackResponse(_message.Message):
     RESULT_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def result(self) -> _keyholder_pb2.MaskedResult:
-        """For KeyHolderService.Approve."""
+        """The part to take to KeyHolderService.Approve."""
 
     def __init__(
         self,
@@ -794,7 +795,7 @@ class FinishUpgradeRequest(_message.Message):
     """The collection's name."""
     @_builtins.property
     def receipt(self) -> _common_pb2.Signed:
-        """ApproveResponse.receipt."""
+        """The key holder's receipt for the templates, from ApproveResponse.receipt."""
 
     def __init__(
         self,
@@ -812,7 +813,7 @@ Global___FinishUpgradeRequest: _TypeAlias = FinishUpgradeRequest  # noqa: Y015
 
 @_typing.final
 class FinishUpgradeResponse(_message.Message):
-    """They are stored."""
+    """The templates are stored."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -836,7 +837,7 @@ class ScrubRequest(_message.Message):
     COLLECTION_FIELD_NUMBER: _builtins.int
     IF_QUICK_FIELD_NUMBER: _builtins.int
     collection: _builtins.str
-    """The collection for whose sake, or empty for none. The whole database is scrubbed either way."""
+    """The collection that the scrub is for, or empty for none. The whole database is scrubbed either way."""
     if_quick: _builtins.bool
     """Skip a large file whatever the credential, as a packer asks."""
     def __init__(
@@ -861,8 +862,8 @@ class ScrubResponse(_message.Message):
 
     SKIPPED_FIELD_NUMBER: _builtins.int
     skipped: _builtins.bool
-    """Set if they are not, because only a credential that may manage all collections may hold up the writes of all
-    for as long as a file of this size takes.
+    """Set if the files were too large to rewrite quickly. Only a credential that may manage all collections may hold up
+    every write for that long.
     """
     def __init__(
         self,
@@ -901,7 +902,7 @@ Global___ExportErasuresRequest: _TypeAlias = ExportErasuresRequest  # noqa: Y015
 
 @_typing.final
 class ExportErasuresResponse(_message.Message):
-    """A page of them."""
+    """A page of the erasures."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -910,7 +911,7 @@ class ExportErasuresResponse(_message.Message):
     encrypted_page: _builtins.bytes
     """A 12-byte nonce, then an ErasurePage under AES-256-GCM with derive(link key, "erasures")."""
     last: _builtins.bool
-    """As in ErasurePage."""
+    """True if the server has no more entries."""
     def __init__(
         self,
         *,

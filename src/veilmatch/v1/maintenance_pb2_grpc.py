@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class MaintenanceServiceStub:
-    """It runs on the server's endpoint.
+    """Rotates keys, repacks templates and scrubs the database. It runs on the server's endpoint.
     """
 
     def __init__(self, channel):
@@ -98,7 +98,7 @@ class MaintenanceServiceStub:
 
 
 class MaintenanceServiceServicer:
-    """It runs on the server's endpoint.
+    """Rotates keys, repacks templates and scrubs the database. It runs on the server's endpoint.
     """
 
     def GetKeys(self, request, context):
@@ -146,15 +146,15 @@ class MaintenanceServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def FinishRepack(self, request_iterator, context):
-        """Stores what the key holder made, and answers with nothing. Templates from an old suite are not stored yet: the answer
-        is then a result for KeyHolderService.Approve. On CONFLICT, begin again.
+        """Stores what the key holder made, and answers with nothing. Templates from an old suite are not stored yet: the
+        answer is then a result for KeyHolderService.Approve. On CONFLICT, begin again.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def FinishUpgrade(self, request, context):
-        """Stores those templates. Any that the receipt names are set aside.
+        """Stores the templates from an old suite that FinishRepack held back. Any that the receipt names are set aside.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -262,7 +262,7 @@ def add_MaintenanceServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class MaintenanceService:
-    """It runs on the server's endpoint.
+    """Rotates keys, repacks templates and scrubs the database. It runs on the server's endpoint.
     """
 
     @staticmethod

@@ -4,18 +4,19 @@ isort:skip_file
 Compaction and key rotation. An administrator's client carries signed messages between the two services, and can
 neither read nor change what they hold.
 
-A repacking. BeginRepack answers with stored rows, to which the server has added a uniform pad. KeyHolderService.Repack
-decrypts them, moves the lanes that are in use, drops the others, and signs the hash of their encryption from a seed.
-The client encrypts them from that seed. FinishRepack takes the pad off and swaps the new ciphertexts for the old in
-one transaction. Until then nothing stored has changed, and the pad is only in the server's memory.
+A repacking. BeginRepack answers with stored rows, to which the server has added a uniform pad.
+KeyHolderService.Repack decrypts them, moves the lanes that are in use, drops the others, and signs the hash of their
+encryption from a seed. The client encrypts them from that seed. FinishRepack takes the pad off and swaps the new
+ciphertexts for the old in one transaction. Until then nothing stored has changed, and the pad is only in the
+server's memory.
 
 To compact a collection: repack all of PlanCompaction, then Scrub.
 
 To keep searches fast, and to erase leavers: repack all of PlanPacking, every few seconds.
 
-After a write that erases, replaces or sets thresholds, and after CreateCollection: call KeyHolderService.KeepErasures
-and ExportErasures in turn, each with the other's answer, until the key holder has the last page. Otherwise a restore
-after the loss of the server's database undoes that write.
+After a write that erases, replaces or sets thresholds, and after CreateCollection: call
+KeyHolderService.KeepErasures and ExportErasures in turn, each with the other's answer, until the key holder has the
+last page. Otherwise a restore after the loss of the server's database undoes that write.
 
 To rotate or to upgrade: call CreateKeys and InstallKeys, unless that has been done. Repack all of every collection's
 PlanCompaction, then call Scrub and RetireKeys. Any step can be cut off and the whole begun again.
@@ -45,7 +46,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class MaintenanceServiceStub:
-    """It runs on the server's endpoint."""
+    """Rotates keys, repacks templates and scrubs the database. It runs on the server's endpoint."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -68,11 +69,11 @@ class MaintenanceServiceStub:
     empty.
     """
     FinishRepack: _grpc.StreamStreamMultiCallable[_maintenance_pb2.FinishRepackRequest, _maintenance_pb2.FinishRepackResponse]
-    """Stores what the key holder made, and answers with nothing. Templates from an old suite are not stored yet: the answer
-    is then a result for KeyHolderService.Approve. On CONFLICT, begin again.
+    """Stores what the key holder made, and answers with nothing. Templates from an old suite are not stored yet: the
+    answer is then a result for KeyHolderService.Approve. On CONFLICT, begin again.
     """
     FinishUpgrade: _grpc.UnaryUnaryMultiCallable[_maintenance_pb2.FinishUpgradeRequest, _maintenance_pb2.FinishUpgradeResponse]
-    """Stores those templates. Any that the receipt names are set aside."""
+    """Stores the templates from an old suite that FinishRepack held back. Any that the receipt names are set aside."""
     ListSetAside: _grpc.UnaryUnaryMultiCallable[_maintenance_pb2.ListSetAsideRequest, _maintenance_pb2.ListSetAsideResponse]
     """Lists the templates that are set aside."""
     CheckTemplates: _grpc.UnaryStreamMultiCallable[_maintenance_pb2.CheckTemplatesRequest, _maintenance_pb2.CheckTemplatesResponse]
@@ -88,7 +89,7 @@ class MaintenanceServiceStub:
 
 @_typing.type_check_only
 class MaintenanceServiceAsyncStub(MaintenanceServiceStub):
-    """It runs on the server's endpoint."""
+    """Rotates keys, repacks templates and scrubs the database. It runs on the server's endpoint."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     GetKeys: _aio.UnaryUnaryMultiCallable[_maintenance_pb2.GetKeysRequest, _maintenance_pb2.GetKeysResponse]  # type: ignore[assignment]
@@ -108,11 +109,11 @@ class MaintenanceServiceAsyncStub(MaintenanceServiceStub):
     empty.
     """
     FinishRepack: _aio.StreamStreamMultiCallable[_maintenance_pb2.FinishRepackRequest, _maintenance_pb2.FinishRepackResponse]  # type: ignore[assignment]
-    """Stores what the key holder made, and answers with nothing. Templates from an old suite are not stored yet: the answer
-    is then a result for KeyHolderService.Approve. On CONFLICT, begin again.
+    """Stores what the key holder made, and answers with nothing. Templates from an old suite are not stored yet: the
+    answer is then a result for KeyHolderService.Approve. On CONFLICT, begin again.
     """
     FinishUpgrade: _aio.UnaryUnaryMultiCallable[_maintenance_pb2.FinishUpgradeRequest, _maintenance_pb2.FinishUpgradeResponse]  # type: ignore[assignment]
-    """Stores those templates. Any that the receipt names are set aside."""
+    """Stores the templates from an old suite that FinishRepack held back. Any that the receipt names are set aside."""
     ListSetAside: _aio.UnaryUnaryMultiCallable[_maintenance_pb2.ListSetAsideRequest, _maintenance_pb2.ListSetAsideResponse]  # type: ignore[assignment]
     """Lists the templates that are set aside."""
     CheckTemplates: _aio.UnaryStreamMultiCallable[_maintenance_pb2.CheckTemplatesRequest, _maintenance_pb2.CheckTemplatesResponse]  # type: ignore[assignment]
@@ -127,7 +128,7 @@ class MaintenanceServiceAsyncStub(MaintenanceServiceStub):
     """Returns a page of the record of erasures, which only the key holder can open."""
 
 class MaintenanceServiceServicer(metaclass=_abc_1.ABCMeta):
-    """It runs on the server's endpoint."""
+    """Rotates keys, repacks templates and scrubs the database. It runs on the server's endpoint."""
 
     @_abc_1.abstractmethod
     def GetKeys(
@@ -187,8 +188,8 @@ class MaintenanceServiceServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_maintenance_pb2.FinishRepackRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_maintenance_pb2.FinishRepackResponse], _abc.AsyncIterator[_maintenance_pb2.FinishRepackResponse]]:
-        """Stores what the key holder made, and answers with nothing. Templates from an old suite are not stored yet: the answer
-        is then a result for KeyHolderService.Approve. On CONFLICT, begin again.
+        """Stores what the key holder made, and answers with nothing. Templates from an old suite are not stored yet: the
+        answer is then a result for KeyHolderService.Approve. On CONFLICT, begin again.
         """
 
     @_abc_1.abstractmethod
@@ -197,7 +198,7 @@ class MaintenanceServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _maintenance_pb2.FinishUpgradeRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_maintenance_pb2.FinishUpgradeResponse, _abc.Awaitable[_maintenance_pb2.FinishUpgradeResponse]]:
-        """Stores those templates. Any that the receipt names are set aside."""
+        """Stores the templates from an old suite that FinishRepack held back. Any that the receipt names are set aside."""
 
     @_abc_1.abstractmethod
     def ListSetAside(

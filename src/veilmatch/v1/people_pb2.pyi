@@ -6,11 +6,11 @@ What is kept on people beside their templates: their records, who has left, and 
 Tags. A tag is the first 16 bytes of a pseudonym. That is its synthetic IV, a keyed hash of the name, so it cannot be
 decrypted. Whatever may outlive a person holds their tag and not their pseudonym.
 
-Details. They are encrypted as Collection.encrypted_preprocessing is, under derive(collection key, "details"), with the
-subject's pseudonym as the associated data.
+Details. They are encrypted as Collection.encrypted_preprocessing is, under derive(collection key, "details"), with
+the subject's pseudonym as the associated data.
 
 Likeness. It is the first 16 bytes of HMAC-SHA-256 under derive(collection key, "likeness"), over the name as
-`folded` in shared/pseudonyms.py gives it. Names that look alike have the same.
+`folded` in shared/pseudonyms.py gives it. Names that look alike have the same likeness.
 
 Times are since 1970, UTC.
 """
@@ -42,9 +42,9 @@ class Details(_message.Message):
     CONSENT_FIELD_NUMBER: _builtins.int
     FILLER_FIELD_NUMBER: _builtins.int
     display_name: _builtins.str
-    """Up to 255 bytes."""
+    """The name to show for the person, of up to 255 bytes."""
     consent: _builtins.str
-    """Up to 500 bytes."""
+    """A note of the person's consent, of up to 500 bytes."""
     filler: _builtins.bytes
     """Zeros, so that the size is a multiple of 128 bytes."""
     def __init__(
@@ -77,9 +77,9 @@ class Enrolment(_message.Message):
     KIND_FIELD_NUMBER: _builtins.int
     FORCED_FIELD_NUMBER: _builtins.int
     pseudonym: _builtins.bytes
-    """Whose."""
+    """The subject's pseudonym."""
     at: _builtins.int
-    """In microseconds. It rises within a collection."""
+    """The time of the enrolment, in microseconds. It rises within a collection."""
     credential: _builtins.str
     """The name of the credential that made it."""
     templates: _builtins.int
@@ -87,7 +87,7 @@ class Enrolment(_message.Message):
     kind: _builtins.str
     """"new", "added" or "replaced"."""
     forced: _builtins.bool
-    """Whether it was forced past the checks."""
+    """True if the enrolment was forced past the checks."""
     def __init__(
         self,
         *,
@@ -120,16 +120,16 @@ class Person(_message.Message):
     GROUPS_FIELD_NUMBER: _builtins.int
     LEFT_FIELD_NUMBER: _builtins.int
     pseudonym: _builtins.bytes
-    """Who."""
+    """The subject's pseudonym."""
     template_count: _builtins.int
-    """It is 0 for someone who has left."""
+    """The number of the subject's templates, which is 0 for someone who has left."""
     until: _builtins.int
-    """As in Record."""
+    """The subject's end date, at which they are forgotten, in seconds since 1970 by the server's clock. 0 means none."""
     encrypted_details: _builtins.bytes
-    """As in Record."""
+    """The subject's encrypted Details, or nothing."""
     @_builtins.property
     def enrolments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Enrolment]:
-        """Oldest first. Those that an earlier release made were not recorded."""
+        """The subject's enrolments, oldest first. Those that an earlier release made were not recorded."""
 
     @_builtins.property
     def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
@@ -160,7 +160,7 @@ Global___Person: _TypeAlias = Person  # noqa: Y015
 
 @_typing.final
 class Leaver(_message.Message):
-    """That someone has left."""
+    """The record that someone has left."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -170,15 +170,15 @@ class Leaver(_message.Message):
     CREDENTIAL_FIELD_NUMBER: _builtins.int
     FORGOTTEN_FIELD_NUMBER: _builtins.int
     collection_id: _builtins.bytes
-    """Collection.id."""
+    """The Collection.id of the collection that they have left."""
     tag: _builtins.bytes
-    """Who."""
+    """The tag of the person's pseudonym."""
     at: _builtins.int
-    """In seconds."""
+    """The time at which they left, in seconds."""
     credential: _builtins.str
-    """The credential that revoked them. Empty if they reached their end."""
+    """The credential that revoked them. Empty if they reached their end date."""
     forgotten: _builtins.bool
-    """Whether their pseudonym is gone too."""
+    """True if their pseudonym was erased too."""
     def __init__(
         self,
         *,
@@ -206,12 +206,12 @@ class ListNamesRequest(_message.Message):
     WITHOUT_LIKENESS_FIELD_NUMBER: _builtins.int
     WITH_DETAILS_FIELD_NUMBER: _builtins.int
     without_likeness: _builtins.bool
-    """Only the subjects who have no likeness."""
+    """List only the subjects who have no likeness."""
     with_details: _builtins.bool
-    """Without this, everyone's details come empty."""
+    """Send each subject's details. Without this, they come empty."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
-        """Where."""
+        """The collection that the request is about."""
 
     def __init__(
         self,
@@ -242,7 +242,7 @@ class ListNamesResponse(_message.Message):
 
     @_builtins.property
     def encrypted_details(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """As in Record, for each."""
+        """Each subject's Record.encrypted_details, in the order of the pseudonyms."""
 
     def __init__(
         self,
@@ -268,11 +268,11 @@ class GetPeopleRequest(_message.Message):
     PSEUDONYMS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
-        """Where."""
+        """The collection that the request is about."""
 
     @_builtins.property
     def pseudonyms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """At most 1,000."""
+        """The pseudonyms to look up, at most 1,000."""
 
     def __init__(
         self,
@@ -297,7 +297,7 @@ class GetPeopleResponse(_message.Message):
     PEOPLE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def people(self) -> _containers.RepeatedCompositeFieldContainer[Global___Person]:
-        """In the order asked for. Those of whom nothing is known are left out."""
+        """The records, in the order asked for. People of whom nothing is known are left out."""
 
     def __init__(
         self,
@@ -325,10 +325,10 @@ class UpdatePersonRequest(_message.Message):
     request_id: _builtins.bytes
     """See "Writes" in enrollment.proto."""
     pseudonym: _builtins.bytes
-    """Whose."""
+    """The subject's pseudonym."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
-        """Where."""
+        """The collection that the request is about."""
 
     @_builtins.property
     def record(self) -> _enrollment_pb2.Record:
@@ -369,7 +369,7 @@ Global___UpdatePersonResponse: _TypeAlias = UpdatePersonResponse  # noqa: Y015
 
 @_typing.final
 class FindAlikeRequest(_message.Message):
-    """Asks for subjects whose names look like some."""
+    """Asks for the subjects whose names have one of these likenesses."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -377,11 +377,11 @@ class FindAlikeRequest(_message.Message):
     LIKENESSES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
-        """Where."""
+        """The collection that the request is about."""
 
     @_builtins.property
     def likenesses(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """At most 1,000."""
+        """The likenesses to look up, at most 1,000."""
 
     def __init__(
         self,
@@ -399,14 +399,14 @@ Global___FindAlikeRequest: _TypeAlias = FindAlikeRequest  # noqa: Y015
 
 @_typing.final
 class FindAlikeResponse(_message.Message):
-    """Those subjects."""
+    """The subjects whose names look alike."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     PSEUDONYMS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def pseudonyms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """In no order."""
+        """The subjects' pseudonyms, in no order."""
 
     def __init__(
         self,
@@ -431,11 +431,11 @@ class SetLikenessesRequest(_message.Message):
     SUBJECTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
-        """Where."""
+        """The collection that the request is about."""
 
     @_builtins.property
     def subjects(self) -> _containers.RepeatedCompositeFieldContainer[_enrollment_pb2.Subject]:
-        """At most 1,000, each with its pseudonym and Record.likeness."""
+        """At most 1,000 subjects, each with its pseudonym and Record.likeness."""
 
     def __init__(
         self,
@@ -453,7 +453,7 @@ Global___SetLikenessesRequest: _TypeAlias = SetLikenessesRequest  # noqa: Y015
 
 @_typing.final
 class SetLikenessesResponse(_message.Message):
-    """They are stored."""
+    """The likenesses are stored."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -478,12 +478,12 @@ class ListEnrolmentsRequest(_message.Message):
     CREDENTIAL_FIELD_NUMBER: _builtins.int
     SINCE_FIELD_NUMBER: _builtins.int
     credential: _builtins.str
-    """Its name. It may have been revoked."""
+    """The credential's name. It may have been revoked."""
     since: _builtins.int
-    """The earliest, in microseconds."""
+    """The earliest time to list, in microseconds."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
-        """Where."""
+        """The collection that the request is about."""
 
     def __init__(
         self,
@@ -533,7 +533,7 @@ class ListDeparturesRequest(_message.Message):
     COLLECTION_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
-        """Where."""
+        """The collection that the request is about."""
 
     def __init__(
         self,
@@ -550,7 +550,7 @@ Global___ListDeparturesRequest: _TypeAlias = ListDeparturesRequest  # noqa: Y015
 
 @_typing.final
 class ListDeparturesResponse(_message.Message):
-    """Some of them."""
+    """Some of the people who have left, or will leave."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -562,7 +562,7 @@ class ListDeparturesResponse(_message.Message):
 
     @_builtins.property
     def ending(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """The tags of the subjects who have an end."""
+        """The tags of the subjects who have an end date."""
 
     def __init__(
         self,
@@ -588,11 +588,11 @@ class ResolveTagsRequest(_message.Message):
     TAGS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
-        """Where."""
+        """The collection that the request is about."""
 
     @_builtins.property
     def tags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """At most 1,000."""
+        """The tags to look up, at most 1,000."""
 
     def __init__(
         self,
@@ -617,7 +617,7 @@ class ResolveTagsResponse(_message.Message):
     PSEUDONYMS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def pseudonyms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """Of subjects, of people who were revoked, of groups and of members, in no order."""
+        """The pseudonyms of subjects, of people who were revoked, of groups and of members, in no order."""
 
     def __init__(
         self,
@@ -643,7 +643,7 @@ class KeepHistoryRequest(_message.Message):
     collection: _builtins.str
     """The collection's name."""
     days: _builtins.int
-    """Up to 3,660. With 0, none is kept."""
+    """The number of days to keep the history for, up to 3,660. With 0, none is kept."""
     def __init__(
         self,
         *,
@@ -685,7 +685,7 @@ class Passage(_message.Message):
     CREDENTIAL_FIELD_NUMBER: _builtins.int
     TAG_FIELD_NUMBER: _builtins.int
     at: _builtins.int
-    """In microseconds. It rises within a collection."""
+    """The time of the match, in microseconds. It rises within a collection."""
     credential: _builtins.str
     """The credential that asked."""
     tag: _builtins.bytes
@@ -720,13 +720,13 @@ class ListHistoryRequest(_message.Message):
     collection: _builtins.str
     """The collection's name."""
     tag: _builtins.bytes
-    """Only this subject's, unless it is empty."""
+    """Unless this is empty, only the passages with this tag are listed."""
     credential: _builtins.str
-    """Only this credential's, unless it is empty."""
+    """Unless this is empty, only this credential's passages are listed."""
     since: _builtins.int
-    """The earliest, in microseconds."""
+    """The earliest time to list, in microseconds."""
     before: _builtins.int
-    """Only what is earlier than this, unless it is 0."""
+    """Unless this is 0, only the passages before this time are listed."""
     limit: _builtins.int
     """The most passages, up to 1,000. With 0, the answer has only the days."""
     def __init__(
@@ -756,10 +756,10 @@ class ListHistoryResponse(_message.Message):
     PASSAGES_FIELD_NUMBER: _builtins.int
     DAYS_FIELD_NUMBER: _builtins.int
     days: _builtins.int
-    """As in KeepHistoryRequest."""
+    """The number of days for which the history is kept."""
     @_builtins.property
     def passages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Passage]:
-        """Newest first."""
+        """The passages, newest first."""
 
     def __init__(
         self,
@@ -786,7 +786,7 @@ class EraseHistoryRequest(_message.Message):
     collection: _builtins.str
     """The collection's name."""
     tag: _builtins.bytes
-    """Whose."""
+    """The tag of the person's pseudonym."""
     def __init__(
         self,
         *,
@@ -803,7 +803,7 @@ Global___EraseHistoryRequest: _TypeAlias = EraseHistoryRequest  # noqa: Y015
 
 @_typing.final
 class EraseHistoryResponse(_message.Message):
-    """It is erased."""
+    """The person's history is erased."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -831,7 +831,7 @@ class RetagHistoryRequest(_message.Message):
     """The collection's name."""
     @_builtins.property
     def old(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """At most 1,000."""
+        """The old tags, at most 1,000."""
 
     @_builtins.property
     def new(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
@@ -854,7 +854,7 @@ Global___RetagHistoryRequest: _TypeAlias = RetagHistoryRequest  # noqa: Y015
 
 @_typing.final
 class RetagHistoryResponse(_message.Message):
-    """They are changed."""
+    """The tags are changed."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -96,7 +96,7 @@ class PeopleServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def UpdatePerson(self, request, context):
-        """Changes a subject's end or details.
+        """Changes a subject's end date or details.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -124,7 +124,7 @@ class PeopleServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListDepartures(self, request, context):
-        """Lists the tags of those who have left, and of those who have an end.
+        """Lists the tags of those who have left, and of those who have an end date.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -453,14 +453,14 @@ class HistoryServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListHistory(self, request, context):
-        """Returns some of it, newest first.
+        """Returns part of a collection's history, newest first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def EraseHistory(self, request, context):
-        """Erases one person from it.
+        """Erases one person from a collection's history.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

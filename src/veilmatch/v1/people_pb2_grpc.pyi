@@ -6,11 +6,11 @@ What is kept on people beside their templates: their records, who has left, and 
 Tags. A tag is the first 16 bytes of a pseudonym. That is its synthetic IV, a keyed hash of the name, so it cannot be
 decrypted. Whatever may outlive a person holds their tag and not their pseudonym.
 
-Details. They are encrypted as Collection.encrypted_preprocessing is, under derive(collection key, "details"), with the
-subject's pseudonym as the associated data.
+Details. They are encrypted as Collection.encrypted_preprocessing is, under derive(collection key, "details"), with
+the subject's pseudonym as the associated data.
 
 Likeness. It is the first 16 bytes of HMAC-SHA-256 under derive(collection key, "likeness"), over the name as
-`folded` in shared/pseudonyms.py gives it. Names that look alike have the same.
+`folded` in shared/pseudonyms.py gives it. Names that look alike have the same likeness.
 
 Times are since 1970, UTC.
 """
@@ -50,7 +50,7 @@ class PeopleServiceStub:
     GetPeople: _grpc.UnaryUnaryMultiCallable[_people_pb2.GetPeopleRequest, _people_pb2.GetPeopleResponse]
     """Returns the records of some subjects, and of those among them who have left."""
     UpdatePerson: _grpc.UnaryUnaryMultiCallable[_people_pb2.UpdatePersonRequest, _people_pb2.UpdatePersonResponse]
-    """Changes a subject's end or details."""
+    """Changes a subject's end date or details."""
     FindAlike: _grpc.UnaryUnaryMultiCallable[_people_pb2.FindAlikeRequest, _people_pb2.FindAlikeResponse]
     """Finds subjects by the likeness of their names."""
     SetLikenesses: _grpc.UnaryUnaryMultiCallable[_people_pb2.SetLikenessesRequest, _people_pb2.SetLikenessesResponse]
@@ -58,7 +58,7 @@ class PeopleServiceStub:
     ListEnrolments: _grpc.UnaryStreamMultiCallable[_people_pb2.ListEnrolmentsRequest, _people_pb2.ListEnrolmentsResponse]
     """Lists what one credential has enrolled, oldest first."""
     ListDepartures: _grpc.UnaryStreamMultiCallable[_people_pb2.ListDeparturesRequest, _people_pb2.ListDeparturesResponse]
-    """Lists the tags of those who have left, and of those who have an end."""
+    """Lists the tags of those who have left, and of those who have an end date."""
     ResolveTags: _grpc.UnaryUnaryMultiCallable[_people_pb2.ResolveTagsRequest, _people_pb2.ResolveTagsResponse]
     """Returns the pseudonyms that have these tags. There is none for someone who was forgotten."""
 
@@ -72,7 +72,7 @@ class PeopleServiceAsyncStub(PeopleServiceStub):
     GetPeople: _aio.UnaryUnaryMultiCallable[_people_pb2.GetPeopleRequest, _people_pb2.GetPeopleResponse]  # type: ignore[assignment]
     """Returns the records of some subjects, and of those among them who have left."""
     UpdatePerson: _aio.UnaryUnaryMultiCallable[_people_pb2.UpdatePersonRequest, _people_pb2.UpdatePersonResponse]  # type: ignore[assignment]
-    """Changes a subject's end or details."""
+    """Changes a subject's end date or details."""
     FindAlike: _aio.UnaryUnaryMultiCallable[_people_pb2.FindAlikeRequest, _people_pb2.FindAlikeResponse]  # type: ignore[assignment]
     """Finds subjects by the likeness of their names."""
     SetLikenesses: _aio.UnaryUnaryMultiCallable[_people_pb2.SetLikenessesRequest, _people_pb2.SetLikenessesResponse]  # type: ignore[assignment]
@@ -80,7 +80,7 @@ class PeopleServiceAsyncStub(PeopleServiceStub):
     ListEnrolments: _aio.UnaryStreamMultiCallable[_people_pb2.ListEnrolmentsRequest, _people_pb2.ListEnrolmentsResponse]  # type: ignore[assignment]
     """Lists what one credential has enrolled, oldest first."""
     ListDepartures: _aio.UnaryStreamMultiCallable[_people_pb2.ListDeparturesRequest, _people_pb2.ListDeparturesResponse]  # type: ignore[assignment]
-    """Lists the tags of those who have left, and of those who have an end."""
+    """Lists the tags of those who have left, and of those who have an end date."""
     ResolveTags: _aio.UnaryUnaryMultiCallable[_people_pb2.ResolveTagsRequest, _people_pb2.ResolveTagsResponse]  # type: ignore[assignment]
     """Returns the pseudonyms that have these tags. There is none for someone who was forgotten."""
 
@@ -109,7 +109,7 @@ class PeopleServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _people_pb2.UpdatePersonRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_people_pb2.UpdatePersonResponse, _abc.Awaitable[_people_pb2.UpdatePersonResponse]]:
-        """Changes a subject's end or details."""
+        """Changes a subject's end date or details."""
 
     @_abc_1.abstractmethod
     def FindAlike(
@@ -141,7 +141,7 @@ class PeopleServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _people_pb2.ListDeparturesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_people_pb2.ListDeparturesResponse], _abc.AsyncIterator[_people_pb2.ListDeparturesResponse]]:
-        """Lists the tags of those who have left, and of those who have an end."""
+        """Lists the tags of those who have left, and of those who have an end date."""
 
     @_abc_1.abstractmethod
     def ResolveTags(
@@ -163,9 +163,9 @@ class HistoryServiceStub:
     KeepHistory: _grpc.UnaryUnaryMultiCallable[_people_pb2.KeepHistoryRequest, _people_pb2.KeepHistoryResponse]
     """Sets for how long a collection's history is kept. What is older is erased at once."""
     ListHistory: _grpc.UnaryUnaryMultiCallable[_people_pb2.ListHistoryRequest, _people_pb2.ListHistoryResponse]
-    """Returns some of it, newest first."""
+    """Returns part of a collection's history, newest first."""
     EraseHistory: _grpc.UnaryUnaryMultiCallable[_people_pb2.EraseHistoryRequest, _people_pb2.EraseHistoryResponse]
-    """Erases one person from it."""
+    """Erases one person from a collection's history."""
     RetagHistory: _grpc.UnaryUnaryMultiCallable[_people_pb2.RetagHistoryRequest, _people_pb2.RetagHistoryResponse]
     """Gives people and groups their new tags, after the collection's secret was replaced. It is safe to repeat."""
 
@@ -177,9 +177,9 @@ class HistoryServiceAsyncStub(HistoryServiceStub):
     KeepHistory: _aio.UnaryUnaryMultiCallable[_people_pb2.KeepHistoryRequest, _people_pb2.KeepHistoryResponse]  # type: ignore[assignment]
     """Sets for how long a collection's history is kept. What is older is erased at once."""
     ListHistory: _aio.UnaryUnaryMultiCallable[_people_pb2.ListHistoryRequest, _people_pb2.ListHistoryResponse]  # type: ignore[assignment]
-    """Returns some of it, newest first."""
+    """Returns part of a collection's history, newest first."""
     EraseHistory: _aio.UnaryUnaryMultiCallable[_people_pb2.EraseHistoryRequest, _people_pb2.EraseHistoryResponse]  # type: ignore[assignment]
-    """Erases one person from it."""
+    """Erases one person from a collection's history."""
     RetagHistory: _aio.UnaryUnaryMultiCallable[_people_pb2.RetagHistoryRequest, _people_pb2.RetagHistoryResponse]  # type: ignore[assignment]
     """Gives people and groups their new tags, after the collection's secret was replaced. It is safe to repeat."""
 
@@ -200,7 +200,7 @@ class HistoryServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _people_pb2.ListHistoryRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_people_pb2.ListHistoryResponse, _abc.Awaitable[_people_pb2.ListHistoryResponse]]:
-        """Returns some of it, newest first."""
+        """Returns part of a collection's history, newest first."""
 
     @_abc_1.abstractmethod
     def EraseHistory(
@@ -208,7 +208,7 @@ class HistoryServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _people_pb2.EraseHistoryRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_people_pb2.EraseHistoryResponse, _abc.Awaitable[_people_pb2.EraseHistoryResponse]]:
-        """Erases one person from it."""
+        """Erases one person from a collection's history."""
 
     @_abc_1.abstractmethod
     def RetagHistory(

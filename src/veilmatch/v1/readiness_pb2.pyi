@@ -18,7 +18,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class GetReadinessRequest(_message.Message):
-    """It has no fields."""
+    """Asks whether the service is ready."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -38,7 +38,7 @@ class Entry(_message.Message):
     LOST_FIELD_NUMBER: _builtins.int
     LEFT_FIELD_NUMBER: _builtins.int
     pseudonym: _builtins.bytes
-    """A new one has the length of the old."""
+    """The entry's pseudonym. A new one must have the length of the old."""
     encrypted: _builtins.bytes
     """A subject's Record.encrypted_details, or a group's encrypted_preprocessing. A new one has the length of the old."""
     likeness: _builtins.bytes
@@ -81,7 +81,7 @@ class ListEntriesRequest(_message.Message):
     COLLECTION_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
-        """Where."""
+        """The collection that the request is about."""
 
     def __init__(
         self,
@@ -105,7 +105,7 @@ class ListEntriesResponse(_message.Message):
     ENTRIES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def entries(self) -> _containers.RepeatedCompositeFieldContainer[Global___Entry]:
-        """A group comes before its members."""
+        """The entries. A group comes before its members."""
 
     def __init__(
         self,

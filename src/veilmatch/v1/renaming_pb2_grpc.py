@@ -59,7 +59,7 @@ class RenamingServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Rename(self, request_iterator, context):
-        """Gives the collection a new id, and puts new entries in place of those.
+        """Gives the collection a new id, and puts new entries in place of the listed ones.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

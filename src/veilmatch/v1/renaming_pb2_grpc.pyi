@@ -40,7 +40,7 @@ class RenamingServiceStub:
     ListEntries: _grpc.UnaryStreamMultiCallable[_renaming_pb2.ListEntriesRequest, _renaming_pb2.ListEntriesResponse]
     """Lists all that depends on the collection's secret."""
     Rename: _grpc.StreamUnaryMultiCallable[_renaming_pb2.RenameRequest, _renaming_pb2.RenameResponse]
-    """Gives the collection a new id, and puts new entries in place of those."""
+    """Gives the collection a new id, and puts new entries in place of the listed ones."""
 
 @_typing.type_check_only
 class RenamingServiceAsyncStub(RenamingServiceStub):
@@ -50,7 +50,7 @@ class RenamingServiceAsyncStub(RenamingServiceStub):
     ListEntries: _aio.UnaryStreamMultiCallable[_renaming_pb2.ListEntriesRequest, _renaming_pb2.ListEntriesResponse]  # type: ignore[assignment]
     """Lists all that depends on the collection's secret."""
     Rename: _aio.StreamUnaryMultiCallable[_renaming_pb2.RenameRequest, _renaming_pb2.RenameResponse]  # type: ignore[assignment]
-    """Gives the collection a new id, and puts new entries in place of those."""
+    """Gives the collection a new id, and puts new entries in place of the listed ones."""
 
 class RenamingServiceServicer(metaclass=_abc_1.ABCMeta):
     """Replaces a collection's secret. It runs on the server's endpoint."""
@@ -69,6 +69,6 @@ class RenamingServiceServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_renaming_pb2.RenameRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_renaming_pb2.RenameResponse, _abc.Awaitable[_renaming_pb2.RenameResponse]]:
-        """Gives the collection a new id, and puts new entries in place of those."""
+        """Gives the collection a new id, and puts new entries in place of the listed ones."""
 
 def add_RenamingServiceServicer_to_server(servicer: RenamingServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

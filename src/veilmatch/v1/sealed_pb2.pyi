@@ -3,8 +3,8 @@
 isort:skip_file
 Samples in two shares, which is the one way in for every encrypted probe and template.
 
-A code q is split into a uniform pad p and the rest, q - p. The client encrypts p from a seed, and the server adds the
-rest. The key holder gets p and the seed, and encrypts again before it decrypts anything.
+A code q is split into a uniform pad p and the rest, q - p. The client encrypts p from a seed, and the server adds
+the rest. The key holder gets p and the seed, and encrypts again before it decrypts anything.
 
 A device can make the split itself, and so hide its sample from the client without any lattice arithmetic. It counts
 modulo T = 1099511480321, and writes each value as 5 little-endian bytes. Each share is sealed with HPKE (RFC 9180,
@@ -13,8 +13,8 @@ data and
 
     info = frame("veilmatch/v1", "share", "client" or "server", the fields of Terms in order, numbers in decimal)
 
-The client's private key is derive(collection key, "share"). It takes its share modulo t, and the server takes its own
-less T, modulo t.
+The client's private key is derive(collection key, "share"). It takes its share modulo t, and the server takes its
+own less T, modulo t.
 """
 
 from collections import abc as _abc
@@ -79,7 +79,7 @@ Global___Split: _TypeAlias = Split  # noqa: Y015
 
 @_typing.final
 class Disclosure(_message.Message):
-    """What the key holder gets of them. Never send it to the server."""
+    """What the key holder gets of some encrypted codes. Never send it to the server."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -116,9 +116,9 @@ class Terms(_message.Message):
     NONCE_FIELD_NUMBER: _builtins.int
     EXPIRES_AT_FIELD_NUMBER: _builtins.int
     collection_id: _builtins.bytes
-    """Collection.id."""
+    """The Collection.id of the collection that the sample is for."""
     purpose: _common_pb2.Purpose.ValueType
-    """That of a query, or PURPOSE_ENROLL."""
+    """The purpose of a query, or PURPOSE_ENROLL."""
     pseudonym: _builtins.bytes
     """The subject or group. Empty for a search."""
     key_id: _builtins.bytes
@@ -126,7 +126,9 @@ class Terms(_message.Message):
     nonce: _builtins.bytes
     """The nonce of the request, and so of the decision."""
     expires_at: _builtins.int
-    """Seconds since 1970, UTC. The server refuses one that is over 300 seconds ahead of its own clock."""
+    """The time at which the sample expires, in seconds since 1970, UTC. The server refuses one that is over 300 seconds
+    ahead of its own clock.
+    """
     def __init__(
         self,
         *,
@@ -147,7 +149,7 @@ Global___Terms: _TypeAlias = Terms  # noqa: Y015
 
 @_typing.final
 class SealedSample(_message.Message):
-    """What a device sends, as base64url without padding."""
+    """What a device sends, as base64url without any final "="."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -160,7 +162,7 @@ class SealedSample(_message.Message):
     """The code less the pad, sealed to the server."""
     @_builtins.property
     def terms(self) -> Global___Terms:
-        """From the challenge."""
+        """The terms that the challenge gave."""
 
     def __init__(
         self,
@@ -186,10 +188,10 @@ class Share(_message.Message):
     TERMS_FIELD_NUMBER: _builtins.int
     SEALED_FIELD_NUMBER: _builtins.int
     sealed: _builtins.bytes
-    """SealedSample.server_share."""
+    """A copy of SealedSample.server_share."""
     @_builtins.property
     def terms(self) -> Global___Terms:
-        """SealedSample.terms."""
+        """A copy of SealedSample.terms."""
 
     def __init__(
         self,

@@ -3,8 +3,8 @@
 isort:skip_file
 Samples in two shares, which is the one way in for every encrypted probe and template.
 
-A code q is split into a uniform pad p and the rest, q - p. The client encrypts p from a seed, and the server adds the
-rest. The key holder gets p and the seed, and encrypts again before it decrypts anything.
+A code q is split into a uniform pad p and the rest, q - p. The client encrypts p from a seed, and the server adds
+the rest. The key holder gets p and the seed, and encrypts again before it decrypts anything.
 
 A device can make the split itself, and so hide its sample from the client without any lattice arithmetic. It counts
 modulo T = 1099511480321, and writes each value as 5 little-endian bytes. Each share is sealed with HPKE (RFC 9180,
@@ -13,8 +13,8 @@ data and
 
     info = frame("veilmatch/v1", "share", "client" or "server", the fields of Terms in order, numbers in decimal)
 
-The client's private key is derive(collection key, "share"). It takes its share modulo t, and the server takes its own
-less T, modulo t.
+The client's private key is derive(collection key, "share"). It takes its share modulo t, and the server takes its
+own less T, modulo t.
 """
 
 from collections import abc as _abc

@@ -22,7 +22,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class Roster(_message.Message):
-    """Whose templates a block's ciphertexts hold."""
+    """A roster names the owners of the templates in a block's ciphertexts."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -54,12 +54,12 @@ class Roster(_message.Message):
     encryption_key_id: _builtins.bytes
     """The id of the key that all of them are under."""
     packed: _builtins.bool
-    """If not, the block is one ciphertext with the same template in every lane."""
+    """True if the templates lie in rows. Otherwise the block is one ciphertext with the same template in every lane."""
     rotations: _builtins.int
-    """As in Arrangement. It is 0 under an old suite."""
+    """The block's Arrangement.rotations. It is 0 under an old suite."""
     @_builtins.property
     def pseudonyms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """By place. Empty where the template was deleted or moved."""
+        """The owner of the template at each place. It is empty where the template was deleted or moved."""
 
     @_builtins.property
     def set_aside(self) -> _containers.ScalarMap[_builtins.int, _common_pb2.Fault.ValueType]:
@@ -94,9 +94,9 @@ class Ciphertext(_message.Message):
     suite: _common_pb2.Suite.ValueType
     """The parameters that it was encrypted with."""
     key_id: _builtins.bytes
-    """The id of its key."""
+    """The id of the ciphertext's key."""
     coefficients: _builtins.bytes
-    """As in Split.ciphertexts."""
+    """The coefficients, written as each of Split.ciphertexts is."""
     def __init__(
         self,
         *,
@@ -128,7 +128,9 @@ class Change(_message.Message):
     """The revision that has those thresholds."""
     @_builtins.property
     def thresholds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """None if it was erased or replaced. A collection has its threshold, its size_at_fmr, and its search thresholds."""
+        """The thresholds that were set, or none for an erasure or a replacement. A collection has its threshold, its
+        size_at_fmr, and its search thresholds.
+        """
 
     @_builtins.property
     def leaver(self) -> _people_pb2.Leaver:

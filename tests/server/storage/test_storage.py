@@ -76,6 +76,6 @@ def test_nothing_writes_to_sqlite_or_empties_its_log_beside_another_process(tmp_
     """Two objects stand for two processes: they share no lock in memory."""
     monkeypatch.setattr(engines, "WAIT_SECONDS", 0.1)
     one, other = SERVER.create(tmp_path / "server.db"), SERVER.open(tmp_path / "server.db")
-    with one._alone(), pytest.raises(UnavailableError, match="busy with other writes"):
+    with one._write_lock(), pytest.raises(UnavailableError, match="busy with other writes"):
         other.scrub() if act == "scrub" else other.write().__enter__()
     other.scrub()

@@ -8,13 +8,13 @@ T = TypeVar("T")
 
 
 class GalleryCache:
-    """A name must change whenever what it stands for does. So nothing here is ever stale, whichever replica wrote."""
+    """An entry's name must change whenever its value does, so that nothing here is stale, whichever replica wrote."""
 
     def __init__(self, budget: int) -> None:
         self.free = budget
         self._lock = threading.Lock()
         self._held: dict[bytes, dict[Hashable, tuple[Any, int]]] = {}
-        """By collection, starting with the one that was searched longest ago."""
+        """Each collection's entries, starting with the collection that was searched longest ago."""
 
     def get(
         self,
@@ -23,8 +23,11 @@ class GalleryCache:
         load: Callable[[], tuple[T, int]],
         usable: Callable[[T], bool] = lambda _: True,
     ) -> T:
-        """`load` returns the value with its size. Only other collections make room for it, since what this one gave
-        up would be the very thing that its next search needs first."""
+        """Returns an entry, and calls `load` for its value and size if it is missing.
+
+        Only other collections make room for it, since what this one gave up would be the very thing that its next
+        search needs first.
+        """
         if (found := self._held.get(collection_id, {}).get(name)) and usable(found[0]):
             return cast(T, found[0])
         value, size = load()

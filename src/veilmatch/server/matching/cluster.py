@@ -32,7 +32,7 @@ def _compile() -> None:
 
 
 @contextmanager
-def _losses() -> Iterator[None]:
+def _reporting_losses() -> Iterator[None]:
     """Dask reports a lost worker or scheduler in many ways. Whichever it is, the whole search fails."""
     try:
         yield
@@ -49,12 +49,12 @@ class _Task:
         return bool(self.future.done())
 
     def result(self) -> list[Product]:
-        with _losses():
+        with _reporting_losses():
             return list(self.future.result(_TASK_SECONDS))
 
 
 class ClusterScanner:
-    """Dask frees a block when its future is dropped."""
+    """Runs a search's products on a Dask cluster, which frees a block when its future is dropped."""
 
     at_once, in_memory = 1, False
 
@@ -65,16 +65,16 @@ class ClusterScanner:
 
     @property
     def workers(self) -> int:
-        with _losses():
+        with _reporting_losses():
             return max(sum(self._connected().nthreads().values()), 1)
 
     def share(self, probe: Words) -> Any:
-        """As a task, it outlives the worker that has it."""
-        with _losses():
+        """Sends the probe to the cluster as a task, so that it outlives the worker that has it."""
+        with _reporting_losses():
             return self._connected().submit(copy.copy, probe, pure=False)
 
     def place(self, block: Words) -> Any:
-        with _losses():
+        with _reporting_losses():
             client = self._connected()
             scatter = partial(client.scatter, block, hash=False, asynchronous=True)
             return client.sync(scatter, callback_timeout=dask_client.WAIT_SECONDS)
@@ -83,7 +83,7 @@ class ClusterScanner:
         return placed.client is self._client and bool(placed.status == "finished")
 
     def submit(self, work: Callable[..., list[Product]], key: PublicKey, *arguments: object) -> _Task:
-        with _losses():
+        with _reporting_losses():
             return _Task(self._connected().submit(_multiply, work, key, *arguments, pure=False))
 
     def close(self) -> None:
@@ -91,7 +91,7 @@ class ClusterScanner:
 
     def _connect(self) -> Any:
         client = dask_client.connect(self._scheduler)
-        with _losses():
+        with _reporting_losses():
             client.register_worker_callbacks(_compile)
         return client
 

@@ -12,7 +12,7 @@ from veilmatch.shared.schemes.bloom import Bloom
 
 
 def columns(scheme: Scheme, packed: Sequence[bytes]) -> Codes:
-    """One column a code, of symbols, of Bloom filters, or of 64 bits at a time."""
+    """Returns one column for each code. An entry is a symbol, a Bloom filter, or 64 bits."""
     rows: Codes = packing.unpack_rows(packed, scheme.alphabet, scheme.length)
     if scheme.alphabet == 2:
         word = np.dtype(np.uint16 if isinstance(scheme, Bloom) else np.uint64)
@@ -21,7 +21,7 @@ def columns(scheme: Scheme, packed: Sequence[bytes]) -> Codes:
 
 
 def scorer(scheme: Scheme, packed: bytes) -> Callable[[Codes], Floats]:
-    """Returns what gives the scores of `scheme.compare` for this probe, from the `columns` of templates."""
+    """Returns a function that scores this probe against the `columns` of templates, as `scheme.compare` would."""
     probe, length = columns(scheme, [packed]), scheme.length
 
     def total(counts: Any) -> Floats:

@@ -30,12 +30,12 @@ class Task(Protocol):
 
 
 class Scanner(Protocol):
-    """This machine's threads, or a cluster. What `share` and `place` return can be an argument of `submit`."""
+    """A scanner is this machine's threads, or a cluster. What `share` and `place` return can be passed to `submit`."""
 
     at_once: int
-    """The blocks that one task takes."""
+    """The number of blocks that one task takes."""
     in_memory: bool
-    """Whether a block that was placed takes this process's memory."""
+    """True if a block that was placed takes this process's memory."""
 
     @property
     def workers(self) -> int: ...
@@ -57,9 +57,9 @@ class Selection:
     block_id: bytes
     key: PublicKey
     positions: range
-    """Of the ciphertexts in the block."""
+    """The positions of the selected ciphertexts in the block."""
     places: Integers
-    """Counted from the first lane of those ciphertexts."""
+    """The places of the selected templates, counted from the first lane of those ciphertexts."""
     roster: bytes = b""
 
 
@@ -100,14 +100,17 @@ class Scan:
         return min(by_rows, by_diagonals, key=cost)
 
     def loading(self) -> Iterator[object]:
-        """Blocks of an old suite cannot be searched, and single templates will soon be packed."""
+        """Loads a block at each step. It skips old suites, which cannot be searched, and templates not yet packed."""
         in_use = {key.key_id for key in self.protection.in_use}
         for block in self._summaries():
             if block.packed and block.encryption_key_id in in_use:
-                yield from map(self._code, self._listing(block).selections)
+                yield from map(self._loaded, self._listing(block).selections)
 
     def scores(self, probe: Joined, selected: Sequence[Selection]) -> Iterator[Product]:
-        """A few tasks run ahead, which keeps the workers busy while earlier results are sent, and memory bounded."""
+        """Yields the probe's product with each selection.
+
+        A few tasks run ahead, which keeps the workers busy while earlier results are sent, and keeps memory bounded.
+        """
         pending: deque[tuple[Task, Sequence[Selection]]] = deque()
         ahead = _AHEAD_FOR_EACH_WORKER * self.scanner.workers
         for key, (ciphertext,) in probe.ciphertexts.items():
@@ -123,7 +126,10 @@ class Scan:
     def _start(
         self, key: PublicKey, probe: Words, selected: Sequence[Selection]
     ) -> Iterator[tuple[Task, Sequence[Selection]]]:
-        """The rotations for the blocks with the most diagonals include those for all others."""
+        """Starts the tasks for one key.
+
+        The rotations for the blocks with the most diagonals include those for all others.
+        """
         by_rotations: dict[int, list[Selection]] = defaultdict(list)
         for each in selected:
             by_rotations[len(each.positions)].append(each)
@@ -132,12 +138,12 @@ class Scan:
         for count, alike in by_rotations.items():
             shared = scanner.share(ring.interleaved(rotated[:: most // count]))
             for start in range(0, len(alike), scanner.at_once):
-                blocks = [(self._code(each), each.places) for each in alike[start : start + scanner.at_once]]
+                blocks = [(self._loaded(each), each.places) for each in alike[start : start + scanner.at_once]]
                 task = scanner.submit(Multiplier.scores, key, width // count, shared, blocks)
                 yield task, alike[start : start + scanner.at_once]
 
     def _summaries(self) -> list[Summary]:
-        """Also unloads what is gone."""
+        """Returns the blocks' summaries, and unloads the blocks that are gone."""
         found = self.blocks.summaries()
         current = {*found, *(each.id for each in found)}
         self.cache.keep_only(
@@ -169,7 +175,7 @@ class Scan:
         rows = arrangement.layout.lanes_by_row(places.tolist())
         return [Selection(block.id, key, range(row, row + 1), lanes) for row, lanes in rows.items()]
 
-    def _code(self, selection: Selection) -> Any:
+    def _loaded(self, selection: Selection) -> Any:
         def load() -> tuple[Any, int]:
             parts = [self.blocks.part(selection.block_id, selection.key, at).words for at in selection.positions]
             return self.scanner.place(code := ring.interleaved(parts)), code.nbytes * self.scanner.in_memory

@@ -18,7 +18,7 @@ _log = logging.getLogger(__name__)
 
 
 class _Worker:
-    """It ends with its parent, however that ends."""
+    """A worker is one process, which ends with its parent, however that ends."""
 
     def __init__(self) -> None:
         context = multiprocessing.get_context("spawn")

@@ -34,7 +34,7 @@ from veilmatch.v1 import enrollment_pb2 as pb
 from veilmatch.v1.common_pb2 import PURPOSE_NEW_FACE, PURPOSE_SAME_PERSON, Claim, Decision, ErrorReason
 from veilmatch.v1.query_pb2 import IdentifyRequest, Outcome
 
-_NAMED = 5
+_MOST_NAMED = 5
 _FORCE = "Someone with the right `manage` can force it"
 _REFUSALS = {
     Reason.SAMPLES_DIFFER: "sample {} matches none of those before it, so they may be of different people, and none "
@@ -48,16 +48,16 @@ _REFUSALS = {
 
 @dataclass(frozen=True)
 class _Check:
-    """Codes are numbered as they were submitted, with any witness first."""
+    """One comparison that an enrolment must pass. Codes are numbered as they were submitted, with any witness first."""
 
     claim: Claim
     code: int
     reason: Reason
     sample: int
     stored: bool = False
-    """Whether the code is compared with the subject's stored templates."""
+    """True if the code is compared with the subject's stored templates."""
     earlier: range = range(0)
-    """The other codes that it is compared with."""
+    """The numbers of the enrolment's other codes that the code is compared with."""
 
     @property
     def refusal(self) -> str:
@@ -94,7 +94,7 @@ class Checking:
                 found = self._search(gallery, enrolment, templates, caller)
                 yield from (pb.CheckEnrolmentResponse(outcome=each) for each in found)
                 return
-            for check in _due(transaction, gallery.collection, enrolment, caller)[request.number :][:1]:
+            for check in _checks_due(transaction, gallery.collection, enrolment, caller)[request.number :][:1]:
                 self._server.attempts.spend(check.claim, caller.name)
                 for outcome in self._compare(gallery, check, templates, caller):
                     yield pb.CheckEnrolmentResponse(
@@ -102,8 +102,8 @@ class Checking:
                     )
 
     def require(self, gallery: HashedGallery | EncryptedGallery, request: pb.EnrollRequest, caller: Credential) -> None:
-        """Raises unless the enrolment passes all that is due in the gallery's transaction."""
-        due = _due(gallery.transaction, gallery.collection, request, caller)
+        """Raises unless the enrolment passes every check that is due, as seen in the gallery's transaction."""
+        due = _checks_due(gallery.transaction, gallery.collection, request, caller)
         if isinstance(gallery, HashedGallery):
             for check in due:
                 self._server.attempts.spend(check.claim, caller.name)
@@ -156,7 +156,7 @@ class Checking:
         check_right(caller, QUERY, "naming whom a sample matches")
         if gallery.collection.keyed:
             raise InvalidInputError(limits.NOT_SEARCHABLE)
-        request = IdentifyRequest(collection=enrolment.collection, nonce=_nonce(enrolment), limit=_NAMED)
+        request = IdentifyRequest(collection=enrolment.collection, nonce=_nonce(enrolment), limit=_MOST_NAMED)
         verification.admit(self._server, request, caller.name)
         among = doors.enrolled_groups(gallery.transaction, gallery.collection.id, caller) if caller.groups else None
         return gallery.search(
@@ -164,10 +164,10 @@ class Checking:
         )
 
 
-def _due(
+def _checks_due(
     transaction: Transaction, collection: CollectionRecord, request: pb.EnrollRequest, caller: Credential
 ) -> list[_Check]:
-    if request.force:  # The write checks the right to that.
+    if request.force:  # The write checks the right to force.
         return []
     people, subject = transaction.people(collection.id), transaction.find_subject(collection.id, request.pseudonym)
     first, renewal = int(request.HasField("witness")), bool(subject and request.replace and collection.keyed)

@@ -204,7 +204,7 @@ def _check_settings(transaction: Transaction, message: pb.Collection) -> None:
 
 
 def _check_batch(subjects: Sequence[pb.Subject], collection: CollectionRecord) -> int:
-    """Returns the number of their templates."""
+    """Checks a batch's subjects, and returns the number of their templates."""
     count = sum(subject.template_count for subject in subjects)
     limits.check_range("the number of templates in a batch", count, range(1, limits.BATCH + 1))
     for subject in subjects:
@@ -223,7 +223,10 @@ def _write_subjects(
     request: pb.EnrollRequest | pb.Batch,
     kept: int = 0,
 ) -> None:
-    """Writes all but their new templates. A subject who is enrolled keeps their record, and `kept` templates."""
+    """Writes the subjects, but not their new templates.
+
+    One who is enrolled keeps their record, and `kept` templates.
+    """
     people, pseudonyms = transaction.people(collection.id), [each.pseudonym for each in subjects]
     if request.force:
         check_right(caller, MANAGE, "forcing an enrolment")

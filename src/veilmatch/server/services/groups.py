@@ -70,10 +70,10 @@ class GroupEnrollment:
                 stored.create(pb.Group(pseudonym=pseudonym, key_id=key_id, method=group.method))
                 _add_subjects(transaction, collection, stored, members)
                 return
-            blocks = self._representation(transaction, request, caller)
+            rows = self._representation(transaction, request, caller)
             stored.create(group)
-            for position, block in enumerate(blocks):
-                stored.put_row(position, block)
+            for position, row in enumerate(rows):
+                stored.put_row(position, row)
             if (members or group.method == design.EXACT) and not group.size == len(members) == len(
                 set(map(records.check_pseudonym, members))
             ):

@@ -80,7 +80,10 @@ def _next_block(transaction: Transaction, collection: CollectionRecord, after: b
 
 
 def _next_group(transaction: Transaction, collection: CollectionRecord, after: bytes) -> _Page | None:
-    """Only a group that stores ciphertexts has something to check. Each of those is taken for a whole row."""
+    """Returns the next group that stores ciphertexts, since no other has any to check.
+
+    Each is checked as a whole row.
+    """
     while following := transaction.group_pseudonyms(collection.id, after, 1):
         stored = transaction.group(collection.id, after := following[0])
         if not ((message := stored.read()).encryption_key_id and message.size):

@@ -78,7 +78,11 @@ class QueryService:
     def _scan(
         self, seen: CollectionRecord, request: pb.IdentifyRequest | pb.VerifyMemberRequest, caller: Credential
     ) -> Iterator[pb.Outcome]:
-        """All of it reads one snapshot. Spending a sealed share is a write, which must not wait while that is held."""
+        """Compares the probe with many templates, from one snapshot.
+
+        The probe is read first, because spending a sealed share is a write, which must not wait while the snapshot is
+        held.
+        """
         server, protection = self._server, seen.protection
         probe = verification.read_probe(server, request, protection) if isinstance(protection, Encrypted) else None
         with self._store.read() as transaction:

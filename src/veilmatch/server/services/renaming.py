@@ -59,7 +59,8 @@ def _paired(old: Sequence[pb.Entry], new: Sequence[pb.Entry]) -> dict[bytes, pb.
 
     if sizes(old) != sizes(new) or any(len(each.likeness) not in (0, limits.ID_BYTES) for each in new):
         raise InvalidInputError("each listed entry needs a new one of the same sizes")
-    # A client can make up a pseudonym that something of another kind has. The true one is that which gets a new one.
+    # A client can make up a pseudonym that an entry of another kind has. The true owner is the entry that is given a
+    # new pseudonym, so it sorts last and wins.
     pairs = sorted(zip(old, new, strict=True), key=lambda pair: pair[0].pseudonym != pair[1].pseudonym)
     paired = {before.pseudonym: after for before, after in pairs if not before.lost}
     if len({each.pseudonym for each in paired.values()}) != len(paired):

@@ -30,7 +30,7 @@ class _Unfinished:
     padded: list[bytes]
 
 
-def _named(
+def _its_named_collection(
     request: pb.PlanCompactionRequest | pb.FinishRepackRequest | pb.FinishUpgradeRequest,
 ) -> Target:
     return Target(request.collection)
@@ -40,7 +40,7 @@ def _collection(transaction: Transaction, name: str) -> CollectionRecord:
     return CollectionRecord.parse(transaction.collection(name), transaction.keyring)
 
 
-def _erased(transaction: Transaction) -> tuple[bytes, set[str]]:
+def _erasure_state(transaction: Transaction) -> tuple[bytes, set[str]]:
     """Returns something that changes when anyone leaves, and again when their templates are erased."""
     return transaction.erasures.last_id(), set(transaction.collections_to_pack(None, leavers=True))
 
@@ -54,7 +54,7 @@ class Repacking:
         self._scrubbed: tuple[bytes, set[str]] = b"", set()
         self.begun, self.unapproved = Waiting[_Unfinished]("repacking"), Waiting[_Unfinished]("upgrade")
 
-    @rpc(*TO_MANAGE, target=_named)
+    @rpc(*TO_MANAGE, target=_its_named_collection)
     def plan_compaction(self, request: pb.PlanCompactionRequest, caller: Credential) -> pb.PlanCompactionResponse:
         with self._store.read() as transaction:
             return pb.PlanCompactionResponse(
@@ -67,12 +67,12 @@ class Repacking:
             due = transaction.collections_to_pack(repack_plans.WORTH_PACKING, leavers=request.leavers)
             own = (_collection(transaction, name) for name in due if covers(caller, name))
             plans = [repack_plans.packing(transaction, each, leavers=request.leavers) for each in own]
-            scrub_due = request.leavers and _erased(transaction) != self._scrubbed
+            scrub_due = request.leavers and _erasure_state(transaction) != self._scrubbed
         return pb.PlanPackingResponse(plans=[plan for plan in plans if plan.blocks or plan.groups], scrub_due=scrub_due)
 
     @rpc(*TO_PACK, target=lambda request: Target(request.plan.collection), long=True)
     def begin_repack(self, request: pb.BeginRepackRequest, caller: Credential) -> Iterator[pb.BeginRepackResponse]:
-        if not request.HasField("plan"):  # No earlier release sends one.
+        if not request.HasField("plan"):  # Clients of earlier releases send no plan.
             rotation.check_protocol(0)
         with self._store.read() as transaction:
             collection = _collection(transaction, request.plan.collection)
@@ -86,7 +86,7 @@ class Repacking:
                 yield pb.BeginRepackResponse(parcel=next(parcels), remaining=step.remaining)
                 yield from (pb.BeginRepackResponse(parcel=each) for each in parcels)
 
-    @rpc(*TO_PACK, target=_named, long=True)
+    @rpc(*TO_PACK, target=_its_named_collection, long=True)
     def finish_repack(
         self, requests: Iterator[pb.FinishRepackRequest], caller: Credential
     ) -> Iterator[pb.FinishRepackResponse]:
@@ -102,7 +102,7 @@ class Repacking:
         self.unapproved.put(caller.name, name, unfinished, len(begun.arrangement))
         yield from (pb.FinishRepackResponse(result=part) for part in parts)
 
-    @rpc(ENROLL, ADMINISTER, target=_named)
+    @rpc(ENROLL, ADMINISTER, target=_its_named_collection)
     def finish_upgrade(self, request: pb.FinishUpgradeRequest, caller: Credential) -> pb.FinishUpgradeResponse:
         receipt = approval.read_receipt(request.receipt, self._server.peer_keys)
         with self.unapproved.taking(caller.name, receipt.result_id) as unfinished:
@@ -118,10 +118,13 @@ class Repacking:
 
     @rpc(*TO_PACK, target=lambda request: Target(request.collection or Scope.NO_COLLECTION), long=True)
     def scrub(self, request: pb.ScrubRequest, caller: Credential) -> pb.ScrubResponse:
-        """Writes to every collection wait meanwhile. So a packer, or whoever manages only some collections, may have a
-        small file scrubbed, for at most a tenth of the time."""
+        """Rewrites the database's file.
+
+        Writes to every collection wait meanwhile. So a packer, or whoever manages only some collections, may have only
+        a small file scrubbed, and for at most a tenth of the time.
+        """
         with self._store.read() as transaction:
-            erased = _erased(transaction)
+            erased = _erasure_state(transaction)
         skipped = False
         if caller.may(MANAGE) and not (caller.collections or request.if_quick):
             self._store.database.scrub()

@@ -19,18 +19,25 @@ from veilmatch.v1 import enrollment_pb2 as pb
 from veilmatch.v1.common_pb2 import PURPOSE_ENROLL, Signed
 from veilmatch.v1.sealed_pb2 import Terms
 
-_FOR_OTHERS = "the receipt is for other templates than this write needs"
+_WRONG_RECEIPT = "the receipt is for other templates than this write needs"
 
 
 @dataclass(frozen=True)
 class Destination:
-    """Where templates are to be stored, and in which form. A write takes only those that were submitted for its own."""
+    """Says where templates are to be stored, and in which form.
+
+    A write takes only those submitted for its destination.
+    """
 
     collection_id: bytes
     pseudonym: bytes
     arrangement: Arrangement
     takes_sealed: bool = field(default=False, compare=False)
-    """A group does not. Whoever may enrol sets its threshold, and could so read a sample that is sealed from them."""
+    """True if sealed samples may be stored here.
+
+    A group takes none, because whoever may enrol sets its threshold, and could use that to read a sample that is sealed
+    from them.
+    """
 
 
 class Submissions:
@@ -53,7 +60,7 @@ class Submissions:
         name = approval.read_receipt(receipt, self._server.peer_keys).result_id
         destination, was_sealed, templates = transaction.around.enter_context(self.waiting.taking(caller.name, name))
         if destination != wanted or (was_sealed and not wanted.takes_sealed):
-            raise RefusedError(_FOR_OTHERS, Reason.RESULT_INVALID)
+            raise RefusedError(_WRONG_RECEIPT, Reason.RESULT_INVALID)
         if key not in templates.ciphertexts:
             raise RefusedError("the templates are not under the key in use; ask for its key id", Reason.KEY_MISMATCH)
         return templates.ciphertexts[key]
@@ -63,7 +70,7 @@ class Submissions:
         name = approval.read_receipt(receipt, self._server.peer_keys).result_id
         destination, _, templates = self.waiting.peek(caller.name, name)
         if destination != wanted:
-            raise RefusedError(_FOR_OTHERS, Reason.RESULT_INVALID)
+            raise RefusedError(_WRONG_RECEIPT, Reason.RESULT_INVALID)
         return templates
 
     def _submit(
@@ -79,7 +86,8 @@ class Submissions:
         with self._store.read() as transaction:
             collection = CollectionRecord.load(transaction, first.collection)
             keys = [transaction.keyring.find(each) for each in dict.fromkeys(split.key_ids[: 1 if many else 2])]
-        if split.sealed:  # They can only be a subject's, so a key that the write would refuse need not cost a share.
+        # Sealed samples can only be a subject's, so use the subject's keys and waste no share on a wrong one.
+        if split.sealed:
             if not isinstance(collection.protection, Encrypted):
                 raise InvalidInputError(sealed.NOT_SEALABLE)
             keys = list(collection.protection.keys)

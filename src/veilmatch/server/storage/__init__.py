@@ -1,1 +1,1 @@
-"""What the services keep, in SQL."""
+"""The server's stored data, in SQL."""

@@ -38,7 +38,7 @@ class Summary:
     encryption_key_id: bytes
     packed: bool
     filled: int
-    """The templates that it was stored with. Until it is repacked, it still holds those that have left."""
+    """The number of templates that the block was stored with. It holds those of leavers until it is repacked."""
     live: int
     version: bytes | None
 
@@ -92,7 +92,7 @@ class Blocks(Rows):
         return Ciphertext(key.suite, key.key_id, self._decrypt_bytes(encrypted, "part", block_id, position))
 
     def holding(self, pseudonym: bytes) -> list[tuple[bytes, Roster, list[int]]]:
-        """The id and roster of each block that has templates of this subject, and their places."""
+        """Returns the id and roster of each block that has templates of this subject, with their places."""
         found: dict[bytes, list[int]] = defaultdict(list)
         for block_id, place in self._execute(_PLACES, {"collection_id": self.collection_id, "pseudonym": pseudonym}):
             found[block_id].append(place)

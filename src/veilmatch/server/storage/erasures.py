@@ -23,14 +23,18 @@ from veilmatch.v1.enrollment_pb2 import Collection, Group
 from veilmatch.v1.storage_pb2 import Change
 
 Erasable = tuple[str, bytes, bytes, bytes]
-"""'subject', 'member', 'group', 'collection' or 'credential'; the collection's id; a subject's or group's pseudonym, a
-collection's name, or a token's digest; and for a member their own pseudonym, or for a group its key id."""
-_ENCRYPTED = b"\xff" * 8
-"""The id of a encrypted entry is this, and then its time in nanoseconds."""
+"""Names something that can be erased, in four parts.
+
+The first is 'subject', 'member', 'group', 'collection' or 'credential', and the second is the collection's id. The
+third is a subject's or group's pseudonym, a collection's name, or a token's digest. The last is a member's own
+pseudonym, or a group's key id.
+"""
+_ENCRYPTED_PREFIX = b"\xff" * 8
+"""An encrypted entry's id is this prefix, and then its time in nanoseconds."""
 
 
 def named(collection: str) -> Erasable:
-    """Stands for any collection of this name, so that making one rules out those before it."""
+    """Stands for every collection of this name, so that making a new one erases the earlier ones on a restore."""
     return "collection", b"", collection.encode(), b""
 
 
@@ -52,8 +56,8 @@ class Erasures(Rows):
 
     def append(self, *changes: Change) -> None:
         last = self.last_id()
-        first = max(time.time_ns(), int.from_bytes(last[8:]) + 1 if last.startswith(_ENCRYPTED) else 0)
-        numbered = ((_ENCRYPTED + at.to_bytes(8), change) for at, change in enumerate(changes, first))
+        first = max(time.time_ns(), int.from_bytes(last[8:]) + 1 if last.startswith(_ENCRYPTED_PREFIX) else 0)
+        numbered = ((_ENCRYPTED_PREFIX + at.to_bytes(8), change) for at, change in enumerate(changes, first))
         self.add({id_: self._entry_key.encrypt(change.SerializeToString(), id_) for id_, change in numbered})
 
     def last_id(self) -> bytes:
@@ -74,8 +78,8 @@ class Erasures(Rows):
         return {row.id: row.digest for row in self._execute(query)}
 
     def read(self, id_: bytes, entry: bytes) -> Change | None:
-        """Returns None if the entry is not under this storage key."""
-        if id_ < _ENCRYPTED:
+        """Returns the entry's change, or None if the entry is not under this storage key."""
+        if id_ < _ENCRYPTED_PREFIX:
             return Change(digest=entry)
         try:
             return Change.FromString(self._entry_key.decrypt(entry, id_))
@@ -83,7 +87,10 @@ class Erasures(Rows):
             return None
 
     def under(self, storage_key: Key) -> "Erasures":
-        """The key holder has a copy of each entry, so entries stay under the storage key of their time."""
+        """Returns the record under another storage key.
+
+        Entries keep the key of their time, as the key holder has copies.
+        """
         return Erasures(self._connection, storage_key)
 
     def digest(self, what: Erasable) -> bytes:

@@ -1,4 +1,4 @@
-"""One group's rows: its settings, the rows of its representation and its members.
+"""One stored group: its settings, the rows of its representation, and its members.
 
 A member at place p lies in lane p mod l, with l lanes in a row. Their ciphertext is the row at position p // l, unless
 they were added since the group was last packed. Then it is kept apart, at the negative position in `apart_in`. A group
@@ -65,17 +65,17 @@ class StoredGroup(Rows):
         return int(self._fields(groups.c.next_place)[0])
 
     def version(self) -> bytes:
-        """A random value that changes whenever the members get new places."""
+        """Returns a random value that changes whenever the members get new places."""
         return bytes(self._fields(groups.c.version)[0])
 
     def resize(self, by: int) -> int:
-        """Returns the new size. Newcomers take the next places, and those of leavers stay empty."""
+        """Changes the size, and returns it. Newcomers take the next places, and the places of leavers stay empty."""
         changes = {"size": groups.c.size + by, "next_place": groups.c.next_place + max(by, 0)}
         self._execute(groups.update().where(self._own(groups)).values(changes))
         return int(self._fields(groups.c.size)[0])
 
     def repacked(self, group: Group, rows: Sequence[Ciphertext], listed: Sequence[bytes] | None) -> None:
-        """Takes new settings and rows. For an exact group, `listed` has the member at each of their places, if any.
+        """Stores new settings and rows. For an exact group, `listed` has the member at each place of the rows, if any.
 
         Members who are not listed have come since the repacking began, and stay apart.
         """
@@ -103,7 +103,7 @@ class StoredGroup(Rows):
             self.add_apart(member, ciphertext, ending[member])
 
     def add_apart(self, member: bytes, ciphertext: Ciphertext, ending_subject: bytes | None) -> int:
-        """The ciphertext has their template in every lane. Returns the new size."""
+        """Adds a member whose template fills every lane of a ciphertext of its own. Returns the new size."""
         place = self.next_place()
         self.put_row(-1 - place, ciphertext)
         self.add_members({member: place}, apart_in=-1 - place, ending={member: ending_subject})
@@ -141,7 +141,7 @@ class StoredGroup(Rows):
         return {row.place: row.member for row in self._execute(query)}
 
     def templates_of_members(self) -> int:
-        """Counts those of a group of enrolled people."""
+        """Counts the templates of the members of a group of enrolled people."""
         theirs = (subjects.c.collection_id == members.c.collection_id) & (subjects.c.pseudonym == members.c.member)
         query = sa.select(sa.func.sum(subjects.c.template_count)).where(self._own(members), theirs)
         return int(self._execute(query).scalar() or 0)
@@ -160,12 +160,12 @@ class StoredGroup(Rows):
     def add_members(
         self, places: Mapping[bytes, int], apart_in: int | None = None, ending: Mapping[bytes, bytes | None] = {}
     ) -> None:
-        """`ending` has the subject's pseudonym of each member who has an end as a subject."""
+        """Adds members at these places. `ending` maps a member who has an end date as a subject to that subject."""
         if rows := [{"member": each, "place": at, "subject": ending.get(each) or None} for each, at in places.items()]:
             self._execute(members.insert().values(**self._columns, apart_in=apart_in), rows)
 
     def stop(self) -> None:
-        """An aggregate cannot lose one member, so it loses all. Its name and its settings stay."""
+        """Empties an aggregate, which cannot lose just one member. Its name and its settings stay."""
         group = self.read()
         group.size, group.stopped = 0, True
         group.ClearField("set_aside")
@@ -176,7 +176,10 @@ class StoredGroup(Rows):
         return self._execute(query.where(~credentials.c.revoked)).first() is not None
 
     def remove_member(self, member: bytes) -> int:
-        """Returns the number of members left. A ciphertext of their own goes at once, and so do an empty group's."""
+        """Removes a member, and returns the number that are left.
+
+        A ciphertext that holds only this member is deleted at once, and so are all those of a group that is now empty.
+        """
         if not self._execute(members.delete().where(self._own(members), members.c.member == member)).rowcount:
             raise NotFoundError("the group has no such member", Reason.UNKNOWN_MEMBER)
         in_use = sa.select(members.c.apart_in).where(self._own(members), members.c.apart_in < 0)

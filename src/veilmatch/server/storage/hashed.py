@@ -16,7 +16,7 @@ from veilmatch.shared.keys import Key
 from veilmatch.v1.common_pb2 import ProtectedCode
 
 Shard = tuple[int, bytes]
-"""Its number and its version, which is empty until its first change."""
+"""A shard is given by its number and its version, which is empty until its first change."""
 _BYTES_A_SHARD = 4
 _ROWS_AT_ONCE = 1_024
 _NEW_VERSION = sa.text(
@@ -31,7 +31,7 @@ class HashedTemplates(Rows):
         self.collection_id = collection_id
 
     def add(self, codes: Sequence[tuple[bytes, int, ProtectedCode]]) -> None:
-        """Each is given as (subject, position, code)."""
+        """Stores templates, each of which is given as (subject, position, code)."""
         rows = [
             {"pseudonym": whose, "position": at, "sealed": self._encrypt(code, self.collection_id, whose, at)}
             for whose, at, code in codes

@@ -41,7 +41,10 @@ class Keyring(Rows):
         raise RefusedError("this server has no encryption key with that key id", Reason.KEY_MISMATCH)
 
     def rotation_keys(self, key: PublicKey) -> bytes:
-        """They are large, so they are loaded when a search first needs them, and dropped after a rotation."""
+        """Returns a key's rotation keys.
+
+        They are large, so they are loaded on first use and dropped after a rotation.
+        """
         if (found := _rotation_keys.get(key.key_id)) is None:
             found = self._stored(key.key_id).rotation_keys
             for stale in _rotation_keys.keys() - {each.key_id for _, each in self.in_use}:
@@ -50,7 +53,7 @@ class Keyring(Rows):
         return found
 
     def add(self, generation: int, keys: Iterable[tuple[PublicKey, bytes]]) -> None:
-        """Each public key comes with its rotation keys."""
+        """Stores a generation's public keys, each of which comes with its rotation keys."""
         for key, rotation_keys in keys:
             encrypted = self._encrypt(wire.public_key_message(key, rotation_keys), key.key_id)
             self._execute(encryption_keys.insert().values(key_id=key.key_id, generation=generation, sealed=encrypted))

@@ -1,4 +1,4 @@
-"""One collection's records of people: ends, encrypted details, who enrolled whom, and who has left."""
+"""One collection's records of people: end dates, encrypted details, who enrolled whom, and who has left."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,7 @@ class People(Rows):
         self.collection_id = collection_id
 
     def write(self, pseudonym: bytes, record: Record) -> None:
-        """Changes the fields that are set."""
+        """Changes those fields of a subject's record that are set."""
         changes: dict[str, object] = {"until": record.until or None} if record.HasField("until") else {}
         if record.HasField("encrypted_details"):
             changes["details"] = record.encrypted_details or None
@@ -54,7 +54,7 @@ class People(Rows):
         return list(self._execute(query).scalars())
 
     def note_enrolments(self, made: Sequence[Enrolment]) -> None:
-        """It sets their time. Whoever among them had left is back."""
+        """Records these enrolments with the present time, and takes their subjects off the list of leavers."""
         at = max(time.time_ns() // 1_000, self.last_enrolment() + 1)
         fields = ("pseudonym", "credential", "templates", "kind", "forced")
         rows = [{name: getattr(each, name) for name in fields} for each in made]
@@ -63,7 +63,10 @@ class People(Rows):
         self._execute(leavers.delete().where(self._own(leavers), back))
 
     def last_enrolment(self, pseudonym: bytes = b"") -> int:
-        """Returns the time of this subject's, or of anyone's. It changes whenever they get new templates."""
+        """Returns the time of this subject's last enrolment or, without a pseudonym, of anyone's.
+
+        It changes whenever they get new templates.
+        """
         whose = rows_of(enrolments, self.collection_id, pseudonym) if pseudonym else self._own(enrolments)
         return int(self._execute(sa.select(sa.func.max(enrolments.c.at)).where(whose)).scalar() or 0)
 
@@ -78,7 +81,7 @@ class People(Rows):
         self._execute(leavers.insert().values(collection_id=self.collection_id, **row))
 
     def leavers(self, pseudonyms: Sequence[bytes]) -> dict[bytes, Leaver]:
-        """Returns those of them who have left, by their tags."""
+        """Returns those of these people who have left, by their tags."""
         query = sa.select(leavers).where(self._own(leavers), leavers.c.tag.in_(list(map(tag_of, pseudonyms))))
         return {
             row.tag: Leaver(tag=row.tag, at=row.at, credential=row.credential, forgotten=row.pseudonym is None)

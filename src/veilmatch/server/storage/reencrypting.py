@@ -69,7 +69,7 @@ def _id_of(key: Key) -> bytes:
 def _reencrypt_table(
     connection: sa.Connection, keys: Sequence[Key], table: sa.TableClause, kinds: Sequence[str], bound_to: str
 ) -> int:
-    """Returns the number of rows that no key opens."""
+    """Moves one table's rows to the first key, and returns the number of rows that no key opens."""
     columns = [table.c[name] for name in bound_to.split()]
     page = sa.select(*columns, table.c.sealed).order_by(*columns).limit(_ROWS_AT_ONCE)
     update = table.update().where(*(each == sa.bindparam(f"its_{each.name}") for each in columns))

@@ -40,7 +40,10 @@ class Renaming(Rows):
                 yield from (Entry(pseudonym=each["member"], within=within) for each in members)
 
     def move(self, new: Collection, entries: Mapping[bytes, Entry]) -> None:
-        """`entries` has a new entry for each old pseudonym that is not lost. What they leave out is deleted."""
+        """Moves the collection.
+
+        `entries` has a new entry for each old pseudonym that is kept, and the rest are deleted.
+        """
         old, collections = self._old, tables.collections
         self._execute(collections.update().where(collections.c.id == old.id).values(name=""))
         self._execute(collections.insert().values(id=new.id, name=new.name, sealed=self._encrypt(new, new.name)))
@@ -69,22 +72,22 @@ class Renaming(Rows):
             encrypted = self._encrypt(settings, new.id, pseudonym)
             return {"sealed": encrypted, "sealed_preprocessing": entries[row["pseudonym"]].encrypted}
 
-        def group_block(row: Row, pseudonym: bytes) -> Row:
-            block = self._decrypt(Ciphertext, row["sealed"], old.id, row["pseudonym"], row["position"])
-            return {"sealed": self._encrypt(block, new.id, pseudonym, row["position"])}
+        def group_row(row: Row, pseudonym: bytes) -> Row:
+            ciphertext = self._decrypt(Ciphertext, row["sealed"], old.id, row["pseudonym"], row["position"])
+            return {"sealed": self._encrypt(ciphertext, new.id, pseudonym, row["position"])}
 
         copy(tables.subjects, subject)
         copy(tables.enrolments)
         copy(tables.leavers, lambda row, pseudonym: {"tag": tag_of(pseudonym or row["tag"])})
         copy(tables.groups, group)
-        copy(tables.group_blocks, group_block)
+        copy(tables.group_blocks, group_row)
         copy(tables.members)
         if not self._keyed:
             self._move_blocks(new.id, renamed)
         self._execute(collections.delete().where(collections.c.id == old.id))
 
     def _move_blocks(self, new_id: bytes, renamed: Callable[[bytes], bytes]) -> None:
-        """A block's ciphertexts are bound to its own id, so only its roster changes."""
+        """Moves the blocks. A block's ciphertexts are bound to its own id, so only its roster changes."""
         blocks, places = tables.blocks, tables.places
         for row in self._rows(blocks):
             roster = self._decrypt(Roster, row["sealed"], self._old.id, block_id := row["id"])

@@ -16,10 +16,10 @@ _SALT = sa.select(share_salt.c.salt)
 
 
 def share_secret(database: Database, storage_key: Key) -> Key:
-    """The salt is read each time, since a database can be restored under a running server."""
+    """Returns the secret. The salt is read each time, since a database can be restored under a running server."""
     return storage_key.derive("share salt", database.lookup(_SALT)[0].salt)
 
 
 def void_shares(connection: sa.Connection) -> None:
-    """No share that has been sealed so far will open."""
+    """Draws a new salt, so that no share that has been sealed so far will open."""
     connection.execute(share_salt.update().values(salt=os.urandom(limits.ID_BYTES)))

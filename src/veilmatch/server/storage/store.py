@@ -49,7 +49,8 @@ _OVERDUE = (
 
 class Transaction(Rows):
     around: ExitStack
-    """Within `Store.write_once`, what is entered here is left only once the change is committed, or has failed."""
+    """Within `Store.write_once`, a context that is entered here ends only once the change is committed, or has failed.
+    """
 
     @cached_property
     def keyring(self) -> Keyring:
@@ -72,7 +73,7 @@ class Transaction(Rows):
         return Renaming(self._connection, self._key, collection)
 
     def gallery_states(self) -> dict[tuple[bytes, str], set[object]]:
-        """For each collection's id and name, something that changes whenever a packed block or a shard does."""
+        """Returns, by each collection's id and name, a value that changes whenever a packed block or a shard does."""
         states: dict[bytes, set[object]] = defaultdict(set)
         packed = sa.select(blocks.c.collection_id, blocks.c.id, blocks.c.version).where(blocks.c.packed)
         for row in chain(self._execute(packed).all(), self._execute(sa.select(shards)).all()):
@@ -81,7 +82,10 @@ class Transaction(Rows):
         return {(row.id, row.name): states[row.id] for row in named}
 
     def collections_to_pack(self, singles: int | None, *, leavers: bool) -> list[str]:
-        """Returns those with this many single templates and, with `leavers`, those that may still hold a leaver."""
+        """Returns the collections that have at least `singles` single templates.
+
+        With `leavers`, it also returns those that may still hold a leaver.
+        """
         due = (
             [
                 sa.select(blocks.c.collection_id)
@@ -123,7 +127,10 @@ class Transaction(Rows):
         return StoredGroup(self._connection, self._key, collection_id, pseudonym)
 
     def erase_group(self, stored: StoredGroup) -> None:
-        """It may hold someone who is to be forgotten, so a restore must not bring it back."""
+        """Deletes a group, and records that.
+
+        It may hold someone to be forgotten, so a restore must not bring it back.
+        """
         self.erasures.record(stored.erasable())
         stored.delete()
 
@@ -207,7 +214,7 @@ class Transaction(Rows):
             encrypted.vacate(block_id, roster, places)
 
     def revoke_subject(self, collection_id: bytes, pseudonym: bytes) -> None:
-        """Deletes their templates and their record, and takes them out of the groups of enrolled people."""
+        """Deletes a subject's templates and record, and takes them out of the groups of enrolled people."""
         self.delete_templates(collection_id, pseudonym)
         self._execute(subjects.delete().where(rows_of(subjects, collection_id, pseudonym)))
         theirs = (members.c.collection_id == collection_id) & (members.c.member == pseudonym)
@@ -218,7 +225,10 @@ class Transaction(Rows):
     def leave(
         self, collection_id: bytes, pseudonym: bytes, member_tags: Sequence[bytes], leaver: Leaver | None
     ) -> list[bytes]:
-        """The one way to leave, after which a person passes nowhere. Returns the aggregates that it has stopped."""
+        """Removes a person so that they pass nowhere, as every way of leaving must.
+
+        Returns the aggregates it stopped.
+        """
         people, stopped = self.people(collection_id), []
         found, earlier = self.find_subject(collection_id, pseudonym), people.leavers([pseudonym]).get(tag_of(pseudonym))
         self.revoke_subject(collection_id, pseudonym)
@@ -243,7 +253,10 @@ class Transaction(Rows):
         return stopped
 
     def repeat_leavings(self, changes: Iterable[Change]) -> None:
-        """For a restore. The record has no pseudonyms, so those who have left since the backup count as forgotten."""
+        """Lists those who have left since a backup as leavers.
+
+        The record has no pseudonyms, so they count as forgotten.
+        """
         present = self.names_by_id()
         for leaver in (each.leaver for each in changes if each.leaver.collection_id in present):
             self.people(leaver.collection_id).note_leaver(leaver, None)
@@ -271,7 +284,7 @@ class Store:
             yield Transaction(connection, self._key)
 
     def end_overdue(self) -> None:
-        """Forgets whoever has reached their end. Every query waits for this, so none can find them."""
+        """Forgets whoever has reached their end date. Every query waits for this, so none can find them."""
         while self.database.lookup(_OVERDUE, now=int(time.time())):
             with self.database.write() as connection:
                 transaction = Transaction(connection, self._key)

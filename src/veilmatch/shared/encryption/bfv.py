@@ -1,4 +1,4 @@
-"""BFV's product. It changes bases, so it is SEAL's."""
+"""The product of BFV ciphertexts. It needs a change of modulus bases, so it is left to SEAL."""
 
 from collections.abc import Sequence
 

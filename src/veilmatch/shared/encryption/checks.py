@@ -16,13 +16,17 @@ from veilmatch.shared.errors import Reason, RefusedError
 from veilmatch.v1.common_pb2 import FAULT_MALFORMED, FAULT_TOO_LONG, Fault
 
 CHECK_TOLERANCE = 0.04
-"""Rounding moves an honest length by up to 1%. The other 3% are nine standard deviations of r · code."""
+"""Rounding moves an honest length by up to 1%. The other 3% allow for nine standard deviations of r · code."""
 _LONGEST_VECTOR = 256
 """A squared length beyond this many times the right one is taken for garbage, and not for a scaled embedding."""
 
 
 def checks_needed(arrangement: Arrangement, *, enrolling: bool) -> int:
-    """A forged probe would serve once, but a forged template for good. In bulk, each further check costs too much."""
+    """Returns how many times each code's length must be checked.
+
+    A forged probe would work once but a forged template for good, so templates get more checks. Bulk enrolments do not,
+    because there each further check costs too much.
+    """
     return 64 if enrolling and not arrangement.rotations else 16
 
 

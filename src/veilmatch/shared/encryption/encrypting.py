@@ -1,4 +1,7 @@
-"""Encryption under the key holder's public key: from a seed, so that it can be checked, and afresh, to conceal."""
+"""Encryption under the key holder's public key.
+
+A ciphertext is made from a seed so that it can be checked, or from fresh randomness to conceal another.
+"""
 
 from dataclasses import dataclass
 
@@ -15,7 +18,10 @@ _COIN_FLIPS = 21
 
 
 def encrypt(key: PublicKey, slots: Integers, seed: Key) -> Words:
-    """The same seed gives the same bits, so it must serve one ciphertext: the difference of two would be plain."""
+    """Encrypts the slots with randomness that the seed fixes.
+
+    Use a seed only once: the difference of two ciphertexts from one seed would not be encrypted.
+    """
     suite, draws, total = key.suite, seed.draws(), np.zeros((2, len(PRIMES), SLOTS), np.uint64)
     ring.multiply_add(ternary(draws), key.words, total)
     noise = [(number, errors(draws), suite.noise_factor) for number in range(2)]
@@ -25,7 +31,7 @@ def encrypt(key: PublicKey, slots: Integers, seed: Key) -> Words:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Cover:
-    """All that goes to the key holder goes under one. It can then learn the slots plus the mask, and no more.
+    """A cover hides a ciphertext that goes to the key holder, which then learns only the slots plus the mask.
 
     The key holder knows the randomness of probes. So fresh encryptions of zero hide each polynomial but the first, and
     a flood hides the noise. A prime is dropped only after that. None of it depends on what is concealed.
@@ -37,7 +43,7 @@ class Cover:
     in_coefficients: Words
 
     def conceal(self, ciphertext: Words) -> bytes:
-        """A cover must conceal one ciphertext only."""
+        """Returns the ciphertext under this cover, which must never be used for another."""
         own = ring.to_ntt(ciphertext) if self.suite is Suite.OLD_BFV else ciphertext  # It was stored as coefficients.
         return ring.drop_prime(self.suite, ring.add(own, self.in_ntt_form), self.in_coefficients).tobytes()
 
@@ -60,14 +66,14 @@ def ternary(draws: Draws) -> Integers:
 
 
 def errors(draws: Draws) -> Integers:
-    """SEAL's centred binomial distribution, whose standard deviation is 3.24."""
+    """Draws noise from SEAL's centred binomial distribution, whose standard deviation is 3.24."""
     words, flips = draws.words(SLOTS), np.uint64(2**_COIN_FLIPS - 1)
     heads, tails = np.bitwise_count(words & flips), np.bitwise_count(words >> np.uint64(_COIN_FLIPS) & flips)
     return np.asarray(heads, np.int64) - tails
 
 
 def _flood(suite: Suite, draws: Draws) -> list[ring.Term]:
-    """Uniform noise, in two halves that each fit a word."""
+    """Draws uniform noise, in two halves that each fit a word."""
     half = (_FLOOD_BITS - suite.plain_modulus.bit_length()) // 2
     low, high = draws.words(2 * SLOTS).view(np.int64).reshape(2, SLOTS) >> 64 - half
     return [(0, low, suite.noise_factor), (0, high, suite.noise_factor << half)]

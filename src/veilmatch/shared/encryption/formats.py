@@ -27,7 +27,10 @@ ROTATION_STEPS = (1, 4, 16, 64, 256, 1_024)
 
 
 class Suite(StrEnum):
-    """All are exact and at SEAL's 128-bit level. BGV multiplies about 30 times faster than BFV."""
+    """A set of encryption parameters.
+
+    All are exact and at SEAL's 128-bit level. BGV multiplies about 30 times faster than BFV.
+    """
 
     BGV = "bgv-8192-26"
     BFV = "bfv-8192-26"
@@ -36,7 +39,7 @@ class Suite(StrEnum):
 
     @property
     def old(self) -> bool:
-        """Whether releases before 0.3 used it. What they stored is only ever padded and decrypted, to move it."""
+        """True for a suite of releases before 0.3. What they stored is only ever padded and decrypted, to move it."""
         return self in (Suite.OLD_BGV, Suite.OLD_BFV)
 
     @property
@@ -58,12 +61,12 @@ class Suite(StrEnum):
 
 
 SUITES = (Suite.BGV, Suite.BFV)
-"""A new generation has a key for each of these."""
+"""A new generation of keys has one pair for each of these suites."""
 
 
 @dataclass(frozen=True)
 class Shape:
-    """How many polynomials an object has, over how many of the primes."""
+    """A key's or a ciphertext's number of polynomials, and the number of primes that each is taken modulo."""
 
     polynomials: int
     primes: int
@@ -119,7 +122,7 @@ Row = tuple[Ciphertext, Integers]
 
 
 class Reading(IntEnum):
-    """What the sums of a product's lanes are. keyholder.proto defines each, under the same number."""
+    """Says what the sums of a product's lanes mean. keyholder.proto defines each reading, under the same number."""
 
     LENGTHS = 1
     SQUARES = 2
@@ -139,7 +142,7 @@ class Product:
     codes: Integers = field(default_factory=lambda: np.empty(0, np.int64), repr=False)
     """For a check, the number of the code that each revealed lane belongs to."""
     roster: bytes = field(default=b"", repr=False)
-    """In a search, a serialised `Roster`, which says whose the template in each lane is."""
+    """In a search, this is a serialised `Roster`, which names the owner of the template in each lane."""
 
 
 class PublicKey(BaseModel):

@@ -14,9 +14,9 @@ from llvmlite import ir
 from numba.extending import intrinsic
 
 AT_ONCE = 4
-"""Blocks that are multiplied in one pass over the probe."""
+"""This many blocks are multiplied in one pass over the probe."""
 _TILE_WORDS = 2**14
-"""Words of the probe that stay in the processor's cache while those blocks go by."""
+"""This many words of the probe stay in the processor's cache while those blocks go by."""
 _WORD = numba.uint64
 _ZERO, _ONE, _TWO, _THREE, _HALF_BITS, _LOW_HALF = map(np.uint64, (0, 1, 2, 3, 32, 2**32 - 1))
 
@@ -46,7 +46,7 @@ def _array(dimensions: int, *, written: bool = False, of: Any = _WORD) -> Any:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def _multiply_add(_: Any, a: Any, b: Any, low: Any, high: Any) -> Any:
-    """a × b + (low, high), in 128 bits."""
+    """Returns a × b + (low, high), in 128 bits."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         wide, narrow = ir.IntType(128), ir.IntType(64)
@@ -60,13 +60,19 @@ def _multiply_add(_: Any, a: Any, b: Any, low: Any, high: Any) -> Any:
 
 @numba.njit(inline="always")  # type: ignore[untyped-decorator]
 def _below(value: Any, bound: Any) -> Any:
-    """For a value below twice the bound, and below 2^63. The test is of a sign, which vector instructions have."""
+    """Reduces a value that is below twice the bound, and below 2^63.
+
+    It tests a sign, because vector instructions can do that.
+    """
     return value if np.int64(value - bound) < 0 else value - bound
 
 
 @numba.njit(inline="always")  # type: ignore[untyped-decorator]
 def _reduce(low: Any, high: Any, prime: Any) -> Any:
-    """128 bits modulo a prime that is less than 2^18 below 2^60. What lies above 2^60 is worth that gap each."""
+    """Reduces 128 bits modulo a prime that is less than 2^18 below 2^60.
+
+    Each multiple of 2^60 is congruent to the gap between the two.
+    """
     sixty, four = np.uint64(60), np.uint64(4)
     gap, bits = (_ONE << sixty) - prime, (_ONE << sixty) - _ONE
     low, high = _multiply_add(high, gap << four, low, _ZERO)
@@ -75,13 +81,16 @@ def _reduce(low: Any, high: Any, prime: Any) -> Any:
 
 @numba.njit(inline="always")  # type: ignore[untyped-decorator]
 def _times(value: Any, factor: Any, quotient: Any, prime: Any) -> Any:
-    """Shoup's product, below twice the prime. `quotient` is factor × 2^64 / prime, rounded down."""
+    """Returns Shoup's product, below twice the prime. `quotient` is factor × 2^64 / prime, rounded down."""
     return value * factor - _multiply_add(value, quotient, _ZERO, _ZERO)[1] * prime
 
 
 @numba.njit(inline="always")  # type: ignore[untyped-decorator]
 def _roughly_times(value: Any, factor: Any, quotient: Any, prime: Any) -> Any:
-    """The same, below four times the prime. It needs only products of half words, so loops of it are vectorised."""
+    """Returns Shoup's product, below four times the prime.
+
+    It multiplies only half words, so loops over it are vectorised.
+    """
     high, quotient_high = value >> _HALF_BITS, quotient >> _HALF_BITS
     crossed = (high * (quotient & _LOW_HALF) >> _HALF_BITS) + ((value & _LOW_HALF) * quotient_high >> _HALF_BITS)
     return value * factor - (high * quotient_high + crossed) * prime
@@ -89,19 +98,19 @@ def _roughly_times(value: Any, factor: Any, quotient: Any, prime: Any) -> Any:
 
 @numba.njit(inline="always")  # type: ignore[untyped-decorator]
 def _scaled(value: Any, factor: Any, prime: Any) -> Any:
-    """The same, below the prime, for a factor that has its quotient beside it."""
+    """Returns the product modulo the prime. `factor` is a pair of the factor and its Shoup quotient."""
     return _below(_below(_roughly_times(value, factor[0], factor[1], prime), prime + prime), prime)
 
 
 @numba.njit(inline="always")  # type: ignore[untyped-decorator]
 def _residue(value: Any, prime: Any) -> Any:
-    """Of a signed value that is smaller than the prime."""
+    """Returns the residue of a signed value whose magnitude is smaller than the prime."""
     return _below(np.uint64(value) + prime, prime)
 
 
 @numba.njit(inline="always")  # type: ignore[untyped-decorator]
 def _minus(left: Any, right: Any) -> Any:
-    """The difference modulo 2^128."""
+    """Returns the difference modulo 2^128."""
     return left[0] - right[0], left[1] - right[1] - np.uint64(left[0] < right[0])
 
 
@@ -140,7 +149,7 @@ def interleave(ciphertexts: Any, first: Any, out: Any) -> None:
 
 @_compiled(_array(1, written=True), _array(2), _WORD)
 def forward(values: Any, roots: Any, prime: Any) -> None:
-    """The negacyclic NTT with Harvey's butterflies, which here let values grow to eight times the prime.
+    """Computes the negacyclic NTT with Harvey's butterflies, which here let values grow to eight times the prime.
 
     The pairs of the last two levels lie too close together for vectors, so those levels are done four values at a time.
     """
@@ -192,7 +201,7 @@ def inverse(values: Any, roots: Any, prime: Any) -> None:
 
 @_compiled(_array(1, of=numba.int64), _array(1), _WORD, _array(1, written=True))
 def add_multiple(values: Any, factor: Any, prime: Any, total: Any) -> None:
-    """The values are signed, and smaller than the prime."""
+    """Adds the values times the factor to `total`. The values are signed, and smaller than the prime."""
     multiplier = factor[0], factor[1]
     for at in range(len(values)):
         total[at] = _below(total[at] + _scaled(_residue(values[at], prime), multiplier, prime), prime)

@@ -1,4 +1,4 @@
-"""Whether any comparison matched, without showing the client how many did. That number could single out a member.
+"""Labels tell the client whether any comparison matched, but not how many did, which could single out a member.
 
 The server locks three ranges for each comparison, which together hold every possible score. So the client opens
 exactly one lock of each, and finds a label. The labels of non-matches are random, and add up to a secret base. A
@@ -19,18 +19,18 @@ from veilmatch.shared.encryption import locks
 from veilmatch.shared.keys import DOMAIN, Key, frame
 
 RANGES = 3
-"""The scores that match, and two ranges below them."""
+"""One range holds the scores that match, and two more lie below it."""
 ZEROS = 32
-"""A label is three numbers of 32 bits, and then this many zero bits. A pass ends in as many."""
+"""A label is three numbers of 32 bits, and then this many zero bits. A pass ends in the same number of zeros."""
 MOST_MATCHES = 2**16
 """The table ends here, so that it fits into a message. Only a threshold that lets anybody in could give more."""
 NO_MATCH = bytes(16)
-"""What the table has in place of the pass if nothing matched. It tells a non-match from labels that were garbled."""
+"""The table has this in place of the pass if nothing matched, which tells a non-match from garbled labels."""
 _PRIME = 2**32 - 5
 
 
 def range_starts(starts: Integers, ranges: int) -> Integers:
-    """From each comparison's a, returns the a of its first so many ranges, in the numbering of `deal`."""
+    """Returns where each comparison's first `ranges` ranges start (a in `locks`), numbered as `deal` numbers them."""
     return np.ravel(starts - (2**locks.LEVELS - 1) * np.arange(ranges)[:, None]) % locks.MODULUS
 
 
@@ -38,7 +38,7 @@ def deal(order: Integers, secret: bytes, result_id: bytes, *, if_none: bool = Fa
     """Returns the label at each position of the lists, and the table that hides the pass `secret`.
 
     With n comparisons, number k × n + c in `order` is range k of comparison c. With `if_none`, the pass is for no
-    match at all, and `NO_MATCH` stands for any. A client can hold a match back, but cannot so make that pass.
+    match at all, and `NO_MATCH` stands for any. A client can hold a match back, but cannot get that pass by doing so.
     """
     count, draws = len(order) // RANGES, Key.generate().draws()
     step, shares = draws.integers(_PRIME, 3), draws.integers(_PRIME, 3 * count).reshape(count, 3)
@@ -51,7 +51,7 @@ def deal(order: Integers, secret: bytes, result_id: bytes, *, if_none: bool = Fa
 
 
 def add_up(labels: Iterable[bytes]) -> Integers:
-    """The client's first step. Returns the sum of the labels that it has found."""
+    """Returns the sum of the labels that the client has found. This is the client's first step."""
     total, coming = np.zeros(3, np.int64), iter(labels)
     while some := list(islice(coming, locks.AT_ONCE)):
         total += np.frombuffer(b"".join(some), "<u4").reshape(-1, 4)[:, :3].sum(axis=0, dtype=np.int64)
@@ -59,7 +59,7 @@ def add_up(labels: Iterable[bytes]) -> Integers:
 
 
 def look_up(total: Integers, table: bytes, result_id: bytes) -> Iterator[bytes]:
-    """The client's second step. Yields what may be the pass, or `NO_MATCH`."""
+    """Yields each entry of the table that may be the pass or `NO_MATCH`. This is the client's second step."""
     entries = len(table) // 16
     return (each for _, each in locks.unlock(table[: 16 * entries], _mask(total, result_id) * entries, ZEROS))
 

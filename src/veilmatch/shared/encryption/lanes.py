@@ -1,4 +1,4 @@
-"""How codes lie in the slots of ciphertexts: each in all lanes of its own, side by side in rows, or in diagonals."""
+"""How codes lie in the slots of ciphertexts: one to a ciphertext, side by side in rows, or in diagonals."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -12,9 +12,9 @@ from veilmatch.shared.encryption.formats import PLAIN_MODULUS, ROTATION_STEPS, S
 SCALE = 250
 """The length to which a real vector is scaled before it is rounded."""
 MOST_ROTATIONS = 128
-"""More would not fit the kernel's sums of 128 bits."""
+"""More rotations would overflow the kernel's sums of 128 bits."""
 ROWS_A_BLOCK = 32
-"""The size of a block that has no diagonals."""
+"""A block that has no diagonals holds this many rows."""
 ROTATIONS_A_PRODUCT = 3.5
 """Concealing, carrying and decrypting one product costs about as much as this many rotations."""
 
@@ -26,7 +26,10 @@ class Layout:
     width: int
     signs: bool
     filled: bool = True
-    """Lanes are filled up with zeros to a power of two, so that rotations keep them whole. The old suites' were not."""
+    """True if lanes are filled up with zeros to a power of two, so that rotations keep them whole.
+
+    The old suites did not fill them up.
+    """
 
     def under(self, suite: Suite) -> "Layout":
         return replace(self, filled=not suite.old)
@@ -62,7 +65,7 @@ class Layout:
         return [1, *(each for each in possible if 1 < each <= MOST_ROTATIONS)]
 
     def block_size(self, gallery: int, *, searchable: bool = True) -> int:
-        """Returns the number of templates in a block that makes a search of this many the cheapest."""
+        """Returns the number of templates in a block that makes it cheapest to search `gallery` templates."""
         if not searchable or self.rotations == [1]:
             return min(ROWS_A_BLOCK * self.lanes, limits.BATCH)
         sizes = [each * self.lanes for each in self.rotations if each * self.lanes >= limits.TEMPLATES_PER_SUBJECT]
@@ -99,7 +102,7 @@ class Arrangement:
 
     @property
     def step(self) -> int:
-        """The slots that a template has in each diagonal. Diagonal j meets the probe rotated by j times as many."""
+        """The number of slots that a template has in each diagonal. Diagonal j meets the probe rotated by j steps."""
         return self.layout.lane_width // max(self.rotations, 1)
 
     def __len__(self) -> int:

@@ -52,13 +52,13 @@ class Engine:
         self.evaluator: Native = sealapi.Evaluator(self._context)
 
     def generate_keys(self) -> tuple[bytes, bytes]:
-        """The coefficients of a public key and of its secret key."""
+        """Returns the coefficients of a new public key and of its secret key."""
         generator, public = sealapi.KeyGenerator(self._context), sealapi.PublicKey()
         generator.create_public_key(public)
         return self.dump(public, PUBLIC_KEY), self.dump(generator.secret_key(), SECRET_KEY)
 
     def rotation_keys(self, secret: bytes) -> bytes:
-        """For each step, and for each of a ciphertext's two primes, a pair of polynomials like a public key."""
+        """Returns two polynomials, shaped like a public key, for each step and each of a ciphertext's two primes."""
         elements, keys = [pow(3, step, 2 * SLOTS) for step in ROTATION_STEPS], sealapi.GaloisKeys()
         sealapi.KeyGenerator(self._context, self._secret_key(secret)).create_galois_keys(elements, keys)
         return b"".join(self.dump(part, PUBLIC_KEY) for element in elements for part in keys.key(element))
@@ -67,7 +67,7 @@ class Engine:
         return sealapi.Decryptor(self._context, self._secret_key(secret))
 
     def decrypt(self, decryptor: Native, ciphertext: Native) -> Integers:
-        """The slots, each from 0 to the plain modulus."""
+        """Returns the slots, each from 0 to the plain modulus."""
         plain = sealapi.Plaintext()
         decryptor.decrypt(ciphertext, plain)
         return np.array(array("L", self._encoder.decode_uint64(plain)), np.int64)
@@ -76,7 +76,7 @@ class Engine:
         return sealapi.Ciphertext()
 
     def load(self, coefficients: bytes, shape: Shape = FRESH) -> Native:
-        """The coefficients are in NTT form, which SEAL's BFV does not work on."""
+        """Loads a ciphertext from coefficients in NTT form. For BFV it undoes the NTT, as SEAL requires."""
         suite = self._suite
         # Dropping a prime multiplies BGV's plaintext by that prime's inverse, which SEAL undoes on decrypting.
         correction = pow(suite.primes[1], -1, suite.plain_modulus) if suite.is_bgv and shape.primes == 1 else 1
@@ -118,12 +118,12 @@ def engine(suite: Suite) -> Engine:
 
 
 def _header(size: int) -> bytes:
-    """SEAL 4.3's header for `size` uncompressed bytes."""
+    """Returns SEAL 4.3's header for `size` uncompressed bytes."""
     return _HEADER.pack(0xA15E, _HEADER.size, 4, 3, 0, 0, _HEADER.size + size)
 
 
 def _anonymous_file() -> IO[bytes]:
-    """A file with a path but no name in any folder. On Linux it never leaves memory."""
+    """Returns a file that has a path but no name in any folder. On Linux it never leaves memory."""
     return os.fdopen(os.memfd_create("seal"), "w+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
 
 
@@ -133,7 +133,10 @@ def _path(file: IO[bytes]) -> str:
 
 @contextmanager
 def _reused_file() -> Iterator[IO[bytes]]:
-    """For ciphertexts, which load in half the time if their file has its pages already. No key is left in it."""
+    """Yields one file for all ciphertexts, which load in half the time if the file has its pages already.
+
+    Keys never go through it, so none is left in it.
+    """
     lock, file = _file_of(os.getpid())
     with lock:
         yield file

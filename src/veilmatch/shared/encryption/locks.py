@@ -1,4 +1,4 @@
-"""Whether a value lies in a range, where the key holder knows the value, the server the range, and a client finds out.
+"""A private range test: the key holder knows a value, the server knows a range, and a client learns the answer.
 
 This is comparison by prefixes (after Lin and Tzeng, 2005). The key holder has x, the server has a, and a match is
 a < x < a + 2^16. That range is made of one aligned run of 2^j values for each level j from 0 to 15, so x >> j names the
@@ -20,15 +20,17 @@ from veilmatch.shared.keys import Key
 
 LEVELS = 16
 MODULUS = PLAIN_MODULUS - 1
-"""Both sides count modulo this, since every level's runs fit into it whole."""
+"""Both services count modulo this number, since it is a multiple of the length of every level's runs."""
 AT_ONCE = 2_048
-"""The comparisons whose entries make one message."""
+"""One message holds the entries of this many comparisons."""
 _Values = np.typing.NDArray[np.uint32]
 _LEVELS_FROM = (np.add.outer(np.arange(LEVELS), np.arange(LEVELS)) % LEVELS).astype(np.uint32)
 
 
 class Lists:
-    """The lists of one result. Their order is secret, since it would show which template matched, and by how much.
+    """The locks and openers of one result.
+
+    Their order is secret, since it would show which template matched, and by how much.
 
     The comparisons are shuffled, and each one's levels start at a random one. A comparison has at most one hit, so that
     hit is equally likely to be anywhere.
@@ -42,7 +44,11 @@ class Lists:
         self._key = key.derive("pads")
 
     def locks(self, starts: Integers, passes: Callable[[Integers], Words]) -> Iterator[bytes]:
-        """`starts` has each comparison's a. `passes` returns the two words of the pass at each of some positions."""
+        """Yields the server's locks, a message at a time.
+
+        `starts` has each comparison's a. `passes` is given some positions, and returns the two words of the pass at
+        each.
+        """
 
         def runs(start: _Values, level: _Values) -> _Values:
             own = start >> level
@@ -59,7 +65,7 @@ class Lists:
     def _streams(
         self, values: Integers, runs: Callable[[_Values, _Values], _Values]
     ) -> Iterator[tuple[Integers, Words]]:
-        """There is at least one message, even for no comparison."""
+        """Yields the positions and key streams of each message. There is at least one, even with no comparison."""
         for first in range(0, max(len(values), 1), AT_ONCE):
             positions = np.arange(first, min(first + AT_ONCE, len(values)))
             levels = _LEVELS_FROM[self._first_levels[positions]]
@@ -68,7 +74,7 @@ class Lists:
 
 
 def prf(key: Key, *numbers: np.typing.NDArray[np.integer]) -> Words:
-    """AES-256 of up to four numbers of 32 bits, as two words. The arrays are broadcast against each other."""
+    """Encrypts up to four 32-bit numbers with AES-256, into two words. The arrays are broadcast together."""
     inputs = np.zeros((*np.broadcast_shapes(*(each.shape for each in numbers)), 4), "<u4")
     for at, each in enumerate(numbers):
         inputs[..., at] = each
@@ -77,7 +83,7 @@ def prf(key: Key, *numbers: np.typing.NDArray[np.integer]) -> Words:
 
 
 def unlock(locks: bytes, openers: bytes, zeros: int) -> Iterator[tuple[int, bytes]]:
-    """The client's step. Yields each entry that ends in so many zero bits, with its comparison's position."""
+    """Yields each entry that opens to `zeros` final zero bits, with its comparison's position. The client runs it."""
     ours, theirs = (np.frombuffer(each, "<u8").reshape(-1, 2) for each in (locks, openers))
     for at in np.flatnonzero(ours[:, 1] ^ theirs[:, 1] < 2 ** (64 - zeros)).tolist():
         yield at // LEVELS, (ours[at] ^ theirs[at]).tobytes()

@@ -44,7 +44,10 @@ class Multiplier:
         return self.scores(layout.lane_width, ring.interleaved([probe.words]), blocks)
 
     def scores(self, lane_width: int, probe: Words, blocks: Sequence[tuple[Words, Integers]]) -> list[Product]:
-        """The probe's rotations and each block's diagonals are interleaved. A block comes with the lanes to reveal."""
+        """Returns the probe's concealed product with each block, which comes with the lanes to reveal.
+
+        The probe's rotations and each block's diagonals must be interleaved.
+        """
         products = self._products(probe, [block for block, _ in blocks])
         return [
             self._concealed(product, Reading.SCORES, lane_width, lanes)
@@ -78,7 +81,11 @@ class Multiplier:
                 yield from self._lengths([words], layout.lane_width, codes, repeats)
 
     def _lengths(self, parts: Sequence[Words], lane_width: int, codes: Integers, times: int) -> Iterator[Product]:
-        """Huge entries can be chosen whose squares wrap to the right length. A secret r shifts that by r · code."""
+        """Yields products whose lanes sum to code · (code + r), for a secret r.
+
+        A forger could choose huge entries whose squares wrap round to the right length, but r · code then shifts that
+        length.
+        """
         square, draws = self._square(parts), Key.generate().draws()
         for _ in range(times):
             total = square.copy()

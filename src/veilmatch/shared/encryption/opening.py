@@ -32,7 +32,7 @@ class SecretKey(BaseModel):
         return engine.decrypt(self._decryptor, engine.load(shape.check(coefficients, "the result"), shape))
 
     def rotation_keys(self) -> bytes:
-        """Makes new ones. They are public, and any that were made before stay good."""
+        """Makes new rotation keys. They are public, and any that were made before stay good."""
         return library.engine(self.suite).rotation_keys(self.coefficients)
 
 

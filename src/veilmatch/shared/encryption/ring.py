@@ -16,7 +16,7 @@ from veilmatch.shared.encryption.formats import PRIMES, ROTATION_KEYS, ROTATION_
 from veilmatch.shared.encryption.lanes import MOST_ROTATIONS
 
 Term = tuple[int, Integers, int]
-"""Something to add to a ciphertext: the number of a polynomial, small coefficients, and a factor for them."""
+"""A term is added to a ciphertext. It has the number of a polynomial, small coefficients, and a factor for them."""
 _REVERSED = np.arange(SLOTS).reshape([2] * (SLOTS.bit_length() - 1)).T.ravel()
 """Each index with its bits in reverse order."""
 _INTERLEAVED_AT_ONCE = 4
@@ -75,7 +75,7 @@ def message(suite: Suite, slots: Integers) -> Term:
 
 
 def add(left: Words, right: Words) -> Words:
-    """Below a prime, subtracting it wraps and gives more."""
+    """Adds modulo each prime. Subtracting the prime from a smaller sum wraps round, so the minimum is the residue."""
     total = left + right
     np.minimum(total, total - _PRIMES[: total.shape[-2], None], out=total)
     return total
@@ -101,7 +101,7 @@ def multiply_add(small: Integers, pair: Words, total: Words) -> None:
 
 
 def drop_prime(suite: Suite, ciphertext: Words, addend: Words | None = None) -> Words:
-    """Adds what `sum_of` has made, which is used up, and divides by the last prime. BFV rounds.
+    """Adds `addend`, which comes from `sum_of` and is overwritten, and divides by the last prime. BFV rounds.
 
     BGV first takes away a multiple of the plain modulus that lets the prime divide. SEAL takes the least positive one,
     and this takes the one nearest to zero, which leaves less noise.
@@ -112,7 +112,7 @@ def drop_prime(suite: Suite, ciphertext: Words, addend: Words | None = None) -> 
     if not suite.is_bgv:
         addend = add(addend, np.full_like(addend, dropped // 2))
     out = np.empty((polynomials, last, SLOTS), np.uint64)
-    kernel.drop_prime(ciphertext, addend, _ROOTS, _INVERSE_ROOTS, _PRIMES, plain, _dividing(last, plain), out)
+    kernel.drop_prime(ciphertext, addend, _ROOTS, _INVERSE_ROOTS, _PRIMES, plain, _division_factors(last, plain), out)
     return out
 
 
@@ -133,7 +133,7 @@ def rotations(suite: Suite, keys: bytes, probe: Words, step: int, count: int) ->
 
 
 def interleaved(ciphertexts: Sequence[Words]) -> Words:
-    """Orders them by prime, slot, ciphertext and polynomial, which is the order in which they are multiplied."""
+    """Orders the coefficients by prime, slot, ciphertext and polynomial, which is how they are multiplied."""
     out = np.empty((2, SLOTS, len(ciphertexts), 2), np.uint64)
     for first in range(0, len(ciphertexts), _INTERLEAVED_AT_ONCE):
         kernel.interleave(np.array(ciphertexts[first : first + _INTERLEAVED_AT_ONCE]), first, out)
@@ -141,7 +141,7 @@ def interleaved(ciphertexts: Sequence[Words]) -> Words:
 
 
 def products(probe: Words, blocks: Sequence[Words]) -> list[Words]:
-    """For BGV: for each block, the sum of its ciphertexts' products with the probe's. All are `interleaved`."""
+    """Returns, for each BGV block, the sum of its ciphertexts' products with the probe's. All are `interleaved`."""
     assert probe.shape[2] <= MOST_ROTATIONS
     assert all(each.shape == probe.shape == (2, SLOTS, probe.shape[2], 2) for each in blocks)
     out, probe = np.empty((len(blocks), 3, 2, SLOTS), np.uint64), _as_compiled(probe)
@@ -152,7 +152,7 @@ def products(probe: Words, blocks: Sequence[Words]) -> list[Words]:
 
 
 def sum_of(terms: Iterable[Term], polynomials: int, primes: int) -> Words:
-    """Returns it as coefficients, and not in NTT form."""
+    """Returns the sum of the terms as coefficients, and not in NTT form."""
     total = np.zeros((polynomials, primes, SLOTS), np.uint64)
     for number, values, factor in terms:
         for at, prime in enumerate(PRIMES[:primes]):
@@ -161,13 +161,16 @@ def sum_of(terms: Iterable[Term], polynomials: int, primes: int) -> Words:
 
 
 @cache
-def _dividing(last: int, plain: int) -> Words:
+def _division_factors(last: int, plain: int) -> Words:
     inverses = [_factor(pow(PRIMES[last], -1, prime), prime) for prime in PRIMES[:last]]
     return np.array([*inverses, _factor(-pow(PRIMES[last], -1, plain), plain)])
 
 
 def _as_compiled(array: Words) -> Words:
-    """An array that Dask has carried may be read-only or not aligned, and Numba takes each kind for another type."""
+    """Returns an aligned, read-only view, which is the one type of array that the loops were compiled for.
+
+    An array that Dask has carried may be read-only or not aligned, and Numba takes each kind for another type.
+    """
     view = np.require(array, requirements=["C", "A"]).view()
     view.flags.writeable = False
     return view

@@ -1,4 +1,4 @@
-"""What a query needs but has no part in, such as masks and pads, made ahead while the other parties work."""
+"""Masks and pads do not depend on a query, so a stock of them is made ahead while the other parties work."""
 
 import os
 import threading
@@ -10,8 +10,8 @@ from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
 Take = Callable[..., Any]
-"""It is called as `take(make, *arguments)`, and returns what `make` does. `operator.call` keeps no stock."""
-_OF_A_KIND, _KINDS = 4, 8
+"""A `Take` is called as `take(make, *arguments)`, and returns what `make` does. `operator.call` keeps no stock."""
+_MOST_OF_A_KIND, _MOST_KINDS = 4, 8
 _PAUSE_SECONDS = 0.005
 """The next item is made after this pause, so that it does not hold up the query that has taken the last."""
 
@@ -29,9 +29,9 @@ class Stock:
         with self._lock:
             coming = self._coming[make, arguments] = self._coming.pop((make, arguments), [])
             ready = coming.pop(0) if coming and coming[0].done() else None
-            if len(coming) < _OF_A_KIND:
+            if len(coming) < _MOST_OF_A_KIND:
                 coming.append(self._thread.submit(_make_at, time.monotonic() + _PAUSE_SECONDS, make, arguments))
-            if len(self._coming) > _KINDS:
+            if len(self._coming) > _MOST_KINDS:
                 self._coming.popitem(last=False)
         return cast(T, ready.result()) if ready else make(*arguments)
 

@@ -21,13 +21,13 @@ def log_likelihoods(ratios: Floats, symbols: Integers, probes: Integers) -> Floa
 
 @dataclass(frozen=True, eq=False)
 class Aggregate:
-    """One symbol a position, and for each symbol the log-likelihood ratios of a probe's 0 and 1."""
+    """An aggregate has one symbol a position, and for each symbol the log-likelihood ratios of a probe's 0 and 1."""
 
     symbols: Integers = field(repr=False)
     log_likelihood_ratios: Floats = field(repr=False)
 
     def score(self, probes: Integers) -> Floats:
-        """For each row of bits, the evidence in nats that it comes from a member."""
+        """Returns, for each row of bits, the evidence in nats that it comes from a member."""
         return np.asarray(log_likelihoods(self.log_likelihood_ratios, self.symbols[None], probes)[0])
 
     def to_wire(self) -> enrollment_pb2.Aggregate:

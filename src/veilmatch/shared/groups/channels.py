@@ -14,8 +14,11 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(64)
 
 @dataclass(frozen=True)
 class Channel:
-    """A symbol other than 0 has probability `p`. A query turns 0 into each of those with probability `eta0`, and
-    each of those into 0 with probability `eta1`."""
+    """A model of the symbols in a code, and of the noise in a query.
+
+    Each symbol other than 0 has probability `p`. A query turns 0 into each of them with probability `eta0`, and each of
+    them into 0 with probability `eta1`.
+    """
 
     p: float
     eta0: float = 0
@@ -23,7 +26,10 @@ class Channel:
 
 
 def induced_channel(enrolled: float, query: float, correlation: float, *, two_sided: bool = False) -> Channel:
-    """For bits that say whether a standard normal projection, or its magnitude, passes a threshold (eq. 15 to 19)."""
+    """Returns the channel of bits that say whether a projection passes a threshold (eq. 15 to 19).
+
+    The projection is standard normal. With `two_sided`, its magnitude is compared.
+    """
     if not 0 <= correlation <= 1:
         raise InvalidInputError(f"the correlation is a cosine from 0 to 1, not {correlation}")
     if not max(abs(enrolled), abs(query)) <= 6 or math.isnan(enrolled + query):
@@ -35,7 +41,7 @@ def induced_channel(enrolled: float, query: float, correlation: float, *, two_si
 
 
 def _both_above(h: float, k: float, correlation: float) -> float:
-    """A bivariate normal's orthant, by integrating its density over the correlation (Plackett, 1954)."""
+    """Returns a bivariate normal's orthant, by integrating its density over the correlation (Plackett, 1954)."""
     half = math.asin(correlation) / 2
     angles = half * (_NODES + 1)
     density = np.exp(-(h * h + k * k - 2 * h * k * np.sin(angles)) / (2 * np.cos(angles) ** 2))
@@ -54,7 +60,7 @@ class Cut:
         return np.asarray((np.abs(projections) if self.two_sided else projections) > self.level, np.int8)
 
     def chances(self, projections: Floats, correlation: float) -> Floats:
-        """The chance that the enrolled bit is 1, given a probe's projection, if the probe is that person's."""
+        """Returns the chance that the enrolled bit is 1, given the projection of a probe of the same person."""
         spread = math.sqrt(1 - correlation**2)
         above = scipy.special.ndtr((correlation * projections - self.level) / spread)
         return np.asarray(

@@ -47,7 +47,7 @@ class Design:
         return self.method if self.method == EXACT else f"{self.method}, {'encrypted' if self.encrypted else 'clear'}"
 
     def code_length(self, dimension: int) -> int:
-        """For an aggregate, the paper's m = 8d unless another was chosen."""
+        """Returns the length of a code. An aggregate has the paper's m = 8d, unless another length was chosen."""
         return dimension if self.method == EXACT else self.length or min(8 * dimension, limits.CODE_LENGTHS[-1])
 
 

@@ -24,11 +24,11 @@ from veilmatch.shared.vectors import unit
 class Method(ABC):
     @abstractmethod
     def probes(self, vectors: Floats) -> Codes:
-        """The code that a client sends for each unit vector."""
+        """Returns the code that a client sends for each unit vector."""
 
     @abstractmethod
     def represent(self, members: Floats) -> Codes:
-        """From groups × members × values, what is stored of each group."""
+        """Returns what is stored of each group. `members` has the shape groups × members × values."""
 
     @abstractmethod
     def scores(self, representations: Codes, size: int, probes: Codes) -> Floats:
@@ -51,7 +51,7 @@ class Exact(Method):
 
 @dataclass(frozen=True, eq=False)
 class Pooling:
-    """How counts of ones become an aggregate's symbols, and what each symbol says."""
+    """A pooling maps each count of ones to an aggregate's symbol, and says what that symbol tells about a member."""
 
     cells: Integers
     chance_of_one: Floats
@@ -79,7 +79,7 @@ class ClearAggregate(Method):
         self._surjection = design.surjection
 
     def project(self, vectors: Floats) -> Floats:
-        """Scaled so that each coordinate is about standard normal."""
+        """Returns the projections, scaled so that each coordinate is about standard normal."""
         return self.projection.apply(vectors * math.sqrt(vectors.shape[1]))
 
     def pooling(self, size: int) -> Pooling:
@@ -125,11 +125,14 @@ def method_for(design: Design, dimension: int, correlation: float, key: Key) -> 
 
 
 def gives_members_away(design: Design, size: int, dimension: int) -> bool:
-    """Whether an insider with the aggregate and its key could rebuild members well enough to pass as them."""
+    """Returns True if an insider with the aggregate and its key could rebuild members well enough to pass as them."""
     longest = longest_hiding_code(design, size, dimension)
     return design.method != EXACT and (size <= 2 or design.code_length(dimension) > longest)
 
 
 def longest_hiding_code(design: Design, size: int, dimension: int) -> int:
-    """Members begin to show at half the length at which they come out whole: 8nd symbols if dense, and else 4nd."""
+    """Returns the length of the longest code that still hides the members.
+
+    They come out whole at 8nd symbols for a dense code, and at 4nd for the others, and begin to show at half of that.
+    """
     return (4 if design.method == "dense" else 2) * size * dimension - 1

@@ -36,7 +36,7 @@ class Model:
 
     @cached_property
     def types(self) -> Integers:
-        """One row of counts each. For bits, row t is the type with t ones."""
+        """Every type, as one row of counts. For bits, row t is the type with t ones."""
         slots = self.size + self.alphabet - 1
         bars = np.array(list(combinations(range(slots), self.alphabet - 1)))
         return np.asarray(np.diff(bars, prepend=-1, append=slots)[:, ::-1] - 1)
@@ -65,6 +65,6 @@ class Model:
 
 
 def equivocation(joint: Floats) -> Floats:
-    """Each row's share of H(column | row), in nats."""
+    """Returns each row's share of H(column | row), in nats."""
     total = joint.sum(axis=-1)
     return np.asarray(scipy.special.xlogy(total, total) - scipy.special.xlogy(joint, joint).sum(axis=-1))

@@ -13,13 +13,13 @@ _MOST_TYPES_TO_MERGE = 1_025
 
 
 def cells(name: str, model: Model) -> Integers:
-    """Each type's symbol, numbered from 0."""
+    """Returns the symbol that the named surjection gives each type, numbered from 0."""
     types = model.types
     if name == "types":
         return np.arange(len(types))
     if name == "majority":
         return np.unique(types.argmax(axis=1), return_inverse=True)[1]
-    if name == "all-1":  # Which symbols other than 0 are there at all.
+    if name == "all-1":  # The symbol says which symbols other than 0 occur at all.
         return np.unique(types[:, 1:] > 0, axis=0, return_inverse=True)[1].ravel()
     match = re.fullmatch(r"(optimal|greedy):(\d{1,6})", name)
     if not match or int(match[2]) < 2:
@@ -34,7 +34,7 @@ def cells(name: str, model: Model) -> Integers:
 
 
 def _greedy(joint: Floats, count: int) -> Integers:
-    """The paper's section V-C: keep merging the two symbols whose merging loses the least verification."""
+    """Keeps merging the two symbols whose merging costs verification the least (the paper's section V-C)."""
     joint, owner, alive = joint.copy(), np.arange(len(joint)), np.ones(len(joint), bool)
 
     def losses(row: int) -> Floats:

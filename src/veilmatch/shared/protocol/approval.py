@@ -24,20 +24,20 @@ from veilmatch.v1.sealed_pb2 import Disclosure
 def begin(
     server: Server, collection: str, credential: str, templates: Joined
 ) -> tuple[bytes, Iterator[pb.MaskedResult]]:
-    """Step 1. Returns the id that the receipt will have, and the parts of the result."""
+    """Returns the id that the receipt will have, and the parts of the result that checks the templates (step 1)."""
     claim = Claim(purpose=PURPOSE_ENROLL if templates.digest else PURPOSE_CHECK_TEMPLATES, collection=collection)
     header = results.new_header(server, claim, credential, templates)
     return header.result_id, results.write(server, header, results.checks(server, header, templates))
 
 
 def carry(client: Client, parts: Iterable[pb.MaskedResult], disclosure: Disclosure | None = None) -> Signed:
-    """Step 2. Returns the receipt."""
+    """Carries the checks to the key holder, and returns its receipt (step 2)."""
     requests = (pb.ApproveRequest(result=part, disclosure=None if at else disclosure) for at, part in enumerate(parts))
     return client.approve(requests).receipt
 
 
 def approve(keyholder: KeyHolder, requests: Iterable[pb.ApproveRequest], credential: str) -> pb.ApproveResponse:
-    """Step 3."""
+    """Opens the checks of the templates, and signs a receipt (step 3)."""
     opened = results.open_result(keyholder, iter(requests), credential, (PURPOSE_ENROLL, PURPOSE_CHECK_TEMPLATES))
     if opened.header.claim.purpose == PURPOSE_ENROLL:
         # Past the limit, sound templates are refused too, so that a forger cannot go on trying.
@@ -49,7 +49,7 @@ def approve(keyholder: KeyHolder, requests: Iterable[pb.ApproveRequest], credent
 
 
 def read_receipt(signed: Signed, keyholder_keys: Iterable[bytes]) -> pb.Receipt:
-    """The check of step 4."""
+    """Returns the receipt, or raises unless the key holder signed it (step 4)."""
     if (receipt := open_signed(signed, pb.Receipt, keyholder_keys)) is None:
         raise RefusedError(
             "encrypted templates need this key holder's receipt, and it is missing or altered", Reason.RESULT_INVALID

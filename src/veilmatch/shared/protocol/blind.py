@@ -38,8 +38,10 @@ from veilmatch.v1.query_pb2 import Outcome
 from veilmatch.v1.sealed_pb2 import Disclosure
 
 Contents = Callable[[Integers, Integers], tuple[Words, bytes]]
-"""From the order of the lists and each comparison's offset, it makes the two words that each position's locks hold, and
-any table that the client needs with them."""
+"""Makes what the locks hold, from the order of the lists and each comparison's offset.
+
+It returns two words for each position, and any table that the client needs with them.
+"""
 Hit = tuple[int, bytes]
 """A position in the lists, and what its lock held."""
 
@@ -53,7 +55,7 @@ def answer(
     contents: Contents,
     part_size: int = results.PRODUCTS_A_PART,
 ) -> Iterator[Outcome]:
-    """Step 1."""
+    """Yields the parts of the result, with an offset on each score, and then the locks (step 1)."""
     below = least_match(probe.arrangement.layout, threshold) - 1
     draws, drawn = Key.generate().draws(), [np.empty(0, np.int64)]
 
@@ -87,7 +89,10 @@ def lists_of(service: Service, header: pb.ResultHeader, comparisons: int) -> loc
 
 
 def _ranges(header: pb.ResultHeader) -> int:
-    """A search locks only the range that matches, since its client is to learn which templates did."""
+    """Returns the number of ranges that are locked for each comparison.
+
+    A search locks only the range that matches, since its client is to learn which templates did.
+    """
     return 1 if header.claim.purpose == PURPOSE_IDENTIFY else labels.RANGES
 
 
@@ -100,13 +105,13 @@ class Shown:
     """The comparison at each position of the lists."""
     passes: bytes
     scores: Floats | None
-    """It is None unless both services reveal scores."""
+    """The score of each comparison, or None unless both services reveal scores."""
 
 
 def compare(
     keyholder: KeyHolder, requests: Iterable[pb.CompareRequest], credential: str, purposes: Collection[int]
 ) -> Generator[pb.CompareResponse, None, Shown]:
-    """Step 2. It returns when the client has sent what it found."""
+    """Opens the result and yields the openers (step 2). It returns when the client has sent what it found."""
     opened = results.open_result(keyholder, coming := iter(requests), credential, purposes)
     header = opened.header
     keyholder.failures.spend(header.claim, credential)
@@ -136,7 +141,7 @@ class Unlocking:
         self.table, self.encrypted_offsets = b"", b""
 
     def hits(self, zeros: int) -> Iterator[Hit]:
-        """Yields the entries that end in so many zero bits."""
+        """Yields the entries that end in `zeros` zero bits."""
         for number, (outcome, response) in enumerate(self._messages):
             for at, each in locks.unlock(outcome.locks, response.openers, zeros):
                 yield number * locks.AT_ONCE + at, each
@@ -150,7 +155,7 @@ def carry(
     disclosure: Disclosure,
     show: Callable[[Unlocking], bytes],
 ) -> Signed:
-    """The client's part. Parts and lists pass through as they come, so it never holds them all.
+    """Runs the client's part, and returns the decision. Messages pass through as they come, so it never holds them all.
 
     `show` reads all of the lists, and returns what to tell the key holder.
     """

@@ -1,8 +1,8 @@
 """Signed decisions: from whichever service sees the outcome, through the client, to a relying party.
 
 1. The service counts a non-match against the limits on failed attempts, and signs the outcome with the claim (purpose,
-   collection, pseudonym and nonce) and the time. It leaves the score out, unless the deployment reveals scores. It pads
-   the decision, so that its size does not show the outcome to someone on the network.
+   collection, pseudonym and nonce) and the time. It leaves the score out, unless the deployment reveals scores. It adds
+   filler, so that its size does not show the outcome to someone on the network.
 2. Only the key holder's decision has a token. So the client takes the server's to the key holder, which endorses it for
    the credential that asked. The key holder learns the claim and the outcome, and cannot check the comparison.
 3. The client checks that the key holder signed it, and for the claim that it made. It learns the outcome.
@@ -24,7 +24,7 @@ _OUTCOME_BYTES, _CANDIDATE_BYTES = 16, 16 + limits.PSEUDONYM_BYTES[-1]
 
 
 def count_and_sign(server: Service, decision: Decision, credential: str, candidates: int = 0) -> Signed:
-    """Step 1, for a hashed probe, whose scores the server has put into the decision."""
+    """Counts and signs the outcome of a hashed probe, whose scores the server has put into the decision (step 1)."""
     # Past the limit, matches are refused too, so that a rate-limit error does not reveal a non-match.
     server.failures.spend(decision.claim, credential)
     server.failures.refund(decision.claim, credential, count=decision.accepted, found=best_of(decision))
@@ -38,7 +38,10 @@ def best_of(decision: Decision) -> bytes:
 
 
 def endorse(keyholder: KeyHolder, signed: Signed, credential: str) -> Signed:
-    """Step 2. The time stays the server's, so a decision that is endorsed again is no fresher for it."""
+    """Signs the server's decision as the key holder's own, with a token (step 2).
+
+    The time stays the server's, so endorsing a decision again makes it no fresher.
+    """
     decision = open_signed(signed, Decision, keyholder.peer_keys)
     if decision is None:
         raise RefusedError("the decision was altered, or is another server's", Reason.RESULT_INVALID)
@@ -54,7 +57,7 @@ def endorse(keyholder: KeyHolder, signed: Signed, credential: str) -> Signed:
 
 
 def sign(keyholder: KeyHolder, decision: Decision, candidates: int = 0, *, token: bool = True) -> Signed:
-    """Step 1, for an encrypted probe. `candidates` is the most that the query has asked for.
+    """Signs the outcome of an encrypted probe (step 1). `candidates` is the most that the query has asked for.
 
     A check of an enrolment gets no `token`, so that it opens no door.
     """
@@ -63,18 +66,18 @@ def sign(keyholder: KeyHolder, decision: Decision, candidates: int = 0, *, token
 
 
 def read_as_client(signed: Signed, keyholder_keys: Iterable[bytes], claim: Claim) -> Decision:
-    """Step 3."""
+    """Returns the decision, or raises unless the key holder signed it for this claim (step 3)."""
     try:
         if (decision := open_signed(signed, Decision, keyholder_keys)) is None:
             raise InvalidDecisionError("the decision's signature does not hold: it is not this deployment's")
-        return _answering(decision, claim)
+        return _check_claim(decision, claim)
     except InvalidDecisionError as error:
         raise RefusedError(str(error), error.reason) from None
 
 
 def require_match(token: str, keyholder_keys: Sequence[bytes], claim: Claim, max_age: float) -> Decision:
-    """Step 4. It returns only for a genuine, recent match. `max_age` takes the place of the token's own expiry."""
-    decision = _answering(tokens.read(token, keyholder_keys), claim)
+    """Returns only for a genuine, recent match (step 4). `max_age` takes the place of the token's own expiry."""
+    decision = _check_claim(tokens.read(token, keyholder_keys), claim)
     age = time.time() - decision.issued_at
     if not -_CLOCK_SKEW_SECONDS <= age <= max_age:
         raise InvalidDecisionError(
@@ -107,7 +110,7 @@ def _sign_at_a_fixed_size(service: Service, decision: Decision) -> Signed:
     return service.signer.sign(decision)
 
 
-def _answering(decision: Decision, claim: Claim) -> Decision:
+def _check_claim(decision: Decision, claim: Claim) -> Decision:
     for field, what in (("collection", "collection"), ("pseudonym", "subject or group"), ("nonce", "nonce")):
         if getattr(decision.claim, field) != getattr(claim, field):
             raise InvalidDecisionError(f"the decision was made for another {what}")

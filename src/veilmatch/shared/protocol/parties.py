@@ -18,7 +18,7 @@ Compare = Callable[[Iterable[keyholder_pb2.CompareRequest]], Iterator[keyholder_
 
 class Allowance(Protocol):
     def spend(self, claim: common_pb2.Claim, credential: str, *, count: bool = True) -> None:
-        """Raises `RateLimitedError` if the credential has none left for this claim, even without `count`."""
+        """Counts one attempt at this claim. If none is left, it raises `RateLimitedError`, even without `count`."""
 
 
 class FailureAllowance(Allowance, Protocol):
@@ -42,7 +42,9 @@ class DecryptionKeys(Protocol):
 
 @dataclass(frozen=True)
 class Service:
-    """`peer_keys` check the other service's signatures. There are two while its signing key is being changed.
+    """What both services hold.
+
+    `peer_keys` check the other service's signatures, and there are two while its signing key is being changed.
 
     `link_keys` are those that `link` agrees on, by their ids.
     """
@@ -59,7 +61,7 @@ class Server(Service):
     attempts: Allowance
     multiplier: Callable[[PublicKey], "Multiplier"]
     share_secret: Callable[[], Key]
-    """The server alone has it. The key to which devices seal is derived from it, and a restore can change it."""
+    """Returns the server's secret from which the key that devices seal to is derived. A restore can change it."""
     spend_share: SpendOnce
 
 

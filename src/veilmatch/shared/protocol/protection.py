@@ -1,4 +1,4 @@
-"""Whether codes are hashed or encrypted, and under which keys."""
+"""Says whether codes are hashed or encrypted, and under which keys."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -43,17 +43,20 @@ class Encrypted:
 
     layout: Layout
     in_use: Sequence[PublicKey]
-    """It is empty until a deployment of an earlier release has been given keys of today's suites."""
+    """The keys in use. A deployment of an earlier release has none until it is given keys of today's suites."""
 
     @property
     def keys(self) -> Sequence[PublicKey]:
-        """The newest comes first. During a rotation an earlier one follows, and a probe is sent under both."""
+        """The keys in use, newest first. During a rotation there are two, and a probe is sent under both."""
         if not self.in_use:
             raise upgrade_needed()
         return self.in_use
 
     def key(self, key_id: bytes) -> PublicKey:
-        """Returns the key of something that is stored. Any other than those in use is of an old suite."""
+        """Returns the key of something that is stored.
+
+        A key that is not in use belongs to an old suite, and is refused.
+        """
         for key in self.in_use:
             if key.key_id == key_id:
                 return key
@@ -64,14 +67,17 @@ Protection = Hashed | Encrypted
 
 
 def protection_of(scheme: Scheme, keys: Callable[[Suite], Sequence[PublicKey]]) -> Protection:
-    """`keys` returns those of a suite that are in use."""
+    """Returns how a scheme's codes are protected. `keys` returns the keys of a suite that are in use."""
     if scheme.suite is None:
         return Hashed(scheme.alphabet, scheme.length)
     return Encrypted(scheme.layout, keys(scheme.suite))
 
 
 def group_protection(group: Group, key: Callable[[bytes], PublicKey]) -> Protection:
-    """`key` returns the key of an id. A group that stores templates is under one key, even during a rotation."""
+    """Returns how a group's codes are protected.
+
+    `key` finds a key by its id. A group that stores templates is under one key, even during a rotation.
+    """
     if not group.encryption_key_id:
         return Hashed(2, group.code_length)
     own = key(group.encryption_key_id)

@@ -38,13 +38,18 @@ from veilmatch.v1.sealed_pb2 import Disclosure
 
 _ALTERED = "the repacking was altered on its way: a part is forged, missing or out of order"
 _MARGIN = 2**9
-"""A pad modulo an old suite's plain modulus means nothing modulo the new one. So it is an integer that stays this far
-from both ends, and no honest value wraps round."""
+"""A pad for an old suite stays this far from 0 and from the plain modulus, so that no honest value wraps round.
+
+The pad must work as a plain integer, since a residue modulo the old plain modulus means nothing modulo the new one.
+"""
 
 
 @dataclass(frozen=True)
 class Source:
-    """A stored row, and the lanes to take from it. Those of all sources go to places 0, 1 and so on of one block."""
+    """A stored row, and the lanes to take from it.
+
+    The lanes of all sources go to places 0, 1 and so on of one block.
+    """
 
     key: PublicKey
     lanes: Sequence[int]
@@ -72,7 +77,7 @@ class Repacking:
             yield margin + draws.integers(suite.plain_modulus - 2 * margin, SLOTS)
 
     def without_pads(self, padded: Sequence[bytes], staying: Booleans | bool = True) -> list[Ciphertext]:
-        """The end of step 4. `staying` says for each new place whether its template is still wanted."""
+        """Takes the pads off the new ciphertexts (step 4). `staying` says whether each template is still wanted."""
         pads = _moved(self.arrangement.layout, self.taken, self.pads())
         return splitting.add(self.key, self.arrangement, -pads * np.reshape(staying, (-1, 1)), iter(padded))
 
@@ -85,7 +90,7 @@ def begin(
     arrangement: Arrangement,
     sources: Sequence[Source],
 ) -> tuple[Repacking, Iterator[Signed]]:
-    """Step 1."""
+    """Returns what the server keeps, and the signed order followed by the padded rows (step 1)."""
     from veilmatch.shared.encryption.encrypting import conceal  # It loads Numba, which a client may do without.
 
     repacking = Repacking(key, arrangement, [(each.key.suite, each.lanes) for each in sources])
@@ -106,7 +111,7 @@ def begin(
 
 
 def repack(keyholder: KeyHolder, requests: Iterable[RepackRequest], credential: str) -> RepackResponse:
-    """Step 2."""
+    """Decrypts the padded rows, moves their lanes, and signs the hash of their new encryption (step 2)."""
     parcels, keys = (request.parcel for request in requests), keyholder.keys
     if (order := open_signed(next(parcels, Signed()), pb.RepackOrder, keyholder.peer_keys)) is None:
         raise RefusedError(_ALTERED, Reason.RESULT_INVALID)
@@ -131,7 +136,7 @@ def repack(keyholder: KeyHolder, requests: Iterable[RepackRequest], credential: 
 
 
 def carry(client: Client, parcels: Iterator[Signed]) -> list[pb.FinishRepackRequest]:
-    """Step 3."""
+    """Takes the order to the key holder, and returns the requests that bring the server the new rows (step 3)."""
     order = pb.RepackOrder.FromString((first := next(parcels)).body)
     response = client.repack(RepackRequest(parcel=each) for each in chain([first], parcels))
     keys, arrangement = [client.public_key(order.key_id)], wire.parse_arrangement(order.arrangement)
@@ -148,7 +153,7 @@ def read_repacked(signed: Signed, keyholder_keys: Iterable[bytes]) -> pb.Repacke
 
 
 def receive(repacking: Repacking, repacked: pb.Repacked, requests: Iterable[pb.FinishRepackRequest]) -> list[bytes]:
-    """Step 4. Returns the new ciphertexts, which still have their pads."""
+    """Checks and returns the new ciphertexts, which still have their pads (step 4)."""
     padded = splitting.read_ciphertexts(
         (one for each in requests for one in each.ciphertexts), len(repacking.arrangement)
     )

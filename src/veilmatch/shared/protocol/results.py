@@ -99,7 +99,7 @@ def open_result(
     credential: str,
     purposes: Collection[int],
 ) -> Opened:
-    """Reads the requests up to the one with the last part."""
+    """Checks and decrypts a result. It reads the requests up to the one with the last part."""
     first = next(requests, pb.ApproveRequest())
     if (header := open_signed(first.result.header, pb.ResultHeader, keyholder.peer_keys)) is None:
         raise RefusedError(

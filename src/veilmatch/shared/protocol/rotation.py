@@ -19,7 +19,7 @@ from veilmatch.v1 import maintenance_pb2 as pb
 from veilmatch.v1.common_pb2 import Signed
 
 PROTOCOL = 3
-"""The version of the encrypted exchanges. A client says it when it asks for keys, which comes before any of them."""
+"""The version of the encrypted exchanges. A client sends it when it asks for keys, which it does before any of them."""
 
 
 def check_protocol(version: int) -> None:
@@ -32,7 +32,7 @@ def check_protocol(version: int) -> None:
 
 
 def sign_keys(server: Server, in_use: Iterable[tuple[int, PublicKey]]) -> Signed:
-    """Step 1."""
+    """Signs the list of the keys that the server uses (step 1)."""
     keys = (pb.KeyInUse(generation=n, suite=wire.SUITE_NUMBERS[key.suite], key_id=key.key_id) for n, key in in_use)
     return server.signer.sign(pb.KeysInUse(keys=keys))
 
@@ -44,7 +44,10 @@ def read_keys(signed: Signed, server_keys: Iterable[bytes]) -> pb.KeysInUse:
 
 
 def generations_in_use(keyholder: KeyHolder, signed: Signed) -> range:
-    """The check of steps 2 and 4. A new generation comes after these, and those before them may go."""
+    """Checks the server's list, and returns the generations on it (steps 2 and 4).
+
+    A new generation comes after these, and those before them may be destroyed.
+    """
     keys = read_keys(signed, keyholder.peer_keys).keys
     for key in keys:
         keyholder.keys.public_key(key.key_id)
@@ -52,7 +55,7 @@ def generations_in_use(keyholder: KeyHolder, signed: Signed) -> range:
 
 
 def sign_generation(keyholder: Signer, number: int, keys: Iterable[tuple[PublicKey, bytes]]) -> Signed:
-    """Each public key comes with its rotation keys."""
+    """Signs a generation's public keys, each of which comes with its rotation keys."""
     return keyholder.sign(pb.Generation(number=number, keys=[wire.public_key_message(*each) for each in keys]))
 
 
@@ -67,7 +70,7 @@ def open_generation(signed: Signed, keyholder_keys: Iterable[bytes]) -> tuple[in
 def read_generation(
     server: Server, signed: Signed, in_use: Sequence[tuple[int, PublicKey]]
 ) -> tuple[int, list[tuple[PublicKey, bytes]]]:
-    """Step 3. Returns the new generation and the keys to add, which are none if they were added before."""
+    """Returns the new generation's number and the keys to add, which are none if they were added before (step 3)."""
     number, keys = open_generation(signed, server.peer_keys)
     (newest, key), oldest = in_use[0], in_use[-1][0]
     if number == newest:

@@ -80,7 +80,7 @@ def challenge(
     preprocessing: Preprocessing,
     model: bytes,
 ) -> Challenge:
-    """Step 1. `model` is the digest of the collection's extractor, if that is known."""
+    """Makes a device's challenge (step 1). `model` is the digest of the collection's extractor, if that is known."""
     return Challenge(
         purpose=purpose,
         collection_id=wanted.collection_id,
@@ -97,7 +97,7 @@ def challenge(
 
 
 def seal(embedding: Floats, given: Challenge, server_keys: Iterable[bytes]) -> str:
-    """Step 2. The package in web/ does the same for browsers."""
+    """Seals an embedding for a challenge (step 2). The package in web/ does the same for browsers."""
     mean, matrix = (np.frombuffer(each, "<f4").astype(np.float64) for each in (given.mean, given.matrix))
     preprocessing = Preprocessing(mean, matrix.reshape(len(mean), -1) if len(matrix) else None)
     return seal_code(quantise(preprocessing.apply(embedding[None]))[0], given, server_keys)
@@ -132,7 +132,7 @@ def parse(text: str) -> pb.SealedSample:
 
 
 def open_as_client(text: str, collection_key: Key, wanted: pb.Terms, width: int) -> tuple[Integers, pb.Share]:
-    """Step 3. Returns the pad, and the share for the server."""
+    """Returns the pad, and the share for the server (step 3)."""
     sample = parse(text)
     pad = _open_share(pb.Share(terms=sample.terms, sealed=sample.client_share), collection_key, "client", wanted, width)
     return pad % PLAIN_MODULUS, pb.Share(terms=sample.terms, sealed=sample.server_share)
@@ -144,7 +144,7 @@ def share_key(server: Server) -> common_pb2.Signed:
 
 
 def spend_shares(server: Server, shares: Sequence[pb.Share], wanted: pb.Terms, arrangement: Arrangement) -> Integers:
-    """Step 4. Returns the rest of each code."""
+    """Opens and spends the server's shares, and returns the rest of each code (step 4)."""
     if arrangement.layout.signs or arrangement.rotations or len(shares) != arrangement.count:
         raise InvalidInputError(NOT_SEALABLE)
     secret = server.share_secret()
@@ -175,7 +175,7 @@ def _seal_share(values: Integers, public_key: bytes, role: str, terms: pb.Terms)
 
 
 def _open_share(share: pb.Share, owners: Key, role: str, wanted: pb.Terms, width: int) -> Integers:
-    """`wanted` has no expiry, and may leave the nonce open."""
+    """Opens a share if it was sealed for the `wanted` terms. Those have no expiry, and may leave the nonce open."""
     terms = share.terms
     if terms.collection_id != wanted.collection_id:
         raise RefusedError("the sealed sample was made for another collection, or altered", Reason.RESULT_INVALID)

@@ -37,13 +37,13 @@ from veilmatch.v1.sealed_pb2 import Disclosure
 from veilmatch.v1.storage_pb2 import Roster
 
 _ZEROS = 64 - PLAIN_MODULUS.bit_length()
-_SHOWN = np.dtype([("position", "<u4"), ("pass", "<u8", 2)])
-_NOTHING = b"\xff" * _SHOWN.itemsize
+_SHOWN_PASS = np.dtype([("position", "<u4"), ("pass", "<u8", 2)])
+_FILLER = b"\xff" * _SHOWN_PASS.itemsize
 _MANY_SUBJECTS = 3
 
 
 def roster(pseudonyms: Iterable[bytes]) -> bytes:
-    """Returns whose the revealed lanes of a product are, in a form that can be kept from one search to the next."""
+    """Serialises the owners of a product's revealed lanes, in a form that can be kept from one search to the next."""
     return Roster(pseudonyms=pseudonyms).SerializeToString()
 
 
@@ -54,7 +54,7 @@ def answer_hashed(
     threshold: float,
     scores: Iterable[tuple[Sequence[bytes], Floats]],
 ) -> Iterator[pb.Outcome]:
-    """Step 2, for a hashed probe."""
+    """Ranks the subjects for a hashed probe, and signs the decision (step 2)."""
     ranking = Ranking(threshold, request.limit)
     for pseudonyms, some in scores:
         ranking.add(pseudonyms, some)
@@ -71,7 +71,7 @@ def answer_encrypted(
     threshold: float,
     scores: Iterable[Product],
 ) -> Iterator[pb.Outcome]:
-    """Step 2, for an encrypted probe. Each product has its `roster`."""
+    """Yields the result and the locks for an encrypted probe (step 2). Each product must have its `roster`."""
     header, secret = (
         results.new_header(server, claim_of(request), credential, probe),
         Key.generate().draws().integers(PLAIN_MODULUS, 1),
@@ -85,14 +85,14 @@ def answer_encrypted(
 
 
 def rank(keyholder: KeyHolder, requests: Iterable[CompareRequest], credential: str) -> Iterator[CompareResponse]:
-    """The key holder's part of steps 2 to 4."""
+    """Runs the key holder's part of steps 2 to 4."""
     shown = yield from blind.compare(keyholder, requests, credential, [PURPOSE_IDENTIFY])
     header, ranking = shown.opened.header, Ranking(-np.inf, shown.opened.header.limit)
     positions, shifts = _read_passes(results.key_of(keyholder, header, "search passes"), shown.passes)
     matched = shown.order[positions]
     shifted = shown.opened.values[matched] - shifts
     differences = centred(shifted - shifted[:1]).astype(np.float64)
-    ranking.add(_whose(shown.opened.rosters, matched), differences if shown.scores is None else shown.scores[matched])
+    ranking.add(_owners(shown.opened.rosters, matched), differences if shown.scores is None else shown.scores[matched])
     decision = Decision(claim=header.claim, accepted=bool(ranking.best), matches=len(matched))
     for pseudonym, score in ranking.best:
         decision.candidates.add(pseudonym=pseudonym, score=None if shown.scores is None else score)
@@ -103,7 +103,7 @@ def rank(keyholder: KeyHolder, requests: Iterable[CompareRequest], credential: s
 def carry(
     client: Client, request: pb.IdentifyRequest, disclosure: Disclosure, outcomes: Iterator[pb.Outcome]
 ) -> Decision:
-    """The client's part of steps 2 to 5."""
+    """Runs the client's part of steps 2 to 5."""
     if not disclosure.seed:
         return servers_decision(client, request, outcomes)
     return carry_blind(client, claim_of(request), disclosure, outcomes)
@@ -121,7 +121,7 @@ def carry_blind(client: Client, claim: Claim, disclosure: Disclosure, outcomes: 
                 "low, the sample is poor, or the key holder is cheating",
                 Reason.RESULT_INVALID,
             )
-        return b"".join(found) + _NOTHING * (limits.MATCHES_A_SEARCH - len(found))
+        return b"".join(found) + _FILLER * (limits.MATCHES_A_SEARCH - len(found))
 
     signed = blind.carry(client.rank, outcomes, disclosure, show)
     decision = decisions.read_as_client(signed, client.keyholder_keys, claim)
@@ -138,15 +138,15 @@ def carry_blind(client: Client, claim: Claim, disclosure: Disclosure, outcomes: 
 
 
 def _passes(key: Key, positions: Integers, shifts: Integers) -> Words:
-    """The first word is the MAC. The second is the shifted offset, whose high bits are the zeros."""
+    """Returns each position's pass, as two words: the MAC, and the shifted offset, whose high bits are the zeros."""
     return np.stack([locks.prf(key, positions, shifts)[:, 0], shifts.astype(np.uint64)], axis=1)
 
 
 def _read_passes(key: Key, shown: bytes) -> tuple[Integers, Integers]:
     """Returns the position and the shifted offset of each match."""
-    if len(shown) == limits.MATCHES_A_SEARCH * _SHOWN.itemsize:
-        entries = np.frombuffer(shown, _SHOWN)
-        entries = entries[entries != np.frombuffer(_NOTHING, _SHOWN)]
+    if len(shown) == limits.MATCHES_A_SEARCH * _SHOWN_PASS.itemsize:
+        entries = np.frombuffer(shown, _SHOWN_PASS)
+        entries = entries[entries != np.frombuffer(_FILLER, _SHOWN_PASS)]
         positions, shifts = (
             entries["position"].astype(np.int64),
             (entries["pass"][:, 1] % PLAIN_MODULUS).astype(np.int64),
@@ -157,7 +157,7 @@ def _read_passes(key: Key, shown: bytes) -> tuple[Integers, Integers]:
     raise RefusedError("a pass is wrong, so the search is void; search again", Reason.RESULT_INVALID)
 
 
-def _whose(rosters: Sequence[tuple[int, bytes]], comparisons: Integers) -> list[bytes]:
+def _owners(rosters: Sequence[tuple[int, bytes]], comparisons: Integers) -> list[bytes]:
     starts = np.cumsum([0, *(count for count, _ in rosters)])
     products = (np.searchsorted(starts, comparisons, side="right") - 1).tolist()
     listed = {at: Roster.FromString(rosters[at][1]).pseudonyms for at in set(products)}

@@ -48,7 +48,7 @@ class Shares:
         return cls(pads, wire.write_numbers((values - pads) % PLAIN_MODULUS))
 
     def encrypt(self, keys: Sequence[PublicKey], arrangement: Arrangement) -> tuple[Split, Disclosure]:
-        """Step 1. Returns what goes to the server, and what goes to the key holder."""
+        """Returns what goes to the server, and what goes to the key holder (step 1)."""
         disclosure = Disclosure(pads=wire.write_numbers(self.pads), seed=Key.generate().secret)
         split = Split(key_ids=[key.key_id for key in keys], rest=self.rest, sealed=self.sealed)
         split.ciphertexts.extend(encryptions(keys, arrangement, disclosure))
@@ -56,7 +56,7 @@ class Shares:
 
 
 def split_probe(keys: Sequence[PublicKey], layout: Layout, values: Integers, take: Take) -> tuple[Split, Disclosure]:
-    """Step 1, for one code. Its pad and their encryption do not depend on it, so `take` may have them ready."""
+    """Splits one code (step 1). The pad and its encryption do not depend on the code, so `take` may have them ready."""
     pads, split, disclosure = take(_encrypted_pad, tuple(keys), layout)
     split.rest = wire.write_numbers((values - pads) % PLAIN_MODULUS)
     return split, disclosure
@@ -76,7 +76,7 @@ class Joined:
     digest: bytes = b""
     """The hash of the client's ciphertexts. It is empty for those that were stored, or that the key holder made."""
     approved: bool = False
-    """Whether this is a template that has the key holder's receipt, and now serves as a probe."""
+    """True for a template that has the key holder's receipt, and now serves as a probe."""
 
 
 def join(
@@ -87,7 +87,11 @@ def join(
     terms: Terms,
     more: Iterable[bytes] = (),
 ) -> Joined:
-    """Step 2. `terms` is what a sealed sample must be for. It is spent last, so that a rotation wastes none."""
+    """Adds the rest of each code to the client's ciphertexts (step 2).
+
+    `terms` is what a sealed sample must be for. Such a sample is spent last, so that a refusal during a rotation wastes
+    none.
+    """
     if not split.key_ids:
         raise InvalidInputError("an encrypted code is expected here, and none was sent")
     if list(split.key_ids) != [key.key_id for key in keys]:
@@ -108,7 +112,7 @@ def join(
 
 
 def check(keys: Sequence[PublicKey], arrangement: Arrangement, disclosure: Disclosure, signed_digest: bytes) -> None:
-    """Step 3. Whether it refuses depends on no secret key."""
+    """Raises unless the ciphertexts encrypt the disclosed pads (step 3). The outcome depends on no secret key."""
     if digest(encryptions(keys, arrangement, disclosure)) != signed_digest:
         raise RefusedError("a ciphertext is not the encryption of the pad that was shown", Reason.RESULT_INVALID)
 
@@ -130,7 +134,7 @@ def digest(ciphertexts: Iterable[bytes]) -> bytes:
 
 
 def read_ciphertexts(coming: Iterable[bytes], expected: int) -> list[bytes]:
-    """Each is checked as it comes, so that nothing oversized piles up."""
+    """Reads the expected ciphertexts, and checks each as it comes, so that nothing oversized piles up."""
     came = [FRESH.check(each, "the ciphertext") for each in islice(coming, expected + 1)]
     if len(came) != expected:
         raise InvalidInputError(f"these codes need exactly {expected:,} ciphertexts")
@@ -146,7 +150,10 @@ def add(key: PublicKey, arrangement: Arrangement, values: Integers, ciphertexts:
 
 
 def refreshed(key: PublicKey, ciphertext: bytes) -> bytes:
-    """Adds a fresh encryption of zero, as all that is stored needs: whoever knows a ciphertext's seed can open it."""
+    """Adds a fresh encryption of zero.
+
+    All that is stored needs it, since whoever knows a seed can open its ciphertext.
+    """
     from veilmatch.shared.encryption import encrypting, ring
 
     zero = encrypting.encrypt(key, np.zeros(SLOTS, np.int64), Key.generate())

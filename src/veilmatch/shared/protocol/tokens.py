@@ -31,7 +31,7 @@ _NOT_A_TOKEN = "this is not a decision's token"
 
 
 def issue(signer: Signer, decision: Decision) -> str:
-    """A search's token names its best subject. The size of a token depends on its claim alone."""
+    """Returns the decision's token, whose size depends on the claim alone. A search's token names its best subject."""
     claims = _claims(decision)
     longest = Decision(claim=decision.claim, issued_at=decision.issued_at, score=_LONGEST_SCORE)
     if decision.claim.purpose == PURPOSE_IDENTIFY:
@@ -92,7 +92,7 @@ def _decision(claims: dict[str, Any]) -> Decision:
 
 
 def _read_stored(token: str, keys: Sequence[bytes]) -> Decision:
-    """Releases 0.1 and 0.2 gave out the serialised `Signed`, and someone may have kept one as a record."""
+    """Reads a token of releases 0.1 and 0.2, which is a serialised `Signed`. Someone may have kept one as a record."""
     try:
         signed = Signed.FromString(base64.urlsafe_b64decode(token))
     except (ValueError, DecodeError):

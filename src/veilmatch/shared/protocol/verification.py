@@ -48,11 +48,11 @@ Query = Request | pb.IdentifyRequest
 _ZERO_BYTES = labels.ZEROS // 8
 _PASS_BYTES = 16 - _ZERO_BYTES
 _PRODUCTS_A_MESSAGE = 100
-"""No subject has more, so its result is one part."""
+"""No subject needs more products than this, so a subject's result has one part."""
 
 
 def ask(request: Query, protection: Protection, probe: Integers | Shares, take: Take = operator.call) -> Disclosure:
-    """Step 1, for a search too: puts a code, or the shares of a sealed sample, into a request that has the claim."""
+    """Puts a code, or a sealed sample's shares, into a request that has the claim (step 1). Searches use it too."""
     if isinstance(protection, Hashed):
         assert not isinstance(probe, Shares)
         request.probe.symbols = protection.write(probe).symbols
@@ -80,7 +80,7 @@ def claim_of(request: Query | Claim) -> Claim:
 
 
 def admit(server: Server, request: Query, credential: str) -> None:
-    """Step 2. It comes before anything is looked up, so that asking for unknown subjects is limited too."""
+    """Counts the attempt (step 2). It comes before any lookup, so that asking for unknown subjects is limited too."""
     server.attempts.spend(claim_of(request), credential)
 
 
@@ -105,7 +105,7 @@ class HashedReference:
     score: Callable[[Integers], float]
 
     def answer(self, server: Server, request: Request, credential: str) -> Iterator[pb.Outcome]:
-        """Step 3, for a hashed probe."""
+        """Scores a hashed probe, and signs the decision (step 3)."""
         score = float(self.score(self.protection.read(request.probe)))
         decision = Decision(claim=claim_of(request), accepted=score >= self.threshold, score=score)
         return iter([pb.Outcome(decision=decisions.count_and_sign(server, decision, credential))])
@@ -120,7 +120,10 @@ class EncryptedReference:
     rows: Mapping[PublicKey, Sequence[Row]]
 
     def answer(self, server: Server, request: Request, credential: str) -> Iterator[pb.Outcome]:
-        """Step 3, for an encrypted probe. A subject has one outcome, and a large group has several."""
+        """Yields the result and locks for an encrypted probe (step 3).
+
+        A subject needs one message, a large group more.
+        """
         probe = read_probe(server, request, self.protection)
         return answer(server, request, credential, probe, self.threshold, self.scores(server, probe))
 
@@ -142,7 +145,7 @@ def answer(
     threshold: float,
     scores: Iterable[Product],
 ) -> Iterator[pb.Outcome]:
-    """The rest of step 3."""
+    """Draws the pass, and yields the result with locks that hold its labels (step 3)."""
     header, secret = (
         results.new_header(server, claim_of(request), credential, probe),
         os.urandom(_PASS_BYTES) + bytes(_ZERO_BYTES),
@@ -165,7 +168,7 @@ def decide(
     credential: str,
     purposes: Collection[int] = (PURPOSE_VERIFY_SUBJECT, PURPOSE_VERIFY_MEMBER),
 ) -> Iterator[CompareResponse]:
-    """The key holder's part of steps 3 and 4."""
+    """Runs the key holder's part of steps 3 and 4."""
     shown = yield from blind.compare(keyholder, requests, credential, purposes)
     header = shown.opened.header
     decision = Decision(
@@ -178,7 +181,7 @@ def decide(
 
 
 def carry(client: Client, request: Request, disclosure: Disclosure, outcomes: Iterator[pb.Outcome]) -> Decision:
-    """The client's part of steps 3 to 5."""
+    """Runs the client's part of steps 3 to 5."""
     if not disclosure.seed:
         return servers_decision(client, request, outcomes)
     return Decision.FromString(carry_blind(client, client.compare, claim_of(request), disclosure, outcomes).body)
@@ -213,7 +216,10 @@ def carry_blind(
 
 
 def servers_decision(client: Client, request: Query, outcomes: Iterator[pb.Outcome]) -> Decision:
-    """Step 5, for a hashed probe. The stream is read to its end, or the server would log the call as cancelled."""
+    """Has the server's decision on a hashed probe endorsed, and checks it (step 5).
+
+    The stream is read to its end, or the server would log the call as cancelled.
+    """
     first, *_ = *outcomes, pb.Outcome()
     endorsed = client.endorse(EndorseRequest(decision=first.decision)).decision
     return decisions.read_as_client(endorsed, client.keyholder_keys, claim_of(request))

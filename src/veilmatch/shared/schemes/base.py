@@ -25,9 +25,12 @@ class Scheme(ABC):
     alphabet: ClassVar[int] = 2
     default_length: ClassVar[int] = 1_024
     keyed: ClassVar[bool] = True
-    """Whether `encode` uses its key."""
+    """True if `encode` uses its key."""
     suite: ClassVar[Suite | None] = None
-    """Set on a scheme whose codes travel and rest encrypted. Its comparison must be an inner product."""
+    """The encryption suite, if the scheme's codes are sent and stored encrypted.
+
+    It must then compare by inner product.
+    """
 
     def __init__(self, dimension: int, length: int | None = None) -> None:
         self.dimension = limits.check_range("the dimension", dimension, limits.DIMENSIONS)
@@ -40,13 +43,13 @@ class Scheme(ABC):
 
     @abstractmethod
     def encode(self, vectors: Floats, key: Key) -> Codes:
-        """One code a row. The same key must give the same codes in every later release.
+        """Returns one code a row. The same key must give the same codes in every later release.
 
         A scheme that is only audited may return a list instead, of bytes or of rows of unequal length.
         """
 
     def compare(self, templates: Codes, probes: Codes) -> Floats:
-        """The similarity of each template (rows) to each probe (columns), from -1 to 1.
+        """Returns the similarity of each template (rows) to each probe (columns), from -1 to 1.
 
         Unless overridden: for bits, 1 − 2 × the fraction that differ; for larger alphabets, the fraction of
         symbols that agree; for real numbers, the cosine.
@@ -67,7 +70,10 @@ class Scheme(ABC):
         return self.compare(templates, probes)
 
     def expanded(self, key: Key, expand: Callable[[Draws], T]) -> T:
-        """What `expand` makes of the key's draws. That is most of an encoder's work, so the last one is kept."""
+        """Returns what `expand` makes of the key's draws.
+
+        That is most of an encoder's work, so the last one is kept.
+        """
         last = self._last
         if last is None or last[0] != key:
             last = self._last = key, expand(key.draws())
@@ -80,7 +86,10 @@ class Scheme(ABC):
 
 
 def inner_products(left: Codes, right: Codes) -> Floats:
-    """Of each row with each row. Exact for whole numbers, since no code's products come near 2**53."""
+    """Returns the inner product of each left row with each right row.
+
+    It is exact for whole numbers, since no code's products come near 2**53.
+    """
     return np.asarray(left, np.float64) @ np.asarray(right, np.float64).T
 
 
@@ -89,7 +98,7 @@ def cosines(left: Codes, right: Codes) -> Floats:
 
 
 def agreements(left: Codes, right: Codes) -> Floats:
-    """At how many positions each row equals each row."""
+    """Returns the number of positions at which each left row equals each right row."""
     narrow = np.min_scalar_type(max(left.max(), right.max()))
     left, right = left.astype(narrow), right.astype(narrow)
     return np.array([(right == row).sum(axis=1, dtype=np.uint32) for row in left], np.float64)

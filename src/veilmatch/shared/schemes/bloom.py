@@ -1,6 +1,6 @@
 """`bloom` and `bloom-xor`: Bloom filters of a binarised embedding, with the keys of 2016 and of 2013.
 
-The bits are cut into blocks of 4 rows and 4 columns. Each column is a word that sets one bit of its block's filter.
+The bits are cut into strips of 4 rows and 4 columns. Each column is a word that sets one bit of its strip's filter.
 """
 
 from functools import cached_property
@@ -20,7 +20,7 @@ _PUBLIC = Key(bytes(32)).derive("bloom binarisation")
 
 
 class Bloom(Scheme):
-    """The key permutes the rows across all blocks (Gomez-Barrero and others, 2016)."""
+    """The key permutes the rows across all strips (Gomez-Barrero and others, 2016)."""
 
     name = "bloom"
 
@@ -32,7 +32,10 @@ class Bloom(Scheme):
 
     @cached_property
     def binarisation(self) -> Projection:
-        """The same for everyone. The signs of an embedding itself are too few bits to survive the filters."""
+        """A public projection, whose signs are the bits.
+
+        An embedding's own signs are too few to survive the filters.
+        """
         return Projection(_PUBLIC.draws(), self.dimension, self.length)
 
     def row_order(self, key: Key) -> Integers:
@@ -43,21 +46,21 @@ class Bloom(Scheme):
 
     def encode(self, vectors: Floats, key: Key) -> Integers:
         rows = (self.binarisation.apply(vectors) > 0).reshape(len(vectors), -1, WORDS)[:, self.row_order(key)]
-        blocks = rows.reshape(len(vectors), -1, WORD_BITS, WORDS)
-        words = (blocks << np.arange(WORD_BITS)[:, None]).sum(axis=2) ^ self.offset(key)
+        strips = rows.reshape(len(vectors), -1, WORD_BITS, WORDS)
+        words = (strips << np.arange(WORD_BITS)[:, None]).sum(axis=2) ^ self.offset(key)
         filters = np.zeros((*words.shape[:2], FILTER), np.int64)
         np.put_along_axis(filters, words, 1, axis=2)
         return filters.reshape(len(vectors), self.length)
 
     def compare(self, templates: Integers, probes: Integers) -> Floats:
-        """1 less the mean over blocks of |a xor b| / (|a| + |b|)."""
+        """Returns 1 less the mean of |a xor b| / (|a| + |b|) over the pairs of filters a and b."""
         left, right = (codes.reshape(len(codes), -1, FILTER) for codes in (templates, probes))
         left_weights, right_weights = left.sum(axis=2, keepdims=True), right.sum(axis=2, keepdims=True)
         total = np.zeros((len(left), len(right)))
         for weight in np.unique(left_weights[left_weights > 0]):
             chosen = (left * (left_weights == weight)).reshape(len(left), -1)
             total += chosen.astype(np.float64) @ (2 * right / (right_weights + weight)).reshape(len(right), -1).T
-        # Rounded, so that equal scores stay equal in whatever order their terms were added.
+        # The scores are rounded, so that equal ones stay equal in whatever order their terms were added.
         return np.round(total / left.shape[1], 12)
 
 

@@ -23,7 +23,7 @@ class GaussianProjections(Scheme):
     default_length = 300
 
     def directions(self, key: Key) -> Iterator[Floats]:
-        """Symbols × alphabet × dimension, a few symbols at a time."""
+        """Yields the directions for a few symbols at a time, with the shape symbols × alphabet × dimension."""
         draws = key.draws()
         return (draws.normals(count, self.alphabet, self.dimension) for count in _batches(self.length))
 
@@ -39,7 +39,7 @@ class RandomPermutations(Scheme):
     default_length = 600
 
     def factors(self, key: Key) -> Iterator[Integers]:
-        """Symbols × 2 × values: the two coordinates that are multiplied for each value."""
+        """Yields the two coordinates that are multiplied for each value, with the shape symbols × 2 × values."""
         draws = key.draws()
         for count in _batches(self.length):
             yield draws.permutations(2 * count, self.dimension).reshape(count, 2, -1)[:, :, : self.alphabet]

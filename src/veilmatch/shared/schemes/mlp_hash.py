@@ -15,7 +15,7 @@ _LARGEST_DIMENSION, _NARROWED = 4_096, 512
 
 @dataclass(frozen=True)
 class Network:
-    """Three hidden layers of twice the input's width. Every weight matrix is semi-orthogonal."""
+    """The network has three hidden layers of twice the input's width. Every weight matrix is semi-orthogonal."""
 
     widening: Projection
     hidden: tuple[Projection, Projection]
@@ -37,7 +37,7 @@ class MlpHash(Scheme):
 
     @property
     def inputs(self) -> int:
-        """Of the network itself."""
+        """The number of the network's inputs, which is less than the dimension if the embedding is first projected."""
         return self.dimension if self.dimension <= _LARGEST_DIMENSION else _NARROWED
 
     def encode(self, vectors: Floats, key: Key) -> Integers:

@@ -11,7 +11,7 @@ from veilmatch.shared.schemes.base import Scheme, inner_products
 
 
 def quantise(vectors: Floats) -> Integers:
-    """Scale unit vectors and round them, keeping each squared length within 0.5% of `SCALE` squared.
+    """Scales unit vectors and rounds them, keeping each squared length within 0.5% of `SCALE` squared.
 
     Rounding to the nearest integer can miss that by 20% when many entries are alike. So round every entry
     towards zero, then away from zero in the order of their remainders, as far as comes closest to the length.
