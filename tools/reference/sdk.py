@@ -3,6 +3,7 @@
 import ast
 import dataclasses
 import inspect
+import re
 import textwrap
 from collections.abc import Iterator
 from functools import cached_property
@@ -15,6 +16,7 @@ from veilmatch import evaluation
 from veilmatch.evaluation import measures
 from veilmatch.evaluation.groups import theory
 
+_WIDTH = 88
 MODULES = (veilmatch, evaluation, measures, theory)
 MADE_BY_USERS = {"Adversary", "Channel", "Embeddings", "Extractor", "Inversion", "Scheme", "Sealed"}
 """Other classes are only ever returned or raised, so their constructors are not public."""
@@ -29,7 +31,7 @@ def write() -> str:
     for module in MODULES:
         found = {name: getattr(module, name) for name in module.__all__}
         errors = {name: each for name, each in found.items() if inspect.isclass(each) and issubclass(each, Exception)}
-        blocks.append(f"## {module.__name__}")
+        blocks += [f"## {module.__name__}", prose(module.__doc__) if module in (measures, theory) else ""]
         for name in sorted(found.keys() - errors.keys()):
             blocks += _class(found[name]) if inspect.isclass(found[name]) else _function("###", name, found[name])
         rows = [(f"`{name}`", f"`{each.__bases__[0].__name__}`", each.__doc__ or "") for name, each in errors.items()]
@@ -76,14 +78,18 @@ def _function(level: str, name: str, function: Any) -> list[str]:
 
 
 def _signature(name: str, function: Any) -> str:
-    """A function's is read from its source, where the types have their short names."""
+    """Returns how to call a class or a function. A function's source is read for its types' short names."""
     if inspect.isclass(function):
         parameters = inspect.signature(function).parameters.values()
         return f"{name}({', '.join(each.name + '=...' * (each.default is not each.empty) for each in parameters)})"
     node = _definition(function)
     node.args.args = [each for each in node.args.args if each.arg not in ("self", "cls")]
-    line = f"{name}({ast.unparse(node.args)}) -> {ast.unparse(node.returns)}"
-    return textwrap.fill(line, 100, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False)
+    returns = ast.unparse(node.returns).strip("'")
+    line = f"{name}({ast.unparse(node.args)}) -> {returns}"
+    if len(line) <= _WIDTH:
+        return line
+    pieces = re.split(r", (?=\*|\w+:)", ast.unparse(node.args))
+    return "\n".join([f"{name}(", *(f"    {each}," for each in pieces), f") -> {returns}"])
 
 
 def _definition(thing: Any) -> Any:

@@ -37,25 +37,28 @@ def issue(
         list[str],
         typer.Option(
             metavar="NAME",
-            help="verify, query (which may also search), enroll, manage, administer, gateway or pack. "
+            help="A right: verify, query (which may also search), enroll, manage, administer, gateway or pack. "
             "Repeat for several.",
         ),
     ],
     collection: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A collection that it works on. Repeat for several.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A collection that the credential works on. Repeat for several."),
     ] = None,
     group: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="It admits only this group's members. Repeat for several.")
+        list[str] | None, typer.Option(metavar="NAME", help="Admit only this group's members. Repeat for several.")
     ] = None,
     all_collections: Annotated[
         bool,
         typer.Option(
-            "--all-collections", help="It works on all, and a profile holds the secret of the whole deployment."
+            "--all-collections", help="Cover all collections. A profile then holds the whole deployment's secret."
         ),
     ] = False,
     until: Annotated[
         str | None,
-        typer.Option(metavar="TIME", help="When it expires, such as 2031-03-31 or '2031-03-31 18:00 +02:00'."),
+        typer.Option(
+            metavar="TIME", help="When the credential expires, such as 2031-03-31 or '2031-03-31 18:00 +02:00'."
+        ),
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="A new folder, for the device's profile.")] = None,
     api_key: Annotated[
@@ -89,7 +92,10 @@ def issue(
 @commands.command("list", epilog=options.example("access list"))
 @answering
 def list_credentials(client: "Client") -> Answer:
-    """List the credentials: when each was last used, its failures, and whether it is being limited."""
+    """List the credentials.
+
+    It shows when each was last used, its failures, and whether it is being limited.
+    """
     found = client.credentials()
     return Answer({"credentials": list(map(_fields, found))}, *(f"{_describe(each)}; {_use(each)}" for each in found))
 

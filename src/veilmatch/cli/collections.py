@@ -24,7 +24,8 @@ _Fpir = Annotated[
 Threshold = Annotated[float | None, typer.Option(metavar="T", help="The lowest score that is a match.")]
 _Force = Annotated[bool, typer.Option("--force", help="Take a threshold that plainly lets strangers in.")]
 _HistoryDays = Annotated[
-    int | None, typer.Option(metavar="N", help="Keep who passed which door for N days. 0 keeps and leaves none.")
+    int | None,
+    typer.Option(metavar="N", help="Keep who passed which door for N days. 0 keeps no history, and erases it."),
 ]
 commands = options.command_group(
     "Create, inspect, change and delete collections.", "collection create staff --calibrate cohort.npz"
@@ -42,7 +43,9 @@ commands = options.command_group(
 def create(
     client: "Client",
     name: options.CollectionName,
-    scheme: Annotated[str, typer.Option(metavar="NAME", help=f"One of {options.SCHEMES}.")] = "he",
+    scheme: Annotated[
+        str, typer.Option(metavar="NAME", help=f"How templates are protected: {options.SCHEMES}.")
+    ] = "he",
     calibrate: Annotated[
         Path | None, typer.Option(metavar="DATA", help="Fit centring and the threshold on these people.")
     ] = None,
@@ -58,7 +61,10 @@ def create(
     history_days: _HistoryDays = None,
     force: _Force = False,
 ) -> Answer:
-    """Create a collection. Give --calibrate, or --extractor, or --dimension and --threshold."""
+    """Create a collection.
+
+    Give --calibrate, or --extractor, or --dimension and --threshold.
+    """
     limits.check_range("--history-days", history_days or 0, limits.HISTORY_DAYS)
     collection = client.create_collection(
         name,

@@ -29,7 +29,10 @@ def embed(
     out: Annotated[Path, typer.Option(metavar="FILE.npz", help="Where to save the embeddings.")],
     as_json: options.Json = False,
 ) -> None:
-    """Turn photos into a file of embeddings. Run it again to take up where it stopped, or to add new photos."""
+    """Turn photos into a file of embeddings.
+
+    Run it again to take up where it stopped, or to add new photos.
+    """
     from veilmatch.inputs.embeddings import of_photos, warn_of_quality
     from veilmatch.inputs.extractors.resuming import embed_to_file
 

@@ -51,22 +51,30 @@ def create(
         Path | None, typer.Option(metavar="DATA", help="With --from: other people of the same population.")
     ] = None,
     method: Annotated[
-        str | None, typer.Option(metavar="NAME", help=f"One of {options.METHODS}.  [default: exact]")
+        str | None, typer.Option(metavar="NAME", help=f"The kind of group: {options.METHODS}.  [default: exact]")
     ] = None,
     false_positive_rate: _Rate = None,
     encrypted: Annotated[
         bool | None,
         typer.Option(
-            "--encrypted/--clear", help="In the clear, the server can link a member's visits.  [default: encrypted]"
+            "--encrypted/--clear",
+            help="Whether to encrypt the group. In the clear, the server can link a member's visits."
+            "  [default: encrypted]",
         ),
     ] = None,
     code_length: options.GroupCodeLength = None,
     surjection: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="types, majority, all-1, optimal:K or greedy:K.  [default: types]"),
+        typer.Option(
+            metavar="NAME",
+            help="How an aggregate merges its counts into symbols: types, majority, all-1, optimal:K or greedy:K.  "
+            "[default: types]",
+        ),
     ] = None,
     dimension: options.ReducedDimension = None,
-    replace: Annotated[bool, typer.Option("--replace", help="Make it again, under a new key, if it exists.")] = False,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Make the group again, under a new key, if it exists.")
+    ] = False,
     bring_back: Annotated[bool, typer.Option("--bring-back", help="With --from: take those who left, too.")] = False,
     force: Annotated[bool, typer.Option("--force", help="With --from: skip the check of the members.")] = False,
 ) -> Answer:
@@ -139,7 +147,7 @@ def add(
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Take samples that do not match each other.")] = False,
 ) -> Answer:
-    """Add a member.
+    """Add a member to a group.
 
     For a group of enrolled people, give the name alone. For an exact group, give their samples too.
     """
@@ -153,7 +161,10 @@ def add(
 @commands.command(epilog=options.example("group remove staff night-shift e1042"))
 @answering
 def remove(client: "Client", collection: options.CollectionName, name: _GroupName, member: options.Subject) -> Answer:
-    """Remove a member. Whoever is enrolled stays so. An aggregate cannot lose a member."""
+    """Remove a member from a group.
+
+    A member who is enrolled stays enrolled. An aggregate cannot lose a member.
+    """
     group = client.collection(collection).group(name)
     group.remove(member)
     return Answer(_fields(group), f"Removed {member} from {_describe(group)}")
@@ -169,7 +180,9 @@ def update(
     collection: options.CollectionName,
     name: _GroupName,
     threshold: Threshold = None,
-    calibrate: Annotated[Path | None, typer.Option(metavar="DATA", help="For an exact group: other people.")] = None,
+    calibrate: Annotated[
+        Path | None, typer.Option(metavar="DATA", help="Fit an exact group's threshold on these non-members.")
+    ] = None,
     false_positive_rate: _Rate = None,
 ) -> Answer:
     """Change the threshold of a group that stores templates."""
@@ -184,7 +197,10 @@ def update(
 @commands.command(epilog=options.example("group show staff night-shift"))
 @answering
 def show(client: "Client", collection: options.CollectionName, name: _GroupName) -> Answer:
-    """Show a group's settings and members. An aggregate's members are left out."""
+    """Show a group's settings and members.
+
+    An aggregate's members are left out.
+    """
     group = client.collection(collection).group(name)
     members = group.members() if group.method in ("enrolled", "exact") else None
     return Answer(_fields(group) | {"members": members}, _describe(group), *(f"  {each}" for each in members or ()))
@@ -201,7 +217,10 @@ def verify(
     nonce: options.Nonce = None,
     decision: options.DecisionFile = None,
 ) -> Answer:
-    """Is this a member? Exits with 0 if so and 1 if not."""
+    """Check that a sample is of a group's member.
+
+    Exits with 0 if so and 1 if not.
+    """
     answer = client.collection(collection).group(name).verify(sample, nonce=options.nonce_bytes(nonce))
     return verdict(answer, decision, "member", "not a member")
 

@@ -58,7 +58,11 @@ GroupCodeLength = Annotated[
     int | None, typer.Option(metavar="M", help="The symbols in an aggregate.  [default: 8 for each dimension]")
 ]
 Surjection = Annotated[
-    str, typer.Option(metavar="NAME", help="types, majority, all-1, optimal:K or greedy:K, for K symbols.")
+    str,
+    typer.Option(
+        metavar="NAME",
+        help="How an aggregate merges its counts: types, majority, all-1, or optimal:K or greedy:K for K symbols.",
+    ),
 ]
 ReducedDimension = Annotated[int | None, typer.Option(metavar="D", help="Keep only this many principal components.")]
 

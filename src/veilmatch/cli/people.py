@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 commands = options.command_group()
 commands.add_typer(records_of_people.commands, name="people")
 
-_First = Annotated[str, typer.Argument(metavar="[COLLECTION]", help="Leave it out with --all-collections.")]
+_First = Annotated[
+    str, typer.Argument(metavar="[COLLECTION]", help="The collection's name. Leave it out with --all-collections.")
+]
 _Second = Annotated[str | None, typer.Argument(metavar="SUBJECT", help="The person's name or id.", show_default=False)]
 _Everywhere = Annotated[
     bool, typer.Option("--all-collections", help="Cover every collection that this profile is for.")
@@ -84,7 +86,9 @@ def pseudonym(client: "Client", name: options.CollectionName, subject: options.S
 def whois(
     client: "Client",
     name: options.CollectionName,
-    pseudonym: Annotated[str, typer.Argument(metavar="PSEUDONYM", help="In hex, from a decision, or a log's tag.")],
+    pseudonym: Annotated[
+        str, typer.Argument(metavar="PSEUDONYM", help="A pseudonym from a decision, or a tag from a log, in hex.")
+    ],
 ) -> Answer:
     """Turn a pseudonym back into a name."""
     found = client.collection(name).whois(pseudonym)

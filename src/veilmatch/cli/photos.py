@@ -23,15 +23,21 @@ T = TypeVar("T")
 _OPTIONS = {
     "extractor": Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="For photos: sface, onnx, dlib, wld or wld-aligned.  [default: sface]"),
+        typer.Option(
+            metavar="NAME", help="The extractor for photos: sface, onnx, dlib, wld or wld-aligned.  [default: sface]"
+        ),
     ],
     "model_dir": Annotated[
         list[Path] | None,
         typer.Option(
-            metavar="DIR", envvar="VEILMATCH_MODEL_DIR", help="A model's files. Repeat it for several models."
+            metavar="DIR",
+            envvar="VEILMATCH_MODEL_DIR",
+            help="The folder of a model's files. Repeat it for several models.",
         ),
     ],
-    "largest_face": Annotated[bool, typer.Option("--largest-face", help="Of several faces, take the largest.")],
+    "largest_face": Annotated[
+        bool, typer.Option("--largest-face", help="Take the largest face of a photo that has several.")
+    ],
     "allow_poor_photos": Annotated[
         bool, typer.Option("--allow-poor-photos", help="Use blurred, dark or covered faces too. It lets strangers in.")
     ],

@@ -16,13 +16,17 @@ if TYPE_CHECKING:
 commands = options.command_group("Find people, change their records, and see who did what.", "people list staff lee")
 
 DisplayName = Annotated[str | None, typer.Option(metavar="TEXT", help="How the person is shown, if SUBJECT is an id.")]
-Consent = Annotated[str | None, typer.Option(metavar="TEXT", help="A note of their consent.")]
+Consent = Annotated[str | None, typer.Option(metavar="TEXT", help="A note of the person's consent.")]
 Until = Annotated[
-    str | None, typer.Option(metavar="TIME", help="When they are refused and then erased, such as 2031-03-31.")
+    str | None, typer.Option(metavar="TIME", help="When the person is refused and then erased, such as 2031-03-31.")
 ]
-_Limit = Annotated[int, typer.Option(metavar="N", help="Show at most this many, up to 1,000.")]
-_By = Annotated[str, typer.Option(metavar="CREDENTIAL", help="The credential that enrolled them. It may be revoked.")]
-_Since = Annotated[str, typer.Option(metavar="TIME", help="The earliest, such as 2031-03-31 or '2031-03-31 18:00'.")]
+_Limit = Annotated[int, typer.Option(metavar="N", help="Show at most this many rows, up to 1,000.")]
+_By = Annotated[
+    str, typer.Option(metavar="CREDENTIAL", help="The credential that made the enrolments, even a revoked one.")
+]
+_Since = Annotated[
+    str, typer.Option(metavar="TIME", help="Start from this time, such as 2031-03-31 or '2031-03-31 18:00'.")
+]
 
 
 @commands.command("list", epilog=options.example("people list staff", "people list staff 'ann lee' --page 2"))
@@ -53,7 +57,10 @@ def update(
     consent: Consent = None,
     until: Until = None,
 ) -> Answer:
-    """Change a person's record. An empty value, such as --until '', removes that part."""
+    """Change a person's record.
+
+    An empty value, such as --until '', removes that part.
+    """
     from veilmatch.cli.times import read_until
 
     given: dict[str, Any] = {"display_name": display_name, "consent": consent, "until": until and read_until(until)}
@@ -103,10 +110,12 @@ def undo(client: "Client", name: options.CollectionName, by: _By, since: _Since,
 def history(
     client: "Client",
     name: options.CollectionName,
-    subject: Annotated[str | None, typer.Argument(metavar="[SUBJECT]", help="Only this person's passages.")] = None,
-    door: Annotated[str | None, typer.Option(metavar="CREDENTIAL", help="Only this door's.")] = None,
-    since: Annotated[str | None, typer.Option(metavar="TIME", help="The earliest, such as 2031-03-31.")] = None,
-    before: Annotated[str | None, typer.Option(metavar="TIME", help="Only what is earlier than this.")] = None,
+    subject: Annotated[
+        str | None, typer.Argument(metavar="[SUBJECT]", help="Show only this person's passages.")
+    ] = None,
+    door: Annotated[str | None, typer.Option(metavar="CREDENTIAL", help="Show only the passages at this door.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="Start from this time, such as 2031-03-31.")] = None,
+    before: Annotated[str | None, typer.Option(metavar="TIME", help="Show only passages before this time.")] = None,
     limit: _Limit = 100,
 ) -> Answer:
     """Show who passed which door when, newest first."""

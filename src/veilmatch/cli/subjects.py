@@ -27,7 +27,7 @@ def enroll(
     name: options.CollectionName,
     subject: Annotated[str | None, typer.Argument(metavar="[SUBJECT]", help="The person's name or id.")] = None,
     samples: Annotated[
-        list[Path] | None, typer.Argument(metavar="[SAMPLE...]", help="Their photos, or files of embeddings.")
+        list[Path] | None, typer.Argument(metavar="[SAMPLE...]", help="The person's photos, or files of embeddings.")
     ] = None,
     source: Annotated[
         Path | None, typer.Option("--from", metavar="DATA", help="Enrol everyone in this file who is not yet enrolled.")
@@ -91,7 +91,10 @@ def identify(
     nonce: options.Nonce = None,
     decision: options.DecisionFile = None,
 ) -> Answer:
-    """Who is this? Lists the subjects who match, best first. Exits with 0 if there is one and 1 if not."""
+    """Search for the subjects whom a sample matches.
+
+    It lists them best first. Exits with 0 if there is one and 1 if not.
+    """
     found = client.collection(name).identify(sample, limit=limit, nonce=options.nonce_bytes(nonce))
     lines = [_with_score(*each) for each in zip_longest(found.subjects, found.scores or ())]
     fields = {"subjects": found.subjects} | ({"scores": found.scores} if found.scores else {})
@@ -109,15 +112,21 @@ def check(
     nonce: Annotated[str, typer.Option(metavar="TEXT", help="The nonce that you gave for this attempt.")],
     pseudonym: Annotated[
         str | None,
-        typer.Option(metavar="HEX", help="From `pseudonym` or `group show --json`. Leave it out for a search."),
+        typer.Option(
+            metavar="HEX",
+            help="The expected pseudonym, from `pseudonym` or `group show --json`. Leave it out for a search.",
+        ),
     ] = None,
     purpose: Annotated[
         Literal["subject", "group"] | None,
-        typer.Option(case_sensitive=False, help="Whose the pseudonym is: a subject's unless given."),
+        typer.Option(case_sensitive=False, help="Whether the pseudonym is that of a subject (the default) or a group."),
     ] = None,
     max_age: Annotated[float, typer.Option(metavar="SECONDS", help="Refuse an older decision.")] = 300,
 ) -> Answer:
-    """Check a signed decision offline. Exits with 0 for a genuine match and 1 for a genuine non-match."""
+    """Check a signed decision offline.
+
+    Exits with 0 for a genuine match and 1 for a genuine non-match.
+    """
     from veilmatch.client.decisions import RelyingParty
     from veilmatch.shared.protocol import tokens
 

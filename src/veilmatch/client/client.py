@@ -55,8 +55,11 @@ class Client:
         largest_face: bool = False,
         allow_poor_photos: bool = False,
     ) -> Self:
-        """`folder` is one that `veilmatch init` or `access issue` wrote. If it is locked, `passphrase` or else
-        VEILMATCH_PASSPHRASE opens it. The others are for photos: see `Extractor`."""
+        """Open a client with the profile in `folder`, which `veilmatch init` or `veilmatch access issue` wrote.
+
+        If the profile is locked, `passphrase` or else VEILMATCH_PASSPHRASE opens it. The other arguments are for
+        photos, and `Extractor` explains them.
+        """
         profile = Profile.load(Path(folder).expanduser(), passphrase or os.environ.get(locked_files.VARIABLE))
         return cls(profile, photos=PhotoReader(model_dir, largest_face, allow_poor_photos))
 
@@ -67,10 +70,11 @@ class Client:
         self.close()
 
     def close(self) -> None:
+        """Close the connections to both services. The end of a `with` statement does this too."""
         self._session.close()
 
     def ping(self, *, wait: float = 0, as_gateway: bool = False) -> None:
-        """Return if both services answer and know this credential, and raise otherwise.
+        """Check that both services answer and know this credential, and raise an error if they do not.
 
         A service that cannot be reached is tried again for `wait` seconds. With `as_gateway`, they must also let this
         credential carry API keys.
@@ -84,20 +88,27 @@ class Client:
         return session.ping()
 
     def services(self) -> dict[str, str | None]:
-        """What keeps the 'server', the 'key holder' or this 'client' from serving, or None for one that is well."""
+        """Return what keeps the 'server', the 'key holder' and this 'client' from serving, with None for each that is
+        well."""
         found = {each.part: each.detail for each in self.faults()}
         return {"server": found.get("server"), "key holder": found.get("key holder"), "client": found.get("gateway")}
 
     def faults(self, *, as_gateway: bool = False) -> list[health.Fault]:
-        """What would make a query fail now, each with its `part`, `cause` and `detail`. See also `ping`."""
+        """Return the faults that would make a query fail now, each with its `part`, `cause` and `detail`.
+
+        With `as_gateway`, the services must also let this credential carry API keys.
+        """
         return health.faults(self._as_gateway() if as_gateway else self._session)
 
     def whoami(self) -> Credential:
-        """This client's own credential. An API key's has the rights and collections that its gateway leaves it."""
+        """Return this client's own credential.
+
+        For an API key, it has only the rights and collections that the gateway allows.
+        """
         return access.own(self._session)
 
     def with_api_key(self, key: str) -> Self:
-        """A client that calls the services as this API key, with this one as its gateway.
+        """Return a client that calls the services as this API key, with this client as its gateway.
 
         The two share their connections, so close only this one. The key is not checked until the first call.
         """
@@ -106,14 +117,17 @@ class Client:
         return other
 
     def with_photo_limits(self, *, decoded_pixels: int, searched_side: int) -> Self:
-        """A client with the same connections, which decodes a photo at no more pixels than that, and looks for its
-        face in a copy with no longer side than that. It bounds what a stranger's photo can cost."""
+        """Return a client with the same connections, and with a bound on what a stranger's photo can cost.
+
+        It decodes a photo at no more than `decoded_pixels` pixels. It looks for the face in a copy whose sides are at
+        most `searched_side` pixels long.
+        """
         other = copy.copy(self)
         other._photos = replace(self._photos, effort=Effort(decoded_pixels=decoded_pixels, searched_side=searched_side))
         return other
 
     def packing(self) -> AbstractContextManager[None]:
-        """Until the `with` statement ends, pack newcomers and erase leavers in the background."""
+        """Pack newcomers and erase leavers in the background, until the `with` statement ends."""
         return packer.packing(self._session)
 
     def create_collection(
@@ -131,7 +145,9 @@ class Client:
         extractor: str | None = None,
         force: bool = False,
     ) -> Collection:
-        """Give `calibrate`, or `dimension` and `threshold`, or an `extractor` whose threshold is known.
+        """Create a collection, and return it.
+
+        Give `calibrate`, or `dimension` and `threshold`, or an `extractor` whose threshold is known.
 
         `calibrate` is a cohort from the population to be served. It fixes the centring, and the threshold at which
         `fmr` (0.0001 unless given) of comparisons between different people pass. It does not leave this process.
@@ -189,11 +205,13 @@ class Client:
         return Collection(self._session, message, self._photos)
 
     def collection(self, name: str) -> Collection:
+        """Return the collection of this name, or raise `NotFoundError`."""
         request = pb.GetCollectionRequest(name=limits.check_collection_name(name))
         response = self._session.server.call(self._session.enrollment.GetCollection, request)
         return Collection(self._session, response.collection, self._photos)
 
     def collections(self) -> list[str]:
+        """Return the names of the collections."""
         pages = self._session.pages(self._session.enrollment.ListCollections, pb.ListCollectionsRequest())
         return [name for page in pages for name in page.names]
 
@@ -211,7 +229,7 @@ class Client:
         return maintenance.rotate(self._session, self.collections, progress)
 
     def needs_upgrade(self) -> bool:
-        """Whether something is still under an earlier release's encryption."""
+        """Return whether something is still under an earlier release's encryption."""
         return maintenance.has_old_keys(self._session)
 
     def upgrade(self, *, progress: OnProgress = unwatched) -> list[dict[str, str | None]]:
@@ -245,7 +263,9 @@ class Client:
         until: datetime | None = None,
         groups: Iterable[str] = (),
     ) -> Credential:
-        """Write a profile, with `rights` of 'verify', 'query', 'enroll', 'manage', 'administer', 'gateway', 'pack'.
+        """Issue a credential, write its profile into the new `folder`, and return the credential.
+
+        Its `rights` are any of 'verify', 'query', 'enroll', 'manage', 'administer', 'gateway' and 'pack'.
 
         It works on the `collections` that are named, and holds the secrets of no other. With `all_collections` it
         holds the secret of the whole deployment. One that may only pack holds no such secret, and needs neither.
@@ -267,7 +287,9 @@ class Client:
         until: datetime | None = None,
         groups: Iterable[str] = (),
     ) -> str:
-        """As `issue_credential`, for a device that calls a gateway. The key is returned once, and kept nowhere.
+        """Issue a credential for a device that calls a gateway, and return its API key, which is kept nowhere.
+
+        The arguments mean what they do for `issue_credential`.
 
         Without `collections` it is for all, and only a gateway whose profile has `all_collections` serves it.
         """
@@ -279,9 +301,11 @@ class Client:
         return key.text
 
     def credentials(self) -> list[Credential]:
+        """Return all credentials in the order of their names, including those that were revoked."""
         return access.listed(self._session)
 
     def revoke_credential(self, name: str) -> None:
+        """Revoke a credential at both services. If one of them is down, the error says what is left to do."""
         access.revoke(self._session, limits.check_name("credential", name))
         erasures.after_a_change(self._session)
 

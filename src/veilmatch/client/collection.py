@@ -43,7 +43,23 @@ from veilmatch.v1 import enrollment_pb2 as pb
 
 
 class Collection:
-    """Get one from `Client.collection` or `Client.create_collection`. It can be shared between threads."""
+    """A collection holds the subjects who share one extractor, one scheme and one threshold.
+
+    Get one from `Client.collection` or `Client.create_collection`. It can be shared between threads.
+    """
+
+    name: str
+    """The collection's name."""
+    scheme: str
+    """The name of the scheme that protects its templates, such as 'he'."""
+    dimension: int
+    """The number of values in an embedding."""
+    threshold: float
+    """The lowest score that is a match in a verification, as this client last read it."""
+    extractor: str | None
+    """The name of the extractor that embeds its photos, or None if it takes no photos."""
+    searchable: bool
+    """Whether `identify` works. It does not if each subject is hashed under a key of their own."""
 
     def __init__(self, session: Session, message: pb.Collection, photos: PhotoReader) -> None:
         self.name = message.name
@@ -64,7 +80,7 @@ class Collection:
     def challenge(
         self, purpose: sealed.Purpose, subject: str | None = None, *, nonce: bytes | None = None
     ) -> dict[str, Any]:
-        """What a device needs to seal a sample, to 'enroll' or 'verify' this subject, or to 'identify'.
+        """Return what a device needs to seal a sample, to 'enroll' or 'verify' this subject, or to 'identify'.
 
         Send it as JSON, and pass what comes back, as `Sealed`, to the method of that name within two minutes.
         """
@@ -139,7 +155,7 @@ class Collection:
         return importing.enroll_all(enroller, everyone, changes, workers, progress, bring_back=bring_back)
 
     def verify(self, subject: str, sample: Sample | Sealed, *, nonce: bytes | None = None) -> Decision:
-        """Is this that subject? Anything but a match or a non-match raises.
+        """Decide whether the sample is of this subject. A failure raises an error, and is never a non-match.
 
         Pass the `nonce` of whoever will check the decision's token.
         """
@@ -149,7 +165,10 @@ class Collection:
             return decision_of(self._session.with_current_keys(partial(self._query, request, probe, pseudonym)))
 
     def identify(self, sample: Sample | Sealed, *, limit: int = 5, nonce: bytes | None = None) -> Identification:
-        """Who is this? The best `limit` subjects who reach a threshold that rises with the number of templates."""
+        """Search for the subjects whom the sample matches, and return the best `limit` of them.
+
+        The threshold of a search rises with the number of templates.
+        """
         if not self.searchable:
             raise InvalidInputError(limits.NOT_SEARCHABLE)
         limits.check_range("the number of candidates", limit, limits.CANDIDATES)
@@ -159,7 +178,7 @@ class Collection:
         return identification_of(decision, partial(self._keys.pseudonyms.reveal, "subject"))
 
     def embed(self, sample: Sample) -> Floats:
-        """The embeddings of a photo or a file, as this collection reads it. They can stand for the sample."""
+        """Return the embeddings of a photo or a file, as this collection reads it. They can stand for the sample."""
         return self._samples.rows(sample, "the sample")
 
     def load_model(self) -> None:
@@ -168,11 +187,14 @@ class Collection:
             model_of(self._samples.photos.extractor_of(origin, self.name))
 
     def read(self, data: Data, labels: str | PathLike[str] | None = None) -> Embeddings:
-        """As `embed`, for the samples of many people. `labels` is a file that says whose each is."""
+        """Return the embeddings of many people's samples, as this collection reads them.
+
+        `labels` is a file that says whose each sample is.
+        """
         return self._samples.people(data, None if labels is None else Path(labels))
 
     def search_threshold(self, templates: int) -> float:
-        """The score that a search needs when the collection has this many templates."""
+        """Return the score that a search needs when the collection has this many templates."""
         return max(threshold_at(self._search_thresholds, templates), self.threshold)
 
     def update(
@@ -218,7 +240,9 @@ class Collection:
         self._follow()
 
     def revoke(self, subject: str, *, by_pseudonym: bool = False) -> None:
-        """The subject passes nowhere: not by name, in a search, or in any group.
+        """Stop a subject from passing anywhere: by name, in a search, or in any group.
+
+        With `by_pseudonym`, `subject` is a pseudonym, or a tag from a log.
 
         An aggregate that holds them is stopped, with a warning. A packer, or `compact`, erases their templates.
         """
@@ -238,14 +262,18 @@ class Collection:
         return leaving.forget(self._keys, subject, progress)
 
     def records(self, subject: str) -> holdings.Records:
-        """All that is held on a person, who may have left, in a form that is ready for JSON."""
+        """Return all that is held on a person, who may have left, in a form that is ready for JSON."""
         return holdings.add_history(self._keys, holdings.at_the_server(self._keys, subject))
 
     def people(self, search: str = "", *, offset: int = 0, limit: int = 50) -> directory.People:
-        """One page of those whose name or display name has each word of `search`, whatever its case and accents."""
+        """Return one page of the people whose name or display name has each word of `search`.
+
+        Letter case and accents make no difference.
+        """
         return directory.page(self._keys, search, offset, limit)
 
     def person(self, subject: str) -> directory.Person:
+        """Return the record of someone who is enrolled, or raise `NotFoundError`."""
         with self._naming(subject) as pseudonym:
             return directory.person_of(self._keys, directory.enrolled_person(self._keys, pseudonym))
 
@@ -263,12 +291,18 @@ class Collection:
         return self.person(subject)
 
     def spelling(self, subject: str) -> str | None:
-        """The enrolled name that is this one, or differs from it only in case, spaces or letters that look alike."""
+        """Return the enrolled name that equals `subject` or looks like it, or None if there is none.
+
+        Two names look alike if they differ only in case, spaces, or letters of the same shape.
+        """
         alike = directory.look_alikes(self._keys, [name := clean_name(subject)]).get(name, [])
         return name if name in alike else next(iter(alike), None)
 
     def enrolments(self, credential: str, since: datetime) -> list[directory.Enrolment]:
-        """What one credential has enrolled since then, oldest first. Those who have left are not in it."""
+        """Return what one credential has enrolled since this time, oldest first.
+
+        People who have left are not listed.
+        """
         made = directory.enrolments_by(self._keys, credential, since)
         return [directory.enrolment_of(self._keys, each) for each in made]
 
@@ -284,6 +318,7 @@ class Collection:
         history.keep(self._session, self.name, days)
 
     def history_days(self) -> int:
+        """Return for how many days the history is kept, or 0 if none is."""
         return history.days_kept(self._keys)
 
     def history(
@@ -295,11 +330,14 @@ class Collection:
         before: datetime | None = None,
         limit: int = 100,
     ) -> list[Passage]:
-        """Who passed which door when, newest first. For the next page, give the last one's `at` as `before`."""
+        """Return who passed which door when, newest first. For the next page, give the last one's `at` as `before`."""
         return history.passages(self._keys, subject, credential, since, before, limit)
 
     def whois(self, pseudonym: str) -> dict[str, str | None]:
-        """The `subject`, the `group`, or for a member both, that a pseudonym from a log or a decision stands for."""
+        """Return the `subject` or the `group` that a pseudonym from a log or a decision stands for.
+
+        A group's member has both.
+        """
         return people.whose(self._keys, pseudonym)
 
     def compact(self, *, progress: OnProgress = unwatched) -> None:
@@ -315,11 +353,11 @@ class Collection:
         return people.named_faults(self._keys, maintenance.faulty_templates(self._session, self._keys.reference))
 
     def pseudonym(self, subject: str) -> str:
-        """What stands for this subject in decisions. A relying party keeps it with the person's account."""
+        """Return what stands for this subject in decisions. A relying party keeps it with the person's account."""
         return self._keys.pseudonyms.hide("subject", subject).hex()
 
     def subjects(self) -> dict[str, int]:
-        """Each subject's name, in order, with the number of their templates."""
+        """Return each subject's name, in order, with the number of their templates."""
         request, reveal = pb.ListSubjectsRequest(collection=self._keys.reference), self._keys.pseudonyms.reveal
         found = (
             each
@@ -395,12 +433,15 @@ class Collection:
         return self._made_group(name, replace)
 
     def group(self, name: str) -> Group:
+        """Return the group of this name, or raise `NotFoundError`."""
         return Group(self._keys, self._samples, self._protector, name)
 
     def groups(self) -> list[str]:
+        """Return the names of the collection's groups, in order."""
         return sorted(name for name, _ in people.groups(self._keys))
 
     def delete_group(self, name: str) -> None:
+        """Delete a group. Members who are enrolled as subjects stay enrolled."""
         with self._keys.naming("group", name) as pseudonym:
             request = pb.DeleteGroupRequest(request_id=new_id(), collection=self._keys.reference, pseudonym=pseudonym)
             self._session.server.call(self._session.enrollment.DeleteGroup, request)

@@ -65,15 +65,19 @@ class Decision:
     """The answer to one query. It is true only for a match, so `if collection.verify(...)` is safe."""
 
     accepted: bool
+    """Whether the sample matched."""
     collection: str
+    """The name of the collection that was asked."""
     pseudonym: str
-    """The claimed subject or group, in hex."""
+    """The pseudonym of the claimed subject or group, in hex."""
     nonce: bytes
+    """The query's nonce. It is random unless the caller gave one."""
     issued_at: datetime
+    """When the decision was signed, in UTC."""
     score: float | None
-    """None, unless the deployment is configured to reveal scores."""
+    """The score of the comparison. It is None unless both services are set to reveal scores."""
     token: str = field(repr=False)
-    """All of the above as a JWT, for a `RelyingParty` or any library that checks one."""
+    """The signed decision as a JWT, for a `RelyingParty` or any library that checks one."""
 
     def __bool__(self) -> bool:
         return self.accepted
@@ -84,12 +88,15 @@ class Identification:
     """The answer to one search. It is true only if someone was found."""
 
     subjects: list[str]
-    """Best first, and each once. Empty for a stranger."""
+    """The names of the subjects who match, best first and each once. The list is empty for a stranger."""
     scores: list[float] | None
-    """None, unless the deployment is configured to reveal scores."""
+    """The score of each of `subjects`. It is None unless both services are set to reveal scores."""
     collection: str
+    """The name of the collection that was searched."""
     nonce: bytes
+    """The search's nonce. It is random unless the caller gave one."""
     issued_at: datetime
+    """When the decision was signed, in UTC."""
     token: str = field(repr=False)
     """A JWT with the best subject's pseudonym, for a `RelyingParty`."""
 
@@ -124,7 +131,10 @@ class RelyingParty:
 
     @classmethod
     def from_file(cls, path: str | PathLike[str]) -> Self:
-        """`path` is a copy of a profile's `jwks.json` or `decision-keys.json`. Only the key holder's keys count."""
+        """Make a relying party from a copy of a profile's `jwks.json` or `decision-keys.json`.
+
+        It trusts only the key holder's keys in that file.
+        """
         return cls(read_jwks(Path(path)) or DecisionKeys.read(Path(path)).keyholder_keys)
 
     def require_match(
@@ -137,7 +147,9 @@ class RelyingParty:
         max_age: float = 300,
         purpose: Literal["subject", "group"] | None = None,
     ) -> Decision:
-        """Return only for a genuine, recent match; raise `NoMatchError` or `InvalidDecisionError` otherwise.
+        """Return the decision if the token is a genuine, recent match.
+
+        Otherwise raise `NoMatchError` or `InvalidDecisionError`.
 
         Draw `nonce` yourself for each attempt, and accept it once. Take `pseudonym` from your own records, where
         you put it at enrolment, and never from the device. It is a subject's, unless `purpose` is 'group'.
@@ -158,7 +170,10 @@ class RelyingParty:
         return decision_of(decisions.require_match(token, self._public_keys, claim, max_age))
 
     def require_identity(self, token: str, *, collection: str, nonce: bytes, max_age: float = 300) -> str:
-        """The pseudonym of the best subject that a genuine, recent search found. It raises as `require_match` does."""
+        """Return the pseudonym of the best subject that a genuine, recent search found.
+
+        It raises the same errors as `require_match`.
+        """
         claim = common_pb2.Claim(
             purpose=common_pb2.PURPOSE_IDENTIFY, collection=collection, nonce=limits.check_nonce(nonce)
         )

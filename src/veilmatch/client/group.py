@@ -71,7 +71,13 @@ def _add_subjects(keys: CollectionKeys, group: bytes, subjects: Sequence[bytes])
 
 
 class Group:
-    """Get one from `Collection.group` or `Collection.create_group`."""
+    """A group holds people of whom a query says only "member" or "not a member".
+
+    Get one from `Collection.group` or `Collection.create_group`.
+    """
+
+    name: str
+    """The group's name."""
 
     def __init__(self, keys: CollectionKeys, samples: SampleReader, protector: Protector, name: str) -> None:
         self._samples = samples
@@ -87,19 +93,22 @@ class Group:
 
     @property
     def pseudonym(self) -> str:
-        """What stands for this group in decisions."""
+        """The pseudonym that stands for this group in decisions, in hex."""
         return self._pseudonym.hex()
 
     @property
     def method(self) -> str:
+        """The kind of group: 'enrolled', 'exact', or an aggregate's 'two-sided', 'sparse' or 'dense'."""
         return self._state.message.method
 
     @property
     def encrypted(self) -> bool:
+        """Whether the group and its queries are encrypted."""
         return bool(self._state.message.encryption_key_id) or self.method == ENROLLED
 
     @property
     def size(self) -> int:
+        """The number of members."""
         return self._state.message.size
 
     @property
@@ -109,16 +118,20 @@ class Group:
 
     @property
     def threshold(self) -> float:
+        """The lowest score that is a match, at the group's present size."""
         return threshold_at(self._state.message.thresholds, self.size)
 
     def challenge(self, *, nonce: bytes | None = None) -> dict[str, Any]:
-        """As `Collection.challenge`, for `verify` of a group of enrolled people, or of an exact group."""
+        """Return what a device needs to seal a sample for `verify`. Aggregates take no sealed samples.
+
+        Send it as JSON, and pass what comes back, as `Sealed`, to `verify` within two minutes.
+        """
         if time.monotonic() - self._state.read_at > _FRESH_SECONDS:
             self._refresh()
         return self._sealing().challenge("verify", self._pseudonym, nonce)
 
     def verify(self, sample: Sample | Sealed, *, nonce: bytes | None = None) -> Decision:
-        """Is this a member? The answer never says which one."""
+        """Decide whether the sample is of a member. The answer never says which one."""
         if isinstance(sample, Sealed) and sealed.parse(sample.text).terms.key_id != self._state.message.key_id:
             self._refresh()  # The challenge may have come from another client, which knew a newer group.
         probe = sample if isinstance(sample, Sealed) else self._samples.probe(sample)
@@ -219,7 +232,10 @@ class Group:
         self._refresh()
 
     def members(self) -> list[str]:
-        """The members' names, in order. An aggregate has them unless its data had no names, or release 0.1 made it."""
+        """Return the members' names, in order.
+
+        An aggregate has none if its data had no names, or if release 0.1 made it.
+        """
         request = pb.ListMembersRequest(collection=self._keys.reference, pseudonym=self._pseudonym)
         with self._keys.naming("group", self.name):
             pages = list(self._session.pages(self._session.enrollment.ListMembers, request))

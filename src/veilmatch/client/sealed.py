@@ -24,6 +24,7 @@ class Sealed:
     """A sample that a device has sealed under a challenge. It can be used once, wherever a sample is asked for."""
 
     text: str = field(repr=False)
+    """The text that the device's `seal` returned."""
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,9 @@ def audit(
     fmr: float = 0.001,
     seed: int = 0,
 ) -> Report:
-    """What `veilmatch audit` does, in this process. `subjects` says whose each of the `embeddings` is.
+    """Run the audit of `veilmatch audit` in this process, and return its report.
+
+    `subjects` says whose each of the `embeddings` is.
 
     With no embeddings, the people are synthetic. `leaked` takes their place with two or more databases, each as its
     templates and their subjects. `people` and `samples` are the most subjects, and samples of each, to use.

@@ -11,11 +11,10 @@ from veilmatch.shared import limits
 from veilmatch.shared.errors import Reason
 from veilmatch.shared.protocol.sealed import Purpose
 
-Name = Annotated[str, Field(min_length=1, max_length=limits.NAME_BYTES, description="At most 255 bytes of UTF-8.")]
+Name = Annotated[str, Field(min_length=1, max_length=limits.NAME_BYTES)]
 DisplayName = Annotated[str, Field(max_length=limits.NAME_BYTES)]
-Consent = Annotated[str, Field(max_length=limits.CONSENT_BYTES, description="A note of the person's consent.")]
-Time = Annotated[AwareDatetime, Field(strict=False, description="In ISO 8601, with a zone.")]
-_Token = Annotated[str, Field(description="The decision as a JWT, for a relying party.")]
+Consent = Annotated[str, Field(max_length=limits.CONSENT_BYTES)]
+Time = Annotated[AwareDatetime, Field(strict=False)]
 _LONGEST_SEALED = 2**17
 _WARNING_BYTES = 256
 
@@ -31,33 +30,44 @@ def _decoded(photo: object) -> object:
 _Photo = Annotated[bytes, BeforeValidator(_decoded), WithJsonSchema({"type": "string"})]
 
 
-class Body(BaseModel):
+class Documented(BaseModel):
+    """A model whose fields' docstrings become their descriptions in the OpenAPI document."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class Body(Documented):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, hide_input_in_errors=True)
 
     most_samples: ClassVar[int] = 0
-    """With one, the field is `sample`, and with more it is `samples`. The limits on the body follow from this."""
+    """The most samples in a body.
+
+    With one, the field is `sample`, and with more it is `samples`. The limits on the body follow from this.
+    """
     most_bytes: ClassVar[int] = 2**14
     """The room for all that is not a sample."""
 
 
-class Answer(BaseModel):
-    warnings: list[str] = Field(
-        default_factory=request_warnings.so_far,
-        exclude_if=lambda found: not found,
-        description="What someone should look into, though the request was carried out. It is left out if empty.",
-    )
+class Answer(Documented):
+    """An answer that has nothing to report but any warnings."""
+
+    warnings: list[str] = Field(default_factory=request_warnings.so_far, exclude_if=lambda found: not found)
+    """What someone should look into, though the request was carried out. It is left out if empty."""
 
 
 class Sample(Body):
-    """Exactly one of the three."""
+    """A sample has exactly one of these three fields."""
 
     model_config = ConfigDict(json_schema_extra={"minProperties": 1, "maxProperties": 1})
 
     embedding: list[float] | None = Field(
         default=None, min_length=limits.DIMENSIONS[0], max_length=limits.DIMENSIONS[-1], fail_fast=True
     )
-    photo: _Photo | None = Field(default=None, description="An image file in base64 or base64url, or its data: URL.")
-    sealed: str | None = Field(default=None, max_length=_LONGEST_SEALED, description="What `seal` returned.")
+    """The numbers that an extractor made of a photo."""
+    photo: _Photo | None = None
+    """An image file in base64 or base64url, or its data: URL."""
+    sealed: str | None = Field(default=None, max_length=_LONGEST_SEALED)
+    """The text that `seal` returned on the device."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -67,13 +77,11 @@ class Sample(Body):
 
 
 class _Query(Body):
-    nonce: str | None = Field(
-        default=None,
-        min_length=limits.NONCE_BYTES[0],
-        max_length=limits.NONCE_BYTES[-1],
-        description="The relying party's nonce, as text. If it is left out, a sealed sample keeps that of its "
-        "challenge, and anything else gets a random one.",
-    )
+    nonce: str | None = Field(default=None, min_length=limits.NONCE_BYTES[0], max_length=limits.NONCE_BYTES[-1])
+    """The relying party's nonce, as text.
+
+    If it is left out, a sealed sample keeps that of its challenge, and anything else gets a random one.
+    """
 
     @property
     def nonce_bytes(self) -> bytes | None:
@@ -84,22 +92,32 @@ class Enroll(Body):
     most_samples = limits.TEMPLATES_PER_SUBJECT
 
     subject: Name
+    """The person's name or id, in at most 255 bytes of UTF-8."""
     samples: list[Sample] = Field(min_length=1, max_length=limits.TEMPLATES_PER_SUBJECT, fail_fast=True)
-    replace: bool = Field(default=False, description="Delete the subject's earlier templates.")
+    """Up to 16 samples of the person. Each becomes one template."""
+    replace: bool = False
+    """Whether to delete the subject's earlier templates."""
     display_name: DisplayName | None = None
+    """The name to show for the person, if `subject` is an id."""
     consent: Consent | None = None
-    until: Time | None = Field(default=None, description="When the subject is refused, and then erased.")
-    force: bool = Field(default=False, description="Skip the checks against mixing people up. It needs `manage`.")
+    """A note of the person's consent, in at most 500 bytes."""
+    until: Time | None = None
+    """When the subject is refused and then erased, in ISO 8601 with a zone."""
+    force: bool = False
+    """Whether to skip the checks against mixing people up. That needs the right `manage`."""
 
 
 class Verify(_Query):
-    """It names either a subject or a group."""
+    """A verification names either a subject or a group."""
 
     most_samples = 1
 
     subject: Name | None = None
+    """The subject whom the person claims to be."""
     group: Name | None = None
+    """The group that the person claims to be in."""
     sample: Sample
+    """The sample to compare."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -112,24 +130,32 @@ class Identify(_Query):
     most_samples = 1
 
     sample: Sample
+    """The sample to search with."""
     limit: int = Field(default=5, ge=limits.CANDIDATES[0], le=limits.CANDIDATES[-1])
+    """The most subjects to name. The default is 5."""
 
 
 class Join(Body):
     subject: Name
+    """The member's name or id."""
     group: Name
+    """The group's name."""
 
 
 class Revoke(Body):
     subject: Name
+    """The name or id of the person to revoke."""
 
 
 class AskChallenge(_Query):
-    """To enrol it names a subject, to verify a subject or a group, and to identify neither."""
+    """A challenge to enrol names a subject, one to verify a subject or a group, and one to identify neither."""
 
     purpose: Purpose
+    """The call that the sealed sample will be sent to."""
     subject: Name | None = None
+    """The subject to enrol or verify."""
     group: Name | None = None
+    """The group to verify against."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -139,13 +165,17 @@ class AskChallenge(_Query):
 
 
 class Enrolled(Answer):
-    templates: int = Field(description="How many the subject now has.")
-    pseudonym: str = Field(description="What stands for the subject in decisions, in hex.")
+    templates: int
+    """How many templates the subject now has."""
+    pseudonym: str
+    """The pseudonym that stands for the subject in decisions, in hex."""
 
 
 class Verified(Answer):
     accepted: bool
-    token: _Token
+    """Whether the sample matched."""
+    token: str
+    """The signed decision as a JWT, for a relying party."""
 
     def filled(self) -> bytes:
         """Returns its JSON, whose size does not show the outcome to someone on the network."""
@@ -153,8 +183,10 @@ class Verified(Answer):
 
 
 class Identified(Answer):
-    subjects: list[str] = Field(description="Best first. Empty for a stranger.")
-    token: _Token
+    subjects: list[str]
+    """The names of the subjects who match, best first. The list is empty for a stranger."""
+    token: str
+    """The signed decision as a JWT, for a relying party."""
 
     def filled(self, limit: int) -> bytes:
         """Returns its JSON, filled up with spaces to the size that `limit` of the longest names would give it.
@@ -167,30 +199,41 @@ class Identified(Answer):
 
 
 class Joined(Answer):
-    members: int = Field(description="How many the group now has.")
+    members: int
+    """How many members the group now has."""
 
 
 class Revoked(Answer):
     revoked: str
+    """The name of the subject or the credential that was revoked."""
 
 
-class Health(BaseModel):
+class Health(Documented):
     ready: bool
+    """Whether a device would get an answer now."""
 
 
-class Fault(BaseModel):
+class Fault(Documented):
+    """One thing that keeps the gateway from answering devices."""
+
     part: Part
+    """The program that is at fault."""
     cause: Cause
+    """The kind of fault, for a program to act on."""
     detail: str
+    """What is wrong, in words."""
 
 
-class Problem(BaseModel):
+class Problem(Documented):
     """An error, as in RFC 9457. It is never a non-match. `reason` is stable, and `detail` is not."""
 
     title: str
+    """The name of the HTTP status."""
     status: int
+    """The HTTP status, as a number."""
     detail: str
+    """What went wrong, in words that may change between releases."""
     reason: Reason
-    faults: list[Fault] = Field(
-        default=[], exclude_if=lambda found: not found, description="Only from the health check."
-    )
+    """The kind of error, for a program to act on."""
+    faults: list[Fault] = Field(default=[], exclude_if=lambda found: not found)
+    """What keeps the gateway from answering. Only the health check gives this."""

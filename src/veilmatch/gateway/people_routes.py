@@ -14,14 +14,14 @@ router = routes.new_router()
 
 @router.post("/people")
 async def list_people(body: people.Search, caller: ItsCaller) -> people.Page:
-    """One page of people, in the order of their names. It needs the right `manage`."""
+    """Lists one page of people, in the order of their names. It needs the right `manage`."""
     found = await caller.turns.run(partial(caller.collection.people, **dict(body)))
     return people.Page(people=found.people, total=found.total)
 
 
 @router.post("/person")
 async def person(body: people.OfSubject, caller: ItsCaller) -> people.Found:
-    """The record of someone who is enrolled. It needs the right `manage`."""
+    """Returns the record of someone who is enrolled. It needs the right `manage`."""
     return people.Found(person=await caller.turns.run(partial(caller.collection.person, body.subject)))
 
 
@@ -34,7 +34,7 @@ async def update(body: people.Update, caller: ItsCaller) -> people.Found:
 
 @router.post("/records")
 async def records(body: people.OfSubject, caller: ItsCaller) -> people.Held:
-    """All that is held on a person, who may have left. It needs the right `manage`."""
+    """Returns all that is held on a person, who may have left. It needs the right `manage`."""
     return people.Held(records=await caller.turns.run(partial(caller.collection.records, body.subject)))
 
 
@@ -46,20 +46,20 @@ async def forget(body: people.OfSubject, caller: ItsCaller) -> people.Held:
 
 @router.post("/enrolments")
 async def enrolments(body: people.Since, caller: ItsCaller) -> people.Enrolments:
-    """What one credential has enrolled since some time. It needs the right `manage`."""
+    """Lists what one credential has enrolled since some time. It needs the right `manage`."""
     return people.Enrolments(enrolments=await caller.turns.run(partial(caller.collection.enrolments, **dict(body))))
 
 
 @router.post("/undo")
 async def undo(body: people.Since, caller: ItsCaller) -> people.Enrolments:
-    """Removes everyone whom those enrolments touched. It needs the right `manage`."""
+    """Removes everyone whom one credential has enrolled since some time. It needs the right `manage`."""
     undone = await caller.turns.run(partial(caller.collection.undo_enrolments, **dict(body)))
     return people.Enrolments(enrolments=undone)
 
 
 @router.post("/groups")
 async def groups(body: people.Nothing, caller: ItsCaller) -> people.Groups:
-    """The collection's groups. It needs the right `manage` or `enroll`."""
+    """Lists the collection's groups. It needs the right `manage` or `enroll`."""
     found = await caller.turns.run(lambda: list(map(caller.collection.group, caller.collection.groups())))
     return people.Groups(
         groups=[
@@ -78,13 +78,16 @@ async def create_group(body: people.OfGroup, caller: ItsCaller) -> bodies.Joined
 
 @router.post("/members")
 async def members(body: people.OfGroup, caller: ItsCaller) -> people.Members:
-    """The names of a group's members. It needs the right `manage`."""
+    """Lists the names of a group's members. It needs the right `manage`."""
     return people.Members(subjects=await caller.turns.run(lambda: caller.collection.group(body.group).members()))
 
 
 @router.post("/remove")
 async def remove(body: bodies.Join, caller: ItsCaller) -> bodies.Joined:
-    """Takes a member out of a group. They stay enrolled. It needs the same rights as `join`."""
+    """Takes a member out of a group.
+
+    They stay enrolled. It needs the right `manage`, or `enroll` in a key that was issued for that group.
+    """
     group = await caller.turns.run(partial(caller.collection.group, body.group))
     await caller.turns.run(partial(group.remove, body.subject))
     return bodies.Joined(members=group.size)
@@ -92,7 +95,7 @@ async def remove(body: bodies.Join, caller: ItsCaller) -> bodies.Joined:
 
 @router.post("/history")
 async def history(body: people.AskHistory, caller: ItsCaller) -> people.History:
-    """Who passed which door when, newest first. It needs the right `manage`."""
+    """Lists who passed which door when, newest first. It needs the right `manage`."""
     passages = await caller.turns.run(partial(caller.collection.history, **dict(body)))
     return people.History(days=await caller.turns.run(caller.collection.history_days), passages=passages)
 
@@ -106,13 +109,16 @@ async def keep_history(body: people.KeepHistory, caller: ItsCaller) -> bodies.An
 
 @router.post("/keys")
 async def keys(body: people.Nothing, caller: ItsCaller) -> people.Keys:
-    """The credentials that work in this collection. The key and the gateway must both administer all collections."""
+    """Lists the credentials that work in this collection.
+
+    The key and the gateway must both administer all collections.
+    """
     return people.Keys(credentials=await _credentials(caller))
 
 
 @router.post("/issue-key")
 async def issue_key(body: people.IssueKey, caller: ItsCaller) -> people.Issued:
-    """Issues an API key for this collection. It needs the same rights as `keys`."""
+    """Issues an API key for this collection. The key and the gateway must both administer all collections."""
     choices = body.model_dump(exclude={"credential"})
     choices["collections"] = [caller.collection.name]
     return people.Issued(
@@ -122,14 +128,17 @@ async def issue_key(body: people.IssueKey, caller: ItsCaller) -> people.Issued:
 
 @router.post("/revoke-key")
 async def revoke_key(body: people.OfCredential, caller: ItsCaller) -> bodies.Revoked:
-    """Revokes one of the credentials that `keys` lists. It needs the same rights."""
+    """Revokes one of the credentials that `keys` lists.
+
+    The key and the gateway must both administer all collections.
+    """
     await caller.turns.run(partial(caller.client.revoke_credential, await _listed(caller, body.credential)))
     return bodies.Revoked(revoked=body.credential)
 
 
 @router.post("/lift")
 async def lift(body: people.OfCredential, caller: ItsCaller) -> bodies.Answer:
-    """Gives one of the credentials that `keys` lists its attempts back. It needs the same rights."""
+    """Gives a credential its attempts back. The key and the gateway must both administer all collections."""
     await caller.turns.run(partial(caller.client.lift_limits, await _listed(caller, body.credential)))
     return bodies.Answer()
 

@@ -34,7 +34,10 @@ async def enroll(body: bodies.Enroll, caller: ItsCaller) -> bodies.Enrolled:
 
 @router.post("/verify", response_model=bodies.Verified)
 async def verify(body: bodies.Verify, caller: ItsCaller) -> Response:
-    """Is this that subject, or a member of that group? It needs the right `verify` or `query`."""
+    """Decides whether a sample is of that subject, or of a member of that group.
+
+    It needs the right `verify` or `query`.
+    """
     collection, nonce, sample = caller.collection, body.nonce_bytes, await caller.sample(body.sample)
     decision = await caller.turns.run(
         lambda: (
@@ -49,7 +52,7 @@ async def verify(body: bodies.Verify, caller: ItsCaller) -> Response:
 
 @router.post("/identify", response_model=bodies.Identified)
 async def identify(body: bodies.Identify, caller: ItsCaller) -> Response:
-    """Who is this? It needs the right `query`."""
+    """Searches for the subjects whom a sample matches. It needs the right `query`."""
     sample = await caller.sample(body.sample)
     found = await caller.turns.run(lambda: caller.collection.identify(sample, limit=body.limit, nonce=body.nonce_bytes))
     await caller.record(bool(found), {"subjects": found.subjects})
@@ -69,14 +72,14 @@ async def join(body: bodies.Join, caller: ItsCaller) -> bodies.Joined:
 
 @router.post("/revoke")
 async def revoke(body: bodies.Revoke, caller: ItsCaller) -> bodies.Revoked:
-    """The subject passes nowhere from now on. It needs the right `enroll`."""
+    """Stops a subject from passing anywhere from now on. It needs the right `enroll`."""
     await caller.turns.run(lambda: caller.collection.revoke(body.subject))
     return bodies.Revoked(revoked=body.subject)
 
 
 @router.post("/challenge", response_model=None, responses={200: {"model": Challenge}})
 async def challenge(body: bodies.AskChallenge, caller: ItsCaller) -> dict[str, Any]:
-    """What a device passes to `seal`. It is good for two minutes."""
+    """Returns what a device passes to `seal`. It is good for two minutes."""
     collection, nonce = caller.collection, body.nonce_bytes
     return await caller.turns.run(
         lambda: (

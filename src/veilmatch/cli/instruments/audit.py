@@ -51,7 +51,8 @@ def audit(
         list[str] | None,
         typer.Option(
             metavar="NAME",
-            help=f"{options.SCHEMES}, or module:Class. Repeat for several.  [default: all, unless --method is given]",
+            help=f"A scheme to audit: {options.SCHEMES}, or module:Class. "
+            "Repeat for several.  [default: all, unless --method is given]",
         ),
     ] = None,
     program: Annotated[
@@ -64,7 +65,7 @@ def audit(
     ] = None,
     keys: Annotated[
         Literal["sample", "subject", "database", "shared"],
-        typer.Option(case_sensitive=False, help="A key for each sample, subject or database, or one for all."),
+        typer.Option(case_sensitive=False, help="Use a key for each sample, subject or database, or one for all."),
     ] = "sample",
     leaked: Annotated[
         list[Path] | None,
@@ -82,7 +83,10 @@ def audit(
         ),
     ] = None,
     reveal_scores: Annotated[
-        bool, typer.Option("--reveal-scores", help="With --protocol: set both services so, to see what that leaks.")
+        bool,
+        typer.Option(
+            "--reveal-scores", help="With --protocol: have both services reveal scores, to see what that leaks."
+        ),
     ] = False,
     known_people: Annotated[
         int, typer.Option(metavar="N", help="For two databases: the people whom the adversary knows in both.")
@@ -97,7 +101,10 @@ def audit(
     fmr: Annotated[float, typer.Option(metavar="RATE", help="The false match rate to set thresholds for.")] = 0.001,
     omega: options.Omega = 1,
     forgeries: Annotated[
-        int, typer.Option(min=0, max=100_000, metavar="N", help="Forged probes of each kind, for an encrypted scheme.")
+        int,
+        typer.Option(
+            min=0, max=100_000, metavar="N", help="How many forged probes of each kind to try on an encrypted scheme."
+        ),
     ] = 30,
     method: Annotated[
         list[str] | None,
@@ -105,7 +112,9 @@ def audit(
             metavar="NAME", help=f"A kind of group: {options.METHODS}.  [default: all, unless --scheme is given]"
         ),
     ] = None,
-    group_size: Annotated[int, typer.Option(min=2, metavar="N", help="The members in each of those groups.")] = 16,
+    group_size: Annotated[
+        int, typer.Option(min=2, metavar="N", help="The number of members in each audited group.")
+    ] = 16,
     samples: options.SamplesPerSubject = 10,
     labels: options.Labels = None,
     seed: options.Seed = 0,

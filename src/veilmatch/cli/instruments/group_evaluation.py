@@ -28,7 +28,8 @@ def evaluate(
         list[str] | None,
         typer.Option(
             metavar="NAME",
-            help=f"{options.METHODS}, eoa-sp, aoe-sp, eoa-ml or aoe-ml. Repeat for several.  [default: all]",
+            help=f"A method to measure: {options.METHODS}, eoa-sp, aoe-sp, eoa-ml or aoe-ml. "
+            "Repeat for several.  [default: all]",
         ),
     ] = None,
     runs: Annotated[
@@ -39,7 +40,8 @@ def evaluate(
         bool | None,
         typer.Option(
             "--encrypted/--clear",
-            help="For all aggregates.  [default: dense and sparse clear, as in the paper; two-sided encrypted]",
+            help="Whether to encrypt all aggregates."
+            "  [default: dense and sparse clear, as in the paper; two-sided encrypted]",
         ),
     ] = None,
     code_length: options.GroupCodeLength = None,
@@ -91,7 +93,10 @@ def plan(
         typer.Option(min=0.05, max=0.999, metavar="C", help="Without DATA: the cosine of two samples of one person."),
     ] = None,
     dimension: Annotated[
-        int | None, typer.Option(min=2, max=1_024, metavar="D", help="Without DATA.  [default: 128]")
+        int | None,
+        typer.Option(
+            min=2, max=1_024, metavar="D", help="Without DATA: the number of values in an embedding.  [default: 128]"
+        ),
     ] = None,
     subjects: _Subjects = None,
     samples: options.SamplesPerSubject = 10,
@@ -143,10 +148,11 @@ def theory(
         ),
     ] = None,
     thresholds: Annotated[
-        tuple[float, float] | None, typer.Option(metavar="X Q", help="For enrolment and for queries, in place of --p.")
+        tuple[float, float] | None,
+        typer.Option(metavar="X Q", help="The thresholds for enrolment and for queries, in place of --p."),
     ] = None,
     best_thresholds: Annotated[
-        bool, typer.Option("--best-thresholds", help="Search for those that verify best.")
+        bool, typer.Option("--best-thresholds", help="Search for the thresholds that verify best.")
     ] = False,
     false_positive_rate: options.FalsePositiveRate = 0.05,
     as_json: options.Json = False,

@@ -25,8 +25,8 @@ def measure(
     scores: Annotated[
         Path | None, typer.Argument(metavar="[SCORES]", help="Scores, each with a label or with its two subjects.")
     ] = None,
-    mated: Annotated[Path | None, typer.Option(metavar="FILE", help="Mated scores alone.")] = None,
-    non_mated: Annotated[Path | None, typer.Option(metavar="FILE", help="Non-mated scores alone.")] = None,
+    mated: Annotated[Path | None, typer.Option(metavar="FILE", help="A file of mated scores alone.")] = None,
+    non_mated: Annotated[Path | None, typer.Option(metavar="FILE", help="A file of non-mated scores alone.")] = None,
     key: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A list of trials with their labels, if SCORES has none.")
     ] = None,
@@ -51,7 +51,7 @@ def measure(
         str | None, typer.Option(metavar="COLUMN", help="Give the error rates of each group in this column too.")
     ] = None,
     seed: Annotated[
-        int, typer.Option(min=0, metavar="N", help="Fixes which pairs fit the test, and which try it.")
+        int, typer.Option(min=0, metavar="N", help="The seed that decides which pairs fit the test, and which try it.")
     ] = 0,
     out: options.Out = None,
     as_json: options.Json = False,

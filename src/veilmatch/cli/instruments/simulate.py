@@ -27,13 +27,16 @@ def simulate(
     ] = None,
     scheme: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Repeat for several.  [default: he, he-bfv, biohash; he for a site]"),
+        typer.Option(
+            metavar="NAME",
+            help="A scheme to measure. Repeat for several.  [default: he, he-bfv, biohash; he for a site]",
+        ),
     ] = None,
     part: Annotated[
         list[str] | None,
         typer.Option(
             metavar="NAME",
-            help="Run only verification and these: linkability, search, groups.  "
+            help="Run only verification and these parts: linkability, search, groups.  "
             "[default: all, but no groups for a single --scheme]",
         ),
     ] = None,
@@ -43,26 +46,34 @@ def simulate(
     ] = None,
     fpir: Annotated[
         float | None,
-        typer.Option(metavar="RATE", help="The same for strangers' searches.  [default: 0.01; site: 0.001]"),
+        typer.Option(
+            metavar="RATE", help="The share of strangers' searches that may find someone.  [default: 0.01; site: 0.001]"
+        ),
     ] = None,
     headcount: Annotated[int | None, typer.Option(metavar="N", help="Plan a site with this many people.")] = None,
-    doors: Annotated[int | None, typer.Option(metavar="N", help="The site's doors.")] = None,
+    doors: Annotated[int | None, typer.Option(metavar="N", help="The number of doors at the site.")] = None,
     arrivals: Annotated[
-        int | None, typer.Option(metavar="N", help="People who come in the rush hour.  [default: the headcount]")
+        int | None,
+        typer.Option(
+            metavar="N", help="How many people come in the rush hour, at all doors together.  [default: the headcount]"
+        ),
     ] = None,
     query: Annotated[
         Literal["verify", "search", "group"] | None,
         typer.Option(
             case_sensitive=False,
-            help="Check a badge's name, find a name, or admit any member unnamed.  [default: verify]",
+            help="What a door does: verify a claimed name, search for one, or admit any member of a group."
+            "  [default: verify]",
         ),
     ] = None,
-    sealed: Annotated[bool, typer.Option("--sealed", help="The doors hide their samples from the gateway.")] = False,
+    sealed: Annotated[
+        bool, typer.Option("--sealed", help="Have the doors seal their samples, so that the gateway cannot read them.")
+    ] = False,
     passages: Annotated[
         float | None, typer.Option(metavar="N", help="How often a day each person is checked.  [default: 4]")
     ] = None,
     strangers: Annotated[
-        float | None, typer.Option(metavar="N", help="Tries a day by people who should not get in.  [default: 10]")
+        float | None, typer.Option(metavar="N", help="How many tries a day strangers make.  [default: 10]")
     ] = None,
     door_seconds: Annotated[
         float | None, typer.Option(metavar="S", help="The time to walk through a door.  [default: 3]")

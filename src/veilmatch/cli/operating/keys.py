@@ -68,8 +68,10 @@ def destroy(client: "Client", yes: options.Yes = False) -> Answer:
 @answering
 def renew(
     folder: options.RoleFolder,
-    certificate: Annotated[bool, typer.Option("--certificate", help="Only the TLS certificate.")] = False,
-    signing_key: Annotated[bool, typer.Option("--signing-key", help="Only the key that signs decisions.")] = False,
+    certificate: Annotated[bool, typer.Option("--certificate", help="Renew only the TLS certificate.")] = False,
+    signing_key: Annotated[
+        bool, typer.Option("--signing-key", help="Renew only the key that signs decisions.")
+    ] = False,
     host: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="A further host for the certificate. Repeat for several.")
     ] = None,

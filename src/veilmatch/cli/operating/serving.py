@@ -29,7 +29,10 @@ Certificate = Annotated[
     typer.Option(metavar="FILE", exists=True, dir_okay=False, help="The TLS certificate, with any chain, in PEM."),
 ]
 PrivateKey = Annotated[
-    Path | None, typer.Option(metavar="FILE", exists=True, dir_okay=False, help="Its key, in plain PEM.")
+    Path | None,
+    typer.Option(
+        metavar="FILE", exists=True, dir_okay=False, help="The certificate's private key, in unencrypted PEM."
+    ),
 ]
 
 
@@ -74,7 +77,9 @@ def gateway(
     ] = None,
     metrics: Annotated[
         str,
-        typer.Option(metavar="HOST:PORT", show_default=False, help="Serve Prometheus metrics there, over plain HTTP."),
+        typer.Option(
+            metavar="HOST:PORT", show_default=False, help="Serve Prometheus metrics at this address, over plain HTTP."
+        ),
     ] = "",
     no_photos: Annotated[
         bool, typer.Option("--no-photos", help="Take only embeddings and sealed samples, and load no model.")

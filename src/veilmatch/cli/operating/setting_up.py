@@ -20,8 +20,8 @@ by_role = options.command_group(
 )
 
 _NewFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A new folder.")]
-_Host = Annotated[str, typer.Option(metavar="NAME", help="The name or address that clients reach it by.")]
-_Port = Annotated[int, typer.Option(min=1, max=65535, metavar="P", help="Its port.")]
+_Host = Annotated[str, typer.Option(metavar="NAME", help="The name or address that clients reach the service by.")]
+_Port = Annotated[int, typer.Option(min=1, max=65535, metavar="P", help="The port that the service listens on.")]
 _FromKeyHolder = Annotated[Path, typer.Argument(metavar="KEYHOLDER_FILE", help="The key holder's announcement.")]
 _DATABASE = "An empty PostgreSQL database, in place of SQLite."
 
@@ -35,13 +35,20 @@ def init(
     host: Annotated[
         str, typer.Option(metavar="NAME", help="The name or address that clients reach the server by.")
     ] = "127.0.0.1",
-    keyholder_host: Annotated[str, typer.Option(metavar="NAME", help="The same for the key holder.")] = "127.0.0.1",
+    keyholder_host: Annotated[
+        str, typer.Option(metavar="NAME", help="The name or address that clients reach the key holder by.")
+    ] = "127.0.0.1",
     database: Annotated[
         str,
         typer.Option(metavar="URL", envvar="VEILMATCH_SERVER_DATABASE", help=_DATABASE),
     ] = "",
     keyholder_database: Annotated[
-        str, typer.Option(metavar="URL", envvar="VEILMATCH_KEYHOLDER_DATABASE", help="Another, for the key holder.")
+        str,
+        typer.Option(
+            metavar="URL",
+            envvar="VEILMATCH_KEYHOLDER_DATABASE",
+            help="An empty PostgreSQL database for the key holder alone.",
+        ),
     ] = "",
 ) -> Answer:
     """Make a whole deployment, to try it on one machine.

@@ -22,27 +22,36 @@ _MARKS = re.compile("[\u0300-\u036f]+")
 
 @dataclass(frozen=True)
 class Person:
+    """The record of one enrolled person."""
+
     subject: str
+    """The name or id under which the person is enrolled."""
     display_name: str
+    """The name to show for the person. It is empty if none was given."""
     consent: str
+    """A note of the person's consent. It is empty if none was given."""
     until: datetime | None
-    """The moment at which they are refused, and then erased."""
+    """When the person is refused and then erased, or None if no end is set."""
     templates: int
+    """The number of the person's templates."""
     enrolled_at: datetime | None
-    """It is None, as `enrolled_by` is, if an earlier release enrolled them."""
+    """When the person was enrolled, or None if an earlier release enrolled them."""
     enrolled_by: str | None
+    """The credential that enrolled the person, or None if an earlier release did."""
     groups: list[str]
-    """Their groups of enrolled people."""
+    """The names of the groups of enrolled people that the person is in."""
     pseudonym: str
+    """The pseudonym that stands for the person in decisions, in hex."""
 
 
 @dataclass(frozen=True)
 class People:
-    """One page, in the order of their names."""
+    """One page of a list of people."""
 
     people: list[Person]
+    """The people on this page, in the order of their names."""
     total: int
-    """How many the search has found, on all pages."""
+    """How many people were found, on all pages."""
 
 
 @dataclass(frozen=True)
@@ -50,12 +59,17 @@ class Enrolment:
     """One write of a subject's templates."""
 
     subject: str
+    """The name of the subject who was enrolled."""
     at: datetime
+    """When the templates were stored."""
     credential: str
+    """The name of the credential that stored them."""
     templates: int
+    """The number of templates that were stored."""
     kind: str
-    """'new', 'added' or 'replaced'."""
+    """Whether the subject was 'new', or their templates were 'added' or 'replaced'."""
     forced: bool
+    """Whether the checks against mixing people up were skipped."""
 
 
 def page(keys: CollectionKeys, search: str, offset: int, limit: int) -> People:

@@ -17,11 +17,13 @@ class Passage:
     """One query that ended in a match."""
 
     at: datetime
+    """When the query was decided."""
     credential: str
-    """The door's."""
+    """The name of the credential that made the query, such as a door's."""
     subject: str | None
-    """It is None for a group's query, and for someone who was erased at their end."""
+    """Who passed. It is None for a group's query, and for someone who was erased when their time ran out."""
     group: str | None
+    """The group that was asked, or None if the query was not a group's."""
 
 
 def keep(session: Session, collection: str, days: int) -> None:

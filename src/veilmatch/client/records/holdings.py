@@ -18,46 +18,81 @@ class Stored(TypedDict):
     """One write of the person's templates."""
 
     at: str
+    """When the templates were stored."""
     credential: str
+    """The name of the credential that stored them."""
     templates: int
+    """The number of templates that were stored."""
     kind: str
+    """Whether the subject was 'new', or their templates were 'added' or 'replaced'."""
     forced: bool
+    """Whether the checks against mixing people up were skipped."""
 
 
 class Left(TypedDict):
+    """How a person left the collection."""
+
     at: str
+    """When the person left."""
     credential: str | None
-    """Who removed them. It is None if they reached their end."""
+    """The credential that removed the person, or None if their time ran out."""
     forgotten: bool
+    """Whether the person's name was erased too."""
 
 
 class Passed(TypedDict):
+    """One query in which the person matched."""
+
     at: str
+    """When the query was decided."""
     credential: str
+    """The name of the credential that made the query, such as a door's."""
 
 
 class Records(TypedDict):
-    """Times are in ISO 8601. A group that stores templates is given with the pseudonym that the person has in it."""
+    """All that a collection holds on one person, as a dictionary. Times are in ISO 8601."""
 
     collection: str
+    """The collection's name."""
     scheme: str
+    """The scheme that protects the collection's templates."""
     extractor: str | None
+    """The extractor that embeds the collection's photos, or None if it takes no photos."""
     subject: str
+    """The name or id that was asked about."""
     pseudonym: str
+    """The pseudonym that stands for the person in decisions, in hex."""
     tag: str
+    """The first 16 bytes of the pseudonym, in hex. It stands for the person in the audit logs."""
     name_stored: bool
+    """Whether the server still has the person's name, in encrypted form."""
     display_name: str
+    """The name to show for the person. It is empty if none is held."""
     consent: str
+    """A note of the person's consent. It is empty if none is held."""
     until: str | None
+    """When the person is refused and then erased, or None if no end is set."""
     templates: int
+    """The number of the person's templates."""
     enrolments: list[Stored]
+    """Each write of the person's templates, with its `at`, `credential`, `templates`, `kind` and `forced`."""
     left: Left | None
+    """When the person left (`at`), who removed them (`credential`), and whether they were `forgotten`.
+
+    It is None if they have not left.
+    """
     enrolled_groups: list[str]
+    """The names of the groups of enrolled people that the person is in."""
     exact_groups: dict[str, str]
+    """The exact groups that hold the person, each with the person's pseudonym in that group."""
     aggregates: dict[str, str]
+    """The aggregates that hold the person, each with the person's pseudonym in that group."""
     unlisted_aggregates: list[str]
+    """The aggregates that have no list of members, and so may or may not hold the person."""
     history_days: int
+    """For how many days the collection keeps its history, or 0 if it keeps none."""
     history: list[Passed]
+    """Each query in which the person matched, newest first, with its `at` and `credential`."""
 
 
 def at_the_server(keys: CollectionKeys, subject: str) -> Records:

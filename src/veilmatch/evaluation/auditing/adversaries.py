@@ -41,24 +41,35 @@ class Outcome:
 
 
 class Adversary(ABC):
-    """One way to link the templates of `scheme`. The audit fits the test, so the score's direction is free."""
+    """Subclass this to give the audit your own way to link the templates of `scheme`.
+
+    The audit fits a test to the scores, so it does not matter whether a high or a low score means a link.
+    """
 
     name: ClassVar[str]
+    """The adversary's name in reports."""
     knows: ClassVar[Knows] = "templates"
+    """What the adversary has: only the "templates", or their "keys" too."""
+    scheme: Scheme
+    """The scheme that is being audited."""
 
     def __init__(self, scheme: Scheme) -> None:
         self.scheme = scheme
 
     def applies(self) -> bool:
+        """Return whether this adversary can be tried on `scheme`. Unless overridden, it always can."""
         return True
 
     def view(self, templates: Codes, key: Key | None) -> Codes:
-        """What to keep of templates that share a key, one row each. `key` is None unless `knows` is "keys"."""
+        """Return what to keep of templates that share a key, one row each. Unless overridden, they are kept whole.
+
+        `key` is None unless `knows` is "keys".
+        """
         return templates
 
     @abstractmethod
     def score(self, left: Codes, right: Codes) -> Floats:
-        """A score for each row of `left` with each row of `right`."""
+        """Return a score for each row of `left` with each row of `right`."""
 
     def _outcome(self, batch: Batch, seen: Any) -> Outcome:
         """Scores the batch's pairs from its views. An adversary with the keys has none of the re-issued templates."""
@@ -74,13 +85,15 @@ class Inversion(Adversary):
 
     @abstractmethod
     def invert(self, templates: Codes, key: Key | None) -> Floats:
-        """An embedding for each of templates that share a key. `key` is None unless `knows` is "keys"."""
+        """Return an embedding for each template. They share one `key`, which is None unless `knows` is "keys"."""
 
     def view(self, templates: Codes, key: Key | None) -> Codes:
+        """Return the reconstructions that `invert` makes, as unit vectors."""
         guesses, shape = self.invert(templates, key), (len(templates), self.scheme.dimension)
         return unit(calls.checked(guesses, shape, f"{self.name}.invert", "an embedding for each template"))
 
     def score(self, left: Codes, right: Codes) -> Floats:
+        """Return the cosine of each reconstruction in `left` with each in `right`."""
         return cosines(left, right)
 
 

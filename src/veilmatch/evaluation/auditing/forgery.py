@@ -41,23 +41,35 @@ class Forger:
         self._stolen, self._other_key, self._rng = stolen, other_key, rng
 
     def random(self) -> Query:
+        """Sends random numbers, honestly encrypted. The check of the length stops them."""
         return self._parties.ask(self._rng.integers(PLAIN_MODULUS, size=self._layout.width))
 
     def scaled(self) -> Query:
+        """Sends the forger's own sample, four times too long. The check of the length stops it."""
         return self._parties.ask(4 * self._own)
 
     def wrapping(self) -> Query:
+        """Sends two huge entries whose squares give the right length modulo the plain modulus.
+
+        The check of the length stops them.
+        """
         return self._parties.ask(wrapping_vector(self._layout, self._rng))
 
     def best_wrapping(self) -> Query:
+        """Sends (4680, 4749, 4759, 0, …), which passes one check of the length 13 times in 27.
+
+        It is stopped because a probe gets at least 16 checks.
+        """
         return self._parties.ask(np.pad(BEST_WRAPPING, (0, self._layout.width - len(BEST_WRAPPING))))
 
     def large_noise(self) -> Query:
-        """A probe twice too long, with noise in its constant coefficient whose square is just above k times q.
+        """Sends a sample twice too long, with noise in one coefficient that makes its square wrap to the right length.
 
-        In BGV the square of the ciphertext then wraps k times modulo q, which takes kq off every slot. The forger
-        chooses k so that this takes off exactly the length that is too much.
+        The hash does not match. It is built for BGV, so against `he-bfv` it is only a ciphertext with too much noise.
         """
+        # The square of the noise in the constant coefficient is just above k times q. In BGV the square of the
+        # ciphertext then wraps k times modulo q, which takes kq off every slot. The forger chooses k so that this takes
+        # off exactly the length that is too much.
         layout, modulus = self._layout, PRIMES[0] * PRIMES[1]
         excess, slots = (
             (3, 1) if layout.signs else (4 * self._own @ self._own - layout.squared_length, layout.lane_width)
@@ -68,10 +80,14 @@ class Forger:
         return self._altered(2 * self._own, lambda words: (words + term) % np.array(PRIMES[:2], np.uint64)[:, None])
 
     def another_pad(self) -> Query:
+        """Sends a ciphertext of another pad than the one that the key holder is shown. The hash does not match."""
         return Query(self._parties.ask(self._own).request, self._parties.ask(self._own).disclosure)
 
     def lanes_differ(self) -> Query:
-        """Each lane has another sample of the right length, so that one attempt would be many guesses at a group."""
+        """Sends another sample of the right length in each lane, which would be many guesses in one attempt.
+
+        The hash does not match.
+        """
         from veilmatch.shared.encryption.ring import add_slots  # It loads Numba, which takes a second.
 
         slots = np.zeros(SLOTS, np.int64)
@@ -80,11 +96,13 @@ class Forger:
         return self._altered(self._own, lambda words: add_slots(self._parties.public.suite, words, slots))
 
     def stored_template(self) -> Query:
+        """Sends the victim's ciphertext, from a stolen database. The hash does not match."""
         query = self._altered(self._own, lambda _: self._stolen.words)
         query.request.encrypted_probe.rest = wire.write_numbers(0 * self._own)
         return query
 
     def wrong_key(self) -> Query:
+        """Sends a ciphertext under another key. The hash does not match."""
         split, disclosure = Shares.of(self._own[None]).encrypt([self._other_key], self._layout.singly())
         split.key_ids[:] = [self._parties.public.key_id]
         return Query.of(split, disclosure)

@@ -21,12 +21,12 @@ _DESCENT_STEPS = 40
 
 def reconstruct(scheme: Scheme, codes: Codes, key: Key) -> Floats:
     """One unit vector for each code."""
-    return unit(_ATTACKS[_kind(scheme)][1](scheme, codes, key))
+    return unit(ATTACKS[_kind(scheme)][1](scheme, codes, key))
 
 
 def attack_name(scheme: Scheme) -> str | None:
     """None for a scheme that has no inversion here."""
-    return _ATTACKS[_kind(scheme)][0] if isinstance(scheme, tuple(_ATTACKS)) else None
+    return ATTACKS[_kind(scheme)][0] if isinstance(scheme, tuple(ATTACKS)) else None
 
 
 def winning_counts(scheme: RandomPermutations, codes: Codes, key: Key) -> Floats:
@@ -38,14 +38,17 @@ def winning_counts(scheme: RandomPermutations, codes: Codes, key: Key) -> Floats
 
 
 def _as_it_is(scheme: Scheme, codes: Codes, key: Key) -> Floats:
+    """Takes the decrypted template of `he` or `he-bfv` as the embedding. An unprotected template is taken as it is."""
     return codes.astype(np.float64)
 
 
 def _back_projection(scheme: BioHash, codes: Codes, key: Key) -> Floats:
+    """Reconstructs an embedding from BioHash, as the signed sum of the key's directions."""
     return scheme.projection(key).transpose(2.0 * codes - 1)
 
 
 def _winning_rows(scheme: GaussianProjections, codes: Codes, key: Key) -> Floats:
+    """Reconstructs an embedding from `iom-grp`, as the sum of the winning rows."""
     total, start = np.zeros((len(codes), scheme.dimension)), 0
     for directions in scheme.directions(key):
         total += directions[np.arange(len(directions)), codes[:, start : start + len(directions)]].sum(axis=1)
@@ -59,7 +62,10 @@ def _winners(scheme: RandomPermutations, codes: Codes, key: Key) -> Codes:
 
 
 def _winning_products(scheme: RandomPermutations, codes: Codes, key: Key) -> Floats:
-    """A winning pair has one sign, so the pairs form two clusters, which their graph's second eigenvector finds.
+    """Reconstructs an embedding from `iom-urp`, from how often each coordinate is in a winning product.
+
+    The two coordinates of a winning pair have one sign, so the signs form two clusters, which the second eigenvector of
+    the pairs' graph finds.
 
     The overall sign is left open, and the scheme cannot tell x from −x either.
     """
@@ -83,7 +89,7 @@ def _winning_products(scheme: RandomPermutations, codes: Codes, key: Key) -> Flo
 
 
 def _preimage(scheme: MlpHash, codes: Codes, key: Key) -> Floats:
-    """Gradient descent on a hinge loss, with momentum, on the unit sphere."""
+    """Finds a preimage of `mlp-hash` by gradient descent on a hinge loss, with momentum, on the unit sphere."""
     network, identity = scheme.network(key), np.eye(2 * scheme.inputs)
     output = network.output.apply(identity)
     layers = [network.widening.apply(identity).T, *(layer.apply(identity) for layer in network.hidden)]
@@ -109,7 +115,10 @@ def _preimage(scheme: MlpHash, codes: Codes, key: Key) -> Floats:
 
 
 def _set_words(scheme: bloom.Bloom, codes: Codes, key: Key) -> Floats:
-    """A filter forgets which column each word came from, but the mean of its words' bits is that of each row."""
+    """Reconstructs an embedding from Bloom filters, by projecting back the words that are set.
+
+    A filter forgets which column each word came from, but the mean of its words' bits is that of each row.
+    """
     words = np.arange(bloom.FILTER) ^ scheme.offset(key)
     bits = 2.0 * (words[:, None] >> np.arange(bloom.WORD_BITS) & 1) - 1
     filters = codes.reshape(len(codes), -1, bloom.FILTER)
@@ -119,7 +128,7 @@ def _set_words(scheme: bloom.Bloom, codes: Codes, key: Key) -> Floats:
 
 
 _Attack = tuple[str, Callable[[Any, Codes, Key], Floats]]
-_ATTACKS: dict[type[Scheme], _Attack] = {
+ATTACKS: dict[type[Scheme], _Attack] = {
     Unprotected: ("reading", _as_it_is),
     Quantised: ("decryption", _as_it_is),
     BioHash: ("back-projection", _back_projection),
@@ -131,4 +140,4 @@ _ATTACKS: dict[type[Scheme], _Attack] = {
 
 
 def _kind(scheme: Scheme) -> type[Scheme]:
-    return next(kind for kind in _ATTACKS if isinstance(scheme, kind))
+    return next(kind for kind in ATTACKS if isinstance(scheme, kind))

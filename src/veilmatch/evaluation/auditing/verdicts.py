@@ -82,7 +82,7 @@ def judge(
     errors = {who: each.error for who, each in outcomes if each.error}
     tuned = {who: each for who, each in outcomes if each.family}
     if training := training_batches(len(batches)):
-        _learn(batches, results, training, seed)
+        train_learners(batches, results, training, seed)
     else:
         not_measured |= dict.fromkeys(("learned", "joint"), "there are too few subjects to train it")
     found = {}
@@ -120,8 +120,12 @@ def _columns(batches: Sequence[Batch], results: Sequence[BatchScores], situation
     }
 
 
-def _learn(batches: Sequence[Batch], results: Sequence[BatchScores], training: int, seed: int) -> None:
-    """Trains the two adversaries that learn on the first batches, and adds their scores to the other batches."""
+def train_learners(batches: Sequence[Batch], results: Sequence[BatchScores], training: int, seed: int) -> None:
+    """Trains on the first third of the subjects, and scores the others.
+
+    `learned` weights the agreement at each position. `joint` fits boosted trees to the scores of all other adversaries
+    that have no keys.
+    """
     columns = _columns(batches[:training], results[:training], "samples")
     inputs = [who for who, raw in columns.items() if who[1] == "templates" and not np.isnan(raw).all()]
     inputs = [who for who in inputs if all(who in each.scores for each in results)]

@@ -17,6 +17,8 @@ __all__ = ["Channel", "Figures", "best_thresholds", "figures", "induced_channel"
 
 @dataclass(frozen=True)
 class Figures:
+    """The three figures by which the paper judges an aggregate, in nats a symbol."""
+
     compactness: float
     """H(Y): the size of one of the aggregate's symbols, ideally compressed."""
     security: float
@@ -25,7 +27,7 @@ class Figures:
     """I(Y; Q): what one symbol of a member's query says about membership."""
 
     def length_needed(self, false_positive_rate: float) -> int | None:
-        """The fewest symbols that could reach this rate (eq. 3), or None if no number could.
+        """Return the fewest symbols that could reach this rate (eq. 3), or None if no number could.
 
         It takes symbols to be independent, which they are not once there are more of them than dimensions.
         """
@@ -34,6 +36,7 @@ class Figures:
 
 
 def figures(size: int, channel: Channel, *, surjection: str = "types", alphabet: int = 2) -> Figures:
+    """Return the compactness, security and verification of an aggregate of `size` members."""
     model = Model(size, channel, alphabet)
     joint = model.merged(surjections.cells(surjection, model))
     noisy = joint @ model.transitions
@@ -44,7 +47,7 @@ def figures(size: int, channel: Channel, *, surjection: str = "types", alphabet:
 
 
 def best_thresholds(size: int, correlation: float, *, surjection: str = "types") -> tuple[float, float]:
-    """The thresholds for enrolment and for queries that give the most verification (section IV-B)."""
+    """Return the thresholds for enrolment and for queries that give the most verification (section IV-B)."""
 
     def loss(thresholds: np.typing.NDArray[np.float64]) -> float:
         channel = induced_channel(thresholds[0], thresholds[1], correlation)

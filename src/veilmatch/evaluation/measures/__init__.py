@@ -40,7 +40,7 @@ _Subjects = tuple[ArrayLike, ArrayLike] | None
 def linkability(
     mated: ArrayLike, non_mated: ArrayLike, *, subjects: _Subjects = None, adversaries: int = 1, seed: int = 0
 ) -> Linkability:
-    """Maximal linkability, with a 95% interval and a noise floor.
+    """Return the maximal linkability of these scores, with a 95% interval and a noise floor.
 
     With one column for each of several scores, it is theirs jointly. If you will report the worst of several
     calls, give their number as `adversaries`.
@@ -58,14 +58,14 @@ def linkability(
 def d_sys(
     mated: ArrayLike, non_mated: ArrayLike, *, omega: float = 1, subjects: _Subjects = None, seed: int = 0
 ) -> float:
-    """The global measure of Gomez-Barrero and others. `omega` is the prior odds of a mated pair."""
+    """Return the global linkability Dsys of Gomez-Barrero and others. `omega` is the prior odds of a mated pair."""
     return _distributions(mated, non_mated, subjects, seed).d_sys(omega)
 
 
 def local_linkability(
     mated: ArrayLike, non_mated: ArrayLike, *, omega: float = 1, subjects: _Subjects = None, seed: int = 0
 ) -> tuple[Floats, Floats]:
-    """Rising scores, and the local measure D(s) of Gomez-Barrero and others at each."""
+    """Return rising scores, and the local measure D(s) of Gomez-Barrero and others at each."""
     distributions = _distributions(mated, non_mated, subjects, seed)
     return distributions.scores, distributions.local(omega)
 
@@ -73,38 +73,50 @@ def local_linkability(
 def delta(
     mated: ArrayLike, non_mated: ArrayLike, epsilon: ArrayLike, *, subjects: _Subjects = None, seed: int = 0
 ) -> Floats:
-    """For each ε, the least δ at which the score is (ε, δ)-differentially private about being mated."""
+    """Return, for each ε, the least δ at which the score is (ε, δ)-differentially private about being mated."""
     return _distributions(mated, non_mated, subjects, seed).delta(np.asarray(epsilon, np.float64))
 
 
 def roc_bound(linkability: float, fmr: ArrayLike) -> Floats:
-    """The highest true match rate that any test of a score with this linkability can reach (Lemma 3)."""
+    """Return the highest true match rate that any test of a score with this linkability can reach (Lemma 3)."""
     return np.asarray(np.minimum(np.asarray(fmr, np.float64) + 2**linkability - 1, 1))
 
 
 def fixed_bin_linkability(mated: ArrayLike, non_mated: ArrayLike, *, bins: int = published.LINKABILITY_BINS) -> float:
-    """The authors' own estimate, which is biased. Use it only to compare with published figures."""
+    """Return the maximal linkability as its authors estimate it, with a fixed number of bins.
+
+    That estimate is biased, so use it only to compare with published figures.
+    """
     return published.linkability(Scores.of(mated, non_mated), limits.check_range("bins", bins, range(1, 10**6)))
 
 
 def fixed_bin_d_sys(mated: ArrayLike, non_mated: ArrayLike, *, omega: float = 1) -> float:
-    """The authors' own estimate, which is biased. Use it only to compare with published figures."""
+    """Return Dsys as its authors estimate it, with fixed bins.
+
+    That estimate is biased, so use it only to compare with published figures.
+    """
     return published.d_sys(Scores.of(mated, non_mated), omega)
 
 
 def eer(mated: ArrayLike, non_mated: ArrayLike) -> EqualErrorRate:
-    """Where FMR and FNMR cross or, if tied scores make them jump past each other, on the line across that jump.
+    """Return the equal error rate, at which FMR and FNMR cross.
 
-    This and the next two take similarities. Negate distances first.
+    If tied scores make the rates jump past each other, it lies on the line across that jump. The scores are
+    similarities, so negate distances first.
     """
     return Accuracy(Scores.of(mated, non_mated)).eer()
 
 
 def fnmr_at_fmr(mated: ArrayLike, non_mated: ArrayLike, fmr: float) -> OperatingPoint:
+    """Return the lowest threshold whose FMR is at most `fmr`, with both error rates there.
+
+    The scores are similarities, so negate distances first.
+    """
     return Accuracy(Scores.of(mated, non_mated)).fnmr_at(fmr)
 
 
 def det(mated: ArrayLike, non_mated: ArrayLike) -> DetCurve:
+    """Return the FMR and the FNMR at rising thresholds. The scores are similarities, so negate distances first."""
     return Accuracy(Scores.of(mated, non_mated)).det()
 
 

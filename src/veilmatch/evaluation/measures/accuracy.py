@@ -11,15 +11,24 @@ from veilmatch.shared.arrays import Floats
 
 @dataclass(frozen=True)
 class OperatingPoint:
+    """One threshold, and the two error rates there."""
+
     threshold: float
+    """The lowest score that is a match."""
     fmr: float
+    """The share of non-mated pairs that match."""
     fnmr: float
+    """The share of mated pairs that do not match."""
 
 
 @dataclass(frozen=True)
 class EqualErrorRate:
+    """The point at which the FMR equals the FNMR."""
+
     value: float
+    """The share of errors of either kind at that point."""
     threshold: float
+    """The threshold that gives this rate."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +36,11 @@ class DetCurve:
     """The two error rates at rising thresholds."""
 
     thresholds: Floats
+    """The thresholds, in rising order."""
     fmr: Floats
+    """The share of non-mated pairs that match, at each threshold."""
     fnmr: Floats
+    """The share of mated pairs that do not match, at each threshold."""
 
 
 class Accuracy:

@@ -20,28 +20,33 @@ from veilmatch.shared.arrays import Booleans, Floats, Integers
 
 @dataclass(frozen=True)
 class Linkability:
-    """From 0, no better than a guess, to 1, linked with certainty.
+    """How well mated pairs can be told from others, from 0 (no better than a guess) to 1 (with certainty).
 
     `lower` bounds the system's linkability. `upper` speaks only for the tests that were tried.
     """
 
     value: float
+    """The estimate of the linkability."""
     lower: float
+    """The lower end of the 95% interval."""
     upper: float
+    """The upper end of the 95% interval."""
     noise_floor: float
     """What `value` stays under, 39 times in 40, when there is no link at all."""
 
     @property
     def linkable(self) -> bool:
+        """Whether a link was shown, which means that `lower` is above 0."""
         return self.lower > 0
 
     @property
     def severity(self) -> tuple[float, float]:
-        """Orders findings: first by what is proven, then by the estimate."""
+        """A key for sorting findings: first by what is proven, and then by the estimate."""
         return self.lower, self.value
 
     @property
     def verdict(self) -> str:
+        """The finding in words: 'linkable' or 'no link found'."""
         return "linkable" if self.linkable else "no link found"
 
 

@@ -18,16 +18,28 @@ _FOR_EACH_CHANNEL = BeforeValidator(lambda value: value if isinstance(value, lis
 
 
 class OnnxSettings(BaseModel):
-    """The model gets (pixel − mean) / scale, with pixels from 0 to 255. A wrong guess would go unseen: none is made."""
+    """How to feed a user's own model. A wrong guess at its colours or scaling would go unseen, so none is made."""
 
     model_config = MODEL_CONFIG
 
-    model: str
-    size: int = Field(default=112, ge=16, le=1_024)
-    channels: Annotated[Literal["RGB", "BGR"], BeforeValidator(lambda value: str(value).upper())]
-    mean: Annotated[tuple[_Finite, _Finite, _Finite], _FOR_EACH_CHANNEL]
-    scale: Annotated[tuple[_Positive, _Positive, _Positive], _FOR_EACH_CHANNEL]
-    threshold: float | None = Field(default=None, ge=-1, le=1)
+    model: str = Field(description="The name of the model's ONNX file, in this folder.")
+    size: int = Field(default=112, ge=16, le=1_024, description="The side of the model's square input, in pixels.")
+    channels: Annotated[Literal["RGB", "BGR"], BeforeValidator(lambda value: str(value).upper())] = Field(
+        description="The order in which the model takes the colours: RGB or BGR."
+    )
+    mean: Annotated[tuple[_Finite, _Finite, _Finite], _FOR_EACH_CHANNEL] = Field(
+        description="The model gets (pixel − mean) / scale, with pixels from 0 to 255. "
+        "Give one number, or one for each channel in the order of `channels`."
+    )
+    scale: Annotated[tuple[_Positive, _Positive, _Positive], _FOR_EACH_CHANNEL] = Field(
+        description="Each pixel is divided by this once `mean` is taken off. Give one number, or one for each channel."
+    )
+    threshold: float | None = Field(
+        default=None,
+        ge=-1,
+        le=1,
+        description="The lowest cosine that is a match, in a collection that is not calibrated.",
+    )
 
     @classmethod
     def load(cls, folder: Path | None) -> Self:

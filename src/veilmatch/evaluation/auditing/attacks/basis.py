@@ -19,6 +19,10 @@ _LARGEST_DIMENSION = 1_024
 
 
 def key_axes(practice: Practice) -> Iterator[Candidate]:
+    """Looks for axes that all keys keep apart, and then for features along them.
+
+    It catches flips or scales behind a public mixing.
+    """
     encoder, width = practice.encoder, practice.templates.width
     assert encoder
     dimension = encoder.fixed.shape[1]

@@ -7,7 +7,11 @@ from veilmatch.shared.schemes.base import REAL, agreements
 
 
 def distances(templates: Codes, alphabet: int, first: Integers, second: Integers) -> dict[str, Floats]:
-    """Between the rows `first` and `second`, by each function that has a meaning for this alphabet."""
+    """Measures each of these distances between pairs of templates, wherever it has a meaning.
+
+    `euclidean`, `cosine` and `correlation` apply to all templates, and a ciphertext counts as its coefficients.
+    `hamming` needs symbols, and the others need bits.
+    """
     # 32 bits count bits exactly, and halve the work.
     rows = (
         templates.astype(np.float32) if alphabet == 2 or templates.dtype == np.float32 else templates.astype(np.float64)

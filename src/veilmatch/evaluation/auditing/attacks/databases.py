@@ -18,7 +18,10 @@ _SURE = 2.0
 
 
 def known_people(practice: Practice) -> Iterator[Candidate]:
-    """A key that keeps distances also keeps how much a person resembles each of the known people."""
+    """Compares two databases' templates by their scores against the people who are known in both.
+
+    A key that keeps distances also keeps how much a person resembles each of the known people.
+    """
     sides = [_Anchors(practice.templates, rows) for rows in (practice.first, practice.mate)]
     # People who resemble each other would count twice, so the resemblances are decorrelated.
     variances, directions = np.linalg.eigh(sum(side.anchors @ side.anchors.T for side in sides))
@@ -32,7 +35,10 @@ def known_people(practice: Practice) -> Iterator[Candidate]:
 
 
 def moved_positions(practice: Practice) -> Iterator[Candidate]:
-    """Finds positions of one database that follow positions of the other, such as an id at another offset."""
+    """Compares two databases' templates at positions that follow each other among the people known in both.
+
+    It catches an id that is stored at another offset, for example.
+    """
     sides = [_centring(practice.templates[rows[:, 0]]) for rows in (practice.first, practice.mate)]
     left, right = (
         side(practice.templates[rows[:, 0]]) for side, rows in zip(sides, (practice.first, practice.mate), strict=True)

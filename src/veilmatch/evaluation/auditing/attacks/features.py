@@ -52,6 +52,12 @@ class _Survivors:
 
 
 def surviving_features(practice: Practice) -> Iterator[Candidate]:
+    """Looks for features, and weighted sums of them, that agree under other keys.
+
+    It tries values, magnitudes, squares, logarithms, signs, ranks, counts, spectra and inner products of segments. It
+    catches flipped signs, scales, offsets in a subspace, rotations within segments, monotone maps, and positions that
+    the key misses.
+    """
     assert practice.again is not None
     assert practice.encoder
     first, again, mate = (

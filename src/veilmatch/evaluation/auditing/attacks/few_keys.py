@@ -21,6 +21,10 @@ _SHORTLIST = 32
 
 
 def few_keys(practice: Practice) -> Iterator[Candidate]:
+    """Looks for keys that give the same templates. If there are up to about 5,000 different keys, it tries them all.
+
+    It catches a PIN or a short seed.
+    """
     encoder, width = practice.encoder, practice.templates.width
     assert encoder
     effects = [practice.templates.values[rows].tobytes() for rows in encoder.few_vectors]

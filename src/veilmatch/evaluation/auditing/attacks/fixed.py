@@ -13,7 +13,7 @@ from veilmatch.shared.schemes.bloom import FILTER, Bloom
 
 
 class Usual(Adversary):
-    """The scheme's own comparison, where that takes two templates and no key."""
+    """Uses the scheme's own comparison, if that takes two templates and no key."""
 
     name = "usual"
 
@@ -31,7 +31,10 @@ class Usual(Adversary):
 
 
 class BlockWeights(Adversary):
-    """XOR moves a filter's bits about, but leaves their number (Hermans, Mennink and Peeters, 2014)."""
+    """Measures the distance between the Hamming weights of two templates' Bloom filters.
+
+    XOR moves a filter's bits about, but leaves their number (Hermans, Mennink and Peeters, 2014).
+    """
 
     name = "block-weights"
 
@@ -46,7 +49,7 @@ class BlockWeights(Adversary):
 
 
 class XorOffsets(Adversary):
-    """The scheme's own score, at the best of all XOR keys."""
+    """Takes the scheme's own score of two templates of Bloom filters, at the best of all XOR keys."""
 
     name = "xor-offsets"
 

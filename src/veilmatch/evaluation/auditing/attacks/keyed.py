@@ -44,10 +44,11 @@ class Reconstruction(Inversion):
 
 
 class Probing(Inversion):
-    """For any other scheme: protects a basis with the key, and weights each direction by its likeness to the template.
+    """Reconstructs an embedding from a scheme that has no inversion of its own here, on about 700 templates.
 
-    The likeness is the scheme's own score or a plain comparison of the templates, whichever works better on vectors of
-    the auditor's. If neither works, as against a cipher with a fresh nonce, the attack does not apply.
+    It protects a basis with the key, and weights each direction by its likeness to the template. The likeness is the
+    scheme's own score or a plain comparison of the templates, whichever works better on vectors of the auditor's. If
+    neither works, as against a cipher with a fresh nonce, the attack does not apply.
     """
 
     name = "probing"
@@ -96,6 +97,8 @@ def _side_by_side(scheme: Scheme, templates: Codes, vectors: Floats, key: Key) -
 
 
 class WinningCounts(Adversary):
+    """Correlates how often each coordinate is in a winning product of `iom-urp`."""
+
     name = "winning-counts"
     knows = "keys"
 

@@ -31,16 +31,19 @@ _OR_SIGN = {False: "", True: ", up to a sign or offset"}
 
 
 def magnitudes(practice: Practice) -> Iterator[Candidate]:
+    """Correlates the absolute values of two templates."""
     if practice.templates.alphabet == 2:
         raise NotApplicableError("bits have no magnitudes")
     yield Candidate("the magnitude of each value", by_cosine(_magnitudes))
 
 
 def sorted_values(practice: Practice) -> Iterator[Candidate]:
+    """Measures the distance of two templates once each template, or each segment, is sorted."""
     yield from _sortings(practice, Templates.numbers, "the values")
 
 
 def shifts(practice: Practice) -> Iterator[Candidate]:
+    """Takes the best correlation over shifts and reversal: of the whole template, of each segment, or as an image."""
     yield from _rotations(practice, _values, "the values")
     for cut in cuts(practice.templates.width):
         parts = _cut(_values, cut)
@@ -51,10 +54,12 @@ def shifts(practice: Practice) -> Iterator[Candidate]:
 
 
 def block_pairings(practice: Practice) -> Iterator[Candidate]:
+    """Compares each segment with the nearest segment of the other template."""
     yield from _pairings(practice, lambda templates: normalised(templates.phases()), "the values")
 
 
 def repeated_key(practice: Practice) -> Iterator[Candidate]:
+    """Measures agreement up to one sign or offset for each segment, or for each place in a period."""
     width = practice.templates.width
     for cut in dict.fromkeys([Cut(width), *cuts(width), *(Cut(period, True) for period in _periods(practice))]):
         yield Candidate(
@@ -64,6 +69,7 @@ def repeated_key(practice: Practice) -> Iterator[Candidate]:
 
 
 def substitution(practice: Practice) -> Iterator[Candidate]:
+    """Checks whether the same positions are equal in both templates: as a whole, by segments, or after a shift."""
     alphabet, width = practice.templates.alphabet, practice.templates.width
     if not 2 < alphabet < 2**31:
         raise NotApplicableError("it is for symbols")
@@ -79,6 +85,7 @@ def substitution(practice: Practice) -> Iterator[Candidate]:
 
 
 def decodability(practice: Practice) -> Iterator[Candidate]:
+    """Measures how near the XOR of two templates is to words of a first-order Reed-Muller code."""
     if practice.templates.alphabet != 2:
         raise NotApplicableError("it knows only binary codes")
     width = practice.templates.width
@@ -91,7 +98,10 @@ def decodability(practice: Practice) -> Iterator[Candidate]:
 
 
 def combinations(practice: Practice) -> Iterator[Candidate]:
-    """Two flaws at once: what a keyed sign or a repeating key leaves, after it has also been moved."""
+    """Sorts, shifts and pairs magnitudes, signs, spectra and relations between values.
+
+    It catches two flaws at once: what a keyed sign or a repeating key leaves, after it has also been moved.
+    """
     if practice.templates.alphabet != 2:
         yield from _sortings(practice, lambda templates: np.abs(templates.numbers()), "the magnitudes")
         yield from _rotations(practice, _magnitudes, "the magnitudes")

@@ -33,6 +33,11 @@ _MOST_SETS = 64
 
 
 def key_moves(practice: Practice) -> Iterator[Candidate]:
+    """Finds where each key puts each value.
+
+    It tries all those moves, or pairs the segments that move whole. It catches shifts, reversals, interleavings,
+    shuffled segments, and plaintext at a keyed offset.
+    """
     assert practice.encoder
     views: dict[str, View] = {"the values": Templates.phases}
     if practice.templates.alphabet == REAL:

@@ -20,7 +20,10 @@ _STRETCHES = {"": (0, 1), " in the first half": (0, 0.5), " in the second half":
 
 
 def common_points(practice: Practice) -> Iterator[Candidate]:
-    """As in a fuzzy vault, where the genuine points recur and the chaff does not (Scheirer and Boult, 2007)."""
+    """Counts the values or points that both templates hold.
+
+    In a fuzzy vault, the genuine points recur and the chaff does not (Scheirer and Boult, 2007).
+    """
     if practice.templates.alphabet == 2:
         raise NotApplicableError("bits are not points")
     for where, stretch in _STRETCHES.items():
@@ -33,6 +36,7 @@ def common_points(practice: Practice) -> Iterator[Candidate]:
 
 
 def shared_substrings(practice: Practice) -> Iterator[Candidate]:
+    """Looks for runs of 16 bits or more that both templates hold, at any offset. Rare runs count for more."""
     alphabet = practice.templates.alphabet
     runs = {1, 2} if alphabet == REAL else {math.ceil(bits / math.log2(alphabet)) for bits in _RUN_BITS}
     for run in sorted(runs):
@@ -42,7 +46,10 @@ def shared_substrings(practice: Practice) -> Iterator[Candidate]:
 
 
 def lengths(practice: Practice) -> Iterator[Candidate]:
-    """Two databases may add headers of different lengths, so the usual difference of a mated pair is allowed for."""
+    """Compares the lengths of two templates.
+
+    Two databases may add headers of different lengths, so the usual difference of a mated pair is allowed for.
+    """
     gaps = practice.templates.lengths[practice.first] - practice.templates.lengths[practice.mate]
     if not practice.templates.ragged:
         raise NotApplicableError("all templates have one length")
@@ -55,7 +62,7 @@ def lengths(practice: Practice) -> Iterator[Candidate]:
 
 
 def field_lengths(practice: Practice) -> Iterator[Candidate]:
-    """A cipher hides what a field holds, but not how long it is."""
+    """Compares the lengths of two records' fields. A cipher hides what a field holds, but not how long it is."""
     if not (frames := practice.framing):
         raise NotApplicableError("no framing into fields of varying length was found")
     sample = field_sizes(practice.templates, frames).values

@@ -21,6 +21,10 @@ _COMPARED_SYMBOLS = 2**27
 
 
 def surviving_pairs(practice: Practice) -> Iterator[Candidate]:
+    """Looks for two positions whose XOR, difference, product or equality no key changes.
+
+    It catches a keystream that repeats, and a substitution of symbols.
+    """
     templates = practice.templates.resized(min(practice.templates.width, _LONGEST))
     first, again = practice.first[practice.fitting], practice.closest[practice.fitting]
     # The third set has the keys of the second, but other people: what agrees there too says nothing of the person.

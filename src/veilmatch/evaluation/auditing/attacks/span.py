@@ -39,6 +39,11 @@ class _Code:
 
 
 def key_span(practice: Practice) -> Iterator[Candidate]:
+    """Finds the linear code that the keys' changes span, modulo the alphabet.
+
+    It scores pairs by that code's short checks, or by decoding. It catches fuzzy commitments, shift registers and
+    polynomial offsets.
+    """
     assert practice.encoder
     modulus, rng = practice.templates.alphabet, np.random.default_rng(0)
     if modulus == REAL or modulus > _LARGEST_MODULUS:
