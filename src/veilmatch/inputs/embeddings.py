@@ -39,14 +39,14 @@ class Embeddings:
         spellings, spelling_of_row = np.unique(given.astype(str), return_inverse=True)
         self.subjects: Strings = np.array([clean_name(name) for name in spellings.tolist()])[spelling_of_row]
         self.origin: Origin | None = None
-        """Known only if veilmatch made them of photos."""
+        """The extractor, which is known only if veilmatch made the embeddings of photos."""
         self.failures: Sequence[Failure] = ()
         self.refusals: dict[str, tuple[int, int]] = {}
         """For each group of a table of photos, how many of its photos failed, and of how many."""
         self.read_as = ""
         """What `read` took from its files: the columns, the counts, and what it left out."""
         self.quality: Floats = np.full(len(self), np.nan)
-        """Of each photo: negative if it is poor, about 0.5 if it is good, and NaN if it was not judged."""
+        """Each photo's quality: negative if it is poor, about 0.5 if it is good, and NaN if it was not judged."""
         self.places: Integers | Strings = np.arange(1, len(self) + 1)
         """Each embedding's row in its file, or its photo, for messages."""
 
@@ -155,7 +155,7 @@ def of_photos(embedded: Embedded) -> Embeddings:
 
 
 def _read_file(path: Path, labels: Path | None) -> Embeddings | None:
-    """None for a table of photos."""
+    """Returns None for a table of photos."""
     # Imported here so that a client that reads no files never loads Polars.
     from veilmatch.inputs.files import embedded_files, embedding_files
 

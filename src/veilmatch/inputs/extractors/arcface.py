@@ -17,9 +17,9 @@ from veilmatch.shared.errors import ModelError
 LANDMARKS = np.array(
     [[38.2946, 51.6963], [73.5318, 51.5014], [56.0252, 71.7366], [41.5493, 92.3655], [70.7299, 92.2041]]
 )
-"""Where ArcFace's training crops of 112 × 112 have them."""
+"""The places of the five landmarks in ArcFace's training crops of 112 × 112."""
 _CONFIDENT, _VOTING = 0.7, 0.4
-"""What makes a face, and what gives a proposal a say in where it is. OpenCV's 0.9 misses plain portraits."""
+"""The confidence that makes a face, and that lets a proposal vote on its place. OpenCV's 0.9 misses portraits."""
 _SIDE, _ROUNDS = 96, 3
 _SETTLING = 0.8 * (LANDMARKS - (56, 64)) + _SIDE / 2
 _TYPES = {"tensor(float16)": np.float16, "tensor(double)": np.float64}

@@ -29,7 +29,7 @@ _Outcome = Acquired | str
 _Choice = tuple[str, Path | None, bool, bool]
 """An extractor's arguments, from which a worker makes its own."""
 _AHEAD = 2
-"""Batches in hand for each worker, so that none of them waits."""
+"""The number of batches that are queued for each worker, so that none of them waits."""
 _LARGEST_BATCH = 16
 """Handing small photos over one by one would add a fifth to their time."""
 
@@ -104,7 +104,7 @@ def _reusable(known: Acquired, extractor: Extractor) -> bool:
 
 
 def _stamp(path: Path, origin: Origin, largest_face: bool) -> str:
-    """Changes with the photo, and with anything else that could change its embedding, or whether it is refused."""
+    """Returns a stamp that changes with the photo, and with all else that could change its embedding or refusal."""
     try:
         status = path.stat()
         version = f"{status.st_size} {status.st_mtime_ns}" + " check 2" * (origin.name in FACES)
@@ -122,7 +122,7 @@ def _attempt(extractor: Extractor, path: Path) -> _Outcome:
 
 
 def _in_workers(paths: list[Path], extractor: Extractor, workers: int) -> Generator[_Outcome, None, None]:
-    """In order. If a worker dies, the photos that were in hand are tried one by one, to find which it died of."""
+    """Yields the results in order. If a worker dies, its photos are tried one by one, to find the one at fault."""
     waiting = deque(paths)
     choice = (extractor.name, extractor.model_dir, extractor.largest_face, extractor.allow_poor_photos)
     while waiting:

@@ -16,7 +16,7 @@ from veilmatch.shared.errors import UnusablePhotoError, VeilmatchError
 
 _LONGEST_SIDE = 2**16
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "PPM", "BMP", "GIF", "TIFF")
-"""Pillow knows many more, and hands some of them to other programs."""
+"""Only these formats are read. Pillow knows many more, and hands some of them to other programs."""
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"hevm", b"hevs", b"mif1", b"msf1")
 
 

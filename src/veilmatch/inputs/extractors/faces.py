@@ -19,10 +19,10 @@ from veilmatch.shared.errors import UnusablePhotoError
 
 T = TypeVar("T")
 Pixels = NDArray[np.uint8]
-"""Height × width × RGB."""
+"""An image, as height × width × RGB."""
 
 SMALLEST_FACE = 40
-"""In pixels across. Below this, embeddings of different people grow alike."""
+"""The least width of a face, in pixels. Below this, embeddings of different people grow alike."""
 _LARGEST_FACE = 110
 """A wider one is scaled down first, since alignment would skip pixels."""
 _FIRST_SIDE, _CLOSE_UP_SIDE = 640, 112

@@ -22,7 +22,7 @@ class Entry:
 
 
 def list_photos(source: Path) -> list[Entry]:
-    """Of a folder with one sub-folder a person, a table of paths and subjects, or photos of nobody in particular."""
+    """Lists a folder with a sub-folder for each person, a table of paths and subjects, or photos without names."""
     if choices.get().by and (as_path(source).is_dir() or is_photo(source)):
         raise InvalidInputError(f"--by names a column, and {source} has none; give a table of path, subject and group")
     if as_path(source).is_dir():
@@ -39,7 +39,7 @@ def list_photos(source: Path) -> list[Entry]:
 
 
 def files_in(folder: Path) -> Iterator[Path]:
-    """At any depth, in order, without what operating systems leave behind."""
+    """Lists the files at any depth, in order, without what operating systems leave behind."""
 
     def fail(error: OSError) -> None:
         raise InvalidInputError(f"cannot read the folder {error.filename}: {error.strerror}")

@@ -15,12 +15,12 @@ class ModelFile:
     name: str
     sha256: str
     repository: str | None = None
-    """On Hugging Face. Without one, the file is dlib's, and the user has to bring it."""
+    """Its repository on Hugging Face. Without one, the file is dlib's, and the user has to bring it."""
     revision: str | None = None
     """The commit of that repository, so that a later change to it cannot break a new installation."""
 
     def find(self, folder: Path | None) -> Path:
-        """In the user's folder if it is there; else in Hugging Face's cache, to which it is fetched once."""
+        """Looks in the user's folder first, and then in Hugging Face's cache, to which the file is fetched once."""
         path = folder / self.name if folder and (folder / self.name).is_file() else self._fetch(folder)
         if sha256(path).hex() != self.sha256:
             raise ModelError(
@@ -85,7 +85,7 @@ def sha256(path: Path) -> bytes:
 
 
 def onnx_digests(path: Path) -> list[bytes]:
-    """Of the model and of each file in which it keeps weights: without those, two trainings would look alike."""
+    """Hashes the model and each file of its weights, without which two trainings would look alike."""
     return list(map(sha256, [path, *weights_beside(path)]))
 
 

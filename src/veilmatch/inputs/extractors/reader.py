@@ -22,7 +22,7 @@ class PhotoReader:
     largest_face: bool = False
     allow_poor_photos: bool = False
     workers: int = 0
-    """For folders of photos. The SDK starts none: each would run the caller's script again."""
+    """The processes that embed a folder. The SDK starts none, since each would run the caller's script again."""
     progress: Progress = silent
     effort: Effort = field(default_factory=Effort)
     _extractors: dict[str | Origin, Extractor] = field(default_factory=dict, init=False, repr=False)

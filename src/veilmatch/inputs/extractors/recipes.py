@@ -103,5 +103,5 @@ RECIPES: dict[str, Callable[[Path | None], Recipe]] = {
 MARKERS = {"sface": model_files.SFACE.name, "onnx": FILE_NAME, "dlib": model_files.DLIB_RESNET.name}
 """The file that shows a folder to be an extractor's."""
 FACES = ("sface", "onnx", "dlib")
-"""These give each photo a quality."""
+"""The extractors of faces, which give each photo a quality."""
 DEFAULT = "sface"

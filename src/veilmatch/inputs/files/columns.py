@@ -42,7 +42,7 @@ def respelled(names: pl.Series) -> pl.Series:
 
 
 def _as_numbers(cells: pl.Series) -> pl.Series:
-    """Null where a cell is not a number."""
+    """Returns the cells as numbers, with null where one is not a number."""
     values = cells.cast(pl.Float64, strict=False)
     if cells.dtype == pl.String and values.null_count():
         return cells.str.replace_many([",", "−"], [".", "-"]).cast(pl.Float64, strict=False)

@@ -20,7 +20,7 @@ _TOTAL = re.compile(r"(grand |sub)?(total|sum|average|mean)s?:?", re.IGNORECASE)
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 100, 2**21
 _PIECE_CHARACTERS = 2**21
 _LARGE = 2**23
-"""Characters, past which holding numbers as text would take too much memory."""
+"""The number of characters past which holding numbers as text would take too much memory."""
 
 csv.field_size_limit(max(csv.field_size_limit(), _SAMPLE_CHARACTERS))  # One cell may hold a whole embedding.
 

@@ -63,7 +63,7 @@ def with_subjects(
 
 
 def _vectors(table: Table, columns: Sequence[Column], subjects: int) -> tuple[Vectors, Integers]:
-    """They come with their rows. One embedding may be a value a line, and MATLAB's users keep many as columns."""
+    """Returns the embeddings and their rows. A file may have one value a line, or samples in columns, as MATLAB's do."""
     if columns[0].holds_lists:
         vectors, rows = columns[0].vectors()
     elif len({len(column.cells) for column in columns}) > 1:

@@ -72,7 +72,7 @@ def _named(table: Table) -> list[Column]:
 
 
 def _unnamed(table: Table) -> list[Column]:
-    """Of the columns that are left, names are likelier than numbers, and both than row numbers or paths."""
+    """Guesses the subject's column. Names are likelier than numbers, and both than row numbers or paths."""
     return least(
         {each: (each.holds_paths, each.counts_rows, each.is_numeric) for each in table.free if each.may_be_names}
     )

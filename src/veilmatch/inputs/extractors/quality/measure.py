@@ -9,7 +9,7 @@ class Measure:
     limit: float
     """A photo is poor if its value lies beyond this, as seen from `usual`."""
     usual: float
-    """About what a good photo has."""
+    """The value that a good photo has, roughly."""
     fault: str
     """What is wrong with a photo that is beyond the limit, and what to do about it."""
 
