@@ -186,6 +186,16 @@ def test_the_key_holder_takes_only_the_servers_pages_in_order_and_can_link_no_tw
     assert not any(pseudonym in each or digest in each for each in copied.values())
 
 
+def test_the_size_of_an_entry_does_not_say_who_left_how(own, admin, staff, tmp_path):
+    before = kept_by_the_server(own)
+    admin.issue_credential("x" * 64, tmp_path / "desk", rights=["enroll"], collections=["staff"])
+    with Client.from_profile(tmp_path / "desk") as desk:
+        desk.collection("staff").revoke("ann")
+    staff.forget("bob"), staff.enroll("cy", FACES[2], replace=True), admin.revoke_credential("x" * 64)
+    sizes = [len(entry) for id_, entry in kept_by_the_server(own).items() if id_ not in before]
+    assert sizes == sizes[:1] * 4
+
+
 def test_an_entry_that_the_key_holder_has_altered_is_refused(own, staff, saved, tmp_path):
     backups.back_up(own.folder / "server", saved)
     staff.revoke("ann")

@@ -33,7 +33,7 @@ MISTAKES = [
     ),
     *in_file(
         "service/credentials.py",
-        ("revoked-credential-accepted", "not found or ended(found[0])", "not found", ACCESS + "every_rpc_is_denied"),
+        ("revoked-credential-accepted", "why := ended(found[0])", "why := None", ACCESS + "every_rpc_is_denied"),
     ),
     *in_file(
         "client/access.py",
@@ -60,7 +60,7 @@ MISTAKES = [
         ("gateway-for-other-collections", "gateway.collections and not shared", "False",
          CREDENTIALS + "its_gateways_collections"),
         ("api-key-administers", "key.api_key and gateway", "gateway", CREDENTIALS + "never_administers"),
-        ("last-administrator-expires", " and not each.until", "", CREDENTIALS + "never_expires_must_remain"),
+        ("last-administrator-expires", "(each.until or ", "(", CREDENTIALS + "never_expires_must_remain"),
     ),
     *in_file(
         "service/admission.py",

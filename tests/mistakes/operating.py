@@ -20,7 +20,7 @@ MISTAKES = [
     ),
     *in_file(
         "deployment/renewal.py",
-        ("sealing-key-kept", "sealing_key=os.urandom(32), ", "", THEFTS + "stolen_server"),
+        ("storage-key-kept", "storage_key=os.urandom(32), ", "", THEFTS + "stolen_server"),
         ("signing-key-kept", "changed(signing_key=os.urandom(32), ", "changed(", THEFTS + "stolen_key_holder"),
     ),
     *in_file(
@@ -36,6 +36,10 @@ MISTAKES = [
     *in_file(
         "service/credentials.py",
         ("outlasts-its-issuer", "if caller.until and not", "if False and not", "service/test_credentials.py:outlasts"),
+    ),
+    *in_file(
+        "server/storage/erasures.py",
+        ("entries-not-filled", "encrypt(_filled(change),", "encrypt(change.SerializeToString(),", RESTORES + "size_of"),
     ),
     *in_file(
         "shared/ranking.py",
@@ -57,13 +61,11 @@ MISTAKES = [
     *in_file(
         "server/restoring.py",
         ("looser-threshold-restored", "[max(pair) for", "[pair[0] for", RESTORES + "the_stricter"),
-        ("key-holders-erasures-ignored", "if id_ > undone}", "if False}", RESTORES + "no_leaver"),
+        ("key-holders-erasures-ignored", "if id_ > undone}", "if False}", RESTORES + "no_leaver_and"),
     ),
     *in_file(
         "server/services/enrollment.py",
-        ("replaced-face-restored", 'transaction.erasures.record(("subject", collection.id, pseudonym, b""))', "pass",
-         RESTORES + "no_leaver"),
-        ("replaced-batch-restored", "for each in replaced)", "for each in ())", RESTORES + "no_leaver"),
+        ("replaced-face-restored", 'b"") for each in known)', 'b"") for each in ())', RESTORES + "no_leaver_and"),
     ),
     *in_file(
         "keyholder/erasures.py",

@@ -79,7 +79,7 @@ MISTAKES = [
         ("labels-without-a-base", "    labels = np.zeros(",
          "    shares[:1] = -shares[1:].sum(axis=0)\n    labels = np.zeros(", LABELS + "no_other_entry"),
         ("unsorted-table", 'np.sort(table.view("S16").ravel())', "table", BLIND + "however_many_templates"),
-        ("pass-for-no-match", "table[1:] ^=", "table[:] ^=", BLIND + "without_its_own_pass"),
+        ("pass-for-no-match", "else slice(1, None)]", "else slice(None)]", BLIND + "without_its_own_pass"),
     ),
     *in_file(
         "shared/keys.py",
@@ -105,8 +105,8 @@ MISTAKES = [
     ),
     *in_file(
         "shared/protocol/results.py",
-        ("templates-not-encrypted-again", "purpose != PURPOSE_CHECK_TEMPLATES:",
-         "purpose not in (PURPOSE_CHECK_TEMPLATES, PURPOSE_ENROLL):", SPLITTING + "crafted_template"),
+        ("templates-not-encrypted-again", "purpose != PURPOSE_CHECK_TEMPLATES and",
+         "purpose not in (PURPOSE_CHECK_TEMPLATES, PURPOSE_ENROLL) and", SPLITTING + "crafted_template"),
         ("decrypting-before-the-hash-check", "        splitting.check(keys,",
          "        keyholder.keys.decrypt(keys[0].key_id, first.result.products[0], RESULT)\n"
          "        splitting.check(keys,", SPLITTING + "stored_template_sent_as_a_probe"),

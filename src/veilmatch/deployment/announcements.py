@@ -136,7 +136,7 @@ def service_settings(folder: Path) -> ServiceSettings:
     return (ServerSettings if folders.role_of(folder) == "server" else KeyHolderSettings).load(folder)
 
 
-def has_own_certificate(folder: Path) -> bool:
+def is_self_signed(folder: Path) -> bool:
     """Returns True if the service uses a certificate that veilmatch made."""
     settings = service_settings(folder)
     used = read_file(folder / settings.certificate, settings.role, x509.load_pem_x509_certificate)
@@ -150,7 +150,7 @@ def address_of(host: str, port: int | str) -> str:
 def _service_announcement(folder: Path, keys: ServerKeys | KeyHolderKeys) -> Announcement:
     settings, signer = service_settings(folder), Signer(keys.signing_key)
     used = read_file(folder / settings.certificate, keys.role, x509.load_pem_x509_certificate)
-    paths = [folder / name for name in (tls.CERTIFICATE, tls.NEXT_CERTIFICATE)] if has_own_certificate(folder) else []
+    paths = [folder / name for name in (tls.CERTIFICATE, tls.NEXT_CERTIFICATE)] if is_self_signed(folder) else []
     made = Announcement.model_validate(
         {
             "service": keys.role,

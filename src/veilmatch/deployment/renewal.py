@@ -11,7 +11,7 @@ from pathlib import Path
 from cryptography import x509
 
 from veilmatch.deployment import certificates
-from veilmatch.deployment.announcements import Announcement, announce, has_own_certificate, service_keys
+from veilmatch.deployment.announcements import Announcement, announce, is_self_signed, service_keys
 from veilmatch.server.folder import ServerKeys
 from veilmatch.service import tls
 from veilmatch.shared import folders
@@ -26,7 +26,7 @@ def renew(
     keys, changes = service_keys(folder, passphrase), {}
     if signing_key and not keys.next_signing_key:
         changes[folder / KEYS] = keys.changed(next_signing_key=os.urandom(32)).replacing(folder / KEYS, passphrase)
-    if certificate and not has_own_certificate(folder):
+    if certificate and not is_self_signed(folder):
         raise InvalidInputError(
             "this service has a certificate from your own authority; replace its files and restart it. To change the "
             "signing key alone, pass --signing-key"
@@ -68,7 +68,7 @@ def replace_all(folder: Path, passphrase: str | None, hosts: Sequence[str] = ())
         earlier = (keys.storage_key, *keys.earlier_storage_keys)
         keys = keys.changed(storage_key=os.urandom(32), earlier_storage_keys=earlier)
     changes = {folder / KEYS: keys.replacing(folder / KEYS, passphrase)}
-    if not has_own_certificate(folder):
+    if not is_self_signed(folder):
         replace_files(changes)
         return announce(folder, passphrase)
     old = read_file(folder / tls.CERTIFICATE, keys.role, x509.load_pem_x509_certificate)

@@ -139,7 +139,7 @@ class RenameRequest(_message.Message):
     encrypted_preprocessing: _builtins.bytes
     """Its new Collection.encrypted_preprocessing."""
     digest: _builtins.bytes
-    """SHA-256 of the listed entries' pseudonyms and encrypted fields. If those have changed, the answer is CONFLICT."""
+    """SHA-256 of each listed entry's pseudonym, `encrypted`, `lost` and `left`. If any has changed, the answer is CONFLICT."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
         """The collection as it is."""

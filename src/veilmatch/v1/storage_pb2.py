@@ -26,7 +26,7 @@ from veilmatch.v1 import common_pb2 as veilmatch_dot_v1_dot_common__pb2
 from veilmatch.v1 import people_pb2 as veilmatch_dot_v1_dot_people__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aveilmatch/v1/storage.proto\x12\x0cveilmatch.v1\x1a\x19veilmatch/v1/common.proto\x1a\x19veilmatch/v1/people.proto\"\xd7\x01\n\x06Roster\x12\x19\n\x11\x65ncryption_key_id\x18\x01 \x01(\x0c\x12\x0e\n\x06packed\x18\x02 \x01(\x08\x12\x12\n\npseudonyms\x18\x03 \x03(\x0c\x12\x11\n\trotations\x18\x04 \x01(\r\x12\x35\n\tset_aside\x18\x05 \x03(\x0b\x32\".veilmatch.v1.Roster.SetAsideEntry\x1a\x44\n\rSetAsideEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\"\n\x05value\x18\x02 \x01(\x0e\x32\x13.veilmatch.v1.Fault:\x02\x38\x01\"V\n\nCiphertext\x12\"\n\x05suite\x18\x01 \x01(\x0e\x32\x13.veilmatch.v1.Suite\x12\x0e\n\x06key_id\x18\x02 \x01(\x0c\x12\x14\n\x0c\x63oefficients\x18\x03 \x01(\x0c\"d\n\x06\x43hange\x12\x0e\n\x06\x64igest\x18\x01 \x01(\x0c\x12\x12\n\nthresholds\x18\x02 \x03(\x01\x12\x10\n\x08revision\x18\x03 \x01(\r\x12$\n\x06leaver\x18\x04 \x01(\x0b\x32\x14.veilmatch.v1.Leaverb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aveilmatch/v1/storage.proto\x12\x0cveilmatch.v1\x1a\x19veilmatch/v1/common.proto\x1a\x19veilmatch/v1/people.proto\"\xd7\x01\n\x06Roster\x12\x19\n\x11\x65ncryption_key_id\x18\x01 \x01(\x0c\x12\x0e\n\x06packed\x18\x02 \x01(\x08\x12\x12\n\npseudonyms\x18\x03 \x03(\x0c\x12\x11\n\trotations\x18\x04 \x01(\r\x12\x35\n\tset_aside\x18\x05 \x03(\x0b\x32\".veilmatch.v1.Roster.SetAsideEntry\x1a\x44\n\rSetAsideEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\"\n\x05value\x18\x02 \x01(\x0e\x32\x13.veilmatch.v1.Fault:\x02\x38\x01\"V\n\nCiphertext\x12\"\n\x05suite\x18\x01 \x01(\x0e\x32\x13.veilmatch.v1.Suite\x12\x0e\n\x06key_id\x18\x02 \x01(\x0c\x12\x14\n\x0c\x63oefficients\x18\x03 \x01(\x0c\"t\n\x06\x43hange\x12\x0e\n\x06\x64igest\x18\x01 \x01(\x0c\x12\x12\n\nthresholds\x18\x02 \x03(\x01\x12\x10\n\x08revision\x18\x03 \x01(\r\x12$\n\x06leaver\x18\x04 \x01(\x0b\x32\x14.veilmatch.v1.Leaver\x12\x0e\n\x06\x66iller\x18\x05 \x01(\x0c\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,5 +42,5 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CIPHERTEXT']._serialized_start=316
   _globals['_CIPHERTEXT']._serialized_end=402
   _globals['_CHANGE']._serialized_start=404
-  _globals['_CHANGE']._serialized_end=504
+  _globals['_CHANGE']._serialized_end=520
 # @@protoc_insertion_point(module_scope)

@@ -122,10 +122,13 @@ class Change(_message.Message):
     THRESHOLDS_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
     LEAVER_FIELD_NUMBER: _builtins.int
+    FILLER_FIELD_NUMBER: _builtins.int
     digest: _builtins.bytes
     """A keyed digest of the subject, member, group, collection or credential."""
     revision: _builtins.int
     """The revision that has those thresholds."""
+    filler: _builtins.bytes
+    """Zeros, so that every entry without thresholds has 300 bytes, and the key holder cannot tell their kinds apart."""
     @_builtins.property
     def thresholds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """The thresholds that were set, or none for an erasure or a replacement. A collection has its threshold, its
@@ -143,10 +146,11 @@ class Change(_message.Message):
         thresholds: _abc.Iterable[_builtins.float] | None = ...,
         revision: _builtins.int = ...,
         leaver: _people_pb2.Leaver | None = ...,
+        filler: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["leaver", b"leaver"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "leaver", b"leaver", "revision", b"revision", "thresholds", b"thresholds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "filler", b"filler", "leaver", b"leaver", "revision", b"revision", "thresholds", b"thresholds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

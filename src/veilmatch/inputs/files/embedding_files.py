@@ -63,7 +63,7 @@ def with_subjects(
 
 
 def _vectors(table: Table, columns: Sequence[Column], subjects: int) -> tuple[Vectors, Integers]:
-    """Returns the embeddings and their rows. A file may have one value a line, or samples in columns, as MATLAB's do."""
+    """Returns the embeddings and their rows. A file may have one value a line, or a sample in each column."""
     if columns[0].holds_lists:
         vectors, rows = columns[0].vectors()
     elif len({len(column.cells) for column in columns}) > 1:

@@ -31,6 +31,8 @@ pseudonym, or a group's key id.
 """
 _ENCRYPTED_PREFIX = b"\xff" * 8
 """An encrypted entry's id is this prefix, and then its time in nanoseconds."""
+_FILLED_BYTES = 297
+"""The size of an entry before the filler's own tag and length, which always take 3 bytes."""
 
 
 def named(collection: str) -> Erasable:
@@ -58,7 +60,7 @@ class Erasures(Rows):
         last = self.last_id()
         first = max(time.time_ns(), int.from_bytes(last[8:]) + 1 if last.startswith(_ENCRYPTED_PREFIX) else 0)
         numbered = ((_ENCRYPTED_PREFIX + at.to_bytes(8), change) for at, change in enumerate(changes, first))
-        self.add({id_: self._entry_key.encrypt(change.SerializeToString(), id_) for id_, change in numbered})
+        self.add({id_: self._entry_key.encrypt(_filled(change), id_) for id_, change in numbered})
 
     def last_id(self) -> bytes:
         return self._execute(sa.select(erasures.c.id).order_by(erasures.c.id.desc()).limit(1)).scalar() or b""
@@ -128,3 +130,8 @@ class Erasures(Rows):
     @cached_property
     def _entry_key(self) -> Key:
         return self._digest_key.derive("entries")
+
+
+def _filled(change: Change) -> bytes:
+    filler = Change(filler=b"" if change.thresholds else bytes(_FILLED_BYTES - change.ByteSize()))
+    return change.SerializeToString() + filler.SerializeToString()
