@@ -40,7 +40,7 @@ def cell(found: Any) -> str:
 
 
 def called_linkable(seed: int) -> list[str]:
-    """The sound schemes that any adversary without the keys links, in any situation."""
+    """Returns the sound schemes that any adversary without the keys links, in any situation."""
     schemes = [type(name, (SCHEMES[name],), {"size": 32}) for name in SOUND]
     report = evaluation.audit(synthesise(120, seed, dimension=8), schemes=schemes, people=60, fmr=0.01, seed=seed)
     figures: Any = report.figures

@@ -23,7 +23,7 @@ def timed(work: Callable[[], T]) -> tuple[float, T]:
 
 
 class Ckks:
-    """As in TenSEAL's tutorials: degree 8,192, a scale of 2^40, and `dot` with Galois keys."""
+    """The CKKS baseline follows TenSEAL's tutorials: degree 8,192, a scale of 2^40, and `dot` with Galois keys."""
 
     def __init__(self, template: Floats) -> None:
         self._context = tenseal.context(
@@ -35,7 +35,10 @@ class Ckks:
         self._template = tenseal.ckks_vector(self._context, template.tolist())
 
     def verification(self, probe: Floats) -> float:
-        """Encrypt, serialise, read back, dot and decrypt. There is no network, no mask and no check."""
+        """Returns the seconds to encrypt, serialise, read back, multiply and decrypt.
+
+        There is no network, no mask and no check.
+        """
 
         def work() -> float:
             sent = tenseal.ckks_vector(self._context, probe.tolist()).serialize()
@@ -46,7 +49,7 @@ class Ckks:
         return seconds
 
     def search(self, probe: Floats, count: int) -> float:
-        """For each template. The probe's encryption is left out."""
+        """Returns the seconds that a search takes for each template. The probe's encryption is left out."""
         encrypted = tenseal.ckks_vector(self._context, probe.tolist())
         seconds, scores = timed(lambda: [encrypted.dot(self._template).decrypt()[0] for _ in range(count)])
         assert np.allclose(scores, probe @ self._plain, atol=1e-3)
@@ -77,7 +80,7 @@ class CiphertextForEachDimension:
         self._query = [self._encrypt([value] * self.SLOTS) for value in (code % modulus).tolist()]
 
     def search(self) -> float:
-        """For each template."""
+        """Returns the seconds that a search takes for each template."""
         seconds, scores = timed(self._scores)
         assert scores == self._expected
         return seconds / self.SLOTS
@@ -102,7 +105,7 @@ class PlainRead:
         self._blocks = np.ones((-(-templates // layout.lanes), FRESH.words), np.uint64)
 
     def search(self) -> float:
-        """For each template."""
+        """Returns the seconds that the read takes for each template."""
         seconds, total = timed(self._blocks.sum)
         assert total == self._blocks.size
         return seconds / self._templates

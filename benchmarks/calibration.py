@@ -36,7 +36,8 @@ def gaussian(mated: Normal, non_mated: Normal, count: int, seed: int) -> Found:
 
 
 def unlinkable_templates(seed: int) -> Found:
-    """The worst of the audit's distances and learned adversaries, on BioHash with a key for each of 400 samples."""
+    """Returns the most that the distances and the learned adversaries find in 400 BioHash templates, each with its own
+    key."""
     people, scheme, secret = synthesise(100, seed, dimension=32), BioHash(32, 32), Key(bytes(32)).derive("run", seed)
     codes = np.vstack([scheme.encode(row[None], secret.derive("row", n)) for n, row in enumerate(people.vectors)])
     dealt = batches.deal(np.repeat(np.arange(100), 4), np.random.default_rng(seed))

@@ -17,11 +17,11 @@ from veilmatch.evaluation.simulation.deployment import ROLES, Deployment
 class Cost:
     wall: float
     cpu: float
-    """Of client, server, workers and key holder."""
+    """The CPU seconds of the client, the server, its workers and the key holder."""
 
 
 def cost(work: Callable[[], object], times: int = 1) -> Cost:
-    """The median of so many times."""
+    """Does the work so many times, and returns its median cost."""
     walls, cpus = [], []
     for _ in range(times):
         before, start = running.cpu_seconds_when_idle(), time.perf_counter()

@@ -55,7 +55,8 @@ class Stopwatch:
 
 
 def bare_seconds(extractor: Extractor, photos: list[Path]) -> tuple[float, float]:
-    """For the calls that `embed` makes, and for the fewest calls."""
+    """Returns the seconds inside the libraries: for the calls that `embed` makes, and for the fewest calls that would
+    do."""
     model: Any = model_of(extractor)
     detector = model._detectors._idle[0] = Stopwatch(model._detectors._idle[0])
     places = (

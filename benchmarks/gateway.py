@@ -83,7 +83,7 @@ class Device:
 
 
 def medians(calls: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """The calls take turns, so that all meet the same machine."""
+    """Returns each call's median in milliseconds. The calls take turns, so that all meet the same machine."""
     seconds = np.zeros((rounds, len(calls)))
     for row in seconds:
         for column, call in enumerate(calls.values()):
@@ -95,7 +95,10 @@ def medians(calls: dict[str, Callable[[], object]], rounds: int) -> dict[str, fl
 
 
 def keep_asking(until: float, number: int, device: Device) -> Counter[str]:
-    """Half of the samples are sealed, and half are impostors'."""
+    """Verifies until the given time, and counts the outcomes.
+
+    Half of the samples are sealed, and half are impostors'.
+    """
     rng, outcomes = np.random.default_rng(number), Counter[str]()
     while time.monotonic() < until:
         who, other, seal, genuine = map(int, rng.integers([PEOPLE, PEOPLE, 2, 2]))

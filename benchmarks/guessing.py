@@ -82,7 +82,10 @@ def guesses_in_a_day(kind: str, subjects: int) -> int:
 
 
 def honest_refusals(kind: str, days: int, rng: np.random.Generator) -> int:
-    """Each day, 250 people make 1,000 visits in ten hours. One try in five misses, and they give up after three."""
+    """Returns how often honest visitors meet a limit.
+
+    Each day, 250 people make 1,000 visits in ten hours. One try in five misses, and they give up after three.
+    """
     with device(kind) as door:
         for day in range(days):
             for arrival in np.sort(rng.uniform(0, 36_000, 1_000)):
@@ -122,7 +125,7 @@ class Site:
         return self.scheme.compare(*(self.scheme.encode(apply(np.array(each)), KEY) for each in (templates, probes)))
 
     def rates(self) -> dict[str, tuple[float, float]]:
-        """For each kind of query, the share of strangers' tries that pass, and of genuine ones that miss."""
+        """Returns, for each kind of query, the share of strangers' tries that pass, and of genuine ones that miss."""
         first, second = ([rows[at] for rows in self.enrolled] for at in (0, 1))
         false, own, at = self.scores(first, self.strangers), self.scores(first, second).diagonal(), self.thresholds
         return {

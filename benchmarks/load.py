@@ -23,7 +23,10 @@ FACES = np.random.default_rng(0).normal(size=(PEOPLE, 128))
 
 
 def keep_asking(profile: Profile, until: float, number: int) -> Counter[str]:
-    """Mostly verifications, half of them by impostors, with some searches and enrolments."""
+    """Makes calls until the given time, and counts the outcomes.
+
+    Most are verifications, half of them by impostors, and the rest are searches and enrolments.
+    """
     rng, outcomes = np.random.default_rng(number), Counter[str]()
     with Client(profile) as client:
         opened = cache(client.collection)

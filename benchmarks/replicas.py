@@ -50,7 +50,10 @@ def verify_for(profile: Profile, seconds: float, number: int = 0, pause: float =
 
 
 def misbehave(flooding: Profile, idling: Profile, seconds: float) -> None:
-    """One credential verifies from 32 threads. The other opens 32 calls and 8 streams, and sends nothing."""
+    """Loads the services with two greedy credentials.
+
+    One credential verifies from 32 threads. The other opens 32 calls and 8 streams, and sends nothing.
+    """
 
     def silence() -> Iterator[bytes]:
         time.sleep(seconds)

@@ -19,7 +19,10 @@ class Usage:
 
 
 def veilmatch(*arguments: object, every: float = 0.02) -> Usage:
-    """`every` is the seconds between looks, each of which takes a little time from the command."""
+    """Runs a command, and returns what it used.
+
+    `every` is the seconds between looks, each of which takes a little time from the command.
+    """
     before, start, peak = _cpu_seconds(), time.perf_counter(), 0.0
     command = [sys.executable, "-m", "veilmatch", *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
@@ -32,7 +35,10 @@ def veilmatch(*arguments: object, every: float = 0.02) -> Usage:
 
 
 def megabytes(pid: int, field: str = "VmHWM") -> float:
-    """Of a process and its descendants. By default each one's own peak, so that no short peak is missed."""
+    """Returns the memory of a process and its descendants.
+
+    By default it adds up each one's own peak, so that no short peak is missed.
+    """
     total = 0.0
     with contextlib.suppress(OSError):
         status = Path(f"/proc/{pid}/status").read_text().splitlines()
@@ -41,7 +47,7 @@ def megabytes(pid: int, field: str = "VmHWM") -> float:
 
 
 def descendants_megabytes(pid: int) -> float:
-    """What they hold now."""
+    """Returns the memory that a process's descendants hold now."""
     return sum(megabytes(child, "VmRSS") for child in children(pid))
 
 
@@ -54,7 +60,7 @@ def children(pid: int) -> list[int]:
 
 
 def pin(pid: int, cores: set[int]) -> None:
-    """Every thread of a process and of its descendants."""
+    """Pins every thread of a process and of its descendants to these cores."""
     for task in Path(f"/proc/{pid}/task").glob("*"):
         with contextlib.suppress(ProcessLookupError):
             os.sched_setaffinity(int(task.name), cores)
@@ -63,7 +69,7 @@ def pin(pid: int, cores: set[int]) -> None:
 
 
 def cpu_seconds_when_idle() -> float:
-    """Of this process and its living descendants, once those have stopped working."""
+    """Returns the CPU time of this process and its living descendants, once those have stopped working."""
 
     def ticks(pid: int) -> int:
         fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()

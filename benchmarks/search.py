@@ -49,7 +49,10 @@ def enroll(folder: Path, gallery: Floats) -> None:
 
 
 def compare(collection: Collection, gallery: Floats, probe: Floats) -> None:
-    """Rounds take turns, so that a machine whose speed drifts treats all alike."""
+    """Prints the speed of a search beside the baselines'.
+
+    Rounds take turns, so that a machine whose speed drifts treats all alike.
+    """
     layout, work = Layout(DIMENSION, signs=False), partial(search, collection, probe)
     ckks, read = baselines.Ckks(gallery[0]), baselines.PlainRead(layout, len(gallery))
     by_dimension, rounds = baselines.CiphertextForEachDimension(gallery, probe), []
@@ -72,7 +75,10 @@ def compare(collection: Collection, gallery: Floats, probe: Floats) -> None:
 
 
 def with_newcomers(folder: Path, collection: Collection, newcomers: Floats, probe: Floats) -> None:
-    """A gateway runs, and nobody gives a command. `cost` waits until it has stopped packing."""
+    """Times a search before and after newcomers enrol, while a gateway packs them.
+
+    Nobody gives a command, and `cost` waits until the gateway has stopped packing.
+    """
     work = partial(search, collection, probe)
     with ServiceProcess("gateway", folder / "client", "--listen", "127.0.0.1:0") as gateway:
         gateway.wait_for_address()
@@ -90,7 +96,10 @@ def with_newcomers(folder: Path, collection: Collection, newcomers: Floats, prob
 
 
 def on_dask(folder: Path, probe: Floats) -> float:
-    """The seconds of a search on two workers, once they have the blocks. They share the cores with the services."""
+    """Returns the seconds of a search on two workers, once they have the blocks.
+
+    They share the cores with the services.
+    """
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": 0}
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,  # type: ignore[no-untyped-call]

@@ -91,7 +91,10 @@ def memory() -> str:
 
 def main(requests: int) -> None:
     def visit(number: int) -> list[str]:
-        """Each device has people of its own, so that none is asked for while another device enrols them again."""
+        """Makes one device's requests of a round, and returns the kinds that were answered wrongly.
+
+        Each device has people of its own, so that none is asked for while another device enrols them again.
+        """
         rng = np.random.default_rng([number, done])
         kinds = rng.choice(list(MIX), REQUESTS_A_ROUND // DEVICES, p=np.array(list(MIX.values())) / sum(MIX.values()))
         people = rng.choice(range(number, PEOPLE, DEVICES), len(kinds)).tolist()

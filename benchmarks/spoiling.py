@@ -17,7 +17,7 @@ def levels(change: Callable[[Floats], Floats]) -> Spoil:
 
 
 def noise(like: Floats, sigma: float) -> Floats:
-    """It differs from photo to photo, and is the same in each run."""
+    """Returns sensor noise, which differs from photo to photo and is the same in each run."""
     return np.random.default_rng(int(like.sum())).normal(0, sigma, like.shape)
 
 
@@ -56,7 +56,7 @@ def covered(grey: int, *boxes: tuple[int, int, int, int], rounded: int = 0) -> S
 
 
 def masked(cloth: Callable[[Floats, Floats], Floats]) -> Spoil:
-    """The mask is shaded and has sensor noise. `cloth` gives its grey level at each place."""
+    """Returns a way to put a shaded mask with sensor noise on a face. `cloth` gives its grey level at each place."""
     y, x = np.indices((112, 92), float)
     inside = ndimage.gaussian_filter(1.0 * (np.hypot((x - 46) / 37, (y - 88) / 27) < 1) * (y > 64 + abs(x - 46) / 5), 1)
     shaded = cloth(x, y) * (1 - ((x - 42) / 80) ** 2)

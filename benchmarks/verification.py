@@ -20,7 +20,7 @@ DIMENSION, RUNS, QUERIES = 512, 5, 40
 
 
 def after_a_pause(work: Callable[[], float]) -> float:
-    """As between two people at a door."""
+    """Does the work after a pause like that between two people at a door."""
     time.sleep(0.1)
     return work()
 

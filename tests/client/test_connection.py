@@ -105,10 +105,10 @@ def test_a_long_stream_is_not_kept_and_is_never_sent_again_in_part():
             made.add(request := Request())
             yield request
 
-    with connection._carrying(requests()) as carried:
+    with connection._replayable(requests()) as carried:
         assert (sum(1 for _ in carried()), 5 < len(made) < 20) == (500, True)
     assert len(made) == 0
-    with pytest.raises(UnavailableError, match="part of the way"), connection._carrying(requests()) as carried:
+    with pytest.raises(UnavailableError, match="part of the way"), connection._replayable(requests()) as carried:
         [*carried(), *carried()]
 
 

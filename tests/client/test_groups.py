@@ -11,7 +11,7 @@ from tests.deployments import Raw
 from tests.thresholds import MARGIN, decisions_around, group_score, threshold_of
 from veilmatch import AlreadyExistsError, Embeddings, InvalidInputError, NotFoundError
 from veilmatch.client.fitting.cohort import fit_cohort
-from veilmatch.evaluation.groups.experiment import Cast, try_groups
+from veilmatch.evaluation.groups.experiment import Participants, try_groups
 from veilmatch.evaluation.population import synthesise
 from veilmatch.inputs.embeddings import select
 from veilmatch.keyholder.folder import KeyHolderKeys
@@ -67,7 +67,7 @@ def test_the_server_reaches_the_decisions_that_group_evaluate_computes(staff, de
     cohort = fit_cohort(COHORT, 0.3, dimension)
     key = staff._keys.key.derive("group", group._pseudonym, group._state.message.key_id)
     enrolled, returning, impostors = map(cohort.preprocessing.apply, (FIRST[:9], SECOND[:9], FIRST[9:20]))
-    cast = Cast(cohort, np.arange(9), enrolled, returning, np.arange(11), impostors)
+    cast = Participants(cohort, np.arange(9), enrolled, returning, np.arange(11), impostors)
     method = method_for(design, dimension or 64, cohort.correlation, key)
     (margins,) = try_groups(method, cast, [9], 0.3, rng)
     computed = np.concatenate([margins.members, margins.impostors.reshape(11, -1)[:, 0]])

@@ -12,14 +12,20 @@ from veilmatch.cli.shared_options import with_options
 
 
 class Answer:
-    """With --json the `fields` are printed, and otherwise the `lines`. `status` is the exit status."""
+    """What a command has to say.
+
+    With --json the `fields` are printed, and otherwise the `lines`. `status` is the exit status.
+    """
 
     def __init__(self, fields: Mapping[str, Any], *lines: str, status: int = 0) -> None:
         self.fields, self.lines, self.status = fields, lines, status
 
 
 def answering(command: Callable[..., Answer]) -> Callable[..., None]:
-    """A command that has a parameter `client` is given one, connected with the chosen profile."""
+    """Turns a function that returns an `Answer` into a command that prints it.
+
+    If the function has a parameter `client`, it is given one that is connected with the chosen profile.
+    """
     connected = "client" in inspect.signature(command).parameters
 
     def run(as_json: bool, **arguments: Any) -> None:

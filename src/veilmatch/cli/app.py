@@ -53,7 +53,9 @@ def _before_any_command(
 
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Our own errors say what its log lines would.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # So that temporary folders are removed.
+    signal.signal(
+        signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM)
+    )  # Exiting this way removes temporary folders.
     atexit.register(gc.freeze)  # A last search for garbage would take a tenth of a short command's time.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 PROFILE_VARIABLE = "VEILMATCH_PROFILE"
 SCHEMES = "he, he-bfv, biohash, biohash+he, mlp-hash, bloom, bloom-xor, iom-grp, iom-urp"
 METHODS = "exact, two-sided, sparse, dense"
-"""For help texts, which must not wait for NumPy."""
+"""These names are repeated here for help texts, which must not wait for NumPy."""
 
 Profile = Annotated[Path | None, typer.Option(metavar="DIR", envvar=PROFILE_VARIABLE, help="A client's folder.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
@@ -77,7 +77,10 @@ def load_data(
     out: Path | None,
     **shape: float,
 ) -> "Dataset":
-    """`usual` is the number of subjects for a file, and for a synthetic population."""
+    """Reads or synthesises an instrument's data.
+
+    `usual` has the default number of subjects for a file, and for a synthetic population.
+    """
     from veilmatch.evaluation.dataset import Dataset
     from veilmatch.evaluation.reports.document import prepare_folder
 
@@ -119,7 +122,7 @@ def profile_folder(given: Path | None) -> Path:
 
 
 def passphrase_of(folder: Path) -> str | None:
-    """From the environment or, for a locked folder, the terminal."""
+    """Returns a folder's passphrase, from the environment or, if the folder is locked, from the terminal."""
     from veilmatch.shared import folders, locked_files
 
     if locked_files.VARIABLE in os.environ or not sys.stdin.isatty():

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from veilmatch.evaluation.reports.document import Report
 
 _readings: list[Reading] = []
-"""Of the files that the running command has read."""
+"""How each file was read by the running command."""
 
 
 @contextmanager
@@ -41,7 +41,7 @@ def _with_readings(fields: Mapping[str, object]) -> Mapping[str, object]:
 
 
 def printable(text: str) -> str:
-    """Control characters in a name or a path are shown, not sent to the terminal."""
+    """Escapes the control characters in a name or a path, so that the terminal shows them and does not obey them."""
     return "".join(repr(each)[1:-1] if each < " " or "\x7f" <= each <= "\x9f" else each for each in text)
 
 

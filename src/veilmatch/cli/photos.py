@@ -57,7 +57,10 @@ _chosen = ContextVar("photo options", default=_NOTHING)
 
 
 def _adding(*names: str) -> Callable[[Command], Command]:
-    """A command that takes photos takes files of embeddings too, so it gets the options for those as well."""
+    """Returns a decorator that adds these options.
+
+    A command that takes photos takes files of embeddings too, so it gets the options for those as well.
+    """
     of_photos = shared_options.adding(_chosen, {name: _OPTIONS[name] for name in names})
     return lambda command: shared_options.of_sample_files(of_photos(command))
 
@@ -66,7 +69,7 @@ _OF_A_COLLECTION = ("model_dir", "largest_face", "allow_poor_photos")
 of_a_collection = _adding(*_OF_A_COLLECTION)
 """Gives a command the options for photos whose extractor a collection remembers."""
 of_any_extractor = _adding(*_OPTIONS)
-"""Gives it --extractor too."""
+"""Gives a command the options for photos, with --extractor."""
 by_group = shared_options.adding(
     choices,
     {
@@ -77,7 +80,7 @@ by_group = shared_options.adding(
 )
 """Gives a command --by."""
 of_a_gateway = shared_options.adding(_chosen, {name: _OPTIONS[name] for name in _OF_A_COLLECTION})
-"""Gives those of a collection to a command that reads no files."""
+"""Gives the options for photos to a command that reads no files."""
 
 
 def extractor_name() -> str | None:

@@ -30,7 +30,7 @@ def _bars() -> "Bars":
 
 @contextmanager
 def progress_bars() -> Iterator["Progress"]:
-    """Bars on a terminal; elsewhere, a line for each stage."""
+    """Yields a function that tracks each stage: with a bar on a terminal, and elsewhere with one line."""
     with _bars() as bars:
 
         def track(steps: Iterable[T], description: str, total: int) -> Iterator[T]:
@@ -45,7 +45,10 @@ def progress_bars() -> Iterator["Progress"]:
 
 @contextmanager
 def progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
-    """For the SDK's `progress`. Off a terminal, a line for each step."""
+    """Yields a callback for the SDK's `progress`.
+
+    It draws a bar on a terminal, and elsewhere prints a line for each step.
+    """
     with _bars() as bars:
         task = bars.add_task(description, total=None)
 

@@ -33,7 +33,10 @@ def with_options(
 
 
 def adding(variable: ContextVar[Any], options: Mapping[str, object]) -> Callable[[Command], Command]:
-    """The command finds the options' values in `variable`, a dataclass whose fields are their defaults."""
+    """Returns a decorator that gives a command these options.
+
+    The command finds the options' values in `variable`, a dataclass whose fields are their defaults.
+    """
 
     def decorate(command: Command) -> Command:
         def run(**arguments: Any) -> None:

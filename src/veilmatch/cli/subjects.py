@@ -148,7 +148,10 @@ def check(
 
 
 def _enroll_all(collection: "Collection", source: Path, labels: Path | None, **choices: Any) -> Answer:
-    """Each subject is stored whole or not at all, so running it again takes up where it stopped."""
+    """Enrols everyone in a file.
+
+    Each subject is stored whole or not at all, so running it again takes up where it stopped.
+    """
     from veilmatch.evaluation.dataset import read_labelled
     from veilmatch.shared.workers import default_workers
 

@@ -13,12 +13,12 @@ _ZONE = re.compile(r"(?i)(?:Z|UTC|GMT|(?:UTC|GMT|\s|(?<=:\d\d)|(?=\+))([+-])(\d\
 
 
 def read_until(text: str) -> datetime:
-    """A date alone means the end of that day."""
+    """Reads the time of --until. A date alone means the end of that day."""
     return _read(text, "--until", whole_day=True)
 
 
 def read_since(text: str, option: str = "--since") -> datetime:
-    """A date alone means the start of that day."""
+    """Reads the time at which a span begins. A date alone means the start of that day."""
     return _read(text, option, whole_day=False)
 
 
@@ -27,7 +27,7 @@ def local(moment: datetime) -> str:
 
 
 def _read(text: str, option: str, *, whole_day: bool) -> datetime:
-    """A time without a zone is this machine's. It says what it read."""
+    """Reads a time, and tells the user how it was read. A time without a zone is in this machine's."""
     try:
         moment = _moment(text.strip(), whole_day)
         zoned = moment if moment.tzinfo else moment.astimezone()

@@ -84,7 +84,10 @@ class ApiKey:
 
 
 def issue(session: Session, credential: Credential, folder: Path, *, all_collections: bool) -> None:
-    """The profile is on disk before either service knows its token, and is removed unless both do."""
+    """Writes a new credential's profile, and registers it.
+
+    The profile is on disk before either service knows its token, and is removed unless both do.
+    """
     needs_secrets = credential.rights != (PACK,)
     if all_collections and credential.collections:
         raise InvalidInputError("give either --collection or --all-collections (`collections` or `all_collections`)")
@@ -130,7 +133,10 @@ def register(session: Session, credential: Credential, services: Endpoints) -> N
 
 
 def listed(session: Session) -> list[Credential]:
-    """The server's word counts, since nothing can be done with a credential that it refuses."""
+    """Returns the credentials of both services.
+
+    Where they disagree the server's word counts, since nothing can be done with a credential that it refuses.
+    """
     server, keyholder = (
         {
             each.name: parse_credential(each)
@@ -163,7 +169,10 @@ def own(session: Session) -> Credential:
 
 
 def _with_group_names(credential: Credential, keys_of: Callable[[str], CollectionKeys | None]) -> Credential:
-    """A group of a collection that is gone, or whose secret this profile lacks, stays a pseudonym."""
+    """Puts the groups' names in place of their pseudonyms.
+
+    A group of a collection that is gone, or whose secret this profile lacks, stays a pseudonym.
+    """
     if not (credential.groups and (keys := keys_of(credential.collections[0]))):
         return credential
     names = sorted(keys.pseudonyms.reveal("group", bytes.fromhex(each)) for each in credential.groups)
@@ -183,7 +192,10 @@ def lift_limits(session: Session, name: str) -> None:
 
 
 def revoke(session: Session, name: str) -> None:
-    """If one service is down, the other is still told, and the error says what is left to do."""
+    """Revokes a credential at both services.
+
+    If one service is down, the other is still told, and the error says what is left to do.
+    """
     failures = {}
     for connection in (session.server, session.keyholder):
         try:

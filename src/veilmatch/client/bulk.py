@@ -40,7 +40,10 @@ class BulkEnrollment:
         self._force = force
 
     def run(self, people: Mapping[str, Floats], workers: int, progress: OnProgress) -> None:
-        """One more batch than `workers` is under way, since each spends some of its time waiting for the services."""
+        """Enrols these people in batches.
+
+        One more batch than `workers` is under way, since each spends some of its time waiting for the services.
+        """
         progress(done := 0, len(people))
         request = pb.PlanBatchesRequest(collection=self._keys.reference, templates=sum(map(len, people.values())))
         batches = list(
@@ -86,7 +89,10 @@ class BulkEnrollment:
 
 
 def _batches(people: Mapping[str, Floats], size: int) -> Iterator[_People]:
-    """Whole subjects, with at most `size` templates. Shuffled, since the order of a file can tell who is who."""
+    """Yields batches of whole subjects, with at most `size` templates each.
+
+    They are shuffled, since the order of a file can tell who is who.
+    """
     batch: _People = {}
     filled = 0
     for name in random.SystemRandom().sample(list(people), len(people)):

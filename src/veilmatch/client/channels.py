@@ -21,7 +21,9 @@ _OPTIONS = [
 
 
 class Replicas:
-    """Calls stay with one address until it fails, since a repacking has to end on the replica where it began.
+    """The channels to one service's replicas.
+
+    Calls stay with one address until it fails, since a repacking has to end on the replica where it began.
 
     The first address is chosen at random, which spreads many clients over the replicas.
     """
@@ -37,7 +39,7 @@ class Replicas:
         return len(self._channels)
 
     def give_up(self, failed: int) -> None:
-        """Threads that fail on one address together move on by one between them."""
+        """Moves on to the next address. If several threads fail on one address together, only the first moves on."""
         if self.current == failed:
             self.current = (failed + 1) % len(self)
 

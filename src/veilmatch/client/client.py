@@ -274,7 +274,10 @@ class Client:
         """
         credential = check_credential(name, rights, collections, until, groups)
         access.issue(
-            self._session, self._hiding_groups(credential), Path(folder).expanduser(), all_collections=all_collections
+            self._session,
+            self._with_group_pseudonyms(credential),
+            Path(folder).expanduser(),
+            all_collections=all_collections,
         )
         return credential
 
@@ -294,7 +297,7 @@ class Client:
         Without `collections` it is for all, and only a gateway whose profile has `all_collections` serves it.
         """
         credential = replace(
-            self._hiding_groups(check_credential(name, rights, collections, until, groups)), api_key=True
+            self._with_group_pseudonyms(check_credential(name, rights, collections, until, groups)), api_key=True
         )
         key = access.ApiKey.generate(credential)
         access.register(self._session, credential, key.services(self._session.profile))
@@ -314,16 +317,25 @@ class Client:
         access.lift_limits(self._session, limits.check_name("credential", name))
 
     def _as_gateway(self) -> Session:
-        """It carries its own calls as it would a key's, so that the services say whether they take it for a gateway."""
+        """Returns a session that carries its own calls as it would an API key's.
+
+        The services then say whether they take this credential for a gateway.
+        """
         return self._session.with_tokens(self._session.profile.services)
 
-    def _hiding_groups(self, credential: Credential) -> Credential:
-        """Each group must exist, or a slip in its name would make a door that admits nobody."""
+    def _with_group_pseudonyms(self, credential: Credential) -> Credential:
+        """Replaces the groups' names with pseudonyms.
+
+        Each group must exist, or a slip in its name would make a door that admits nobody.
+        """
         groups = {self.collection(credential.collections[0]).group(name).pseudonym for name in credential.groups}
         return replace(credential, groups=tuple(sorted(groups)))
 
     def _end_history(self, collection: str) -> None:
-        """The key holder knows a collection only by its name, so a new one must not inherit a history."""
+        """Ends any history under this name.
+
+        The key holder knows a collection only by its name, so a new one must not inherit a history.
+        """
         try:
             history.keep(self._session, collection, 0)
         except ServiceError as error:
@@ -335,7 +347,7 @@ class Client:
             )
 
     def _origin(self, cohort: Embeddings, extractor: str | None) -> Origin | None:
-        """For embeddings of unknown origin, the caller's word is taken."""
+        """Returns the extractor that made the cohort. For embeddings of unknown origin, the caller's word is taken."""
         if cohort.origin and extractor not in (None, cohort.origin.name):
             raise InvalidInputError(f"the cohort was embedded by {cohort.origin}, not {extractor}; name no extractor")
         if cohort.origin or extractor is None:

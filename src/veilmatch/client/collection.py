@@ -479,7 +479,7 @@ class Collection:
 
     @contextmanager
     def _naming(self, subject: str) -> Iterator[bytes]:
-        """As `CollectionKeys.naming`, but a name that is not enrolled may have a look-alike that is."""
+        """Yields the subject's pseudonym, and puts their name and any enrolled look-alike into errors."""
         try:
             with self._keys.naming("subject", subject) as pseudonym:
                 yield pseudonym

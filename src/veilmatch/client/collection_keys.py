@@ -35,7 +35,7 @@ class CollectionKeys:
 
     @cached_property
     def details_cipher(self) -> AESGCM:
-        """It is kept, since a search opens the details of everyone."""
+        """The cipher of people's details. It is cached, since a search of the list decrypts everyone's."""
         return AESGCM(self.key.derive("details").secret)
 
     @contextmanager

@@ -59,7 +59,7 @@ class Connection:
         *,
         once: bool = False,
     ) -> Response:
-        with _carrying(requests) as carried, self._calling(long=True) as timeout:
+        with _replayable(requests) as carried, self._calling(long=True) as timeout:
             return self._retrying(lambda: method.future(carried(), timeout, self._metadata).result(), once)
 
     def receive(
@@ -81,7 +81,7 @@ class Connection:
         long: bool = True,
         once: bool = False,
     ) -> Iterator[Response]:
-        with _carrying(requests) as carried, self._calling(long) as timeout:
+        with _replayable(requests) as carried, self._calling(long) as timeout:
             yield from self._responses(lambda: method(carried(), timeout, self._metadata), once)
 
     def with_token(self, token: str) -> Self:
@@ -118,13 +118,15 @@ class Connection:
             raise self._explain(failure, timeout) from None
 
     def _responses(self, begin: Callable[[], Iterator[Response]], once: bool) -> Iterator[Response]:
-        """The call is tried again only as long as no response has come."""
+        """Returns the responses of a stream. The call is tried again only as long as no response has come."""
         return chain(*self._retrying(lambda: (list(islice(responses := begin(), 1)), responses), once))
 
     def _retrying(self, attempt: Callable[[], T], once: bool) -> T:
-        """A call that was refused for load has done nothing, so it can be repeated. So can one that lost its
-        connection, since a write carries its request_id. What is carried out only `once`, like the opening of a
-        result, is only offered to each other replica. If that finds it done already, the lost connection is reported.
+        """Makes a call, and repeats it where that is harmless.
+
+        A call that was refused for load has done nothing, so it can be repeated. So can one that lost its connection,
+        since a write carries its request_id. What is carried out only `once`, like the opening of a result, is only
+        offered to each other replica. If that finds it done already, the lost connection is reported.
         """
         lost: list[grpc.RpcError] = []
 
@@ -197,7 +199,7 @@ def _reason(failure: grpc.RpcError) -> Reason | None:
 
 
 @contextmanager
-def _carrying(requests: Iterable[Request]) -> Iterator[Callable[[], Iterator[Request]]]:
+def _replayable(requests: Iterable[Request]) -> Iterator[Callable[[], Iterator[Request]]]:
     """Gives each attempt the requests from their start. An earlier attempt's thread may still be reading them.
 
     Of requests that stream in from a service only the first few are kept, since a refusal comes before more are sent.

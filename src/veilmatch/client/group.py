@@ -48,7 +48,10 @@ class _State:
     message: pb.Group
     preprocessing: Preprocessing
     method: Method | None
-    """It is None for a group of enrolled people, whose probes are its collection's."""
+    """How the group's probes are made.
+
+    It is None for a group of enrolled people, which uses its collection's scheme.
+    """
     read_at: float = field(default_factory=time.monotonic)
 
 
@@ -245,7 +248,7 @@ class Group:
         return sorted(reveal("member", each, self._pseudonym) for each in hidden)
 
     def _check_one_person(self, rows: Floats) -> None:
-        """The server gets only their mean, so it cannot check this."""
+        """Refuses samples that do not match each other. The server gets only their mean, so it cannot check this."""
         request = pb.GetCollectionRequest(name=self._keys.name)
         threshold = self._session.server.call(self._session.enrollment.GetCollection, request).collection.threshold
         scores = self._protector.scores(rows[: limits.TEMPLATES_PER_SUBJECT])
@@ -280,7 +283,7 @@ class Group:
     def _protection(self, state: _State) -> Protection:
         if state.method:
             return group_protection(state.message, self._session.public_key)
-        # The server's word on the method is not sealed, so it must not turn an encrypted query into a hashed one.
+        # Nothing vouches for the method that the server names, so it must not turn an encrypted query into a hash.
         if not isinstance(protection := self._protector.protection(), Encrypted):
             raise InvalidInputError("a group of enrolled people needs an encrypted collection")
         return protection

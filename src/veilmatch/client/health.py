@@ -26,9 +26,9 @@ class Fault:
     part: Part
     cause: Cause
     detail: str
-    """It names no address, path or collection, so anyone may be shown it."""
+    """What is wrong, in words. It names no address, path or collection, so anyone may be shown it."""
     error: VeilmatchError | None = None
-    """This is for the operator alone."""
+    """The error behind the fault, which is for the operator alone."""
 
 
 def faults(session: Session) -> list[Fault]:
@@ -39,8 +39,8 @@ def faults(session: Session) -> list[Fault]:
     with ThreadPoolExecutor(len(parts)) as threads:
         answers = dict(zip(parts, threads.map(_ask, parts, (hurried.server, hurried.keyholder)), strict=True))
     offsets = {part: answer for part, answer in answers.items() if not isinstance(answer, Fault)}
-    found = [each for each in answers.values() if isinstance(each, Fault)] + _of_clocks(offsets | {"gateway": 0.0})
-    return found or _of_keys(hurried)
+    found = [each for each in answers.values() if isinstance(each, Fault)] + _clock_faults(offsets | {"gateway": 0.0})
+    return found or _key_faults(hurried)
 
 
 def _ask(part: Part, connection: Connection) -> Fault | float:
@@ -63,8 +63,11 @@ def _ask(part: Part, connection: Connection) -> Fault | float:
     return Fault(part, "CANNOT_WRITE", f"the {part} cannot write: its disk is full, or its database is read-only")
 
 
-def _of_clocks(offsets: dict[Part, float]) -> list[Fault]:
-    """Of the two clocks that differ most, the one that is farther from the third is blamed."""
+def _clock_faults(offsets: dict[Part, float]) -> list[Fault]:
+    """Returns a fault if two clocks are too far apart.
+
+    It blames the one of them that is farther from the third clock.
+    """
     pairs = [pair for pair in combinations(offsets, 2) if abs(offsets[pair[0]] - offsets[pair[1]]) > _CLOCK_SECONDS]
     if not pairs:
         return []
@@ -75,7 +78,7 @@ def _of_clocks(offsets: dict[Part, float]) -> list[Fault]:
     return [Fault(part, "CLOCK", f"the {part}'s clock is {how} the {other}'s; set the clocks by NTP")]
 
 
-def _of_keys(session: Session) -> list[Fault]:
+def _key_faults(session: Session) -> list[Fault]:
     try:
         session.ping()
     except UnavailableError as error:

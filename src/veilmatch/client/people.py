@@ -32,7 +32,10 @@ def whose(keys: CollectionKeys, pseudonym: str) -> dict[str, str | None]:
 
 
 def parse_pseudonym(keys: CollectionKeys, text: str) -> bytes:
-    """It may be a tag, and may have been copied from a log with its quotes."""
+    """Returns the pseudonym that a text stands for.
+
+    The text may be a tag, and may have been copied from a log with its quotes.
+    """
     if not re.fullmatch(r"([0-9a-fA-F]{2})+", digits := text.strip(" \t\r\n\"'[],")):
         raise InvalidInputError("a pseudonym is written in hex, as in the audit log")
     if len(given := bytes.fromhex(digits)) != TAG_BYTES:
@@ -108,7 +111,7 @@ def groups(keys: CollectionKeys, *, with_templates: bool = False) -> Iterator[tu
 
 @contextmanager
 def unless_gone() -> Iterator[None]:
-    """A subject, group or member may be absent, or go meanwhile. The collection may not."""
+    """Ignores the error that a subject, group or member is not found. A missing collection still raises."""
     try:
         yield
     except NotFoundError as error:

@@ -56,9 +56,9 @@ class Profile:
     """A collection's own secret counts before the one that is derived from `secret`. A profile that is limited to
     some collections has only these."""
     folder: Path | None = field(default=None, compare=False)
-    """Where it was loaded from."""
+    """The folder that the profile was loaded from."""
     earlier_secrets: tuple[Key, ...] = ()
-    """Those that this profile has replaced. They serve only to move a collection that is still under one of them."""
+    """The secrets that were replaced. They serve only to move a collection that is still under one of them."""
 
     @classmethod
     def load(cls, folder: Path, passphrase: str | None = None) -> Self:

@@ -19,7 +19,11 @@ def query(
     probe: Integers | Shares,
     on_revision: Callable[[int], object],
 ) -> Decision:
-    """The server decides by its own thresholds. `on_revision` is told which those are, to keep a copy up to date."""
+    """Runs one query through both services.
+
+    The server decides by its own thresholds, and `on_revision` is told their revision, to keep the client's copy up to
+    date.
+    """
     disclosure = verification.ask(request, protection, probe, session.pads.take)
     outcomes = _outcomes(session, request, once=isinstance(probe, Shares))
     on_revision((first := next(outcomes, pb.Outcome())).revision)

@@ -29,7 +29,7 @@ class Sealed:
 
 @dataclass(frozen=True)
 class Sealing:
-    """For a collection's subjects or, with a `group_key_id`, for one group."""
+    """Makes challenges and opens sealed samples, for a collection or, with a `group_key_id`, for one group."""
 
     keys: CollectionKeys
     preprocessing: Preprocessing

@@ -70,7 +70,7 @@ class Session:
         self.history = HistoryServiceStub(self.keyholder.channel)
         self.party = self._party()
         self.carried = False
-        """Whether it is an API key's."""
+        """Whether this is an API key's session, whose calls a gateway carries."""
         self.new_faces: dict[str, threading.Lock] = {}
         """A collection's new faces take turns, since each that is stored voids the checks of the others."""
         self.pads = Stock()
@@ -113,7 +113,10 @@ class Session:
         return found
 
     def public_key(self, key_id: bytes) -> PublicKey:
-        """It comes from the key holder, since a key that the server offered could be its own."""
+        """Returns an encryption key.
+
+        It comes from the key holder, since a key that the server offered could be its own.
+        """
         return self._fetched.get(key_id) or self._fetch(key_id)
 
     def has_key(self, key_id: bytes) -> bool | None:

@@ -45,7 +45,10 @@ def submit(
 
 
 def approve(session: Session, parts: Iterator[MaskedResult], disclosure: Disclosure | None = None) -> Signed | None:
-    """The key holder is called only once the server has answered, and not at all if that sends no checks."""
+    """Carries the server's checks to the key holder, and returns its approval.
+
+    The key holder is called only once the server has answered, and not at all if that sends no checks.
+    """
     first = next(parts, None)
     return None if first is None else approval.carry(session.party, chain([first], parts), disclosure)
 

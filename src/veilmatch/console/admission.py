@@ -33,7 +33,10 @@ class Section:
     routes: list[Route] = field(default_factory=list)
 
     def page(self, path: str, needs: str, methods: str = "GET") -> Callable[[Handler], Handler]:
-        """`needs` is a right, ANYONE or SIGNED_IN. The handler runs on a thread, and `Page.url` knows its name."""
+        """Registers a page's handler.
+
+        `needs` is a right, ANYONE or SIGNED_IN. The handler runs on a thread, and `Page.url` knows its name.
+        """
 
         def register(handler: Handler) -> Handler:
             async def endpoint(request: Request) -> Response:
@@ -81,7 +84,9 @@ async def _admit(page: Page, needs: str, handler: Handler) -> Response:
 
 
 def _run(handler: Handler, page: Page) -> Response:
-    """The SDK's warnings go to the operator, since they may have a name that the console's log must not keep.
+    """Runs a page's handler.
+
+    The SDK's warnings go to the operator, since they may have a name that the console's log must not keep.
 
     A form that comes back was not carried out, so what was warned of has not happened.
     """
@@ -93,7 +98,9 @@ def _run(handler: Handler, page: Page) -> Response:
 
 
 async def _once(page: Page, handler: Handler) -> Response:
-    """A form that arrives twice is carried out once, and both get its answer. One that failed can be sent again.
+    """Carries out a form once, even if it arrives twice.
+
+    Both requests get its answer, and a form that failed can be sent again.
 
     Each page that is shown has a new random `once` in its forms, so doing a thing anew is not taken for a repeat.
     """
@@ -144,6 +151,9 @@ def _explain(page: Page, error: Exception) -> Response:
 
 
 def _problem(page: Page, status: int, title: str, detail: str, *, again: bool = False) -> Response:
-    """If trying `again` may help, the page carries what was sent, so that nothing has to be typed twice."""
+    """Renders an error.
+
+    If trying `again` may help, the page carries what was sent, so that nothing has to be typed twice.
+    """
     sent = [(name, each) for name, each in page.fields.multi_items() if isinstance(each, str)]
     return page.render("problem", status, title=title, detail=detail, again=again and page.signed_in, sent=sent)

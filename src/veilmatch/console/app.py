@@ -29,7 +29,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 
-MultiPartParser.spool_max_size = admission.BODY_BYTES  # Or a large photo would pass through a temporary file.
+MultiPartParser.spool_max_size = admission.BODY_BYTES  # Otherwise a large photo would go to a temporary file.
 
 
 @contextmanager

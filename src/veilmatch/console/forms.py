@@ -22,7 +22,7 @@ from wtforms.csrf.session import SessionCSRF
 from wtforms.validators import DataRequired, InputRequired, Optional, Regexp
 
 EVERYONE = ""
-"""It stands among a door's groups, and is no group's name."""
+"""The choice that admits everyone. It is listed among a door's groups, and is no group's name."""
 
 
 def offer(field: SelectMultipleField, names: Iterable[str]) -> None:
@@ -46,7 +46,7 @@ def _last_day(description: str) -> DateField:
 
 
 class Guard(Form):
-    """Every POST is checked against it, before its page sees it."""
+    """The form with only the CSRF token. Every POST is checked against it, before its page sees it."""
 
     class Meta:
         csrf = True

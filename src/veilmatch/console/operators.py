@@ -19,7 +19,7 @@ _SESSIONS, _REMEMBERED = 1_000, 200
 
 @dataclass(frozen=True)
 class Notice:
-    """It is shown once, on the next page."""
+    """A message that is shown once, on the next page."""
 
     text: str
     tone: str = "good"
@@ -69,7 +69,10 @@ class Operators:
         return session
 
     def find(self, session: str, *, active: bool) -> Operator | None:
-        """If the operator is `active`, their time without activity starts again."""
+        """Returns a session's operator, or None if it has ended.
+
+        If the operator is `active`, their time without activity starts again.
+        """
         with self._lock:
             operator, now = self._signed_in.get(session), time.monotonic()
         if not operator or now - operator.active_at > IDLE_SECONDS or now - operator.signed_in_at > LONGEST_SECONDS:
@@ -80,7 +83,7 @@ class Operators:
         return operator
 
     def forget_searches(self) -> None:
-        """A search may be for someone who has just been erased."""
+        """Drops every operator's searches, since one may be for someone who has just been erased."""
         with self._lock:
             for operator in self._signed_in.values():
                 operator.forget_searches()

@@ -64,7 +64,10 @@ class Page:
         return found
 
     def may(self, right: str) -> bool:
-        """This only chooses what to show. The services check each call for themselves."""
+        """Returns whether the operator has this right.
+
+        That only chooses what to show, since the services check each call for themselves.
+        """
         credential = self.operator.credential
         return administers_all(credential) if right == CREDENTIALS else credential.may(right)
 
@@ -121,7 +124,10 @@ class Page:
         return found
 
     def url(self, page: str, /, **values: object) -> str:
-        """Values that the page's path has no place for go into the query, unless they are empty."""
+        """Returns a page's address.
+
+        Values that the page's path has no place for go into the query, unless they are empty.
+        """
         route = next(each for each in self.request.app.routes if each.name == page)
         known = {"collection": self.signed_in and self.signed_in.collection} | self.request.path_params | values
         path = route.url_path_for(page, **{name: known[name] for name in route.param_convertors})
@@ -135,7 +141,10 @@ class Page:
         return RedirectResponse(self.url(page, **values), 303)
 
     def render(self, template: str, status: int | None = None, /, **values: Any) -> Response:
-        """A form that was posted comes back only if something is wrong with it."""
+        """Renders a template.
+
+        After a POST the status is 422 unless given, since a form comes back only if something is wrong with it.
+        """
         notices: list[Notice] = []
         if self.signed_in:
             notices, self.signed_in.notices = self.signed_in.notices, []

@@ -19,7 +19,7 @@ _RIGHTS = {
 
 @dataclass(frozen=True)
 class Clock:
-    """It tells the time where the operator is."""
+    """Tells the time where the operator is."""
 
     zone: tzinfo
 
@@ -47,7 +47,7 @@ class Clock:
         return f"{self.day(moment)}, {moment.astimezone(self.zone):%H:%M}"
 
     def exactly(self, moment: datetime | str) -> str:
-        """For a page that is printed, and read on another day."""
+        """Spells a moment out in full, for a page that is printed and read on another day."""
         local = (datetime.fromisoformat(moment) if isinstance(moment, str) else moment).astimezone(self.zone)
         return f"{local.day} {local:%b %Y, %H:%M %Z}"
 
@@ -61,7 +61,7 @@ class Clock:
 
 
 def sentence(error: object) -> str:
-    """The SDK's messages begin in lower case, and have no full stop."""
+    """Makes a sentence of one of the SDK's messages, which begin in lower case and have no full stop."""
     text = capital(str(error))
     return text if text.endswith((".", "?")) else f"{text}."
 

@@ -11,7 +11,7 @@ from veilmatch.shared.encryption.opening import SecretKey
 
 
 def coefficient_vectors(ciphertexts: Sequence[bytes]) -> np.typing.NDArray[np.float32]:
-    """One row a ciphertext: each coefficient as a fraction of its prime, centred on zero."""
+    """Returns a row for each ciphertext, with each coefficient as a fraction of its prime, centred on zero."""
     primes = np.array(PRIMES[: FRESH.primes], np.float64)[:, None]
     rows = np.empty((len(ciphertexts), FRESH.words), np.float32)
     for row, coefficients in zip(rows, ciphertexts, strict=True):
@@ -20,6 +20,6 @@ def coefficient_vectors(ciphertexts: Sequence[bytes]) -> np.typing.NDArray[np.fl
 
 
 def decrypt_code(key: SecretKey, layout: Layout, ciphertext: bytes) -> Integers:
-    """What a thief of both the database and the decryption key gets."""
+    """Returns what a thief of both the database and the decryption key gets."""
     signed = centred(layout.cut(key.decrypt(ciphertext, FRESH))[0])
     return np.asarray((signed + 1) // 2 if layout.signs else signed)

@@ -33,12 +33,12 @@ class People:
 
     @property
     def first(self) -> Integers:
-        """The row of each subject's first sample."""
+        """Returns the row of each subject's first sample."""
         return np.searchsorted(self.person, np.arange(len(self.names)))
 
     @property
     def later(self) -> Integers:
-        """All the other rows."""
+        """Returns the rows of all samples but each subject's first."""
         return np.flatnonzero(np.diff(self.person, prepend=-1) == 0)
 
 
@@ -50,10 +50,10 @@ class Dataset:
     cohort: Embeddings
     """Other people, on whom centring and thresholds are fitted."""
     photos: int = 0
-    """How many the data were made of, if that is known."""
+    """How many photos the data were made of, if that is known."""
     failed: int = 0
     discarding: Discarding | None = None
-    """It is known if the data are photos that were judged."""
+    """The errors as poor photos are left out. It is known only for photos that were judged."""
     hashes: Mapping[str, str] = field(default_factory=dict)
     asked: int = 0
     """How many subjects the user asked for, or 0 if that was left to the default."""
@@ -71,7 +71,7 @@ class Dataset:
         read: Reader = Embeddings.read,
         **shape: Any,
     ) -> Self:
-        """Up to `subjects` people with up to `samples` samples each, from a file or else synthesised to `shape`."""
+        """Loads up to `subjects` people with up to `samples` samples each, or without a file synthesises them."""
         check_sizes(subjects, samples)
         if path is None:
             if labels is not None:
@@ -106,7 +106,7 @@ class Dataset:
 
     @property
     def shortfall(self) -> list[str]:
-        """A sentence, if the data have fewer people than were asked for."""
+        """Returns a note if the data have fewer people than were asked for."""
         said = (
             f"{self.asked:,} subjects were asked for, but only {len(self.tested.names):,} could be tested: each needs "
             "two samples, and a third of all people set the thresholds."
@@ -157,7 +157,9 @@ def read_labelled(path: Path, labels: Path | None, read: Reader = Embeddings.rea
 
 
 def split(data: Embeddings, subjects: int, samples: int, seed: int) -> tuple[People, Embeddings]:
-    """At least a third of the people, and all who have one sample only, go to the cohort.
+    """Splits the data into tested people and a cohort.
+
+    At least a third of the people, and all who have one sample only, go to the cohort.
 
     `samples` is capped because one much-photographed person would otherwise supply most of the mated pairs.
     """

@@ -19,7 +19,7 @@ class Remainder:
     """The errors among the photos that are left. A rate is None if no pair of its kind is left."""
 
     left_out: float
-    """The share of the photos."""
+    """The share of the photos that are left out."""
     lowest_quality: float
     by_the_check: bool
     """Whether exactly those photos are left out that the check refuses."""

@@ -35,7 +35,10 @@ def all_cores(scheduler: str | None = None) -> Iterator[Executor]:
 
 @contextmanager
 def this_process() -> Iterator[Executor]:
-    """One piece at a time, since users' code may keep its state in globals, as NumPy's seed is."""
+    """Yields an executor that runs one task at a time, in this process.
+
+    Users' code may keep its state in globals, as NumPy does its seed.
+    """
     pool = ThreadPoolExecutor(1)
     try:
         with one_thread():
@@ -61,7 +64,7 @@ def _on_cluster(scheduler: str) -> Iterator[Executor]:
 
 
 def in_order(pool: Executor, work: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
-    """Like `pool.map`, but with only a few tasks and results in memory at a time."""
+    """Yields the results in order as `pool.map` does, but with only a few tasks and results in memory at a time."""
     pending: deque[Future[R]] = deque()
     for task in tasks:
         pending.append(pool.submit(work, task))

@@ -34,7 +34,10 @@ class Query:
 
 
 class Parties:
-    """They have fresh keys, store nothing, and limit no attempts."""
+    """A client, a server and a key holder in one process.
+
+    They have fresh keys, store nothing, and limit no attempts.
+    """
 
     def __init__(self, suite: Suite, layout: Layout, *, reveal_scores: bool = False) -> None:
         from veilmatch.shared.encryption.matching import Multiplier  # It loads Numba, which takes a second.
@@ -42,7 +45,7 @@ class Parties:
         self.layout, (self.public, self.secret) = layout, opening.generate_keys(suite)
         self._protection = Encrypted(layout, [self.public])
         self.decisions_signed = 0
-        """By the key holder, also where an honest client goes on to refuse the result."""
+        """How many decisions the key holder has signed, even if an honest client then refused the result."""
         ours, theirs, link, free = Signer(os.urandom(32)), Signer(os.urandom(32)), {b"": Key.generate()}, _Unlimited()
         self.server = parties.Server(
             ours, [theirs.public_key], link, free, reveal_scores, free, Multiplier, Key.generate, _unspent
@@ -91,7 +94,7 @@ class Parties:
 
 
 def _allowed(threshold: float) -> float:
-    """A deployment refuses a threshold below 0, so it would run with 0 at the least."""
+    """Raises a threshold to 0 at the least, since a deployment refuses a lower one."""
     return max(threshold, 0)
 
 

@@ -9,7 +9,7 @@ from veilmatch.shared.vectors import unit
 def synthesise(
     people: int, seed: int, *, samples: int = 4, dimension: int = 128, correlation: float = 0.66
 ) -> Embeddings:
-    """`correlation` is about the median cosine between two samples of one person.
+    """Makes up a population. `correlation` is about the median cosine between two samples of one person.
 
     Variances fall off from one direction to the next, the mean is not zero, some people vary more than others
     between samples, and now and then a capture is poor.

@@ -41,7 +41,7 @@ class Caller:
     name: str
     client: Client
     collection: Collection
-    """Whatever is done with these two, the services see this caller's credential."""
+    """Whatever is done with the client or the collection, the services see this caller's credential."""
     turns: Turns
     decisions: DecisionLog | None
     takes_photos: bool
@@ -55,7 +55,10 @@ class Caller:
         return (given.embedding or []) if given.sealed is None else Sealed(given.sealed)
 
     async def record(self, accepted: bool, whom: Mapping[str, object]) -> None:
-        """Call it before a decision is given out. It raises if there is a decision log that cannot be written."""
+        """Writes a decision to the log, if there is one, and raises if that fails.
+
+        Call it before the decision is given out.
+        """
         if self.decisions:
             entry = {"credential": self.name, "collection": self.collection.name, **whom, "accepted": accepted}
             await self.turns.run(partial(self.decisions.record, entry))
@@ -67,13 +70,16 @@ class Admission:
         self._decisions = decisions
         self._photos = photos
         self._capacity = Capacity()
-        self._of_keys: dict[bytes, Turns] = {}
+        self._turns_by_key: dict[bytes, Turns] = {}
         """The turns of each key that the server accepted when it was last asked, by the key's digest."""
-        self._of_addresses: WeakValueDictionary[str, Turns] = WeakValueDictionary()
+        self._turns_by_address: WeakValueDictionary[str, Turns] = WeakValueDictionary()
         """Any other key waits with the rest from its address, so that making up keys gets nobody more turns."""
 
     async def serve(self, request: Request, model: type[bodies.Body] | None, answer: _Answer) -> Response:
-        """The body is read only after the server has accepted the key, so a stranger costs no memory and no model."""
+        """Admits a request, and answers it.
+
+        The body is read only after the server has accepted the key, so a stranger costs no memory and no model.
+        """
         caller = request.state.caller = await self._authenticate(request)
         async with AsyncExitStack() as held:
             held.enter_context(_counted(caller.turns, REQUESTS_A_KEY, "API key"))
@@ -89,10 +95,12 @@ class Admission:
         kind, _, text = request.headers.get("authorization", "").partition(" ")
         key = ApiKey.parse(text.strip() if kind.lower() == "bearer" else "")
         digest = hashlib.sha256(key.text.encode()).digest()
-        if turns := self._of_keys.get(digest):
+        if turns := self._turns_by_key.get(digest):
             counted = _counted(turns, REQUESTS_A_KEY, "API key")
         else:
-            turns = self._of_addresses.setdefault(request.client.host if request.client else "", Turns(self._capacity))
+            turns = self._turns_by_address.setdefault(
+                request.client.host if request.client else "", Turns(self._capacity)
+            )
             counted = _counted(turns, _REQUESTS_AN_ADDRESS, "address")
         with counted:
             await turns.pace.wait()
@@ -101,14 +109,17 @@ class Admission:
                 collection = await turns.run(partial(client.collection, request.path_params["name"]))
             except RefusedError as error:
                 if error.reason is Reason.UNAUTHENTICATED:
-                    self._of_keys.pop(digest, None)
+                    self._turns_by_key.pop(digest, None)
                 raise
-        turns = self._of_keys.setdefault(digest, Turns(self._capacity))
+        turns = self._turns_by_key.setdefault(digest, Turns(self._capacity))
         return Caller(key.name, client, collection, turns, self._decisions, self._photos)
 
 
 class AdmittedRoute(APIRoute):
-    """Its function gets the `Caller`, and a `bodies.Body` if it has a parameter of such a type."""
+    """A route that needs an API key.
+
+    Its function gets the `Caller`, and a `bodies.Body` if it has a parameter of such a type.
+    """
 
     def get_route_handler(self) -> _Answer:
         answer = super().get_route_handler()

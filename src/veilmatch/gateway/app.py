@@ -24,7 +24,7 @@ _PREFLIGHT_SECONDS = 7_200
 
 
 def create_app(admission: Admission, checks: Health, origins: Sequence[str] = ()) -> FastAPI:
-    """Pages from `origins` may call it from a browser."""
+    """Builds the gateway's application. Pages from `origins` may call it from a browser."""
     app = FastAPI(
         title="veilmatch gateway",
         version=version("veilmatch"),

@@ -20,7 +20,7 @@ _WARNING_BYTES = 256
 
 
 def _decoded(photo: object) -> object:
-    """JSON has a photo as text, and a form has it as bytes already."""
+    """Returns a photo's bytes. JSON has a photo as text, and a form has it as bytes already."""
     try:
         return base64.urlsafe_b64decode(photo.rpartition(",")[2] + "==") if isinstance(photo, str) else photo
     except ValueError:

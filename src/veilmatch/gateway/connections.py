@@ -31,14 +31,16 @@ class _Connection:
     """When it is closed unless a request's headers have come. It is infinite while a request is being answered."""
 
     def end(self) -> None:
-        """The event loop then finds it closed, whether it is in TLS's handshake or in HTTP."""
+        """Shuts the socket down. The event loop then finds it closed, whether it is in TLS's handshake or in HTTP."""
         self.deadline = -math.inf
         with suppress(OSError):
             self.socket.shutdown(socket.SHUT_RDWR)
 
 
 class Listener(socket.socket):
-    """When it is full, a newcomer takes the place of an idle connection of the address that has the most.
+    """A listening socket with a limit on its connections.
+
+    When it is full, a newcomer takes the place of an idle connection of the address that has the most.
 
     Uvicorn's own limit would let idle connections shut everyone out, and it has none on the time for headers.
     """
@@ -53,7 +55,7 @@ class Listener(socket.socket):
         if len(self.connections) >= MOST_CONNECTIONS + _CLOSING:
             raise BlockingIOError  # The event loop first closes those that were ended.
         accepted, address = super().accept()
-        accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or a body waits for an acknowledgement.
+        accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Otherwise a body would wait for an ACK.
         self.connections[address[:2]] = _Connection(accepted, address[0], time.monotonic() + HEADER_SECONDS)
         if len(self.connections) > MOST_CONNECTIONS:
             self._make_room()

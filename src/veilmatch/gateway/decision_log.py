@@ -18,11 +18,15 @@ _CANNOT_WRITE = "the gateway cannot write its decision log, and so gives out no 
 
 
 class NotRecordedError(UnavailableError):
-    """Its message names nobody, and may be shown to a device."""
+    """A decision could not be logged. The message names nobody, and may be shown to a device."""
 
 
 class DecisionLog:
-    """Python's logging would carry on after a failed write, and print the entry with its name to standard error."""
+    """The file of decisions.
+
+    It does not use Python's logging, which would carry on after a failed write, and print the entry with its name to
+    standard error.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -41,7 +45,10 @@ class DecisionLog:
             raise NotRecordedError(f"{_CANNOT_WRITE}: {error.strerror}") from None
 
     def faults(self) -> list[Fault]:
-        """After a failed write, only a real one shows that all is well. JSON allows a space before the next entry."""
+        """Returns a fault if the log cannot be written.
+
+        After a failed write, only a real one shows that all is well, so it appends a space, which JSON allows.
+        """
         try:
             self._append(b" " * self._failed)
             why = "its disk is full" if self._path.is_file() and shutil.disk_usage(self._path).free < _ROOM else ""
@@ -51,7 +58,7 @@ class DecisionLog:
         return [Fault("gateway", "CANNOT_WRITE", f"{_CANNOT_WRITE}: {why}")] if why else []
 
     def _append(self, line: bytes) -> None:
-        """The file is opened each time, so that it can be rotated. Half a line is taken back."""
+        """Appends one line. The file is opened each time, so that it can be rotated. Half a line is taken back."""
         with self._lock, open(self._path, "ab", buffering=0, opener=private) as file:
             written = file.write(line)
             try:

@@ -19,7 +19,7 @@ _log = logging.getLogger(__name__)
 
 
 class Health:
-    """Anyone may ask, so those who ask together share one check."""
+    """The gateway's health check. Anyone may ask, so those who ask together share one check."""
 
     def __init__(self, checks: Sequence[Check]) -> None:
         self._checks = checks
@@ -40,7 +40,7 @@ class Health:
         return ProblemResponse(503, Reason.UNAVAILABLE, detail, {"Retry-After": "1"}, shown)
 
     def _check(self) -> None:
-        """The log gets each fault once, with the error behind it, which the answer leaves out."""
+        """Runs the checks. The log gets each fault once, with the error behind it, which the answer leaves out."""
         known = {(each.part, each.cause) for each in self._faults}
         found = [fault for check in self._checks for fault in check()]
         for each in found:

@@ -20,7 +20,7 @@ class Models:
 
     @contextmanager
     def following(self) -> Iterator[None]:
-        """Later collections get their models too, and a model that could not be loaded is tried again."""
+        """Keeps loading models in the background: those of new collections, and any that could not be loaded before."""
         stop = threading.Event()
 
         def follow() -> None:

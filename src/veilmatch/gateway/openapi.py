@@ -11,7 +11,10 @@ _FILE = {"type": "string", "format": "binary", "description": "An image file."}
 
 
 def complete(document: dict[str, Any], models: Mapping[str, type[Body]]) -> None:
-    """`models` has the body of each operation that takes samples, by the operation's id."""
+    """Adds to the document in place.
+
+    `models` has the body of each operation that takes samples, by the operation's id.
+    """
     for path in document["paths"].values():
         for operation in path.values():
             error = operation["responses"]["default"]  # FastAPI gives it the media type of its route's answer.
@@ -58,6 +61,6 @@ def _add_photo_forms(operation: dict[str, Any], model: type[Body]) -> None:
 
 
 def _never_null(field: dict[str, Any]) -> dict[str, Any]:
-    """A form has no null: a field is left out instead."""
+    """Returns a field's schema without null. A form has none, and leaves the field out instead."""
     kept = {key: value for key, value in field.items() if key != "anyOf" and value is not None}
     return kept | dict(field.get("anyOf", [{}])[0])

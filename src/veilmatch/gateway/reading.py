@@ -60,7 +60,10 @@ class _Limits:
 
 
 async def read(request: Request, model: type[Body], collection: Collection, turns: Turns, held: AsyncExitStack) -> Body:
-    """The room that a large body needs is taken before it is read, and is given back when `held` closes."""
+    """Reads and parses a request's body.
+
+    The room that a large body needs is taken before it is read, and is given back when `held` closes.
+    """
     limits, declared = _Limits.of(model, collection), int(request.headers.get("content-length", 0))
     limits.check_size(declared)
     kind = Message()
@@ -83,7 +86,7 @@ async def read(request: Request, model: type[Body], collection: Collection, turn
 
 
 async def _chunks(request: Request) -> AsyncIterator[bytes]:
-    """Only the time that is spent waiting for the device counts against it."""
+    """Yields the body as it arrives. Only the time spent waiting for the device counts against its deadline."""
     stream, left = request.stream(), float(BODY_SECONDS)
     while True:
         try:
@@ -98,7 +101,10 @@ async def _chunks(request: Request) -> AsyncIterator[bytes]:
 
 
 def _is_json(kind: Message, body: bytearray, model: type[Body]) -> bool:
-    """The stated type is not believed, since `curl -d` calls both JSON and a photo a form."""
+    """Returns whether a body is JSON.
+
+    The stated type is not believed, since `curl -d` calls both JSON and a photo a form.
+    """
     if kind.get_content_type() == "multipart/form-data":
         return False
     said_to_be = kind.get_content_maintype() == "image" or kind.get_content_type() == "application/octet-stream"
@@ -128,7 +134,10 @@ def _json(body: bytearray) -> object:
 
 
 def _form(body: bytearray, boundary: str) -> list[tuple[str, bytes]]:
-    """Starlette's own parser would write each large photo to a temporary file."""
+    """Returns the parts of a multipart form.
+
+    Starlette's own parser would write each large photo to a temporary file.
+    """
     if not 0 < len(boundary) <= 70:
         raise InvalidInputError("the form's Content-Type names no boundary; let your HTTP library set that header")
     _, *parts = (b"\r\n" + body).split(b"\r\n--" + boundary.encode("ascii", "replace"), _PARTS + 1)

@@ -11,7 +11,10 @@ _collected = ContextVar[list[str] | None]("the request's warnings", default=None
 
 @contextmanager
 def diverting() -> Iterator[None]:
-    """Python's handling of warnings is the whole process's, so this is entered once, for as long as a gateway runs."""
+    """Sends each warning to the request that caused it.
+
+    Python's handling of warnings is the whole process's, so this is entered once, for as long as a gateway runs.
+    """
 
     def show(message: Warning | str, category: type[Warning], *place: Any) -> None:
         if category is not UserWarning or (collected := _collected.get()) is None:
@@ -28,7 +31,7 @@ def diverting() -> Iterator[None]:
 
 @contextmanager
 def collecting() -> Iterator[None]:
-    """The threads that a request runs on inherit its context."""
+    """Collects one request's warnings. The threads that the request runs on inherit its context."""
     token = _collected.set([])
     try:
         yield

@@ -80,7 +80,10 @@ class Turns:
             return await anyio.to_thread.run_sync(call, limiter=self._capacity.threads)
 
     async def parse(self, call: Callable[[], T]) -> T:
-        """Parsing holds Python's global lock, so a key parses one body at a time and rests for longer than it took."""
+        """Runs a parser in this key's turn.
+
+        Parsing holds Python's global lock, so a key parses one body at a time and rests for longer than it took.
+        """
 
         def charged() -> T:
             start = time.thread_time()

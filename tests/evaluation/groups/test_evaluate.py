@@ -11,7 +11,7 @@ from veilmatch.client.fitting.cohort import Cohort, fit_cohort
 from veilmatch.evaluation.dataset import Dataset, split
 from veilmatch.evaluation.groups import privacy
 from veilmatch.evaluation.groups.evaluate import Protocol, evaluate
-from veilmatch.evaluation.groups.experiment import Cast, try_groups
+from veilmatch.evaluation.groups.experiment import Participants, try_groups
 from veilmatch.evaluation.groups.planning import plan
 from veilmatch.evaluation.groups.recovery import nearest_guesses
 from veilmatch.evaluation.population import synthesise
@@ -35,7 +35,7 @@ def test_dense_misses_what_the_closed_form_says(rng):
     returning = c * enrolled + np.sqrt(1 - c**2) * unit(
         noise - enrolled * (noise * enrolled).sum(axis=1, keepdims=True)
     )
-    cast = Cast(
+    cast = Participants(
         Cohort(Preprocessing.identity(d), cohort, 4000, c),
         np.arange(4000),
         enrolled,

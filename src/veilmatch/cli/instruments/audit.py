@@ -232,6 +232,6 @@ def _fail_on(failures: list[str]) -> None:
 
 
 def _names(paths: list[Path]) -> list[str]:
-    """The files' names or, if two are alike, their paths with a number."""
+    """Returns the files' names or, if two are alike, their paths with a number."""
     names = [path.name for path in paths]
     return names if len(set(names)) == len(names) else [f"{path} ({number})" for number, path in enumerate(paths, 1)]

@@ -94,7 +94,7 @@ def gateway(
             f"the gateway needs the module {error.name}; run: pip install 'veilmatch[gateway]'"
         ) from None
 
-    allocator.give_back_large_blocks()
+    allocator.give_back_large_allocations()
     with options.connect(profile) as client:
         serving = run_gateway(
             client,
@@ -119,7 +119,7 @@ def pack(profile: options.Profile = None, until_input_ends: UntilInputEnds = Fal
     from veilmatch.shared.access import PACK
 
     with options.connect(profile) as client:
-        check_right(client.whoami(), PACK, "packing")  # So that a wrong address or a missing right ends the command.
+        check_right(client.whoami(), PACK, "packing")  # A wrong address or a missing right ends the command here.
         run_until_stopped("Packing newcomers as they enrol. Stop it with Ctrl+C.", client.packing(), until_input_ends)
 
 
@@ -139,7 +139,10 @@ def ping(
 
 @contextmanager
 def _loading() -> Iterator[None]:
-    """Modules last as long as the process, so searching them for garbage would only delay its start and its answers."""
+    """Keeps the garbage collector away from the modules that are loaded meanwhile.
+
+    They last as long as the process, so searching them would only delay its start and its answers.
+    """
     gc.disable()
     try:
         yield

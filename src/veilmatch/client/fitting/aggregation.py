@@ -49,7 +49,7 @@ def create_group(
             f"an aggregate misses most members at the default false positive rate of {DEFAULT_RATE:g}, so give its "
             "rate: `--false-positive-rate 0.05`, or `false_positive_rate=0.05`, lets in one stranger in 20"
         )
-    cohort = fit_cohort(_without(members, others), false_positive_rate, dimension)
+    cohort = fit_cohort(_without_members(members, others), false_positive_rate, dimension)
     # The server must not learn the order of the members' file.
     people = dict(sorted(members.by_subject().items(), key=lambda _: new_id()))
     departures = Departures(keys)
@@ -117,8 +117,8 @@ def _check_size(design: Design, size: int, dimension: int) -> None:
         )
 
 
-def _without(members: Embeddings, cohort: Embeddings) -> Embeddings:
-    """The cohort less anyone who has a member's name or a member's sample."""
+def _without_members(members: Embeddings, cohort: Embeddings) -> Embeddings:
+    """Returns the cohort less anyone who has a member's name or a member's sample."""
     samples = {row.tobytes() for row in members.vectors}
     names = cohort.subjects[[row.tobytes() in samples for row in cohort.vectors]]
     if members.labelled and cohort.labelled:

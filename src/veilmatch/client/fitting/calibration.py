@@ -42,19 +42,20 @@ class Calibration:
 
 
 def smallest_fmr(people: int) -> float:
-    """The lowest target that so many people support. Further samples of the same people add little."""
+    """Returns the lowest target that so many people support. Further samples of the same people add little."""
     pairs = math.comb(min(people, _MOST_ROWS), 2)
     return rounded_up(EXPECTED_ERRORS / pairs) if people >= _FOLDS else 1.0
 
 
 def rounded_up(rate: float) -> float:
-    """To two digits, so that it can be typed back in."""
+    """Rounds a rate up to two digits, so that it can be typed back in."""
     digits = 1 - math.floor(math.log10(rate))
     return round(math.ceil(round(rate * 10.0**digits, 9)) / 10.0**digits, digits)
 
 
 def thresholds_for(non_mated: Floats, rate: float) -> Floats:
-    """For each row, the lowest threshold at which a new non-mated score passes with probability at most `rate`."""
+    """Returns, for each row, the lowest threshold at which a new non-mated score passes with probability at most
+    `rate`."""
     allowed = max(math.floor(rate * (non_mated.shape[-1] + 1)) - 1, 0)
     last_refused = np.partition(non_mated, -allowed - 1)[..., -allowed - 1]
     # A margin keeps a score that ties with this one out, however its sum is rounded.
@@ -69,7 +70,9 @@ def calibrate(
     fpir: float | None = None,
     kept: Preprocessing | None = None,
 ) -> Calibration:
-    """Impostors are hashed with the claimed subject's key, as in use. A centring is fitted unless one is `kept`.
+    """Fits the thresholds on a cohort.
+
+    Impostors are hashed with the claimed subject's key, as in use. A centring is fitted unless one is `kept`.
 
     An `fmr` that is given must be one that the cohort can show. The default is extrapolated if it is not.
     """
@@ -121,8 +124,11 @@ def extended_thresholds(non_mated: Floats, people: int, rates: Floats) -> Floats
 
 
 class _Tail:
-    """Of random directions in d dimensions, a share of about (1 − c²)^(d/2) have a cosine above c, and the cosine's
-    variance is 1/d. Scores are first put on that scale."""
+    """A model of the highest non-mated scores, for rates past what a cohort shows.
+
+    Among random directions in d dimensions, a share of about (1 − c²)^(d/2) have a cosine above c, and the cosine's
+    variance is 1/d. Scores are first put on that scale.
+    """
 
     def __init__(self, non_mated: Floats) -> None:
         self._mean = min(float(non_mated.mean()), 1 - 1e-9)
@@ -132,7 +138,7 @@ class _Tail:
         return max(1 - (max(threshold - self._mean, 0) / (1 - self._mean)) ** 2, 1e-12)
 
     def raised(self, threshold: float, shares: Floats, power: float) -> Floats:
-        """The thresholds that let in these shares of what `threshold` does."""
+        """Returns the thresholds that let in these shares of what `threshold` does."""
         return np.asarray(self._mean + (1 - self._mean) * np.sqrt(1 - self.room(threshold) * shares**power))
 
 
@@ -225,7 +231,7 @@ def moved(search_thresholds: Sequence[float], old: float, new: float) -> Floats:
 
 
 def balanced(cohort: Embeddings, count: int) -> tuple[Floats, Integers]:
-    """At most `count` embeddings, and a number from 0 up for the person of each.
+    """Returns at most `count` embeddings, and a number from 0 up for the person of each.
 
     Everyone's first sample is taken, then everyone's second, up to the tenth, so that nobody dominates.
     """

@@ -39,7 +39,7 @@ class Cohort:
 
     preprocessing: Preprocessing
     impostors: Floats
-    """Preprocessed. Everyone's first sample comes before anyone's second."""
+    """The impostors' samples, preprocessed. Everyone's first sample comes before anyone's second."""
     people: int
     correlation: float
 
@@ -49,7 +49,7 @@ def people_needed(false_positive_rate: float) -> int:
 
 
 def fit_cohort(data: Embeddings, false_positive_rate: float | None, dimension: int | None = None) -> Cohort:
-    vectors, person = _enough(data, false_positive_rate)
+    vectors, person = _checked_samples(data, false_positive_rate)
     people, needed = int(person.max()) + 1, people_needed(false_positive_rate) if false_positive_rate else 0
     fitting = min(people // 2, people - needed + _FEWEST_TO_FIT)
     fits = np.random.default_rng(0).permutation(people)[person] < fitting
@@ -59,13 +59,16 @@ def fit_cohort(data: Embeddings, false_positive_rate: float | None, dimension: i
 
 
 def cohort_under(preprocessing: Preprocessing, data: Embeddings, false_positive_rate: float | None) -> Cohort:
-    """For a group whose whitening is fixed already, so that everyone can stand in for an impostor."""
-    vectors, person = _enough(data, false_positive_rate)
+    """Returns a cohort for a group whose whitening is fixed already, so that everyone can stand in for an impostor."""
+    vectors, person = _checked_samples(data, false_positive_rate)
     return Cohort(preprocessing, preprocessing.apply(vectors), int(person.max()) + 1, _USUAL_CORRELATION)
 
 
-def _enough(data: Embeddings, false_positive_rate: float | None) -> tuple[Floats, Integers]:
-    """A rate that is given must be one that the cohort can show. None stands for `default_thresholds`."""
+def _checked_samples(data: Embeddings, false_positive_rate: float | None) -> tuple[Floats, Integers]:
+    """Returns the cohort's samples and whose they are, and refuses a cohort that is too small for the rate.
+
+    A rate of None stands for `default_thresholds`.
+    """
     vectors, person = balanced(data, _MOST_ROWS)
     people = int(person.max()) + 1
     if false_positive_rate is None:
@@ -85,13 +88,16 @@ def _enough(data: Embeddings, false_positive_rate: float | None) -> tuple[Floats
 
 
 def member_vectors(people: Iterable[Floats], preprocessing: Preprocessing) -> Floats:
-    """A member with several samples counts as their mean."""
+    """Returns one vector for each member, which is the mean of their samples."""
     return unit(np.array([preprocessing.apply(rows).mean(axis=0) for rows in people]))
 
 
 def default_thresholds(cohort: Cohort, size: int) -> Floats:
-    """For an exact group of each of `THRESHOLD_SIZES`. As in a search, each member's share of the rate is set on pairs
-    of the cohort, which are far more than its people. It warns if even those cannot show it for a group of `size`."""
+    """Returns the threshold for an exact group of each of `THRESHOLD_SIZES`.
+
+    As in a search, each member's share of the rate is set on pairs of the cohort, which are far more than its people.
+    It warns if even those cannot show it for a group of `size`.
+    """
     vectors = cohort.impostors[: min(cohort.people, _MOST_FOR_SIZES)]
     cosines = (vectors @ vectors.T)[np.triu_indices(len(vectors), 1)]
     if len(cosines) * DEFAULT_RATE < EXPECTED_ERRORS * size:
@@ -104,7 +110,10 @@ def default_thresholds(cohort: Cohort, size: int) -> Floats:
 
 
 def thresholds_by_size(cohort: Cohort, false_positive_rate: float) -> Floats:
-    """For an exact group of each of `THRESHOLD_SIZES`, from groups made of half the cohort and tried by the rest."""
+    """Returns the threshold for an exact group of each of `THRESHOLD_SIZES`.
+
+    The groups are made of half the cohort, and the other half try to get in.
+    """
     vectors = cohort.impostors[: min(cohort.people, _MOST_FOR_SIZES)]
     cosines = vectors[: len(vectors) // 2] @ vectors[len(vectors) // 2 :].T
     found = []
@@ -121,7 +130,7 @@ def thresholds_by_size(cohort: Cohort, false_positive_rate: float) -> Floats:
 
 
 def _correlation(vectors: Floats, person: Integers) -> float:
-    """The mean cosine between two samples of one person, if the cohort has enough such pairs."""
+    """Returns the mean cosine between two samples of one person, if the cohort has enough such pairs."""
     order = np.argsort(person, kind="stable")
     mated = np.flatnonzero(np.diff(person[order]) == 0)
     if len(mated) < _FEWEST_TO_FIT:

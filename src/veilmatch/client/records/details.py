@@ -42,7 +42,10 @@ def reencrypted(encrypted: bytes, old: CollectionKeys, pseudonym: bytes, new: Co
 
 
 def open_details(keys: CollectionKeys, pseudonym: bytes, encrypted: bytes) -> Details:
-    """Details that some client has made up spoil no list, and the person can still be revoked."""
+    """Decrypts a person's details, or returns a note that they are unreadable.
+
+    So details that some client has made up spoil no list, and the person can still be revoked.
+    """
     if not encrypted:
         return _NONE
     try:
@@ -62,7 +65,7 @@ class Changes(NamedTuple):
 
     @classmethod
     def given(cls, display_name: str | None, consent: str | None, until: datetime | None) -> "Changes":
-        """In an enrolment, None leaves a field as it is."""
+        """Returns the changes of an enrolment, in which None leaves a field as it is."""
         return cls(*(... if each is None else each for each in (display_name, consent, until)))  # type: ignore[arg-type]
 
     @property

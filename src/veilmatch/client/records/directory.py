@@ -77,9 +77,9 @@ def page(keys: CollectionKeys, search: str, offset: int, limit: int) -> People:
     limits.check_range("the offset", offset, range(2**31))
     if not isinstance(search, str) or len(search) > limits.NAME_BYTES:
         raise InvalidInputError(f"a search must be text of up to {limits.NAME_BYTES} characters")
-    words, found = [_searched(each) for each in search.split()], []
+    words, found = [_search_form(each) for each in search.split()], []
     for name, pseudonym, encrypted in _everyone(keys, with_details=bool(words)):
-        text = _searched(f"{name} {open_details(keys, pseudonym, encrypted).display_name}" if encrypted else name)
+        text = _search_form(f"{name} {open_details(keys, pseudonym, encrypted).display_name}" if encrypted else name)
         for word in words:  # This loop runs for everyone, and `all` would take a third of its time.
             if word not in text:
                 break
@@ -120,7 +120,10 @@ def person_of(keys: CollectionKeys, message: pb.Person) -> Person:
 def record_of(
     keys: CollectionKeys, subject: str, changes: Changes, *, enrolled: bool, groups: Sequence[bytes] | None = None
 ) -> Record:
-    """`groups` are those that store templates, if they have been listed already."""
+    """Returns the record to send to the server.
+
+    `groups` are the groups that store templates, if they have been listed already.
+    """
     pseudonym = keys.pseudonyms.hide("subject", subject)
     record = Record(until=changes.seconds(), likeness=keys.pseudonyms.likeness(subject))
     if changes.has_details:
@@ -197,6 +200,6 @@ def _everyone(
             yield reveal("subject", pseudonym), pseudonym, encrypted
 
 
-def _searched(text: str) -> str:
+def _search_form(text: str) -> str:
     """Returns it without case and accents."""
     return text.lower() if text.isascii() else _MARKS.sub("", unicodedata.normalize("NFKD", text.casefold()))

@@ -51,7 +51,10 @@ class Enroller:
     unique: bool = False
 
     def enroll(self, subject: str, samples: Floats | Shares, changes: Changes) -> int:
-        """A sealed sample can be submitted only once, so whatever can be refused without it is refused first."""
+        """Enrols one subject.
+
+        A sealed sample can be submitted only once, so whatever can be refused without it is refused first.
+        """
         session = self.keys.session
         if self.force and not (own := access.own(session)).may(MANAGE):
             raise RefusedError(
@@ -154,7 +157,10 @@ class Enroller:
         return first, claim, (each.outcome for each in chain([first], responses))
 
     def _with_names(self, error: DuplicateError, request: pb.EnrollRequest) -> DuplicateError:
-        """It is a search like any other, but it gives no token, and is in no history."""
+        """Adds to the error whom the face matches, if the caller may search.
+
+        That takes a search like any other, but it gives no token, and is in no history.
+        """
         session, found = self.keys.session, Decision()
         with suppress(VeilmatchError):
             if not access.own(session).may(QUERY):

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from typing_extensions import TypedDict  # Pydantic takes no other before Python 3.12.
+from typing_extensions import TypedDict  # Pydantic takes no other TypedDict before Python 3.12.
 
 from veilmatch.client import people
 from veilmatch.client.collection_keys import CollectionKeys
@@ -145,7 +145,7 @@ def at_the_server(keys: CollectionKeys, subject: str) -> Records:
 
 
 def add_history(keys: CollectionKeys, found: Records) -> Records:
-    """This part needs the key holder."""
+    """Adds the person's history, which comes from the key holder."""
     found["history_days"] = history.days_kept(keys)
     passages = history.all_passages(keys, found["subject"]) if found["history_days"] else []
     found["history"] = [{"at": _written(each.at), "credential": each.credential} for each in passages]

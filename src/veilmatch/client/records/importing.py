@@ -30,7 +30,10 @@ def enroll_all(
     *,
     bring_back: bool,
 ) -> dict[str, int]:
-    """A batch is not compared by the services, so whoever needs that is enrolled singly."""
+    """Enrols many people, in batches where it can.
+
+    The services do not compare a batch's samples, so whoever needs that check is enrolled singly.
+    """
     keys, own = enroller.keys, access.own(enroller.keys.session)
     names = {keys.pseudonyms.hide("subject", name): name for name in everyone}
     known = {names[each] for each in names.keys() & people.enrolled(keys, list(names))}

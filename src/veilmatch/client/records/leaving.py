@@ -19,7 +19,10 @@ from veilmatch.v1.people_pb2 import ListDeparturesRequest
 def revoke(
     keys: CollectionKeys, pseudonym: bytes, groups: Sequence[bytes], *, forget: bool = False, undo: bool = False
 ) -> None:
-    """`groups` are those that store templates. The server cannot tell who a subject is in those, so it is told."""
+    """Revokes a subject.
+
+    `groups` are the groups that store templates. The server cannot tell who a subject is in those, so it is told.
+    """
     name = keys.pseudonyms.name_of("subject", pseudonym)
     request = RevokeSubjectRequest(
         request_id=new_id(),
@@ -30,7 +33,7 @@ def revoke(
         undo=undo,
     )
     stopped = keys.session.server.call(keys.session.enrollment.RevokeSubject, request).stopped
-    for group in () if forget else stopped:  # The records that `forget` returns name them.
+    for group in () if forget else stopped:  # The records that `forget` returns name the stopped aggregates.
         warnings.warn(
             f"the aggregate {keys.pseudonyms.reveal('group', group)!r} held them, so it admits nobody until it is made "
             "again with `veilmatch group create --replace`",
@@ -64,7 +67,10 @@ def undo(keys: CollectionKeys, credential: str, since: datetime) -> list[directo
 
 
 class Departures:
-    """Who has left, and who has an end. It is fetched whole, so the server learns no name that is looked up in it."""
+    """The lists of who has left, and of whose time will run out.
+
+    They are fetched whole, so the server learns no name that is looked up in them.
+    """
 
     def __init__(self, keys: CollectionKeys) -> None:
         self._keys = keys

@@ -21,7 +21,10 @@ def hand_over(session: Session) -> None:
 
 
 def after_a_change(session: Session) -> None:
-    """The change is in force, so a key holder that is down must not make it look as if it had failed."""
+    """Hands the records of a change to the key holder, and only warns if that fails.
+
+    The change is in force, so a key holder that is down must not make it look as if it had failed.
+    """
     try:
         hand_over(session)
     except ServiceError as error:

@@ -64,7 +64,10 @@ def destroy_old_keys(session: Session) -> list[int]:
 
 
 def carry_out(session: Session, plan: pb.Plan, progress: OnProgress = unwatched, done: int = 0, later: int = 0) -> int:
-    """`done` and `later` are the steps of other plans, for `progress`. Returns the steps done in all."""
+    """Carries out a plan, and returns the steps done in all.
+
+    `done` and `later` count the steps of other plans, for `progress`.
+    """
     while plan.blocks or plan.groups:
         plan = retrying(partial(_step, session, plan), Reason.CONFLICT)
         progress(done := done + 1, done + plan.steps + later)

@@ -12,13 +12,16 @@ from veilmatch.shared.errors import Reason, VeilmatchError
 
 _IDLE_SECONDS, _AFTER_A_FAILURE_SECONDS = 2, 15
 _ERASING_SECONDS = 60
-"""Erasing one leaver rewrites a whole block, so those of this long are erased together."""
+"""Erasing one leaver rewrites a whole block, so the leavers of so many seconds are erased together."""
 _log = logging.getLogger(__name__)
 
 
 @contextmanager
 def packing(session: Session) -> Iterator[None]:
-    """A step that is cut off changes nothing, so the end of the block does not wait for one."""
+    """Packs in the background until the `with` statement ends.
+
+    A step that is cut off changes nothing, so the end does not wait for one.
+    """
     stop = threading.Event()
     threading.Thread(target=_keep_packing, args=(session, stop), daemon=True).start()
     try:

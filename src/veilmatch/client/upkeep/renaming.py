@@ -78,7 +78,10 @@ class Renaming:
         )
 
     def _renamed(self, entry: pb.Entry, new: CollectionKeys) -> pb.Entry:
-        """What some client has made up cannot be read, and stays as it is, so that it can still be removed."""
+        """Returns an entry under the new secret.
+
+        What some client has made up cannot be read, and stays as it is, so that it can still be removed.
+        """
         old, kind = self._old, _kind_of(entry)
         within = [entry.within] if entry.within else []
         renamed = pb.Entry(pseudonym=entry.pseudonym, encrypted=entry.encrypted)

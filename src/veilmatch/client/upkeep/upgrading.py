@@ -20,7 +20,10 @@ NEGATIVE_THRESHOLD = "threshold below 0"
 
 
 def upgrade(session: Session, collections: Callable[[], Sequence[str]], progress: OnProgress) -> list[Finding]:
-    """The findings are read from what is stored, so a run that follows one which was cut off names them all."""
+    """Upgrades what is stored, and returns what needs attention.
+
+    The findings are read from what is stored, so a run that follows one which was cut off names them all.
+    """
     if session.profile.folder:
         _add_jwks(session.profile.folder)
     if maintenance.has_old_keys(session):
@@ -38,7 +41,10 @@ def upgrade(session: Session, collections: Callable[[], Sequence[str]], progress
 
 
 def _add_jwks(profile: Path) -> None:
-    """The keys are read anew, since `keys trust` may have changed them while this client was open."""
+    """Writes `jwks.json` into a profile that lacks it.
+
+    The keys are read anew, since `keys trust` may have changed them while this client was open.
+    """
     try:
         if not (profile / JWKS).exists():
             replace_file(profile / JWKS, jwks_of(DecisionKeys.load(profile).keyholder_keys))

@@ -35,7 +35,7 @@ def groups(page: Page) -> Response:
 
 @section.page("/c/{collection}/group", MANAGE, "GET POST")
 def group(page: Page) -> Response:
-    """Posting to it searches for people to add."""
+    """Shows a group. Posting to this page searches for people to add."""
     found = page.collection.group(page.asked("name"))
     if page.posted:
         return page.redirect("group", name=found.name, search=page.keep_search())

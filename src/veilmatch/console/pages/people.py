@@ -30,7 +30,7 @@ def people(page: Page) -> Response:
 
 @section.page("/c/{collection}/people/{tag}", MANAGE, "GET POST")
 def person(page: Page) -> Response:
-    """Posting to it changes their groups."""
+    """Shows a person. Posting to this page changes their groups."""
     collection, subject = page.collection, page.subject()
     found = page.people([subject]).get(subject)
     form = page.form(forms.Memberships, groups=found.groups if found else [])
@@ -81,7 +81,10 @@ def records(page: Page) -> Response:
 
 @section.page("/c/{collection}/people/{tag}/remove", MANAGE, "GET POST")
 def remove(page: Page) -> Response:
-    """The form carries the name, since after an erasure that was cut off the address no longer leads to it."""
+    """Revokes or erases a person.
+
+    The form carries the name, since after an erasure that was cut off the address no longer leads to it.
+    """
     collection, form = page.collection, page.form(forms.Leaving)
     subject = str(page.fields.get("subject", ""))
     if not subject or page.tag(subject) != page.request.path_params["tag"]:
@@ -106,7 +109,10 @@ def remove(page: Page) -> Response:
 
 
 def _has_left(page: Page, name: str) -> bool:
-    """No list has those who left. Unless they were erased, they are found by their whole name."""
+    """Returns whether someone of this name has left.
+
+    No list has those who left. Unless they were erased, they are found by their whole name.
+    """
     try:
         return bool(page.collection.whois(page.tag(name))["subject"])
     except InvalidInputError:

@@ -95,7 +95,7 @@ def by_face(page: Page) -> Response:
 
 
 def _join(page: Page, subject: str, groups: list[str]) -> None:
-    """The person is enrolled by now, so a failure here must not look like a failure of that."""
+    """Adds a newcomer to groups. They are enrolled by now, so a failure here must not look like a failed enrolment."""
     for name in groups:
         try:
             page.collection.group(name).add(subject)
@@ -116,7 +116,10 @@ def _photos(page: Page) -> list[bytes]:
 
 
 def _embedded(page: Page, photos: list[bytes]) -> list[Floats]:
-    """Unusable photos are taken out of the list, so that the operator need not work out which they are."""
+    """Returns the photos' embeddings.
+
+    Unusable photos are taken out of the list, so that the operator need not work out which they are.
+    """
     if not photos:
         raise InvalidInputError("take a photo, or choose one")
     if len(photos) > TEMPLATES_PER_SUBJECT:

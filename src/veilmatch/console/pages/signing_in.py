@@ -55,7 +55,10 @@ def sign_out(page: Page) -> Response:
 
 @section.page("/session", ANYONE)
 def session_state(page: Page) -> Response:
-    """An open page asks now and then, and leaves the screen once its session has ended. That counts as no activity."""
+    """Says whether the session is still alive.
+
+    An open page asks now and then, and leaves the screen once its session has ended. That counts as no activity.
+    """
     return Response(status_code=204 if page.signed_in else 401)
 
 
@@ -69,7 +72,7 @@ def _operator(console: Client, key: str, zone: tzinfo) -> Operator:
 
 
 def _zone(name: str) -> tzinfo:
-    """The browser's zone, or else this machine's. The pages say which it is."""
+    """Returns the browser's time zone, or else this machine's. The pages say which it is."""
     try:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):

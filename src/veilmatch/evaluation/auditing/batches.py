@@ -44,32 +44,38 @@ class Batch:
 
     @property
     def reissued(self) -> Integers:
-        """The rows that are protected a second time. Those templates are numbered on from the batch's last row."""
+        """Returns the rows that are protected a second time.
+
+        Those templates are numbered on from the batch's last row.
+        """
         return self.first_samples[: None if "re-issue" in self.further else 0]
 
     @property
     def compared(self) -> tuple[Integers, Integers]:
-        """The pairs of all situations, end to end."""
+        """Returns the pairs of all situations, end to end."""
         first, second = zip((self.first, self.second), *self.further.values(), strict=True)
         return np.concatenate(first, axis=None), np.concatenate(second, axis=None)
 
     @property
     def places(self) -> dict[Situation, Integers]:
-        """Where each situation's pairs are in `compared`, with a row for each of its scores."""
+        """Returns where each situation's pairs are in `compared`, with a row for each of its scores."""
         found: dict[Situation, Integers] = {"samples": np.arange(len(self.first))[:, None]}
         for situation, (first, _) in self.further.items():
             found[situation] = sum(each.size for each in found.values()) + np.arange(first.size).reshape(first.shape)
         return found
 
     def people(self, situation: Situation) -> Integers:
-        """The two subjects of each of the situation's scores, as two rows."""
+        """Returns the two subjects of each of the situation's scores, as two rows."""
         owner = np.concatenate([self.person, self.person[self.reissued]]).astype(np.int32)
         return np.asarray(owner[np.stack(self.compared)[:, self.places[situation][:, 0]]])
 
 
 def deal(person: Integers, rng: np.random.Generator, database: Integers | None = None, known: int = 0) -> list[Batch]:
-    """`person` is sorted, and numbers the subjects in a random order. With `database`, pairs go from the first of
-    two databases to the second. The first `known` subjects share no batch with the others."""
+    """Deals the subjects into batches.
+
+    `person` is sorted, and numbers the subjects in a random order. With `database`, pairs go from the first of two
+    databases to the second. The first `known` subjects share no batch with the others.
+    """
     subjects = int(person[-1]) + 1
     count = min(max(len(person) // _USUAL_TEMPLATES, _FEWEST_BATCHES), max(subjects // FEWEST_SUBJECTS, 1))
     before = max(round(count * known / subjects), 1) if known else 0
@@ -80,7 +86,7 @@ def deal(person: Integers, rng: np.random.Generator, database: Integers | None =
 def between(
     subjects: Integers, person: Integers, rng: np.random.Generator, database: Integers | None = None
 ) -> list[Batch]:
-    """A batch from each of these subjects up to the next."""
+    """Returns a batch from each of these subjects up to the next."""
     return [_batch(slice(*edges), person, database, rng) for edges in pairwise(np.searchsorted(person, subjects))]
 
 
@@ -131,7 +137,7 @@ def with_pooling(batches: Sequence[Batch], database: Integers) -> list[Batch]:
 
 
 def _record_pairs(left: Integers, right: Integers) -> tuple[Integers, Integers]:
-    """Each subject's record in `left` against their own in `right`, and against those of the next few subjects."""
+    """Pairs each subject's record in `left` with their own in `right`, and with those of the next few subjects."""
     count, size = left.shape
     own = np.tile(np.arange(count), min(count, _NON_MATED_A_RECORD + 1))
     other = (own + np.arange(len(own)) // max(count, 1)) % max(count, 1)
@@ -145,7 +151,7 @@ class Pairs:
         self.first, self.second = np.hstack([batch.people(situation) for batch in batches])
 
     def by_class(self, scores: Codes) -> Scores:
-        """A pair whose score is NaN was not scored, and is left out."""
+        """Sorts scores into mated and non-mated. A pair whose score is NaN was not scored, and is left out."""
         scored = ~np.isnan(scores)
         return Scores.of_pairs(np.asarray(scores[scored], np.float64), self.first[scored], self.second[scored])
 

@@ -41,7 +41,7 @@ def overrides(scheme: Scheme, *methods: str) -> bool:
 
 
 def encode(scheme: Scheme, vectors: Floats, key: Key) -> Codes:
-    """A matrix or, for bytes and for rows of unequal length, an array of objects."""
+    """Returns a scheme's codes as a matrix or, for bytes and for rows of unequal length, as an array of objects."""
     if shipped(scheme):
         return scheme.encode(vectors, key)
     codes = _rows(scheme.encode(vectors.copy(), key), len(vectors), f"{scheme.name}: encode")
@@ -61,7 +61,7 @@ def encode(scheme: Scheme, vectors: Floats, key: Key) -> Codes:
 
 
 def match(scheme: Scheme, templates: Codes, vectors: Floats, key: Key) -> Floats:
-    """The scheme's score for each template against a probe of each vector."""
+    """Returns the scheme's score for each template against a probe of each vector."""
     if not overrides(scheme, "encode_probes"):
         return compare(scheme, templates, encode(scheme, vectors, key), key)
     probes = _rows(scheme.encode_probes(vectors.copy(), key), len(vectors), f"{scheme.name}: encode_probes")
@@ -69,7 +69,10 @@ def match(scheme: Scheme, templates: Codes, vectors: Floats, key: Key) -> Floats
 
 
 def compare(scheme: Scheme, templates: Codes, probes: Codes, key: Key | None) -> Floats:
-    """`key` may be None only if the scheme does not compare with it."""
+    """Returns the scheme's score of each template with each probe.
+
+    `key` may be None only if the scheme does not compare with it.
+    """
     if overrides(scheme, "compare_with_key"):
         assert key is not None
         scores = scheme.compare_with_key(as_given(templates), as_given(probes), key)
@@ -84,12 +87,12 @@ def compare(scheme: Scheme, templates: Codes, probes: Codes, key: Key | None) ->
 
 
 def as_given(codes: Codes) -> Any:
-    """What users' code gets: a matrix, or the list that their scheme returned."""
+    """Returns what users' code gets: a matrix, or the list that their scheme returned."""
     return list(codes) if codes.dtype == object else codes
 
 
 def as_array(codes: Any) -> Codes:
-    """A matrix if the rows allow it, and otherwise an array of objects."""
+    """Returns a matrix if the rows allow it, and otherwise an array of objects."""
     irregular = isinstance(codes, list) and (isinstance(codes[0], bytes) or len(set(map(np.shape, codes))) > 1)
     return np.fromiter(codes, object, len(codes)) if irregular else np.asarray(codes)
 

@@ -29,7 +29,7 @@ _IMPOSTORS = 24
 _COHORT_ROWS = 3_000
 _PAIRS_PAST_THE_THRESHOLD = 100
 _PEOPLE_A_KEY = (100, 500)
-_SURE = 3.5
+_STANDARD_ERRORS = 3.5
 """The standard errors by which reconstructions must be nearer to their own embeddings than to other people's."""
 _USELESS_ERROR_RATE = 0.2
 _USELESS_FNMR = 0.9
@@ -45,7 +45,10 @@ class Operation:
 
 
 def set_up(scheme: Scheme, cohort: Embeddings, fmr: float, secret: Key) -> Operation:
-    """A shipped scheme is calibrated as a collection is. Another may be slow, so it compares no more than needed."""
+    """Fits a scheme's preprocessing and threshold.
+
+    A shipped scheme is calibrated as a collection is. Another may be slow, so it compares no more than needed.
+    """
     if calls.shipped(scheme) or isinstance(scheme, Unprotected):
         fitted = calibration.calibrate(scheme, cohort, fmr, secret)
         return Operation(fitted.preprocessing, fitted.threshold)
@@ -91,7 +94,7 @@ class SubjectTrial:
 
 def try_subjects(task: DemandTask) -> list[SubjectTrial]:
     scheme = plugins.load_scheme(task.scheme, task.vectors.shape[1])
-    with plugins.blaming(task.scheme):
+    with plugins.reporting_user_errors(task.scheme):
         return [_try_subject(scheme, task, *each) for each in enumerate(np.unique(task.person).tolist())]
 
 
@@ -126,7 +129,7 @@ class Reconstructed:
     attack: str
     knows: Knows
     cosine: float
-    """The median, between an embedding and its reconstruction."""
+    """The median cosine between an embedding and its reconstruction."""
     passes: Rate | None
 
 
@@ -147,21 +150,27 @@ class Demands:
         self.errors = {figure: error for trial in trials for figure, error in trial.errors.items()}
         self.reconstructions: list[Reconstructed] = []
         self.failed_inversions: list[str] = []
-        """Those that did no better than a guess, which says nothing of the scheme."""
+        """The inversions that did no better than a guess, which says nothing of the scheme."""
         for who in dict.fromkeys(who for trial in trials for who in trial.reconstructions):
             own, others, score = np.transpose([found for t in trials if (found := t.reconstructions.get(who))])
-            if (own - others).mean() > _SURE * (own - others).std() / np.sqrt(len(own)):
+            if (own - others).mean() > _STANDARD_ERRORS * (own - others).std() / np.sqrt(len(own)):
                 self.reconstructions.append(Reconstructed(*who, float(np.median(own)), self._passing(score)))
             else:
                 self.failed_inversions.append(who[0])
 
     def _passing(self, scores: Floats) -> Rate | None:
-        """An exception is not counted as a refusal, so it leaves the rate unknown, unless other tries did pass."""
+        """Returns the share of scores that pass.
+
+        An exception is not counted as a refusal, so it leaves the rate unknown, unless other tries did pass.
+        """
         passed = scores >= self.threshold
         return Rate.of(passed[~np.isnan(scores)], None) if passed.any() or not np.isnan(scores).any() else None
 
     def best_reconstruction(self, knows: Knows) -> Reconstructed | None:
-        """The nearest, with the most passes that any had. Whoever has the keys can also do without them."""
+        """Returns the nearest reconstruction, with the most passes that any had.
+
+        Whoever has the keys can also do without them.
+        """
         found = [each for each in self.reconstructions if each.knows in (knows, "templates")]
         if not found:
             return None

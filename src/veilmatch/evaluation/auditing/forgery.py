@@ -131,7 +131,7 @@ def possible(kind: str, layout: Layout) -> bool:
 
 
 def forge(task: ForgeryTask) -> Integers:
-    """For each kind, how many forgeries got past the key holder's checks, and how many were then accepted.
+    """Returns for each kind, how many forgeries got past the key holder's checks, and how many were then accepted.
 
     A kind that is not `possible` is not tried, and its counts mean nothing.
     """
@@ -155,7 +155,7 @@ def forge(task: ForgeryTask) -> Integers:
 
 
 def wrapping_vector(layout: Layout, rng: np.random.Generator) -> Integers:
-    """Two huge entries, b + δ and b, whose squares add up to the expected length modulo the plain modulus.
+    """Returns two huge entries, b + δ and b, whose squares add up to the expected length modulo the plain modulus.
 
     Where the template has opposite values x and −x, the score is δx, and δ is chosen to make that a match.
     """

@@ -66,7 +66,10 @@ Framing = LengthPrefixes | Separators
 
 
 def find(data: Codes, sizes: Integers) -> Framing | None:
-    """`data` has the bytes of a record in each row, and `sizes` says how many of them are its own."""
+    """Looks for a way in which records are cut into fields.
+
+    `data` has the bytes of a record in each row, and `sizes` says how many of them are its own.
+    """
     rows = np.unique(np.linspace(0, len(data) - 1, _RECORDS).astype(int))
     data, sizes = data[rows], np.minimum(sizes[rows], data.shape[1])
     found: list[Framing] = [*_length_prefixes(data, sizes), *_separators(data, sizes)]
@@ -131,7 +134,10 @@ def _walk(ways: Integers, values: Integers, widths: Integers, size: int) -> tupl
 
 
 def _separators(data: Codes, sizes: Integers) -> list[Separators]:
-    """A separator stands equally often in nearly every record. Now and then a field holds one by chance."""
+    """Returns the bytes that may separate fields.
+
+    A separator stands equally often in nearly every record. Now and then a field holds one by chance.
+    """
     counts = np.array([np.bincount(row[:size], minlength=256) for row, size in zip(data, sizes, strict=True)])
     least = counts.min(axis=0)
     steady = np.flatnonzero((least > 1) & (least < _MOST_FIELDS) & ((counts == least).mean(axis=0) >= 0.5))

@@ -20,17 +20,20 @@ _DESCENT_STEPS = 40
 
 
 def reconstruct(scheme: Scheme, codes: Codes, key: Key) -> Floats:
-    """One unit vector for each code."""
+    """Returns one unit vector for each code."""
     return unit(ATTACKS[_kind(scheme)][1](scheme, codes, key))
 
 
 def attack_name(scheme: Scheme) -> str | None:
-    """None for a scheme that has no inversion here."""
+    """Returns the name of a scheme's inversion, or None if it has none here."""
     return ATTACKS[_kind(scheme)][0] if isinstance(scheme, tuple(ATTACKS)) else None
 
 
 def winning_counts(scheme: RandomPermutations, codes: Codes, key: Key) -> Floats:
-    """How often each coordinate is in a winning product, less the mean. It follows the coordinate's magnitude."""
+    """Returns how often each coordinate is in a winning product, less the mean.
+
+    It follows the coordinate's magnitude.
+    """
     counts = np.array(
         [np.bincount(pairs.ravel(), minlength=scheme.dimension) for pairs in _winners(scheme, codes, key)]
     )
@@ -57,7 +60,7 @@ def _winning_rows(scheme: GaussianProjections, codes: Codes, key: Key) -> Floats
 
 
 def _winners(scheme: RandomPermutations, codes: Codes, key: Key) -> Codes:
-    """Codes × symbols × the two coordinates whose product won."""
+    """Returns an array of codes × symbols × the two coordinates whose product won."""
     return np.asarray(np.concatenate(list(scheme.factors(key)))[np.arange(scheme.length), :, codes])
 
 

@@ -45,19 +45,22 @@ class KeySpace:
 
 
 def measure(source: plugins.Source, practice: Practice) -> KeySpace:
-    """A shipped scheme expands its whole key with AES, so it is counted only on the keys that it practised with."""
+    """Estimates how many different keys a scheme has.
+
+    A shipped scheme expands its whole key with AES, so it is counted only on the keys that it practised with.
+    """
     encoder = practice.encoder
     assert encoder
     scheme, vectors = plugins.load_scheme(source, encoder.fixed.shape[1]), encoder.fixed
     if calls.shipped(scheme):
         effects = Counter(practice.templates.values[rows].tobytes() for rows in encoder.few_vectors)
-        return _judged(effects.total(), math.comb(effects.total(), 2), _pairs(effects.values()), None, practice)
-    with plugins.blaming(source):
+        return _estimate(effects.total(), math.comb(effects.total(), 2), _pairs(effects.values()), None, practice)
+    with plugins.reporting_user_errors(source):
         base, drawn = encoder.key(0), _drawn(encoder.secret)
         if _digest(scheme, base, vectors) == _digest(scheme, base, vectors):
             effect: _Effect = lambda key, vectors: _digest(scheme, key, vectors)  # noqa: E731
             tried, equal = _equal_pairs(effect, drawn, vectors)
-            return _judged(tried, math.comb(tried, 2), equal, _bits_in_use(effect, base, vectors), practice)
+            return _estimate(tried, math.comb(tried, 2), equal, _bits_in_use(effect, base, vectors), practice)
         return _by_matching(scheme, base, drawn, vectors, practice)
 
 
@@ -70,7 +73,10 @@ def _drawn(secret: Key) -> Iterator[Key]:
 
 
 def _digest(scheme: Scheme, key: Key, vectors: Floats) -> bytes:
-    """This skips the checks of `calls.encode`, which can take longer than a cipher."""
+    """Returns a hash of a key's templates.
+
+    It skips the checks of `calls.encode`, which can take longer than a cipher.
+    """
     rows = (row if isinstance(row, bytes) else np.asarray(row).tobytes() for row in scheme.encode(vectors.copy(), key))
     return blake2b(b"|".join(rows), digest_size=16).digest()
 
@@ -99,7 +105,9 @@ def _bits_in_use(effect: _Effect, base: Key, vectors: Floats) -> int:
 
 
 def _by_matching(scheme: Scheme, base: Key, drawn: Iterable[Key], vectors: Floats, practice: Practice) -> KeySpace:
-    """For a scheme with a nonce, whose templates never repeat: a key is as good as another if it opens its templates.
+    """Counts the keys of a scheme with a nonce, whose templates never repeat.
+
+    A key is as good as another if it opens that one's templates.
 
     Each draw then tests only one pair of keys, so about half as many bits can be confirmed.
     """
@@ -119,11 +127,14 @@ def _by_matching(scheme: Scheme, base: Key, drawn: Iterable[Key], vectors: Float
         tried, equal = tried + 1, equal + (effect(key, vectors[:1]) == usual[0] and effect(key, vectors) == usual[1])
         if equal == _MOST_CONFIRMED:
             break
-    return _judged(tried, tried, equal, in_use, practice)
+    return _estimate(tried, tried, equal, in_use, practice)
 
 
-def _judged(tried: int, pairs: int, equal: int, in_use: int | None, practice: Practice) -> KeySpace:
-    """The number of equal pairs is about Poisson's, with a mean of the pairs over the number of keys."""
+def _estimate(tried: int, pairs: int, equal: int, in_use: int | None, practice: Practice) -> KeySpace:
+    """Estimates the number of keys.
+
+    The count of equal pairs is about Poisson, and its mean is the pairs over the number of keys.
+    """
 
     def bits(count: int, level: float) -> float:
         return max(math.log2(pairs / gammaincinv(count, level)), 0)

@@ -43,8 +43,11 @@ class _Task:
 def audit_leaks(
     dumps: Mapping[str, Dump], subjects: int | None, samples: int, plan: Plan, progress: Progress = silent
 ) -> Audit:
-    """Each two dumps are audited by themselves, on the people who are in both, so that a difference between two
-    populations cannot pose as a link."""
+    """Audits leaked databases.
+
+    Each two are audited by themselves, on the people who are in both, so that a difference between two populations
+    cannot pose as a link.
+    """
     subjects = SUBJECTS[-1] if subjects is None else subjects
     check_sizes(subjects, samples)
     if len(dumps) not in DUMPS:
@@ -91,7 +94,10 @@ def _audit_two(
     pairs: int,
     progress: Progress,
 ) -> tuple[SchemeAudit, list[str]]:
-    """`others` has a template of each further person in the second database. They make re-identifying harder."""
+    """Audits one pair of databases.
+
+    `others` has a template of each further person in the second database. They make re-identifying harder.
+    """
     rng, names = np.random.default_rng([plan.seed, 9]), list(sides[0])
     parts = [
         [held[at] for at in rng.permutation(len(held))[:samples]]
@@ -139,7 +145,10 @@ def _best(findings: verdicts.Findings) -> list[tuple[str, int]]:
 
 @dataclass(frozen=True, eq=False)
 class _Ranking:
-    """Row i of `probes` and row i of `gallery` are one person's. The gallery goes on with other people."""
+    """Looks for each probe's person in a gallery.
+
+    Row i of `probes` and row i of `gallery` are one person's. The gallery goes on with other people.
+    """
 
     probes: Templates
     gallery: Templates
@@ -176,7 +185,10 @@ class _Ranking:
 
 
 def _as_templates(rows: Sequence[Codes]) -> Templates:
-    """Two values of any kind are bits. Whole numbers in a small range are symbols."""
+    """Guesses the alphabet of leaked rows.
+
+    Two values of any kind are bits. Whole numbers in a small range are symbols.
+    """
     values = np.concatenate(rows)
     low, high = values.min().item(), values.max().item()
     if ((values == low) | (values == high)).all():

@@ -52,7 +52,7 @@ class BatchScores:
     outcomes: dict[Who, Outcome]
     symbols: Symbols
     templates: Templates | None = field(default=None, repr=False)
-    """These are for the tuned attacks. Ciphertexts are not kept."""
+    """The templates, for the tuned attacks. Ciphertexts are not kept."""
 
     @property
     def scores(self) -> dict[Who, Codes]:
@@ -62,11 +62,14 @@ class BatchScores:
         if outcome.scores is not None:
             largest = np.finfo(np.float32).max
             outcome = replace(outcome, scores=np.clip(outcome.scores, -largest, largest).astype(np.float32))
-        self.outcomes[_unused(who, self.outcomes)] = outcome
+        self.outcomes[_unique_name(who, self.outcomes)] = outcome
 
 
-def _unused(who: Who, taken: Mapping[Who, object]) -> Who:
-    """A user's adversary came first and keeps its name, so a built-in one of the same name gets another."""
+def _unique_name(who: Who, taken: Mapping[Who, object]) -> Who:
+    """Returns a name that is not taken.
+
+    A user's adversary came first and keeps its name, so a built-in one of the same name gets another.
+    """
     return (f"{who[0]} (built in)", who[1]) if who in taken else who
 
 
@@ -84,7 +87,7 @@ class Lineup:
             knows = kind.knows if scheme.keyed or scheme.suite else "templates"  # There is no key to know.
             try:
                 if (each := kind(scheme)).applies():
-                    who = _unused((name or each.name, knows), self.adversaries | self._failed)
+                    who = _unique_name((name or each.name, knows), self.adversaries | self._failed)
                     self.adversaries[who], self._views[who] = each, []
             except Exception as error:
                 self._failed[name or kind.name, knows] = Outcome(error=calls.describe(error))
@@ -102,7 +105,10 @@ class Lineup:
                 del self.adversaries[who]
 
     def score(self, batch: Batch, templates: Codes, places: Integers) -> BatchScores:
-        """`templates` is what the database holds, and `places` says when each of its rows was shown."""
+        """Has each adversary score the batch.
+
+        `templates` is what the database holds, and `places` says when each of its rows was shown.
+        """
         alphabet, values = REAL if self.scheme.suite else self.scheme.alphabet, filled(templates)[0]
         found = BatchScores(dict(self._failed), Symbols.of(values, alphabet))
         for who, each in self.adversaries.items():
@@ -146,7 +152,7 @@ def _link(setting: Setting, task: tuple[Batch, Floats]) -> BatchScores:
     )
     vectors, stored, order = np.vstack([vectors, vectors[batch.reissued]]), [], []
     for key, rows in _keys(batch, setting):
-        with plugins.blaming(setting.scheme):
+        with plugins.reporting_user_errors(setting.scheme):
             templates, codes = _protect(scheme, calls.encode(scheme, vectors[rows], key))
         stored.append(templates)
         order.append(rows)
@@ -194,7 +200,7 @@ def _tune(task: tuple[str, Practice, Sequence[Batch], Sequence[Templates]]) -> l
 
 
 def _keys(batch: Batch, setting: Setting) -> list[tuple[Key, Integers]]:
-    """Each key, with the rows that it protects."""
+    """Returns each key, with the rows that it protects."""
     count = len(batch.person)
     labels = {
         "sample": batch.rows.start + np.arange(count),
@@ -217,7 +223,7 @@ def _joined(parts: Sequence[Codes]) -> Codes:
 
 
 def _protect(scheme: Scheme, codes: Codes) -> tuple[Codes, Codes]:
-    """What a thief of the database sees, and what a thief with the decryption key sees."""
+    """Returns what a thief of the database sees, and what a thief with the decryption key sees."""
     if scheme.suite is None:
         return codes, codes
     parties = Parties(scheme.suite, layout := scheme.layout)

@@ -59,7 +59,10 @@ class Plan:
         return {name: digest for source in own for name, digest in plugins.hashes(source).items()}
 
     def known_among(self, subjects: int) -> int:
-        """At most a third of the subjects, so that most are left to test on. 0 if that is too few to learn from."""
+        """Returns how many subjects count as known, or 0 if they would be too few to learn from.
+
+        It is at most a third, so that most are left to test on.
+        """
         count = min(self.known_people, subjects // 3)
         return count if count >= FEWEST_SUBJECTS else 0
 
@@ -88,7 +91,7 @@ class SchemeAudit:
     errors: Mapping[str, str] = field(default_factory=dict)
     """The figures that an exception from the scheme cost, each with that exception."""
     reidentified: Reidentified | None = None
-    """It is measured on leaked databases."""
+    """How often people were re-identified. That is measured only on leaked databases."""
 
     @property
     def too_few_keys(self) -> bool:

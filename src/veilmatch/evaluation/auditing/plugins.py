@@ -30,13 +30,13 @@ Source = str | type | Command
 """A shipped scheme's name, `module:Class`, `path/file.py:Class`, a class, or a program."""
 _LARGEST_ALPHABET = 2**53
 _folders: list[str] = []
-"""Those from which users' files were loaded, the latest first."""
+"""The folders from which users' files were loaded, the latest first."""
 
 
 def load_scheme(source: Source, dimension: int) -> Scheme:
     if isinstance(source, str) and ":" not in source:
         return (Unprotected if source.lower() == Unprotected.name else schemes.named(source.lower()))(dimension)
-    with blaming(source):
+    with reporting_user_errors(source):
         scheme = programs.start(source, dimension) if isinstance(source, Command) else _load(source, Scheme)(dimension)  # type: ignore[type-abstract]
         if not isinstance(scheme.alphabet, int | np.integer) or not (
             scheme.alphabet == REAL or 2 <= scheme.alphabet <= _LARGEST_ALPHABET
@@ -56,7 +56,7 @@ def load_adversary(source: Source) -> type[Adversary]:
 
 
 def labelled(sources: Sequence[Source], names: Sequence[str]) -> dict[str, Source]:
-    """Each distinct source under its name. Where two share a name, a user's also says where it is from."""
+    """Returns each distinct source under its name. Where two share a name, a user's also says where it is from."""
     distinct = {_identity(source): (name, source) for source, name in zip(sources, names, strict=True)}
     counts, found = Counter(name for name, _ in distinct.values()), {}
     for number, (name, source) in enumerate(distinct.values(), 1):
@@ -81,8 +81,8 @@ def is_users(source: Source) -> bool:
 
 
 @contextmanager
-def blaming(source: Source) -> Iterator[None]:
-    """An exception from a user's code becomes a message with the line that raised it, which can leave a worker."""
+def reporting_user_errors(source: Source) -> Iterator[None]:
+    """Turns an exception from a user's code into a message with the line that raised it, which can leave a worker."""
     try:
         yield
     except VeilmatchError:
@@ -94,8 +94,8 @@ def blaming(source: Source) -> Iterator[None]:
 
 
 @contextmanager
-def costing(source: Source, figure: str, errors: dict[str, str]) -> Iterator[None]:
-    """An exception from a user's scheme is noted in `errors` as having cost this figure, and the audit goes on."""
+def recording_errors(source: Source, figure: str, errors: dict[str, str]) -> Iterator[None]:
+    """Catches an exception from a user's scheme, and notes in `errors` that this figure is lost. The audit goes on."""
     try:
         yield
     except (BrokenExecutor, CancelledError, ServiceError):
@@ -133,7 +133,7 @@ def _find(source: Source) -> Any:
     if not isinstance(source, str):
         return source
     location, _, attribute = source.rpartition(":")
-    with blaming(source):
+    with reporting_user_errors(source):
         return getattr(_import(location), attribute)
 
 

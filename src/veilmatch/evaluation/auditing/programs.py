@@ -23,7 +23,7 @@ _LONGEST_ANSWER = 2**28
 @dataclass(frozen=True)
 class Command:
     line: str
-    """It is split into words as a shell would, but no shell runs it."""
+    """The command line. It is split into words as a shell would, but no shell runs it."""
 
     def __str__(self) -> str:
         return self.line
@@ -119,7 +119,7 @@ _OPTIONAL = {
 
 
 def start(command: Command, dimension: int) -> Scheme:
-    """A scheme that has those of the optional methods that the program says it answers."""
+    """Starts a program, and returns it as a scheme with the optional methods that it says it answers."""
     conversation = _Conversation(command)
     about = conversation.ask("describe", dimension=dimension)
     answers, alphabet = about.get("answers", []), about.get("alphabet", 2)

@@ -38,7 +38,10 @@ _MATCHED = "accuracy, irreversibility and renewability"
 
 
 def audit(data: Dataset, plan: Plan, progress: Progress = silent) -> Audit:
-    """`unprotected` is always audited: it is the control that must read as linkable, and the accuracy to keep."""
+    """Audits the plan's schemes and groups.
+
+    `unprotected` is always audited: it is the control that must read as linkable, and the accuracy to keep.
+    """
     fmr, notes = data.supported_fmr(plan.fmr)
     sources = [Unprotected.name, *(plan.schemes if plan.schemes or plan.methods else _all_schemes(data, notes))]
     designs = privacy.kinds(plan.methods) if plan.methods or not plan.schemes else []
@@ -48,7 +51,7 @@ def audit(data: Dataset, plan: Plan, progress: Progress = silent) -> Audit:
     found, lost = [], dict[str, str]()
     with plan.workers() as pool:
         for name, source in chosen.items():
-            with plugins.costing(source, name, lost):
+            with plugins.recording_errors(source, name, lost):
                 found.append(_audit_one(pool, name, source, data, dealt, plan, fmr, progress))
         if lost and len(found) == 1 and not designs:
             raise InvalidInputError("; ".join(lost.values()))
@@ -65,7 +68,10 @@ def _deal(person: Integers, plan: Plan) -> list[batches.Batch]:
 
 
 def _all_schemes(data: Dataset, notes: list[str]) -> list[str]:
-    """Those that take the data's dimension, which for a map of veins is past what a ciphertext holds."""
+    """Returns the schemes that take the data's dimension.
+
+    A map of veins, for one, is longer than a ciphertext holds.
+    """
     names = []
     for name in sorted(schemes.available()):
         try:
@@ -105,7 +111,7 @@ def _audit_one(
     if source == Unprotected.name:
         own = {label: each for label, each in own.items() if _can_read_embeddings(each, scheme, secret)}
     cohort, operation, met, keys = calibration.balanced(data.cohort, _COHORT_ROWS)[0], None, None, None
-    with plugins.costing(source, _MATCHED, errors):
+    with plugins.recording_errors(source, _MATCHED, errors):
         operation = demands.set_up(scheme, data.cohort, fmr, secret)
     preprocessing = operation.preprocessing if operation else Preprocessing.centring(cohort)
     vectors = preprocessing.apply(data.tested.vectors)
@@ -117,7 +123,7 @@ def _audit_one(
         practices = dict.fromkeys(get_args(Family), Outcome(not_measured=reason))
     else:
         made: Practice | Outcome = Outcome(not_measured="the scheme raised an exception on made-up people")
-        with plugins.costing(source, PRACTICE, errors):
+        with plugins.recording_errors(source, PRACTICE, errors):
             made = practice.of_encoder(pool, source, preprocessing.apply(cohort), secret, progress, name)
         practices = {
             "discovered": made,
@@ -143,10 +149,10 @@ def _audit_one(
     ]
     trials = pool.map(demands.try_subjects, tasks)  # The workers start on these while this process judges the links.
     findings, forged = verdicts.judge(dealt, scored, plan.omega, plan.seed), {}
-    with plugins.costing(source, KEYS, errors):
+    with plugins.recording_errors(source, KEYS, errors):
         keys = counting.result() if counting else None
     if operation:
-        with plugins.costing(source, _MATCHED, errors):
+        with plugins.recording_errors(source, _MATCHED, errors):
             tried = chain.from_iterable(progress(trials, f"{name}: match and renew", len(dealt)))
             errors |= (met := demands.Demands(list(tried), operation)).errors
         if scheme.suite and plan.forgeries and isinstance(source, str):
@@ -158,7 +164,10 @@ def _audit_one(
 
 
 def _can_read_embeddings(source: plugins.Source, control: Scheme, key: Key) -> bool:
-    """A user's adversary is written for their scheme, so it is no fault if it makes nothing of the control."""
+    """Returns whether an adversary runs on bare embeddings.
+
+    A user's adversary is written for their scheme, so it is no fault if it makes nothing of the control.
+    """
     try:
         adversary = plugins.load_adversary(source)(control)
         seen = np.asarray(adversary.view(np.eye(2, control.dimension), key if adversary.knows == "keys" else None))

@@ -16,7 +16,7 @@ _MOST_BITS = 4_096
 
 
 def filled(rows: Iterable[Any]) -> tuple[Codes, Integers]:
-    """The rows in one array, filled up with zeros, and the length of each. Bytes become their bits."""
+    """Returns the rows in one array, filled up with zeros, and the length of each. Bytes become their bits."""
     if isinstance(rows, np.ndarray) and rows.dtype != object and rows.size:
         return rows, np.full(len(rows), rows.shape[1])
     arrays = [
@@ -63,7 +63,7 @@ class Templates:
 
     @property
     def present(self) -> Codes:
-        """Which entries of `values` belong to a template, and are not filling."""
+        """Returns which entries of `values` belong to a template, and are not filling."""
         return np.asarray(np.arange(self.width) < self.lengths[:, None])
 
     @property
@@ -75,23 +75,29 @@ class Templates:
         return f"{shortest}{self.lengths.max():,} {self.unit_name}"
 
     def resized(self, width: int) -> "Templates":
-        """Cut or filled up to this width. `lengths` stays, since an adversary can see it either way."""
+        """Returns the templates cut or filled up to this width.
+
+        `lengths` stays, since an adversary can see it either way.
+        """
         if width <= self.width:
             return Templates(self.values[:, :width], self.lengths, self.alphabet)
         return Templates(np.pad(self.values, ((0, 0), (0, width - self.width))), self.lengths, self.alphabet)
 
     def numbers(self) -> Codes:
-        """Real numbers as they are, and bits and symbols as evenly spaced numbers about zero."""
+        """Returns real numbers as they are, and bits and symbols as evenly spaced numbers about zero."""
         if self.alphabet == REAL:
             return self.values
         return np.asarray((self.values.astype(np.float32) * 2 / (self.alphabet - 1) - 1) * self.present)
 
     def indicators(self) -> Codes:
-        """Templates × symbols × positions, with 1 where the symbol stands."""
+        """Returns an array of templates × symbols × positions, with 1 where the symbol stands."""
         return np.asarray(self.values[:, None] == np.arange(self.alphabet)[:, None], np.float32)
 
     def phases(self) -> Codes:
-        """Symbols as roots of unity, so that adding an offset becomes a multiplication. Otherwise `numbers`."""
+        """Returns symbols as roots of unity, so that adding an offset becomes a multiplication.
+
+        Bits and real numbers come as from `numbers`.
+        """
         if self.alphabet in (REAL, 2):
             return self.numbers()
         angles = (self.values * (2 * np.pi / self.alphabet)).astype(np.float32)
@@ -102,7 +108,7 @@ Reading = Callable[[Templates], Templates]
 
 
 def readings(sample: Templates, frames: framing.Framing | None = None) -> dict[str, Reading]:
-    """Each way to read templates like these, by the words that name it. The most natural one is first."""
+    """Returns each way to read templates like these, by the words that name it. The most natural one is first."""
     found: dict[str, Reading] = {"": as_they_are}
     if sample.alphabet == 2 and not (sample.lengths % 8).any() and not sample.width % 8:
         found["read as bytes"] = _as_bytes
@@ -158,7 +164,10 @@ def _as_floats(bits: Templates) -> Templates:
 
 
 def _hold_floats(bits: Templates) -> bool:
-    """Other bytes, read as floats, soon give an enormous number or one that is all but zero."""
+    """Returns whether these bits look like floats.
+
+    Other bytes, read as floats, soon give an enormous number or one that is all but zero.
+    """
     sizes = np.abs(_as_floats(bits).values)
     return bool(sizes.max() < 1e9 and np.median(sizes.max(axis=1)) > 1e-6)
 

@@ -25,7 +25,7 @@ class Finding:
     knows: Knows
     assessment: Assessment
     raw: Codes
-    """NaN for the pairs that it did not score, such as those of the people it was fitted on."""
+    """The adversary's scores, with NaN for pairs that it left out, such as those that it was fitted on."""
     family: Family | None = None
     """The family of a tuned attack, or None for an adversary that needs no practice."""
     survives: str | None = None
@@ -65,7 +65,7 @@ class Findings:
         return self.pairs.by_class(finding.raw)
 
     def _open_to(self, knows: Knows) -> list[Finding]:
-        """Whoever has the keys has the templates too."""
+        """Returns the findings of adversaries who know this much. Whoever has the keys has the templates too."""
         return [found for found in self.each if found.knows in (knows, "templates")]
 
 
@@ -76,7 +76,10 @@ def judge(
     seed: int,
     verdicts: int = 1,
 ) -> Findings:
-    """`verdicts` is how many such judgements share the chance of a false link."""
+    """Turns the adversaries' scores into findings.
+
+    `verdicts` is how many such judgements share the chance of a false link.
+    """
     outcomes = [each for result in results for each in result.outcomes.items()]
     not_measured = {name: each.not_measured for (name, _), each in outcomes if each.not_measured}
     errors = {who: each.error for who, each in outcomes if each.error}
@@ -106,7 +109,7 @@ def training_batches(batches: int) -> int:
 
 
 def _columns(batches: Sequence[Batch], results: Sequence[BatchScores], situation: Situation) -> dict[Who, Codes]:
-    """Each adversary's scores in one situation. The further situations are for those without the keys."""
+    """Returns each adversary's scores in one situation. The further situations are for those without the keys."""
     places, scored = [batch.places[situation] for batch in batches], [each.scores for each in results]
     return {
         who: np.concatenate(

@@ -151,14 +151,17 @@ def _link(fields: Mapping[str, Codes], chosen: Booleans, visitors: Visitors) -> 
 
 
 def _fit(inputs: Codes, outputs: Floats, new: Codes) -> Floats:
-    """Ridge regression."""
+    """Fits a ridge regression, and returns what it predicts for `new`."""
     gram = np.asarray(inputs @ inputs.T, np.float64)
     ridge = (_RIDGE * gram.diagonal().mean() + 1e-12) * np.eye(len(gram))
     return np.asarray(new @ inputs.T @ np.linalg.solve(gram + ridge, outputs))
 
 
 def _rebuilt(guesses: Mapping[str, Floats], truth: Floats, people: Integers, visitors: Visitors) -> Answer | str:
-    """A reconstruction counts as far as it can be told whose it is, so it is measured as a link."""
+    """Judges reconstructions.
+
+    A reconstruction counts as far as it can be told whose it is, so it is measured as a link.
+    """
     trials, first, second = _pairs(people, visitors)
     scores = {name: cosines(each, truth) for name, each in guesses.items()}
     found = trials.answer((name, each[first, second]) for name, each in scores.items())
@@ -188,7 +191,10 @@ def _rebuild_samples(
 
 
 def _rebuild_gallery(fields: Mapping[str, Codes], gallery: Floats, visitors: Visitors) -> Answer | str:
-    """Scores are inner products. So the faces that are known give each probe, and the probes give the other faces."""
+    """Tries to rebuild the members' templates from scores.
+
+    Scores are inner products. So the faces that are known give each probe, and the probes give the other faces.
+    """
     guesses, members = {}, visitors.members
     for name, scores in fields.items():
         probes = _fit(gallery[members:], scores[:, members:].T, np.eye(gallery.shape[1])).T

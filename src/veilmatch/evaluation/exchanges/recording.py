@@ -79,7 +79,10 @@ class Visitors:
 
     @property
     def practising(self) -> Booleans:
-        """The adversary learns the secrets of a third of the members and of the strangers, and is tried on the rest."""
+        """Whether the adversary practises on each person.
+
+        The adversary learns the secrets of a third of the members and of the strangers, and is tried on the rest.
+        """
         return np.arange(2 * self.members) % self.members < self.members // 3
 
 
@@ -95,7 +98,7 @@ class Recording:
     """The best cosine of each sample with the templates that it was compared with."""
     samples: Floats = field(repr=False)
     gallery: Floats = field(repr=False)
-    """These two are centred as the collection centres them."""
+    """The gallery's embeddings. They and the samples are centred as the collection centres them."""
 
 
 def record(
@@ -110,7 +113,10 @@ def record(
     *,
     reveal_scores: bool,
 ) -> Iterator[Recording]:
-    """Both services run with their default settings, except that they limit no attempts."""
+    """Runs real services, and yields what crossed their links.
+
+    Both services run with their default settings, except that they limit no attempts.
+    """
     with ExitStack() as stack:
         # Strangers are let in on purpose, and the report has all that a warning could say.
         stack.enter_context(warnings.catch_warnings(action="ignore", category=UserWarning))
@@ -196,7 +202,10 @@ class _Recorder:
         )
 
     def _claims(self) -> Integers:
-        """Members claim to be themselves. Each is also claimed by a stranger, so that a claim shows no outcome."""
+        """Returns whom each visitor claims to be.
+
+        Members claim to be themselves. Each is also claimed by a stranger, so that a claim shows no outcome.
+        """
         members, practising = np.arange(self._visitors.members), self._visitors.practising[: self._visitors.members]
         return np.concatenate([members, *(self._rng.permutation(members[side]) for side in (practising, ~practising))])
 
@@ -210,7 +219,7 @@ class _Recorder:
         )
 
     def _gallery(self, scheme: Scheme, *, shared_key: bool) -> Gallery:
-        """Only a search needs all subjects to be hashed under one key."""
+        """Returns a collection with everyone enrolled. Only a search needs all subjects to be hashed under one key."""
         if (label := f"{scheme.name} {shared_key and scheme.keyed}") not in self._galleries:
             collection = self._create(scheme, shared_key=shared_key)
             collection.enroll_many(Embeddings(self._visitors.gallery, self._names), force=True)

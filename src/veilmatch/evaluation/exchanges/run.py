@@ -25,7 +25,7 @@ class Finding:
     party: str
     secret: Secret
     answer: Answer | str
-    """It is the reason, if nothing was measured."""
+    """What the party learned, or the reason why nothing was measured."""
     linkability: Linkability | None
 
     @property
@@ -38,7 +38,7 @@ class Finding:
 
     @property
     def excess(self) -> float:
-        """The lower bound on what the party learns beyond the threat model."""
+        """Returns the lower bound on what the party learns beyond the threat model."""
         return self.linkability.lower if self.linkability and not self.allowed else 0
 
 
@@ -53,7 +53,7 @@ class ProtocolAudit:
 
     @property
     def blind_spots(self) -> list[Kind]:
-        """The exchanges in which a control was missed, or a secret that is not allowed went unmeasured."""
+        """Returns the exchanges in which a control was missed, or a secret that is not allowed went unmeasured."""
         missed = (
             each.kind
             for each in self.findings
@@ -98,7 +98,7 @@ def ask_all(recording: Recording, visitors: Visitors) -> dict[tuple[Kind, str, S
 
 
 def judge(answers: dict[tuple[Kind, str, Secret], Answer | str]) -> list[Finding]:
-    """All that could raise an alarm share one chance in 40 of a false one."""
+    """Turns answers into findings. All that could raise an alarm share one chance in 40 of a false one."""
     tests = max(sum(not threat_model.allows(party, kind, secret) for kind, party, secret in answers), 1)
     return [
         Finding(*about, each, None if isinstance(each, str) else each.held_out.linkability(tests))

@@ -24,7 +24,10 @@ class Passed:
 
 
 class Tap:
-    """It stands in for a gateway's connection. The gateway's own calls, such as its packing, are not kept."""
+    """Stands in for a gateway's connection, and keeps its messages.
+
+    The gateway's own calls, such as its packing, are not kept.
+    """
 
     def __init__(self, connection: Connection, passed: list[Passed] | None = None) -> None:
         self._connection, self._for_a_device = connection, passed is not None

@@ -29,5 +29,8 @@ def allows(party: str, kind: Kind, secret: Secret) -> bool:
 
 
 def must_show(party: str, kind: Kind, secret: Secret) -> bool:
-    """These are the controls: a party is told them outright, so an audit that misses one is too small."""
+    """Returns whether this secret is a control.
+
+    The party is told it outright, so an audit that misses it is too small.
+    """
     return party == DEVICE and allows(party, kind, secret)

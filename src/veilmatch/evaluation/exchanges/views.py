@@ -67,7 +67,10 @@ class Gallery:
 
 
 class Observer:
-    """It has the folders of all the parties, and opens for each only what that party's own keys open."""
+    """Works out what each party sees.
+
+    It has the folders of all the parties, and opens for each only what that party's own keys open.
+    """
 
     def __init__(self, folder: Path, database: Database) -> None:
         server, keyholder = ServerKeys.load(folder / "server"), KeyHolderKeys.load(folder / "keyholder")

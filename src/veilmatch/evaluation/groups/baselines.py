@@ -17,14 +17,14 @@ _ROUNDS = 10
 
 
 def ternary(values: Floats) -> Floats:
-    """The signs of the largest 70% of the entries, and 0 for the rest."""
+    """Returns the signs of the largest 70% of the entries, and 0 for the rest."""
     dropped = values.shape[-1] - round(_KEPT * values.shape[-1])
     magnitudes = np.abs(values)
     return np.asarray(np.sign(values) * (magnitudes >= np.partition(magnitudes, dropped)[..., dropped, None]))
 
 
 def _procrustes(sources: Floats, targets: Floats) -> Floats:
-    """The rotation that takes the rows of `sources` nearest to those of `targets`."""
+    """Returns the rotation that takes the rows of `sources` nearest to those of `targets`."""
     left, _, right = np.linalg.svd(sources.T @ targets)
     return np.asarray(left @ right)
 

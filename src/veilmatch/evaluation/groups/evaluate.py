@@ -9,7 +9,7 @@ import numpy as np
 from veilmatch.client.fitting.cohort import people_needed
 from veilmatch.evaluation.dataset import Dataset
 from veilmatch.evaluation.groups.baselines import BASELINES
-from veilmatch.evaluation.groups.experiment import Cast, Contender, Result, draw_cast, run_experiment
+from veilmatch.evaluation.groups.experiment import Contender, Participants, Result, draw_participants, run_experiment
 from veilmatch.evaluation.parallel import all_cores
 from veilmatch.shared import limits
 from veilmatch.shared.errors import InvalidInputError
@@ -49,7 +49,7 @@ class Protocol:
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    casts: Sequence[Cast]
+    draws: Sequence[Participants]
     results: list[Result]
     shorter_codes: list[Result]
     fewer_symbols: list[Result]
@@ -58,11 +58,11 @@ class Evaluation:
 
 
 def others_needed(rate: float) -> int:
-    """Beside the members: a cohort, and a third as many impostors."""
+    """Returns how many people are needed beside the members: a cohort, and a third as many impostors."""
     return people_needed(limits.check_rate("the target false positive rate", rate)) * 4 // 3 + 1
 
 
-def draw_casts(data: Dataset, runs: int, rate: float, dimension: int | None, seed: int) -> list[Cast]:
+def draw_runs(data: Dataset, runs: int, rate: float, dimension: int | None, seed: int) -> list[Participants]:
     if data.cohort_people < (needed := others_needed(rate)):
         raise InvalidInputError(
             f"a false positive rate of {rate:g} takes {needed:,} people beside the members, to set thresholds and to "
@@ -70,7 +70,7 @@ def draw_casts(data: Dataset, runs: int, rate: float, dimension: int | None, see
             "rate"
         )
     rng = np.random.default_rng([seed, 6])
-    return [draw_cast(data, rate, dimension, rng) for _ in range(runs)]
+    return [draw_participants(data, rate, dimension, rng) for _ in range(runs)]
 
 
 def evaluate(data: Dataset, protocol: Protocol, progress: Progress = silent) -> Evaluation:
@@ -86,22 +86,22 @@ def evaluate(data: Dataset, protocol: Protocol, progress: Progress = silent) -> 
     notes = []
     if sizes != wanted:
         notes.append(f"Groups of more than {people:,} were not tried: there are no more people with two samples.")
-    casts = draw_casts(data, protocol.runs, protocol.rate, protocol.dimension, protocol.seed)
+    draws = draw_runs(data, protocol.runs, protocol.rate, protocol.dimension, protocol.seed)
     aggregates = [each for each in contenders if isinstance(each, Design) and each.method in AGGREGATES]
     with all_cores(protocol.scheduler) as pool:
         run = partial(run_experiment, pool, rate=protocol.rate, seed=protocol.seed, progress=progress)
-        results = run(casts, contenders, sizes)
+        results = run(draws, contenders, sizes)
         if not aggregates:
-            return Evaluation(casts, results, [], [], notes)
+            return Evaluation(draws, results, [], [], notes)
         size = min(sizes, key=lambda size: abs(size - _TRADE_OFF_SIZE))
-        shorter, fewer = _smaller_designs(aggregates[0], size, casts[0].enrolled.shape[1])
-        tried = run(casts[:_TRADE_OFF_RUNS], shorter + fewer, [size])
+        shorter, fewer = _smaller_designs(aggregates[0], size, draws[0].enrolled.shape[1])
+        tried = run(draws[:_TRADE_OFF_RUNS], shorter + fewer, [size])
     whole = tried[len(shorter) - 1]
-    return Evaluation(casts, results, tried[: len(shorter)], [*tried[len(shorter) :], whole], notes)
+    return Evaluation(draws, results, tried[: len(shorter)], [*tried[len(shorter) :], whole], notes)
 
 
 def _smaller_designs(design: Design, size: int, dimension: int) -> tuple[list[Design], list[Design]]:
-    """With shorter codes, up to the whole one; and with fewer symbols."""
+    """Returns two lists of designs: with shorter codes, up to the whole one, and with fewer symbols."""
     length, like = design.code_length(dimension), partial(Design, design.method, design.encrypted)
     return (
         [like(length // share) for share in (8, 4, 2, 1) if length // share in limits.CODE_LENGTHS],

@@ -33,7 +33,7 @@ _GROUPS_AT_ONCE = 128
 
 
 @dataclass(frozen=True, eq=False)
-class Cast:
+class Participants:
     """One run's people, preprocessed. Members are in a random order, so neighbours make a random group."""
 
     cohort: Cohort
@@ -49,12 +49,12 @@ class Cast:
 
     @property
     def signal_to_noise(self) -> float:
-        """c² / v₀ of section V-D: the squared mean cosine of mated pairs over the variance of non-mated ones."""
+        """Returns c² / v₀ of section V-D: the squared mean cosine of mated pairs over the variance of the others."""
         return self.correlation**2 / float((self.enrolled[:1_000] @ self.impostors.T).var())
 
 
-def draw_cast(data: Dataset, rate: float, dimension: int | None, rng: np.random.Generator) -> Cast:
-    """A quarter of the other people are the impostors, and the rest are the cohort."""
+def draw_participants(data: Dataset, rate: float, dimension: int | None, rng: np.random.Generator) -> Participants:
+    """Draws one run's people. A quarter of the other people are the impostors, and the rest are the cohort."""
     person = np.unique(data.cohort.subjects, return_inverse=True)[1]
     strangers = rng.permutation(data.cohort_people)[: min(max(data.cohort_people // 4, 1), _MOST_IMPOSTORS)]
     cohort = fit_cohort(select(data.cohort, ~np.isin(person, strangers)), rate, dimension)
@@ -68,7 +68,7 @@ def draw_cast(data: Dataset, rate: float, dimension: int | None, rng: np.random.
     enrolled, returning = (
         cohort.preprocessing.apply(people.vectors[people.first[subjects] + at]) for at in (one, another)
     )
-    return Cast(cohort, subjects, enrolled, returning, strangers, cohort.preprocessing.apply(impostors))
+    return Participants(cohort, subjects, enrolled, returning, strangers, cohort.preprocessing.apply(impostors))
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,19 +81,19 @@ class Margins:
 
 
 def try_groups(
-    method: Method, cast: Cast, sizes: Sequence[int], rate: float, rng: np.random.Generator
+    method: Method, participants: Participants, sizes: Sequence[int], rate: float, rng: np.random.Generator
 ) -> list[Margins]:
     found: list[Margins] = []
     probes: list[Codes] = []
     for size in sizes:
-        groups = len(cast.enrolled) // size
-        stored = method.represent(cast.enrolled[: groups * size].reshape(groups, size, -1))
+        groups = len(participants.enrolled) // size
+        stored = method.represent(participants.enrolled[: groups * size].reshape(groups, size, -1))
         if not probes or isinstance(method, Baseline):
             probes = [
                 method.probes(each).astype(np.float64)
-                for each in (cast.cohort.impostors, cast.returning, cast.impostors)
+                for each in (participants.cohort.impostors, participants.returning, participants.impostors)
             ]
-        claimed = rng.integers(groups, size=(len(cast.impostors), _TRIES_AN_IMPOSTOR))
+        claimed = rng.integers(groups, size=(len(participants.impostors), _TRIES_AN_IMPOSTOR))
         members, impostors = np.empty(groups * size), np.empty(claimed.shape)
         for start in range(0, groups, _GROUPS_AT_ONCE):
             some = stored[start : start + _GROUPS_AT_ONCE]
@@ -110,7 +110,7 @@ def try_groups(
 
 
 def _stored_bits(method: Method, representation: Codes, size: int) -> int:
-    """Packed, and before any encryption."""
+    """Returns the bits of a group's representation when it is packed, before any encryption."""
     if isinstance(method, ClearAggregate):
         alphabet = len(method.pooling(size).chance_of_one)
     else:
@@ -120,7 +120,7 @@ def _stored_bits(method: Method, representation: Codes, size: int) -> int:
 
 @dataclass(frozen=True, eq=False)
 class _Run:
-    cast: Cast
+    participants: Participants
     contender: Contender
     sizes: Sequence[int]
     rate: float
@@ -128,14 +128,14 @@ class _Run:
 
 
 def _run(task: _Run) -> list[Margins]:
-    rng, dimension = np.random.default_rng(task.seed), task.cast.enrolled.shape[1]
+    rng, dimension = np.random.default_rng(task.seed), task.participants.enrolled.shape[1]
     key = Key(rng.bytes(32))
     method: Method = (
         BASELINES[task.contender](dimension, key)
         if isinstance(task.contender, str)
-        else method_for(task.contender, dimension, task.cast.cohort.correlation, key)
+        else method_for(task.contender, dimension, task.participants.cohort.correlation, key)
     )
-    return try_groups(method, task.cast, task.sizes, task.rate, rng)
+    return try_groups(method, task.participants, task.sizes, task.rate, rng)
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,27 +155,36 @@ class Result:
         return Rate.of(self.margins[~self.member] >= 0, self.subjects[~self.member, None])
 
     def misses_at(self, rate: float) -> Rate:
-        """With every threshold moved together until exactly this rate of these impostors passes, as the paper does."""
+        """Returns the misses once every threshold is moved together until exactly this rate of impostors passes, as the
+        paper does."""
         return self.misses(float(thresholds_for(self.margins[~self.member], rate)))
 
 
 def run_experiment(
     pool: Executor,
-    casts: Sequence[Cast],
+    draws: Sequence[Participants],
     contenders: Sequence[Contender],
     sizes: Sequence[int],
     rate: float,
     seed: int,
     progress: Progress,
 ) -> list[Result]:
-    seeds = np.random.default_rng([seed, 7]).integers(2**63, size=len(casts)).tolist()
-    tasks = [_Run(cast, each, sizes, rate, at) for each in contenders for cast, at in zip(casts, seeds, strict=True)]
+    seeds = np.random.default_rng([seed, 7]).integers(2**63, size=len(draws)).tolist()
+    tasks = [
+        _Run(participants, each, sizes, rate, at)
+        for each in contenders
+        for participants, at in zip(draws, seeds, strict=True)
+    ]
     done = iter(list(progress(in_order(pool, _run, tasks), "Trying groups", len(tasks))))
     results = []
     for contender in contenders:
-        for size, runs in zip(sizes, zip(*(next(done) for _ in casts), strict=True), strict=True):
-            members = np.concatenate([cast.subjects[: len(run.members)] for cast, run in zip(casts, runs, strict=True)])
-            strangers = np.concatenate([np.repeat(cast.strangers, _TRIES_AN_IMPOSTOR) for cast in casts])
+        for size, runs in zip(sizes, zip(*(next(done) for _ in draws), strict=True), strict=True):
+            members = np.concatenate(
+                [participants.subjects[: len(run.members)] for participants, run in zip(draws, runs, strict=True)]
+            )
+            strangers = np.concatenate(
+                [np.repeat(participants.strangers, _TRIES_AN_IMPOSTOR) for participants in draws]
+            )
             margins = np.concatenate([*(run.members for run in runs), *(run.impostors for run in runs)])
             member = np.arange(len(margins)) < len(members)
             results.append(

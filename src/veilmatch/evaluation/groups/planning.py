@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from veilmatch.evaluation.dataset import Dataset
 from veilmatch.evaluation.groups import privacy
-from veilmatch.evaluation.groups.evaluate import draw_casts
+from veilmatch.evaluation.groups.evaluate import draw_runs
 from veilmatch.evaluation.groups.experiment import Result, run_experiment
 from veilmatch.evaluation.parallel import all_cores
 from veilmatch.shared import limits
@@ -44,7 +44,7 @@ class Option:
 
     @property
     def query_bytes(self) -> int:
-        """An encrypted probe is one ciphertext, and a share for each service."""
+        """The size of a query. An encrypted probe is one ciphertext, and a share for each service."""
         return 8 * (FRESH.words + self.length) if self.design.encrypted else -(-self.length // 8)
 
 
@@ -68,11 +68,11 @@ def plan(data: Dataset, size: int, rate: float, seed: int, progress: Progress = 
     designs = [each for each in privacy.kinds(()) if each.method != EXACT or size <= capacity(dimension)]
     if Design("two-sided").code_length(dimension) < limits.CODE_LENGTHS[-1]:
         designs.insert(-1, Design("two-sided", length=limits.CODE_LENGTHS[-1]))
-    casts = draw_casts(data, _RUNS, rate, None, seed)
+    draws = draw_runs(data, _RUNS, rate, None, seed)
     with all_cores() as pool:
-        results = run_experiment(pool, casts, designs, [size], rate, seed, progress)
+        results = run_experiment(pool, draws, designs, [size], rate, seed, progress)
         leaks = privacy.audit_groups(
-            pool, data.tested, casts[0].cohort, designs, size, rate, seed, progress, encrypt_queries=False
+            pool, data.tested, draws[0].cohort, designs, size, rate, seed, progress, encrypt_queries=False
         )
     options = [Option(*each, dimension) for each in zip(results, leaks, strict=True)]
     return GroupPlan(options, *_recommend(options, size, dimension))

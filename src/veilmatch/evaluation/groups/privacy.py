@@ -36,7 +36,7 @@ _PRODUCTS_FOR_EACH_KIND = 2_000
 
 
 def kinds(methods: Sequence[str]) -> list[Design]:
-    """Each aggregate both in the clear and encrypted."""
+    """Returns the designs to audit, with each aggregate both in the clear and encrypted."""
     names = dict.fromkeys(map(check_method, methods or [*AGGREGATES, EXACT]))
     return [Design(name, encrypted) for name in names for encrypted in (False, True) if encrypted or name != EXACT]
 
@@ -46,11 +46,11 @@ class Privacy:
     design: Design
     size: int
     server: verdicts.Findings | None
-    """Can the server tell that two queries to one group come from the same member? None if it was not tried."""
+    """How well the server links two queries of one member to one group. None if that was not tried."""
     keyholder: Assessment | None
-    """Can the key holder, where both services reveal scores? None if it takes no part."""
+    """How well the key holder links queries if both services reveal scores. None if it takes no part."""
     keyholder_blind: Assessment | None
-    """Can it where they do not? None if it takes no part, or if the queries were not encrypted."""
+    """How well the key holder links queries without scores. None if it takes no part, or they were in the clear."""
     recovery: float
     """The median cosine between a member and the nearest guess of an insider who has all keys."""
     forged_passes: Rate
@@ -91,7 +91,10 @@ def audit_groups(
     *,
     encrypt_queries: bool = True,
 ) -> list[Privacy]:
-    """Members are enrolled by their first sample. Every sample then counts as a query to the member's own group."""
+    """Measures what each kind of group leaks.
+
+    Members are enrolled by their first sample. Every sample then counts as a query to the member's own group.
+    """
     if not 2 <= size <= len(people.names):
         raise InvalidInputError(
             f"the groups' size must be from 2 to the {len(people.names):,} people there are, not {size}"
@@ -139,7 +142,10 @@ def audit_groups(
 
 
 def _worst(dealt: Sequence[Batch], scored: Sequence[dict[str, Floats]], seed: int) -> Assessment | None:
-    """The most that any way of linking shows in the first batches. The intervals allow for there being several."""
+    """Returns the most that any way of linking shows in the first batches.
+
+    The intervals allow for there being several.
+    """
     if not scored:
         return None
     pairs, ways = batches.Pairs(dealt[: len(scored)]), list(scored[0])
@@ -153,7 +159,9 @@ def _look(task: _Task) -> _Seen:
     method = method_for(design, samples.shape[1], task.cohort.correlation, task.key)
     members = samples[np.unique(batch.person, return_index=True)[1]]
     stored, probes = method.represent(members[None]), method.probes(samples)
-    impostors = method.probes(task.cohort.impostors[: 2 * people_needed(task.rate)])  # A forgery is never a near thing.
+    impostors = method.probes(
+        task.cohort.impostors[: 2 * people_needed(task.rate)]
+    )  # A forgery passes or fails by a wide margin.
     threshold = float(thresholds_for(method.scores(stored, len(members), impostors)[0], task.rate))
     recovery = np.empty(0)
     if not isinstance(method, ClearAggregate):

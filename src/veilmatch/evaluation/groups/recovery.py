@@ -11,7 +11,10 @@ _STEPS, _STEPS_NEAR_THE_EDGE = 400, 3_000
 
 
 def nearest_guesses(method: ClearAggregate, members: Floats, rng: np.random.Generator) -> Floats:
-    """For each member, the cosine of the insider's nearest guess. The sign is free where the code cannot see it."""
+    """Returns, for each member, the cosine of the insider's nearest guess.
+
+    The sign is free where the code cannot see it.
+    """
     size, dimension = members.shape
     symbols = method.symbols(members[None])[0]
     directions = method.project(np.eye(dimension))
@@ -28,7 +31,7 @@ def _descend(
     size: int,
     rng: np.random.Generator,
 ) -> Floats:
-    """Fit as many unit vectors as there are members to the counts, with the step function sharpened as they near."""
+    """Fits as many unit vectors as there are members to the counts, with the step function sharpened as they near."""
     counts = (size * method.pooling(size).chance_of_one[symbols]).astype(np.float32)
     guesses = unit(rng.normal(size=(size, len(directions)))).astype(np.float32)
     velocity, level = np.zeros_like(guesses), np.float32(method.cut.level)

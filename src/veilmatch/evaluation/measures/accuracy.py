@@ -59,7 +59,10 @@ class Accuracy:
         return EqualErrorRate(point.fmr, point.threshold)
 
     def crossing(self, gap: float) -> OperatingPoint:
-        """Where FMR exceeds FNMR by `gap`. Where the rates jump past that, it is on the line across the jump."""
+        """Returns the point where FMR exceeds FNMR by `gap`.
+
+        Where the rates jump past that, it is on the line across the jump.
+        """
         past = min(self._first_past(gap, scores) for scores in (self._mated, self._non_mated))
         before = max(
             scores[at - 1] for scores in (self._mated, self._non_mated) if (at := np.searchsorted(scores, past))
@@ -71,13 +74,13 @@ class Accuracy:
         return OperatingPoint(float(before if share < 0.5 else past), fmr, fnmr)
 
     def fnmr_at(self, fmr: float) -> OperatingPoint:
-        """At the lowest threshold whose FMR on these scores is at most `fmr`."""
+        """Returns the point at the lowest threshold whose FMR on these scores is at most `fmr`."""
         allowed = int(limits.check_rate("the FMR", fmr) * len(self._non_mated) + 1e-9)
         curve = self.at(np.nextafter(self._non_mated[[-min(allowed + 1, len(self._non_mated))]], np.inf))
         return OperatingPoint(float(curve.thresholds[0]), float(curve.fmr[0]), float(curve.fnmr[0]))
 
     def det(self, points: int = 500) -> DetCurve:
-        """Up to `points` thresholds from each class, closest together in the tails, where the errors are rare."""
+        """Returns up to `points` thresholds from each class, closest together in the tails, where errors are rare."""
         picked = []
         for scores in (self._mated, self._non_mated):
             ranks = np.unique(np.geomspace(1, len(scores), points // 2).astype(int)) - 1
@@ -85,7 +88,7 @@ class Accuracy:
         return self.at(np.unique(np.concatenate([*picked, [self._above_all()]])))
 
     def _first_past(self, gap: float, scores: Floats) -> float:
-        """The lowest of these thresholds at which FMR exceeds FNMR by at most `gap`."""
+        """Returns the lowest of these thresholds at which FMR exceeds FNMR by at most `gap`."""
         low, high = 0, len(scores)
         while low < high:
             middle = (low + high) // 2

@@ -27,7 +27,7 @@ class Distributions:
 
     @classmethod
     def estimate(cls, fit: Fit) -> Self:
-        """Bins of equal mass, also cut wherever the fitted tests change their answer.
+        """Makes bins of equal mass, also cut wherever the fitted tests change their answer.
 
         Noise makes two histograms differ more than their distributions do. So they are drawn towards their mean
         until their total variation is no more than held-out subjects confirmed. Every measure then agrees with M,
@@ -51,7 +51,7 @@ class Distributions:
         return cls((mean + kept * half_gap)[order], (mean - kept * half_gap)[order], medians[order])
 
     def local(self, omega: float) -> Floats:
-        """D(s) of Gomez-Barrero and others (2018) for each bin. `omega` is the prior odds of a mated pair."""
+        """Returns D(s) of Gomez-Barrero and others (2018) for each bin. `omega` is the prior odds of a mated pair."""
         check_omega(omega)
         return np.maximum((omega * self.mated - self.non_mated) / (omega * self.mated + self.non_mated), 0)
 
@@ -59,12 +59,13 @@ class Distributions:
         return min(float(self.mated @ self.local(omega)), 1.0)
 
     def delta(self, epsilon: Floats) -> Floats:
-        """The least δ for which the score is (ε, δ)-differentially private about whether a pair is mated."""
+        """Returns the least δ for which the score is (ε, δ)-differentially private about whether a pair is mated."""
         factor = np.exp(np.minimum(epsilon, 700))[..., None]
         ways = ((self.mated, self.non_mated), (self.non_mated, self.mated))
         return np.asarray(np.max([np.maximum(p - factor * q, 0).sum(axis=-1) for p, q in ways], axis=0))
 
     def roc(self) -> tuple[Floats, Floats]:
-        """False and true match rates of the best tests, which take the bins in the order of their likelihood ratio."""
+        """Returns false and true match rates of the best tests, which take the bins in the order of their likelihood
+        ratio."""
         order = np.argsort(self.non_mated / (self.mated + self.non_mated), kind="stable")
         return np.cumsum([0, *self.non_mated[order]]), np.cumsum([0, *self.mated[order]])

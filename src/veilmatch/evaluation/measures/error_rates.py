@@ -20,16 +20,19 @@ class Estimate:
     lower: float
     upper: float
     scores: int
-    """How many it rests on. For the EER, that is the smaller class."""
+    """How many scores the estimate rests on. For the EER, that is the smaller class."""
 
 
 def scores_needed(fmr: float) -> int:
-    """The rule of three: with fewer non-mated scores, not even a run without a false match shows so low an FMR."""
+    """Returns how many non-mated scores this FMR needs, by the rule of three.
+
+    With fewer, not even a run without a false match shows so low an FMR.
+    """
     return math.ceil(3 / fmr - 1e-6)
 
 
 def error_rate(side: Side, threshold: float, *, mated: bool) -> Estimate | None:
-    """The FNMR of mated scores or the FMR of non-mated ones, at a threshold that was fixed beforehand."""
+    """Returns the FNMR of mated scores or the FMR of non-mated ones, at a threshold that was fixed beforehand."""
     if not len(side.scores):
         return None
     rate = _rate(side, threshold, mated)
@@ -43,7 +46,7 @@ class ErrorRates:
         self.scores, self.accuracy = scores, Accuracy(scores)
 
     def eer(self) -> tuple[float, Estimate]:
-        """The threshold, and the rate."""
+        """Returns the threshold of the equal error rate, and the rate."""
         eer = self.accuracy.eer()
         sides = self.scores.sides
         mated, non_mated = (replace(_rate(side, eer.threshold, side is sides[0]), value=eer.value) for side in sides)
@@ -53,7 +56,7 @@ class ErrorRates:
         return eer.threshold, Estimate(eer.value, *ends, min(len(side.scores) for side in sides))
 
     def fnmr_at(self, target: float) -> tuple[float, Estimate]:
-        """The lowest threshold whose FMR is at most `target`, and the FNMR there."""
+        """Returns the lowest threshold whose FMR is at most `target`, and the FNMR there."""
         point = self.accuracy.fnmr_at(target)
         mated = _rate(self.scores.mated, point.threshold, mated=True)
         non_mated = replace(_rate(self.scores.non_mated, point.threshold, mated=False), value=target)
@@ -68,7 +71,7 @@ class ErrorRates:
     def _ends(
         self, threshold: float, fnmr: Rate, fmr: Rate, result: Callable[[float, float], float]
     ) -> tuple[float, float]:
-        """The least and the most that `result` comes to if the curves of FNMR and of FMR are off by so much.
+        """Returns the least and the most that `result` comes to if the curves of FNMR and of FMR are off by so much.
 
         The two errors are taken from the ellipse that touches the ends of the two rates' intervals. Where the curves
         are straight and the errors independent, that adds them in squares, as Newcombe's method does.
@@ -82,7 +85,7 @@ class ErrorRates:
         return float(max(min(found), 0)), float(min(max(found), 1))
 
     def _correlation(self, threshold: float) -> float:
-        """How far the subjects who are hard to match are also those who are mistaken for others, from 0 to 1."""
+        """Returns how far the subjects who are hard to match are also mistaken for others, from 0 to 1."""
         own, pairs = (side.subjects for side in self.scores.sides)
         if own is None or pairs is None:
             return 0

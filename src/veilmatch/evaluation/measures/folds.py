@@ -12,7 +12,7 @@ _PART_OF_QUARTERS = np.array([[0, 4, 6, 6], [4, 1, 6, 6], [6, 6, 2, 5], [6, 6, 5
 
 
 def split_by_subject(scores: Scores, rng: np.random.Generator) -> tuple[Parts, Parts] | None:
-    """Each mated and non-mated pair's part. None if subjects are unknown, or too few to fill both halves."""
+    """Returns each mated and non-mated pair's part, or None if subjects are unknown or too few to fill both halves."""
     own, pairs = scores.mated.subjects, scores.non_mated.subjects
     if own is None or pairs is None:
         return None
@@ -27,7 +27,7 @@ def split_by_subject(scores: Scores, rng: np.random.Generator) -> tuple[Parts, P
 
 
 def split_at_random(scores: Scores, rng: np.random.Generator) -> tuple[Parts, Parts]:
-    """For pairs that are taken to be independent."""
+    """Deals pairs into parts at random, for when they are taken to be independent."""
     mated, non_mated = (rng.permutation(_dealt(len(side.scores))) for side in scores.sides)
     return mated, non_mated
 
@@ -37,5 +37,5 @@ def in_half(parts: Parts, half: int) -> np.typing.NDArray[np.bool_]:
 
 
 def _dealt(count: int) -> Parts:
-    """Quarters in turn, from one half and then from the other."""
+    """Deals so many items into the quarters in turn, going from one half to the other."""
     return np.tile(np.array([0, 2, 1, 3], np.int8), count // 4 + 1)[:count]

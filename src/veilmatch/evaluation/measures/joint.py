@@ -16,7 +16,10 @@ _BINS = 250
 
 
 def fit_classifier(mated: Codes, non_mated: Codes, rng: np.random.Generator) -> Callable[[Codes], Floats]:
-    """Boosted trees on rows of scores. The result gives log-odds, with both classes weighted alike."""
+    """Fits boosted trees on rows of scores.
+
+    The function that it returns gives log-odds, with both classes weighted alike.
+    """
     from sklearn.ensemble import HistGradientBoostingClassifier
 
     sides = [rows[rng.choice(len(rows), min(len(rows), _MOST_TO_FIT), replace=False)] for rows in (mated, non_mated)]
@@ -50,7 +53,7 @@ def fit_classifier(mated: Codes, non_mated: Codes, rng: np.random.Generator) -> 
 
 
 def cross_fit_jointly(columns: Sequence[Scores], seed: int) -> HeldOut:
-    """As `cross_fit`, with a classifier as the test. It sees each score's rank only."""
+    """Fits a classifier on each half of the pairs, and tries it on the other half. It sees only each score's rank."""
     first, rng = columns[0], np.random.default_rng(seed)
     if min(len(side.scores) for side in first.sides) < 2:
         return HeldOut([])

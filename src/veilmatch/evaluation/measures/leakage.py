@@ -61,7 +61,10 @@ class HeldOut:
         return max(0.0, float(np.mean([mated.value - non_mated.value for mated, non_mated in self.halves] or 0)))
 
     def linkability(self, tests: int) -> Linkability:
-        """`tests` is how many adversaries were tried. The intervals of all of them hold together (Bonferroni)."""
+        """Returns the linkability with its interval.
+
+        `tests` is how many adversaries were tried. The intervals of all of them hold together (Bonferroni).
+        """
         if not self.halves:
             return Linkability(0.0, 0.0, 1.0, 1.0)
         tail = TAIL / tests
@@ -80,8 +83,10 @@ class HeldOut:
 
 
 def _together(rates: Sequence[Rate]) -> Rate:
-    """The halves' mean, credited with the trials of one half only: each half's test was fitted on the other, so
-    their errors can be correlated."""
+    """Returns the mean of the halves, credited with the trials of one half only.
+
+    Each half's test was fitted on the other, so their errors can be correlated.
+    """
     trials = len(rates) / sum(1 / rate.trials for rate in rates)
     return Rate(float(np.mean([rate.value for rate in rates])), trials, min(rate.clusters for rate in rates))
 

@@ -16,7 +16,7 @@ def linkability(scores: Scores, bins: int = LINKABILITY_BINS) -> float:
 
 
 def d_sys(scores: Scores, omega: float) -> float:
-    """With a bin for every ten mated scores, up to 100, and the trapezoid rule over the bins' centres."""
+    """Returns Dsys with a bin for every ten mated scores, up to 100, and the trapezoid rule over the bins' centres."""
     mated, non_mated = _histograms(scores, int(np.clip(len(scores.mated.scores) // 10, 1, 100)))
     local = np.maximum(omega * mated - non_mated, 0) / np.maximum(omega * mated + non_mated, 1e-300)
     return float(np.trapezoid(mated * local))

@@ -25,7 +25,10 @@ class Rate:
 
     @classmethod
     def of(cls, hits: Booleans, subjects: Integers | None) -> Self:
-        """The variance is the cluster-robust one: any two pairs with a subject in common may be correlated."""
+        """Returns the share of hits.
+
+        The variance is the cluster-robust one: any two pairs with a subject in common may be correlated.
+        """
         count, value = len(hits), float(hits.mean())
         if subjects is None:
             return cls(value, count, count, count)
@@ -47,7 +50,7 @@ class Rate:
         return -float(stdtrit(max(self.clusters - 1, 1), tail))
 
     def interval(self, tail: float = TAIL) -> tuple[float, float]:
-        """Wilson's, at the effective number of trials."""
+        """Returns Wilson's interval, at the effective number of trials."""
         weight = self.critical_value(tail) ** 2 / self.trials
         centre = (self.value + weight / 2) / (1 + weight)
         half = math.sqrt(weight * self.value * (1 - self.value) + weight**2 / 4) / (1 + weight)

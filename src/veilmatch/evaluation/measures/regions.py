@@ -35,7 +35,7 @@ class Sample:
 
 
 def order_statistics(*classes: Floats) -> Floats:
-    """Evenly spaced ones of each class, counted from both ends."""
+    """Returns evenly spaced scores of each class, counted from both ends."""
     chosen = [np.empty(0)]
     for scores in filter(len, classes):
         ranks = np.linspace(0, (len(scores) - 1) / 2, _KNOTS).astype(int)
@@ -44,7 +44,7 @@ def order_statistics(*classes: Floats) -> Floats:
 
 
 def rank_bins(scores: Scores, knots: Floats) -> tuple[Bins, Bins, Floats]:
-    """Each mated and non-mated score's bin, and a score that stands for each bin.
+    """Returns each mated and non-mated score's bin, and a score that stands for each bin.
 
     A knot is a bin to itself, so ties are never split, and so is the stretch between two knots.
     Bins are numbered in the direction in which mated scores lie.
@@ -68,7 +68,10 @@ def _bins(scores: Floats, knots: Floats) -> Bins:
 
 
 def fit_region(whole: Sample, first: Sample, second: Sample) -> Booleans:
-    """The bins to call mated. `first` and `second` are parts of `whole` with no common subject, and set the penalty."""
+    """Returns the bins to call mated.
+
+    `first` and `second` are parts of `whole` with no common subject, and set the penalty.
+    """
     chosen = _ONE_THRESHOLD
     if first.counts.sum(axis=1).all() and second.counts.sum(axis=1).all():
         best, margin = -np.inf, _MARGIN * _noise(first.counts + second.counts)
@@ -105,7 +108,7 @@ def _region(sample: Sample, penalty: float) -> Booleans:
 
 
 def _cheapest_path(excess: Floats, penalty: float) -> Booleans:
-    """The region with the most excess, less `penalty` for each switch (Viterbi's algorithm with two states)."""
+    """Returns the region with the most excess, less `penalty` for each switch (Viterbi's algorithm with two states)."""
     leads, lead = [], 0.0  # How far the best path that ends inside is ahead of the best that ends outside.
     for value in excess.tolist():
         lead = value + max(-penalty, min(penalty, lead))

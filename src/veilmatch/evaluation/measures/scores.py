@@ -35,7 +35,10 @@ class Scores:
 
     @classmethod
     def of(cls, mated: ArrayLike, non_mated: ArrayLike, subjects: tuple[ArrayLike, ArrayLike] | None = None) -> Self:
-        """`subjects` is the subject of each mated score, and the two subjects of each non-mated one."""
+        """Checks and wraps two arrays of scores.
+
+        `subjects` is the subject of each mated score, and the two subjects of each non-mated one.
+        """
         mated, non_mated = _as_scores(mated), _as_scores(non_mated)
         if subjects is None:
             return cls(Side(mated, None), Side(non_mated, None))
@@ -47,7 +50,7 @@ class Scores:
 
     @classmethod
     def of_pairs(cls, scores: Floats, first: Integers, second: Integers) -> Self:
-        """A pair is mated where its two subjects, numbered from 0, are the same."""
+        """Sorts scores into the two classes. A pair is mated where its two subjects, numbered from 0, are the same."""
         same = first == second
         pairs = np.column_stack([first[~same], second[~same]])
         return cls(Side(scores[same], first[same, None]), Side(scores[~same], pairs))

@@ -35,7 +35,7 @@ KEY_NAMES = f"(?!({'|'.join(TRUTH_WORDS.values())})$)({NAMES}|key|answer)"
 
 
 def score_candidates(table: Table, wanted: Sequence[str]) -> list[Column]:
-    """The columns that were asked for or, failing that, all that could be the score."""
+    """Returns the columns that were asked for or, failing that, all that could be the score."""
     numeric = [each for each in table.free if each.is_numeric or each.holds_lists]
     named = table.named("scores?") or [each for each in table.named(_SCORES) if each in numeric]
     if wanted or named:
@@ -51,7 +51,7 @@ def score_candidates(table: Table, wanted: Sequence[str]) -> list[Column]:
 
 
 def take_subjects(table: Table, label: Column | None, attacks: Booleans) -> Integers | None:
-    """Each pair's two subjects as numbers, if two columns name them and the labels, where there are any, agree."""
+    """Returns each pair's two subjects as numbers, if two columns name them and any labels agree."""
     if (subjects := _subjects(pair := subject_pair(table))) is None:
         return None
     same = subjects[:, 0] == subjects[:, 1]
@@ -87,13 +87,13 @@ def subject_pair(table: Table) -> list[Column]:
         return {2: rest, 3: rest[:2], 4: rest[::2]}.get(len(rest), [])
     for patterns in _SUBJECT_PAIRS:
         if all(found := [[each for each in table.columns if re.fullmatch(names, each.name)] for names in patterns]):
-            # Of 'probe_id' and 'probe_subject', the first is likely a sample's.
+            # Beside 'probe_subject', a column 'probe_id' is likely to name a sample.
             return [max(columns, key=lambda each: "subject" in each.name) for columns in found]
     return []
 
 
 def take_label(table: Table, scores: Floats, scored: Table) -> Column | None:
-    """The column with the truth, for the `scores` of `scored`. `table` is the same table, or its key."""
+    """Returns the column with the truth, for the `scores` of `scored`. `table` is the same table, or its key."""
     if asked := table.asked(choices.get().label_column):
         return table.take_one("label", asked, "--label-column")
     pair, sure, likely = subject_pair(scored), table.named(_SURE_LABELS), table.named(_LIKELY_LABELS)

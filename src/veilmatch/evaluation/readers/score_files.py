@@ -60,7 +60,7 @@ class _Pairs:
 
 
 def read_scores(path: Path, wanted: Sequence[str] = (), key: Path | None = None, by: str | None = None) -> ScoreFile:
-    """One file with both kinds of pair. `key` is a file that has their labels, and `by` a column of groups."""
+    """Reads one file with both kinds of pair. `key` is a file that has their labels, and `by` a column of groups."""
     if _has_a_sheet_for_each_side(path):
         return read_two(path, path, wanted, by)
     table = _table(path, wanted, by)
@@ -102,7 +102,7 @@ def read_scores(path: Path, wanted: Sequence[str] = (), key: Path | None = None,
 
 
 def read_two(mated: Path, non_mated: Path, wanted: Sequence[str] = (), by: str | None = None) -> ScoreFile:
-    """One file, or one sheet, for each kind of pair."""
+    """Reads one file, or one sheet, for each kind of pair."""
     tables = [_table(path, wanted, by, sheet) for path, sheet in zip((mated, non_mated), SIDES, strict=True)]
     for table in tables:
         score_layouts.join_decimal_commas(table)
@@ -145,7 +145,10 @@ def _table(path: Path, wanted: Sequence[str], by: str | None, sheet: str = "") -
 
 
 def _key(path: Path, by: str | None) -> Table:
-    """A key may be all words. Its first row is a header if that has another word where the other rows have labels."""
+    """Reads the file of labels.
+
+    A key may be all words. Its first row is a header if that has another word where the other rows have labels.
+    """
     key = formats.read_table(path, score_columns.KEY_NAMES, asked := [by] if by else [])
     tops = [str(each.cells[0]) for each in key.columns if not key.headed and label_values.is_label(each)]
     titles = [each for each in tops if label_values.meaning(each) is None]
@@ -171,7 +174,7 @@ def _names(columns: Sequence[Column]) -> list[str]:
 
 
 def _assemble(names: list[str], *sides: tuple[Table, _Pairs]) -> ScoreFile:
-    """From the mated and the non-mated pairs, each with the table that they came from."""
+    """Joins the mated and the non-mated pairs, which each come with the table that they are from."""
     tables, (_, mated), (_, non_mated) = dict.fromkeys(table for table, _ in sides), *sides
     source = " and ".join(dict.fromkeys(Path(table.reading.file).name for table in tables))
     own = None if mated.subjects is None else mated.subjects[:, :1]

@@ -70,7 +70,10 @@ def _unfold_matrix(table: Table, names: Column, columns: Sequence[Column]) -> No
 
 
 def pooled(columns: Sequence[Column]) -> Floats:
-    """Every number in them, as one column. An empty cell is no failure here, since rows may differ in length."""
+    """Returns every number in these columns, as one column.
+
+    An empty cell is no failure here, since rows may differ in length.
+    """
     parts = [
         np.concatenate(each.vectors()[0]) if each.holds_lists else each.numbers()[_filled(each)] for each in columns
     ]
@@ -82,7 +85,10 @@ def _filled(column: Column) -> np.typing.NDArray[np.bool_]:
 
 
 def join_decimal_commas(table: Table) -> None:
-    """One score a line with decimal commas looks like two columns of whole numbers, the first of them no row count."""
+    """Joins two columns that are really one score.
+
+    One score a line with decimal commas looks like two columns of whole numbers, the first of them no row count.
+    """
     if table.separator != "," or table.headed or [each.cells.dtype for each in table.columns] != [pl.String] * 2:
         return
     whole, fraction = table.columns
@@ -93,15 +99,18 @@ def join_decimal_commas(table: Table) -> None:
 
 
 def warn_of_histogram(table: Table, scores: Floats) -> None:
-    if table.named("counts?|freq(uency)?") or (8 <= len(scores) <= 10_000 and _looks_like_one(table, scores)):
+    if table.named("counts?|freq(uency)?") or (8 <= len(scores) <= 10_000 and _looks_like_histogram(table, scores)):
         table.warn(
             "this looks like the counts of a histogram, but each row was read as one score; if it is one, repeat each "
             "score as often as it was counted"
         )
 
 
-def _looks_like_one(table: Table, scores: Floats) -> bool:
-    """Counts change smoothly from line to line, and bins evenly. Scores do neither, unless they were sorted."""
+def _looks_like_histogram(table: Table, scores: Floats) -> bool:
+    """Returns whether the numbers look like a histogram.
+
+    Counts change smoothly from line to line, and bins evenly. Scores do neither, unless they were sorted.
+    """
     steps, logs = np.diff(scores), np.log1p(np.abs(scores))
     if np.allclose(steps, steps[0], atol=0):
         return any(each.is_count and not each.counts_rows for each in table.free)

@@ -18,7 +18,7 @@ _NAMES = "((protected_)?templates?|codes?|hash|bits)(_bits|_hex|_base64|_b64)?"
 
 
 def read_templates(path: Path) -> dict[str, list[Codes]]:
-    """Each subject's templates, which may differ in length. A string of bytes becomes an array of its bits."""
+    """Returns each subject's templates, which may differ in length. A string of bytes becomes an array of its bits."""
     table = formats.read_table(path, f"{_NAMES}|{embedding_files.NAMES}|{subjects.NAMES}")
     named = table.asked(choices.get().embedding_column) or table.named(f"{_NAMES}|values")
     if strings := list(filter(_holds_strings, named)):
@@ -51,7 +51,7 @@ def _holds_strings(column: Column) -> bool:
 
 
 def _bits(table: Table, column: Column) -> list[Codes]:
-    """From bytes, or from strings of 0 and 1, of hex, or of base64: the first of these that fits every row."""
+    """Reads bits from bytes, or from strings of 0 and 1, of hex, or of base64: the first that fits every row."""
     if column.cells.dtype == pl.Binary:
         return [np.unpackbits(np.frombuffer(each or b"", np.uint8)) for each in column.cells]
     texts, spelling = column.texts(), "base64"

@@ -44,7 +44,7 @@ class Case:
     knows: Knows
     finding: Finding | None
     linkability: Linkability | None
-    """None if it was not measured."""
+    """The linkability that was reached, or None if it was not measured."""
     too_few_keys: bool = False
     pairs: tuple[int, int] = (0, 0)
     """The mated and the non-mated pairs that the adversary scored."""
@@ -137,9 +137,9 @@ def findings_table(scheme: SchemeAudit) -> Table:
 
 
 def survivors(scheme: SchemeAudit) -> list[str]:
-    """In words, for the first situation in which a tuned attack can say what it links by."""
+    """Says in words what survives a change of key, for the first situation in which a tuned attack can tell."""
     for situation, findings in scheme.findings.situations.items():
-        if telling := _telling(findings):
+        if telling := _notable_findings(findings):
             when = f" {_SITUATIONS[situation]}" * (situation != "samples")
             return [
                 f"What links {scheme.name}{when}: {each.survives} "
@@ -149,8 +149,8 @@ def survivors(scheme: SchemeAudit) -> list[str]:
     return []
 
 
-def _telling(findings: Findings) -> list[Finding]:
-    """The best discovery, and the best attack on a known flaw if that shows more.
+def _notable_findings(findings: Findings) -> list[Finding]:
+    """Returns the best discovery, and the best attack on a known flaw if that shows more.
 
     An attack on shifts also links templates that were never shifted, so its words count only where it does better
     than the discoveries and the plain comparisons.
@@ -170,7 +170,7 @@ def _telling(findings: Findings) -> list[Finding]:
 
 
 def not_measured(scheme: SchemeAudit) -> dict[str, str]:
-    """Each adversary that had nothing to try, with the reason."""
+    """Returns each adversary that had nothing to try, with the reason."""
     untried = scheme.has_keys and not scheme.findings.tried("keys")
     found = {**scheme.findings.not_measured, **({"probing": _NO_KEYED_ATTACK} if untried else {})}
     if scheme.too_few_keys:  # That is a finding, whether or not this attack could try them all.

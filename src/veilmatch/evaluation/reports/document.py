@@ -71,7 +71,7 @@ class Report:
         return "\n".join(filter(None, (self.subtitle, *self.warnings, self.headline, *self.notes)))
 
     def _repr_html_(self) -> str:
-        """For a notebook, in a frame, so that the page's style stays its own."""
+        """Shows the report in a notebook. It is in a frame, so that the page's style stays its own."""
         page = html.escape(_page(self, self.sections()))
         return f'<iframe sandbox srcdoc="{page}" style="width: 100%; height: 45rem; border: 0"></iframe>'
 
@@ -102,7 +102,7 @@ def inert(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def prepare_folder(folder: Path) -> None:
-    """Call it before a long run too, so that a bad path costs nothing."""
+    """Makes a report's folder. Call it before a long run too, so that a bad path costs nothing."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -110,7 +110,7 @@ def prepare_folder(folder: Path) -> None:
 
 
 def _file_name(text: str) -> str:
-    """A checksum stands for the middle of a text that is too long for a file's name."""
+    """Returns a safe name for a file. A checksum stands for the middle of a text that is too long for a file's name."""
     name = re.sub(r"[^\w+.-]", "_", text)
     return name if len(name.encode()) <= 200 else f"{name[:20]}_{zlib.crc32(name.encode()):08x}_{name[-20:]}"
 

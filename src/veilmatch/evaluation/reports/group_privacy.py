@@ -21,7 +21,7 @@ _LEAKS = (
 
 
 def _views(leaks: Privacy) -> list[Linkability | None]:
-    """The server's, and the key holder's when it is blind and when it sees scores."""
+    """Returns the server's linkability, and the key holder's when it is blind and when it sees scores."""
     keyholder = (each.linkability if each else None for each in (leaks.keyholder_blind, leaks.keyholder))
     return [leaks.server.overall("templates") if leaks.server else None, *keyholder]
 

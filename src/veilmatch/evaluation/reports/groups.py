@@ -50,9 +50,9 @@ def result_json(result: Result, rate: float, dimension: int) -> dict[str, object
 
 
 def groups_report(data: Dataset, protocol: Protocol, evaluation: Evaluation) -> Report:
-    casts, results = evaluation.casts, evaluation.results
-    dimension = casts[0].enrolled.shape[1]
-    correlation, ratio = np.mean([(cast.correlation, cast.signal_to_noise) for cast in casts], axis=0).tolist()
+    draws, results = evaluation.draws, evaluation.results
+    dimension = draws[0].enrolled.shape[1]
+    correlation, ratio = np.mean([(each.correlation, each.signal_to_noise) for each in draws], axis=0).tolist()
     by_method: dict[str, list[Result]] = {}
     for result in results:
         by_method.setdefault(label(result.contender), []).append(result)
@@ -68,7 +68,7 @@ def groups_report(data: Dataset, protocol: Protocol, evaluation: Evaluation) -> 
     return Report(
         title="Group membership",
         subtitle=f"{formatting.data_line(data, protocol.seed)} "
-        f"{len(casts)} runs, each set to let in {100 * protocol.rate:g}% of impostors.",
+        f"{len(draws)} runs, each set to let in {100 * protocol.rate:g}% of impostors.",
         headline=f"After whitening, two samples of one person have a mean cosine of {correlation:.2f}, "
         f"and the signal-to-noise ratio is {ratio:.0f}.",
         notes=[formatting.SYNTHETIC] * data.synthetic + evaluation.notes,
@@ -76,7 +76,7 @@ def groups_report(data: Dataset, protocol: Protocol, evaluation: Evaluation) -> 
         figures={
             "data": data.describe(),
             "seed": protocol.seed,
-            "runs": len(casts),
+            "runs": len(draws),
             "target_false_positive_rate": protocol.rate,
             "correlation": correlation,
             "signal_to_noise": ratio,

@@ -42,7 +42,7 @@ def epsilon_delta(title: str, assessment: Assessment) -> Chart:
 
 
 def intervals(title: str, series: Mapping[str, Mapping[str, Linkability]]) -> Chart:
-    """One row for each name, and one colour for each series."""
+    """Draws one row for each name, in one colour for each series."""
     names = list(dict.fromkeys(name for found in series.values() for name in found))
 
     def draw(axes: Axes) -> None:

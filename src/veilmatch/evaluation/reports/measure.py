@@ -30,7 +30,7 @@ class _Column:
 def measure_report(
     file: ScoreFile, distance: bool | None, omega: float, fmrs: list[float], seed: int, threshold: float | None = None
 ) -> Report:
-    """With several scores, the worst case leads: each alone or all jointly.
+    """Makes the report on a file of scores. With several scores, the worst case leads: each alone or all jointly.
 
     `d_sys` and `eer` are the worst column's.
     """

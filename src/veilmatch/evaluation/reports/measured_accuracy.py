@@ -21,7 +21,7 @@ _RATES = ("FMR (95% interval)", "FNMR (95% interval)")
 
 @dataclass(frozen=True)
 class _Point:
-    """`threshold` is on the scale of similarities."""
+    """A threshold with its error rates. `threshold` is on the scale of similarities."""
 
     threshold: float
     fmr: Estimate | None
@@ -84,7 +84,7 @@ class MeasuredAccuracy:
         return figures
 
     def rows(self) -> tuple[list[list[str]], ...]:
-        """Its rows in each of the tables of `tables`."""
+        """Returns this score's rows in each of the tables of `tables`."""
         points = {f"FMR ≤ {100 * fmr:g}%": point for fmr, point in self.targets.items()} | {"--threshold": self.given}
         return (
             [[self.name, _shown(self.eer), self._threshold(self.eer_threshold)]],
@@ -119,7 +119,7 @@ class MeasuredAccuracy:
         return _Point(threshold, error_rate(self.sides[1], threshold, mated=False), fnmr)
 
     def _by_group(self, threshold: float) -> list[tuple[str, list[int], Estimate | None, _Point]]:
-        """Each group's own EER, and its rates at the threshold that all groups share."""
+        """Returns each group's own EER, and its rates at the threshold that all groups share."""
         if self.file.groups is None:
             return []
         names = sorted({name for groups in self.file.groups for name in groups.unique()})
@@ -139,7 +139,10 @@ class MeasuredAccuracy:
         return found
 
     def _with_failures(self, point: _Point) -> dict[str, float]:
-        """FAR and FRR count a pair without a score as rejected, where FMR and FNMR leave it out."""
+        """Returns FAR and FRR.
+
+        FAR and FRR count a pair without a score as rejected, where FMR and FNMR leave it out.
+        """
         if not (point.fmr and point.fnmr and min(point.fmr.scores, point.fnmr.scores) >= FEWEST_SCORES):
             return {}
         lost = self.file.failures
@@ -156,7 +159,7 @@ class MeasuredAccuracy:
         return [self._threshold(point.threshold), _shown(point.fmr), _shown(point.fnmr)]
 
     def _threshold(self, exact: float) -> str:
-        """The shortest spelling that gives the same decisions, so that it can be typed into --threshold."""
+        """Returns the shortest spelling that gives the same decisions, so that it can be typed into --threshold."""
         rounded = [
             float(Context(digits, way).create_decimal(exact))
             for digits in range(4, 17)

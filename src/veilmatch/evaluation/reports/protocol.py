@@ -121,7 +121,7 @@ def _overview(scheme: str, findings: Sequence[Finding]) -> Table:
     rows = []
     for party in dict.fromkeys(each.party for each in findings):
         cells = [[each for each in findings if (each.party, each.secret) == (party, secret)] for secret in _SECRETS]
-        allowed = [_which([each for each in cell if each.allowed], cell, "no") for cell in cells]
+        allowed = [_exchange_names([each for each in cell if each.allowed], cell, "no") for cell in cells]
         rows.append([party, "allowed", *(["out of scope"] * len(cells) if party == TIMES else allowed)])
         rows.append(["", "measured", *map(_measured, cells)])
     return Table(scheme, ["Party", "", *_COLUMNS], rows, 2 + len(_COLUMNS))
@@ -130,12 +130,12 @@ def _overview(scheme: str, findings: Sequence[Finding]) -> Table:
 def _measured(cell: Sequence[Finding]) -> str:
     if cell and not any(each.linkability for each in cell):
         return "not measured"
-    return "EXCESS: " * any(each.excess for each in cell) + _which(
+    return "EXCESS: " * any(each.excess for each in cell) + _exchange_names(
         [each for each in cell if each.shown], cell, "none found"
     )
 
 
-def _which(chosen: Sequence[Finding], cell: Sequence[Finding], otherwise: str) -> str:
+def _exchange_names(chosen: Sequence[Finding], cell: Sequence[Finding], otherwise: str) -> str:
     """Names some of a cell's exchanges as briefly as it can."""
     if not chosen:
         return otherwise if cell else "–"

@@ -289,7 +289,7 @@ def _costs(simulation: Simulation) -> Section:
     return Section(
         "Latency and size",
         "Latency is the median time from an embedding to a checked, signed decision, one query at a time over TLS on "
-        "this machine. Size is that of one template that was enrolled by itself, before the server seals it. "
+        "this machine. Size is that of one template that was enrolled by itself, before the server encrypts it. "
         "The bytes of a query count both directions: at the client, all that crosses the wire to the "
         "two services; at a device, the bodies that it exchanges with a gateway, a challenge included.",
         [_traffic_table(simulation)] if simulation.searches else [],

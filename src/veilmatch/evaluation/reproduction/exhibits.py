@@ -12,7 +12,7 @@ from veilmatch.evaluation.reports.document import Chart
 
 Cell = str | int | float | Linkability | Rate
 Row = Mapping[str, Cell]
-"""By the keys of report.json. The report has a heading for each."""
+"""One row of a table, by the keys of report.json. The report has a heading for each key."""
 FORMULAS = "Computed from the formulas, with no data."
 _TOO_WIDE = "Where we cannot tell, our interval is too wide to test the statement; more people or runs would narrow it."
 
@@ -24,9 +24,9 @@ class Claim:
     paper: str
     here: str
     holds: bool | None
-    """None if our interval is too wide to tell."""
+    """Whether the claim holds, or None if our interval is too wide to tell."""
     why_not: str
-    """It is shown only if the claim is found not to hold."""
+    """The likely reason for a difference. It is shown only if the claim is found not to hold."""
 
     @property
     def verdict(self) -> str:
@@ -53,7 +53,7 @@ class Exhibit:
     name: str
     title: str
     data: str
-    """What stood in for the paper's."""
+    """The data that stood in for the paper's."""
     tables: Mapping[str, Sequence[Row]]
     claims: Sequence[Claim]
     remarks: Sequence[str] = ()

@@ -10,7 +10,7 @@ import numpy as np
 
 from veilmatch.evaluation.dataset import Dataset
 from veilmatch.evaluation.groups.baselines import BASELINES
-from veilmatch.evaluation.groups.evaluate import SIZES, draw_casts, others_needed
+from veilmatch.evaluation.groups.evaluate import SIZES, draw_runs, others_needed
 from veilmatch.evaluation.groups.experiment import Contender, run_experiment
 from veilmatch.evaluation.groups.theory import figures, induced_channel
 from veilmatch.evaluation.measures.rates import Rate
@@ -42,14 +42,14 @@ class _Set:
     def __init__(self, index: int, pool: Executor, stand_ins: StandIns, progress: Progress) -> None:
         self.printed = _SETS[index]
         data, self.source = _choose(index, stand_ins)
-        casts = draw_casts(data, stand_ins.effort.runs, _RATE, None, stand_ins.seed)
-        self.dimension = casts[0].enrolled.shape[1]
+        draws = draw_runs(data, stand_ins.effort.runs, _RATE, None, stand_ins.seed)
+        self.dimension = draws[0].enrolled.shape[1]
         self.correlation, self.ratio = np.mean(
-            [(each.correlation, each.signal_to_noise) for each in casts], axis=0
+            [(each.correlation, each.signal_to_noise) for each in draws], axis=0
         ).tolist()
 
         def run(contenders: Sequence[Contender], sizes: Sequence[int]) -> list[dict[int, Rate]]:
-            found = iter(run_experiment(pool, casts, contenders, sizes, _RATE, stand_ins.seed, progress))
+            found = iter(run_experiment(pool, draws, contenders, sizes, _RATE, stand_ins.seed, progress))
             return [{size: next(found).misses_at(_RATE) for size in sizes} for _ in contenders]
 
         contenders: dict[str, Contender] = {
@@ -61,7 +61,7 @@ class _Set:
 
         length, channel = (
             Design("dense").code_length(self.dimension),
-            induced_channel(0, 0, casts[0].cohort.correlation),
+            induced_channel(0, 0, draws[0].cohort.correlation),
         )
         whole = figures(_SIZE, channel).compactness
         self.nats = [length * figures(_SIZE, channel, surjection=f"greedy:{count}").compactness for count in _SYMBOLS]

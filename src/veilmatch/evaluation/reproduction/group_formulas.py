@@ -25,7 +25,7 @@ def exhibits(correlations: int) -> list[Exhibit]:
 
 
 def _equations(size: int) -> dict[str, tuple[float, float]]:
-    """What each of the paper's limits says at this size, and the exact value."""
+    """Returns what each of the paper's limits says at this size, and the exact value."""
     dense, sparse = figures(size, Channel(0.5)), figures(size, Channel(_ALPHA / size))
     best = minimize_scalar(lambda alpha: -figures(size, Channel(alpha / size)).verification, bounds=(0.5, 3))
     majority = figures(size, Channel(0.5), surjection="majority")
@@ -90,7 +90,7 @@ def _figure_1() -> Exhibit:
 
 
 def _best(correlation: float, surjection: str) -> tuple[float, float, float]:
-    """The best two thresholds, and the verification that they give."""
+    """Returns the best two thresholds, and the verification that they give."""
     thresholds = best_thresholds(_NOISY_SIZE, correlation, surjection=surjection)
     return *thresholds, figures(
         _NOISY_SIZE, induced_channel(*thresholds, correlation), surjection=surjection

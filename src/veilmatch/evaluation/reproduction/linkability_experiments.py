@@ -72,14 +72,17 @@ class _Measured:
 
     @cached_property
     def chance(self) -> float:
-        """What the authors' estimator reads on the same scores once their labels are shuffled."""
+        """Returns what the authors' estimator reads on the same scores once their labels are shuffled."""
         rng, count = np.random.default_rng(0), len(self.scores.mated.scores)
         shuffled = (np.split(rng.permutation(self.finding.raw), [count]) for _ in range(_SHUFFLES))
         return float(np.mean([published.linkability(Scores.of(mated, non_mated)) for mated, non_mated in shuffled]))
 
     @property
     def as_printed(self) -> bool | None:
-        """An interval that holds the printed value confirms it only if it is narrow beside that value."""
+        """Whether our figure agrees with the paper's.
+
+        An interval that holds the printed value confirms it only if it is narrow beside that value.
+        """
         found, printed = self.linkability, self.printed[1]
         if not found.lower <= printed <= found.upper:
             return False

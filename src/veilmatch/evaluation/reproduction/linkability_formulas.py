@@ -74,7 +74,7 @@ class _Case:
         ]
 
     def above_bound(self) -> float:
-        """How far the best test's ROC rises above the bound. At 0 it touches."""
+        """Returns how far the best test's ROC rises above the bound. At 0 it touches."""
         fmr, tmr = self.exact.roc()
         return float((tmr - (fmr + 2**self.linkability - 1)).max())
 

@@ -13,7 +13,7 @@ from veilmatch.shared.progress import Progress, silent
 
 
 def reproduce(stand_ins: StandIns, progress: Progress = silent) -> list[Exhibit]:
-    """In the order of the papers."""
+    """Returns every exhibit, in the order of the papers."""
     with all_cores() as pool:
         return [
             *linkability_formulas.exhibits(stand_ins.effort.gaussian_scores, stand_ins.seed),

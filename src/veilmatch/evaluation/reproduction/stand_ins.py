@@ -45,7 +45,7 @@ class Given:
 @dataclass(frozen=True, eq=False)
 class StandIns:
     faces: Sequence[Given]
-    """In order, for the first paper's three extractors and for the second's three data sets."""
+    """The files that stand, in order, for the first paper's three extractors and the second's three data sets."""
     voice: Given | None
     vein: Given | None
     effort: Effort
@@ -65,7 +65,7 @@ class StandIns:
             raise InvalidInputError(f"{given.name}: {error}") from None
 
     def synthetic(self, number: int, subjects: int, dimension: int = 128, correlation: float = 0.66) -> Dataset:
-        """Each `number` is a population of its own."""
+        """Returns a synthetic data set. Each `number` is a population of its own."""
         people = synthesise(
             subjects + max(self.effort.cohort, subjects // 2 + 1),
             100 * self.seed + number,

@@ -117,7 +117,10 @@ def running_deployment(folder: Path) -> Iterator[Path]:
 
 
 class ServiceProcess:
-    """`veilmatch serve`, `keyholder`, `gateway` or `pack`. It ends with its standard input, so outlives no parent."""
+    """A process of `veilmatch serve`, `keyholder`, `gateway` or `pack`.
+
+    It ends with its standard input, so it never outlives its parent.
+    """
 
     def __init__(self, command: str, folder: Path, *options: str, **variables: str) -> None:
         # A real deployment's settings, such as its database, must not reach this one.

@@ -35,7 +35,7 @@ class Request:
 
 
 class Device:
-    """It keeps one connection open, and makes one call at a time."""
+    """A device that calls a gateway. It keeps one connection open, and makes one call at a time."""
 
     def __init__(self, address: str, api_key: str, admin: Client) -> None:
         self._connection = http.client.HTTPConnection(address.removeprefix("http://"), timeout=TIMEOUT_SECONDS)

@@ -31,7 +31,7 @@ class SearchRun:
     probe: Integers
     """The subject of each search."""
     scores: Floats
-    """A stranger's best. For anyone else, that of their own template, or −1 if it is not among the candidates."""
+    """A stranger's best score. Anyone else has their own template's, or −1 if that is not a candidate."""
     agreed: Booleans
     """For each served search, whether it named the subjects that were computed."""
     milliseconds: Floats

@@ -46,7 +46,10 @@ def run_groups(
     rng: np.random.Generator,
     progress: Progress,
 ) -> GroupRun:
-    """Members are enrolled by their first sample and query with later ones. An impostor is any tested non-member."""
+    """Measures one kind of group.
+
+    Members are enrolled by their first sample and query with later ones. An impostor is any tested non-member.
+    """
     people, method = data.tested, design.method
     vectors, person = balanced(data.cohort, _COHORT_ROWS)
     cohort = Embeddings(vectors, [f"cohort member {number}" for number in person])

@@ -33,7 +33,7 @@ class Machine:
 
     @property
     def capacity(self) -> float:
-        """The queries a second that are answered when the most doors ask at once."""
+        """Returns the queries a second that are answered when the most doors ask at once."""
         return max(self.busy) / float(self.busy[max(self.busy)].mean())
 
     def waits(self, rate: float, doors: int, door_seconds: float, rng: np.random.Generator) -> Floats | None:

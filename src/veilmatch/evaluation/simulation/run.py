@@ -46,7 +46,7 @@ def simulate(
     fpir: float = 0.01,
     parts: Sequence[str] = PARTS,
 ) -> Simulation:
-    """The seed fixes the people, the pairs and the hashing keys. Encryption is never seeded."""
+    """Runs the simulation. The seed fixes the people, the pairs and the hashing keys. Encryption is never seeded."""
     for part in sorted(set(parts) - set(PARTS)):
         raise InvalidInputError(f"there is no part {part!r}; choose from {', '.join(PARTS)}")
     wanted = dict.fromkeys(name for name in names or DEFAULT_SCHEMES if name != Unprotected.name)

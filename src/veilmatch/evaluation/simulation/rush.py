@@ -30,7 +30,10 @@ class Rush:
 
 
 def drive(ask: Ask, rate: float, seconds: float, doors: int, rng: np.random.Generator, progress: Progress) -> Rush:
-    """People come on time however long the queues are. Whoever still queues after twice the time gets no decision."""
+    """Runs a rush hour.
+
+    People come on time however long the queues are. Whoever still queues after twice the time gets no decision.
+    """
     times, chosen = arrivals(max(round(rate * seconds), 1), seconds, doors, rng)
     start = time.perf_counter()
 

@@ -80,7 +80,7 @@ class Errors:
     target: float
     missed: Rate
     missed_twice: Rate | None
-    """It needs people with three samples."""
+    """How often someone is missed twice in a row. Measuring that needs people with three samples."""
     let_in: Rate
     scale: float
     """A stranger at the site meets so many times as many templates as a stranger in `let_in` did."""
@@ -91,7 +91,7 @@ class Errors:
 
 @dataclass(frozen=True)
 class Costs:
-    """Each dictionary is by process."""
+    """What a site uses. Each dictionary has an entry for each process."""
 
     cpu_seconds_a_query: dict[str, float]
     memory_bytes: dict[str, float]
@@ -124,7 +124,7 @@ class Doors:
     site: Site
     devices: list[Device]
     visitors: Iterator[tuple[dict[str, str], Floats]]
-    """Each is whom they claim to be, and a sample."""
+    """Each visitor's claimed name, and their sample."""
     sizes: list[int] = field(default_factory=list)
     refusals: list[str] = field(default_factory=list)
 
@@ -214,7 +214,10 @@ def _templates(data: Dataset, count: int, rng: np.random.Generator) -> Floats:
 
 
 def _errors(site: Site, collection: Collection, data: Dataset, rng: np.random.Generator) -> Errors:
-    """Each probe is tried as its own person's, and as a stranger's against the data's other people."""
+    """Measures the site's error rates.
+
+    Each probe is tried as its own person's, and as a stranger's against the data's other people.
+    """
     people, protector, claiming = data.tested, collection._protector, site.query == "verify"
     threshold = collection.threshold if claiming else collection.search_threshold(site.headcount)
     rows = np.sort(rng.permutation(people.later)[:_MOST_PROBES])

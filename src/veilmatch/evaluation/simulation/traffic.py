@@ -19,10 +19,10 @@ from veilmatch.shared.schemes.quantised import Quantised
 
 @dataclass(frozen=True)
 class Traffic:
-    """Each figure adds up both directions."""
+    """The bytes of one query. Each figure adds up both directions."""
 
     client: int
-    """On the wire, over connections that are open already."""
+    """The client's bytes on the wire, over connections that are open already."""
     device_embedding: int
     """The bodies of the request and the answer."""
     device_sealed: int | None

@@ -33,7 +33,10 @@ class Comparisons:
 
 
 def claims(people: People, rng: np.random.Generator) -> tuple[Integers, Integers]:
-    """Who is claimed, and the probe's row. Each later sample claims its own subject, and one other at random."""
+    """Returns who is claimed, and the probe's row.
+
+    Each later sample claims its own subject, and one other at random.
+    """
     own = people.person[people.later]
     others = (own + rng.integers(1, len(people.names), len(own))) % len(people.names)
     return np.concatenate([own, others]), np.tile(people.later, 2)

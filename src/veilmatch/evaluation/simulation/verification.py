@@ -67,7 +67,7 @@ def run_scheme(
     fmr: float,
     progress: Progress,
 ) -> SchemeRun:
-    """Templates are linked only if there is a second deployment."""
+    """Measures one scheme. Templates are linked only if there is a second deployment."""
     people, name = data.tested, scheme.name.replace("+", "-")
     names, first = people.names.tolist(), people.first
     linked = min(len(names), _LINKED_SUBJECTS)
@@ -118,7 +118,8 @@ def _steal(deployment: Deployment, collection: Collection, people: People, count
 
 
 def _similarities(scheme: Scheme, left: list[bytes], right: list[bytes]) -> Floats:
-    """By the scheme's own comparison or, for ciphertexts, the negated distance between their coefficients."""
+    """Compares templates by the scheme's own comparison or, for ciphertexts, the negated distance between their
+    coefficients."""
     if scheme.suite is None:
         codes = (
             np.array([packing.unpack(code, scheme.alphabet, scheme.length) for code in side]) for side in (left, right)
@@ -130,7 +131,7 @@ def _similarities(scheme: Scheme, left: list[bytes], right: list[bytes]) -> Floa
 
 
 def _linkage(similarities: Floats) -> Comparisons:
-    """Each subject with themselves, and with the next few, whose order is random."""
+    """Pairs each subject with themselves, and with the next few, whose order is random."""
     count = len(similarities)
     reference, step = np.divmod(np.arange(count * min(count, _OTHERS_EACH + 1)), min(count, _OTHERS_EACH + 1))
     probe = (reference + step) % count

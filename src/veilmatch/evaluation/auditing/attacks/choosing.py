@@ -54,7 +54,10 @@ class Tuned(Adversary):
     every_reading: ClassVar[bool]
 
     def __init__(self, practice: Practice, share: float = 1) -> None:
-        """It will score this share of a batch's pairs. Raises `NotApplicableError` if it has nothing to try."""
+        """Chooses the best candidates, which will score this `share` of a batch's pairs.
+
+        Raises `NotApplicableError` if there is nothing to try.
+        """
         super().__init__(Opaque(practice.templates.width, practice.templates.alphabet))
         self._share, self._known, found = share, practice.known, self._candidates(practice)
         usual = best(found, practice, practice.mate)
@@ -81,7 +84,10 @@ class Tuned(Adversary):
         return self.chosen["samples"].score(both, first, len(left) + second).reshape(len(left), -1)
 
     def _outcome(self, batch: Batch, seen: Templates) -> Outcome:
-        """The pairs are in a random order among the mated and the non-mated, so any even share of them will do."""
+        """Scores a share of the batch's pairs.
+
+        The pairs are in a random order among the mated and the non-mated, so any even share of them will do.
+        """
         templates, (first, second) = seen.resized(self.scheme.length), batch.compared
         scores, share = np.full(len(first), np.nan), self._share * (batch.person[0] >= self._known)
         wanted: dict[Candidate, list[int]] = {}
@@ -97,7 +103,8 @@ class Tuned(Adversary):
 
 
 def best(found: Sequence[Candidate], practice: Practice, partners: Integers) -> Candidate:
-    """The candidate that best tells `practice.first` with its `partners` from the same with other people's."""
+    """Returns the candidate that best tells `practice.first` paired with `partners` from the same rows paired with
+    other people's."""
     if len(found) > _FINALISTS:
         heats = [partners] if partners is practice.closest else [partners, practice.closest]
         found = [each for heat in heats for each in _ranked(found, practice, heat, _HEAT)[:_FINALISTS]]
@@ -114,13 +121,16 @@ def _ranked(found: Sequence[Candidate], practice: Practice, partners: Integers, 
 
 
 def _separation(mated: Floats, non_mated: Floats) -> tuple[float, float]:
-    """The area under the ROC and, to settle ties, the distance of the means."""
+    """Returns the area under the ROC and, to settle ties, the distance of the means."""
     area = np.sign(mated[:, None] - non_mated).mean()
     return round(float(area), 3), float((mated.mean() - non_mated.mean()) / (mated.std() + non_mated.std() + 1e-12))
 
 
 def pairwise(view: Callable[[Templates], Codes], compare: Callable[[Codes, Codes], Codes]) -> Scorer:
-    """A scorer from what to keep of each template, and a comparison of row i of one array with row i of another."""
+    """Returns a scorer.
+
+    `view` says what to keep of each template, and `compare` scores row i of one array against row i of another.
+    """
 
     def score(templates: Templates, first: Integers, second: Integers) -> Floats:
         seen = view(templates)
@@ -153,5 +163,5 @@ def standardised(rows: Codes) -> Codes:
 
 
 def as_real(rows: Codes) -> Codes:
-    """A complex number becomes two real ones, side by side."""
+    """Turns each complex number into two real ones, side by side."""
     return np.ascontiguousarray(rows).view(rows.real.dtype) if np.iscomplexobj(rows) else rows

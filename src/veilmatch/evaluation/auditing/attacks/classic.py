@@ -39,5 +39,5 @@ def distances(templates: Codes, alphabet: int, first: Integers, second: Integers
 
 
 def _ratio(product: Floats, squared_lengths: Floats) -> Floats:
-    """0 for a constant template, which has no direction."""
+    """Divides a product by the lengths. The result is 0 for a constant template, which has no direction."""
     return np.asarray(product / np.sqrt(np.where(squared_lengths > 0, squared_lengths, np.inf)))

@@ -22,7 +22,7 @@ class Cut:
     interleaved: bool = False
 
     def __call__(self, rows: Codes) -> Codes:
-        """Templates × parts × values. The last part is filled up with zeros."""
+        """Returns an array of templates × parts × values. The last part is filled up with zeros."""
         filled = np.pad(rows, ((0, 0), (0, -rows.shape[1] % self.size))) if rows.shape[1] % self.size else rows
         parts = filled.reshape(len(rows), -1, self.size)
         return parts.swapaxes(1, 2) if self.interleaved else parts
@@ -32,7 +32,7 @@ class Cut:
 
 
 def sizes(width: int) -> list[int]:
-    """The likely sizes of a template's blocks: powers of two, and some of the numbers that divide its width."""
+    """Returns the likely sizes of a template's segments: powers of two, and some divisors of its width."""
     inner = range(2, width // 2 + 1)
     divisors = [size for size in inner if not width % size and size.bit_count() > 1]
     thinned = divisors[:: len(divisors) // (2 * _MOST_DIVISORS) + 1]
@@ -48,36 +48,39 @@ def nearness(left: Codes, right: Codes) -> Codes:
 
 
 def best_shift(left: Codes, right: Codes, *, any_sign: bool, reach: int | None = None, mirrored: bool = False) -> Codes:
-    """The whole template is rotated by up to `reach` places, and perhaps reversed."""
+    """Returns the best correlation as the whole template is rotated by up to `reach` places, and perhaps reversed."""
     found = _size(_correlations(left, right), any_sign)
     found = (found if reach is None else found[:, np.arange(-reach, reach + 1)]).max(axis=1)
     return np.maximum(found, best_shift(left, right[:, ::-1], any_sign=any_sign)) if mirrored else np.asarray(found)
 
 
 def best_shift_of_each(left: Codes, right: Codes) -> Codes:
-    """Each part is rotated by its own amount."""
+    """Returns the best correlation if each part is rotated by its own amount."""
     return np.asarray(_correlations(left, right).real.max(axis=2).sum(axis=1))
 
 
 def best_shift_of_grid(left: Codes, right: Codes) -> Codes:
-    """The parts are the rows of an image, which is rotated along both axes."""
+    """Returns the best correlation if the parts are the rows of an image, which is rotated along both axes."""
     return np.asarray(fft.ifft2(fft.fft2(left) * fft.fft2(right).conj()).real.max(axis=(1, 2)))
 
 
 def best_pairing(left: Codes, right: Codes, *, any_sign: bool) -> Codes:
-    """Each part is held against the nearest part of the other template."""
+    """Scores each part against the nearest part of the other template."""
     found = 2 * _size(np.ascontiguousarray(left) @ np.ascontiguousarray(right.conj().swapaxes(1, 2)), any_sign)
     found -= (np.abs(left) ** 2).sum(axis=2)[:, :, None] + (np.abs(right) ** 2).sum(axis=2)[:, None]
     return np.asarray(found.max(axis=2).sum(axis=1) + found.max(axis=1).sum(axis=1))
 
 
 def best_sign_of_each(left: Codes, right: Codes) -> Codes:
-    """All values of a part share one keyed sign or offset."""
+    """Returns the best correlation if all values of a part share one keyed sign or offset."""
     return np.asarray(np.abs((left * right.conj()).sum(axis=2)).sum(axis=1))
 
 
 def same_equalities(left: Codes, right: Codes) -> Codes:
-    """For symbols below 2**31: how far the pairs that are equal in a part of one template are equal in the other."""
+    """Returns how far the positions that are equal in a part of one template are equal in the other.
+
+    Symbols must be below 2**31.
+    """
 
     def equal_pairs(parts: Codes) -> Codes:
         ordered, places = np.sort(parts), np.arange(parts.shape[2])
@@ -89,19 +92,23 @@ def same_equalities(left: Codes, right: Codes) -> Codes:
 
 
 def best_shift_and_substitution(left: Codes, right: Codes) -> Codes:
-    """Parts say where each symbol stands. At the right shift, each follows some part of the other template."""
+    """Returns the best correlation under a shift and a substitution of symbols.
+
+    Each part says where one symbol stands. At the right shift, each follows some part of the other template.
+    """
     return np.asarray((_correlations(left[:, :, None], right[:, None]) ** 2).sum(axis=(1, 2)).max(axis=1))
 
 
 def nearest_reed_muller_word(left: Codes, right: Codes) -> Codes:
-    """How near the XOR of each two parts is to a word of the first-order Reed-Muller code, which holds Hadamard's."""
+    """Returns how near the XOR of each two parts is to a word of the first-order Reed-Muller code, which holds
+    Hadamard's."""
     size = left.shape[2]
     spectra = (left * right).reshape(-1, size) @ hadamard(size).astype(np.float32)
     return np.asarray(np.abs(spectra).max(axis=1).reshape(len(left), -1).sum(axis=1))
 
 
 def _correlations(left: Codes, right: Codes) -> Codes:
-    """The inner product at every rotation of the last axis."""
+    """Returns the inner product at every rotation of the last axis."""
     if np.iscomplexobj(left):
         return np.asarray(fft.ifft(fft.fft(left) * fft.fft(right).conj()))
     return np.asarray(fft.irfft(fft.rfft(left) * fft.rfft(right).conj(), left.shape[-1]))

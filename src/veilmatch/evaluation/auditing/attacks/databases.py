@@ -13,8 +13,8 @@ from veilmatch.evaluation.auditing.templates import Templates
 from veilmatch.shared.arrays import Codes, Floats, Integers
 
 _MOST_INDICATORS = 2**16
-_SURE = 2.0
-"""By so many standard deviations must a correlation pass the largest that chance gives."""
+_STANDARD_ERRORS = 2.0
+"""A correlation must pass the largest that chance gives by so many standard deviations."""
 
 
 def known_people(practice: Practice) -> Iterator[Candidate]:
@@ -46,7 +46,7 @@ def moved_positions(practice: Practice) -> Iterator[Candidate]:
     correlations = left.conj().T @ right / len(left)
     partners = np.abs(correlations).argmax(axis=1)
     strongest = correlations[np.arange(len(partners)), partners]
-    chance = (np.sqrt(2 * np.log(len(partners))) + _SURE) / np.sqrt(len(left))
+    chance = (np.sqrt(2 * np.log(len(partners))) + _STANDARD_ERRORS) / np.sqrt(len(left))
     if not (kept := np.flatnonzero(np.abs(strongest) > min(chance, 0.99))).size:
         raise NotApplicableError("among the known people, no position of one database follows one of the other")
 
@@ -76,7 +76,10 @@ class _Anchors:
 
 
 def _features(templates: Templates) -> Codes:
-    """Symbols count both by how near they are and by whether they are equal, since either may be meant."""
+    """Returns the templates as real features.
+
+    Symbols count both by how near they are and by whether they are equal, since either may be meant.
+    """
     features = as_real(templates.phases())
     if templates.alphabet <= 2 or templates.alphabet * templates.width > _MOST_INDICATORS:
         return features

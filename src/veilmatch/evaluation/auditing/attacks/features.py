@@ -29,7 +29,7 @@ from veilmatch.shared.schemes.base import REAL
 View = Callable[[Templates], Codes]
 _CHUNK = 256
 """Sums are sought among so many neighbouring features, which must be fewer than the keys to fit on."""
-_SURE = 4.5
+_STANDARD_ERRORS = 4.5
 """The standard errors by which a feature must agree with itself under other keys."""
 _MOST_KEPT = 640
 _MOST_COUNTED = 4_096
@@ -122,7 +122,10 @@ def _counts(templates: Templates) -> Codes:
 
 
 def _survivors(words: str, view: View, first: Templates, again: Templates, rounds: int) -> _Survivors | None:
-    """Sums are fitted on two thirds of the rounds, and kept only if they also hold under the other rounds' keys."""
+    """Finds the sums of features that keys do not change.
+
+    Sums are fitted on two thirds of the rounds, and kept only if they also hold under the other rounds' keys.
+    """
     scale = _scaling(raw := view(first))
     left, right = scale(raw), scale(view(again))
     fitted = rounds * 2 // 3 * (len(left) // rounds)
@@ -163,17 +166,17 @@ def _scaling(sample: Codes) -> Callable[[Codes], Codes]:
 
 
 def _confirmed(left: Codes, right: Codes, rounds: int) -> Floats:
-    """Each column's correlation between the two sides, or 0 where chance could explain it."""
+    """Returns each column's correlation between the two sides, or 0 where chance could explain it."""
     mean = (left.mean(axis=0) + right.mean(axis=0)) / 2
     left, right = left - mean, right - mean
     products = (left * right).reshape(rounds, -1, left.shape[1]).mean(axis=1)
     variance = ((left**2).mean(axis=0) + (right**2).mean(axis=0)) / 2
-    sure = (products.mean(axis=0) > _SURE * products.std(axis=0) / np.sqrt(rounds)) & (variance > 1e-6)
+    sure = (products.mean(axis=0) > _STANDARD_ERRORS * products.std(axis=0) / np.sqrt(rounds)) & (variance > 1e-6)
     return np.where(sure, products.mean(axis=0) / np.maximum(variance, 1e-6), 0)
 
 
 def _canonical(left: Codes, right: Codes) -> tuple[Codes, Floats]:
-    """Uncorrelated sums of the columns, each of variance 1, and the correlation of each between the two sides."""
+    """Returns uncorrelated sums of the columns, each of variance 1, and how each correlates between the sides."""
     both = (np.asarray(each, np.float64) for each in (left + right, left - right))
     sums, differences = (each.T @ each / (4 * len(left)) for each in both)
     total = sums + differences
@@ -214,6 +217,7 @@ def _fitted(
 
 
 def _likelihood_ratio(left: Codes, right: Codes, correlations: Floats) -> Codes:
-    """Its logarithm, for Gaussian columns with these correlations in a mated pair and none in another."""
+    """Returns the log-likelihood ratio, for Gaussian columns with these correlations in a mated pair and none in
+    another."""
     together, apart = correlations / (1 + correlations), correlations / (1 - correlations)
     return np.asarray((left + right) ** 2 @ together - (left - right) ** 2 @ apart)

@@ -46,7 +46,8 @@ def few_keys(practice: Practice) -> Iterator[Candidate]:
     tables = [normalised(table - table.mean(axis=1, keepdims=True)) for table in tables]
 
     def guesses(templates: Templates, most: int) -> Codes:
-        """Templates × keys × directions, for the keys under which a template is most like an embedding's."""
+        """Returns an array of templates × keys × directions, for the keys under which a template is most like an
+        embedding's."""
         seen = normalised(as_real(templates.phases())).astype(np.float32)
         found, fits = np.empty((len(seen), 0, len(directions)), np.float32), (spreads**2).astype(np.float32)
         for table in tables:
@@ -65,7 +66,7 @@ def few_keys(practice: Practice) -> Iterator[Candidate]:
 
 
 def _distinct_keys(encoder: Encoder, draws: int) -> list[int]:
-    """The number of one key for each effect that so many keys have."""
+    """Draws so many keys, and returns the number of one key for each different effect that they have."""
     found: dict[bytes, int] = {}
     for numbers in np.array_split(np.arange(draws), draws // 1_024 + 1):
         made = encoder.encode(numbers.tolist(), encoder.fixed[: encoder.few_vectors.shape[1]])

@@ -26,8 +26,8 @@ class Usual(Adversary):
     def score(self, left: Codes, right: Codes) -> Floats:
         return calls.compare(self.scheme, left, right, None)
 
-    def _outcome(self, block: Batch, seen: Codes) -> Outcome:
-        return Outcome(self.score(seen, seen)[block.compared])  # The matcher gets its templates without any filling.
+    def _outcome(self, batch: Batch, seen: Codes) -> Outcome:
+        return Outcome(self.score(seen, seen)[batch.compared])  # The matcher gets its templates without any filling.
 
 
 class BlockWeights(Adversary):

@@ -18,7 +18,7 @@ from veilmatch.shared.vectors import unit
 _Likeness = Callable[[Scheme, Codes, Floats, Key], Floats]
 _TRIAL_VECTORS = 16
 _MOST_DIRECTIONS = 1_024
-_SURE = 4
+_STANDARD_ERRORS = 4
 """The standard errors by which reconstructions must beat a guess, for an attack to count as working."""
 
 
@@ -78,7 +78,7 @@ class Probing(Inversion):
         templates = calls.encode(self.scheme, vectors, key)
         ways: list[_Likeness] = [_by_nearness, *[_by_agreement] * (self.scheme.alphabet > 2), calls.match]
         reached = [(unit(self._weighted(way, templates, key)) * vectors).sum(axis=1).mean() for way in ways]
-        return ways[int(np.argmax(reached))] if max(reached) > _SURE / np.sqrt(vectors.size) else None
+        return ways[int(np.argmax(reached))] if max(reached) > _STANDARD_ERRORS / np.sqrt(vectors.size) else None
 
 
 def _by_nearness(scheme: Scheme, templates: Codes, vectors: Floats, key: Key) -> Floats:

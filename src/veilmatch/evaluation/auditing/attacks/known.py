@@ -22,7 +22,7 @@ from veilmatch.shared.arrays import Codes
 from veilmatch.shared.schemes.base import REAL
 
 View = Callable[[Templates], Codes]
-_MOST_BLOCKS = 128
+_MOST_SEGMENTS = 128
 _SHORT_REACH = 4
 _MOST_CORRELATIONS = 2**15
 _LIKELIEST_PERIODS = 3
@@ -112,7 +112,7 @@ def combinations(practice: Practice) -> Iterator[Candidate]:
     yield from _pairings(practice, partial(_relations, lag=1), "the relations of neighbours")
     for size in [1, *sizes(practice.templates.width)]:
         yield from _rotations(practice, partial(_relations, lag=size), f"the relations of values {size} apart")
-        if 8 <= size >= practice.templates.width / _MOST_BLOCKS:
+        if 8 <= size >= practice.templates.width / _MOST_SEGMENTS:
             yield Candidate(
                 f"the spectrum of each block of {size}, in another order",
                 pairwise(partial(_spectra, cut=Cut(size)), partial(comparisons.best_pairing, any_sign=False)),
@@ -141,14 +141,14 @@ def _rotations(practice: Practice, view: View, what: str) -> Iterator[Candidate]
 def _pairings(practice: Practice, view: View, what: str) -> Iterator[Candidate]:
     width = practice.templates.width
     for cut in cuts(width):
-        if (cut.size if cut.interleaved else width // cut.size) <= _MOST_BLOCKS:
+        if (cut.size if cut.interleaved else width // cut.size) <= _MOST_SEGMENTS:
             for any_sign, or_sign in _OR_SIGN.items():
                 pairing = partial(comparisons.best_pairing, any_sign=any_sign)
                 yield Candidate(f"{what} of each {cut}, in another order{or_sign}", pairwise(_cut(view, cut), pairing))
 
 
 def _periods(practice: Practice) -> list[int]:
-    """The lags at which the difference of two mated templates most resembles itself, at all multiples together."""
+    """Returns the lags at which the difference of two mated templates most resembles itself, over all multiples."""
     left, right = (practice.templates[rows[:, 0]].phases() for rows in (practice.first, practice.closest))
     width = left.shape[1]
     likeness = fft.ifft((np.abs(fft.fft(normalised(left * right.conj()), 2 * width)) ** 2).sum(axis=0)).real[:width]
@@ -174,7 +174,8 @@ def _signs(templates: Templates) -> Codes:
 
 
 def _relations(templates: Templates, lag: int) -> Codes:
-    """The XOR of bits, the difference of symbols or the product of numbers, which cancels a key that both share."""
+    """Returns the XOR of bits, the difference of symbols or the product of numbers, which cancels a key that both
+    share."""
     values = templates.phases()
     return standardised(values * np.roll(values, lag, axis=1).conj())
 

@@ -36,13 +36,16 @@ class Symbols:
         return np.unpackbits(self.packed, axis=1, count=length) if self.binary else self.packed[:, :length]
 
     def agreeing(self, first: Integers, second: Integers, length: int) -> Iterator[Booleans]:
-        """Where the first `length` positions of each pair agree, a few pairs at a time."""
+        """Returns where the first `length` positions of each pair agree, a few pairs at a time."""
         rows, step = self.rows(length), 2**22 // length + 1
         return (rows[first[at : at + step]] == rows[second[at : at + step]] for at in range(0, len(first), step))
 
 
 def fit(batches: Sequence[Batch], symbols: Sequence[Symbols], length: int) -> Floats:
-    """A weight for each position: naive Bayes, shrunk by how likely it is that the position tells anything at all."""
+    """Returns a weight for each position, by naive Bayes.
+
+    Each is shrunk by how likely it is that the position tells anything at all.
+    """
     agreeing, pairs = np.zeros((2, length)), np.zeros((2, 1))
     for batch, each in zip(batches, symbols, strict=True):
         for side, chosen in enumerate((batch.mated, ~batch.mated)):
@@ -66,7 +69,10 @@ def score(weights: Floats, batch: Batch, symbols: Symbols) -> Floats:
 
 
 def _chance_of_signal(evidence: Floats) -> Floats:
-    """Empirical Bayes, with the positions as a mixture of standard normal noise and a wider normal."""
+    """Returns the chance that each position tells anything.
+
+    It is empirical Bayes, with the positions as a mixture of standard normal noise and a wider normal.
+    """
     squares = evidence**2
     share, variance, chance = 0.01, max(float(squares.max()), 4.0), np.ones_like(squares)
     for _ in range(_EM_ROUNDS):

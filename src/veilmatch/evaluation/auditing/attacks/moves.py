@@ -28,7 +28,7 @@ _MOST_MOVED_VALUES = 2**22
 """The number of moves that are tried on a template, times its length or 512, whichever is more."""
 _MOST_PRODUCTS = 2**23
 """Multiplications for one pair, where both templates have to be moved."""
-_MOST_BLOCKS = 256
+_MOST_SEGMENTS = 256
 _MOST_SETS = 64
 
 
@@ -53,7 +53,7 @@ def key_moves(practice: Practice) -> Iterator[Candidate]:
 
 
 def _moves(by_key: list[Codes]) -> Integers:
-    """Keys × values: where each key puts those of the first key's values that all keys keep."""
+    """Returns an array of keys × values: where each key puts those of the first key's values that all keys keep."""
     places: list[dict[bytes, list[int]]] = []
     for templates in by_key:
         places.append({})
@@ -88,13 +88,13 @@ def _candidates(moves: Integers, width: int, view: View, what: str) -> Iterator[
             yield Candidate(words, partial(_best_moves, view=view, parts=parts, groups=groups))
         in_order = partial(lambda each, parts: np.hstack([np.sort(view(each)[:, at]) for at in parts]), parts=parts)
         yield Candidate(f"{what} once sorted{where}", pairwise(in_order, comparisons.nearness))
-    block = np.unique(moves - moves[0], axis=1, return_inverse=True)[1].ravel()
-    counts = np.bincount(block)
-    if counts.max() > 1 and (full := np.flatnonzero(counts == counts.max())).size <= _MOST_BLOCKS:
-        blocks = np.array([moves[0, block == each] for each in full])
+    segment = np.unique(moves - moves[0], axis=1, return_inverse=True)[1].ravel()
+    counts = np.bincount(segment)
+    if counts.max() > 1 and (full := np.flatnonzero(counts == counts.max())).size <= _MOST_SEGMENTS:
+        segments = np.array([moves[0, segment == each] for each in full])
         yield Candidate(
-            f"{what} in {len(blocks):,} blocks of {blocks.shape[1]:,}, which the keys move whole",
-            pairwise(lambda each: view(each)[:, blocks], partial(comparisons.best_pairing, any_sign=False)),
+            f"{what} in {len(segments):,} blocks of {segments.shape[1]:,}, which the keys move whole",
+            pairwise(lambda each: view(each)[:, segments], partial(comparisons.best_pairing, any_sign=False)),
         )
 
 
@@ -107,7 +107,7 @@ def _with_gaps_filled(moves: Integers) -> Integers:
 
 
 def _group(permutations: Integers, most: int) -> Integers | None:
-    """All that these permutations make when composed, or None if that is more than `most`."""
+    """Returns all that these permutations make when composed, or None if that is more than `most`."""
     members = [np.arange(permutations.shape[1])]
     known, generators = {members[0].tobytes()}, []
     for permutation in permutations:
@@ -126,7 +126,7 @@ def _group(permutations: Integers, most: int) -> Integers | None:
 def _best_moves(
     templates: Templates, first: Integers, second: Integers, view: View, parts: list[Integers], groups: list[Integers]
 ) -> Floats:
-    """The sum over the sets of positions, each at its best rearrangement."""
+    """Returns the sum over the sets of positions, each at its best rearrangement."""
     seen, scores = view(templates), np.zeros(len(first))
     for part, group in zip(parts, groups, strict=True):
         values = seen[:, part]
@@ -137,7 +137,10 @@ def _best_moves(
 
 
 def _best_placements(templates: Templates, first: Integers, second: Integers, view: View, moves: Integers) -> Floats:
-    """If there are many offsets, one template takes only some. A window that is a little off still mostly overlaps."""
+    """Scores pairs at their best offsets.
+
+    If there are many offsets, one template takes only some. A window that is a little off still mostly overlaps.
+    """
     values, scores = view(templates), np.empty(len(first))
     some = moves[:: len(moves) * moves.size // _MOST_PRODUCTS + 1]
     for row in np.unique(first):

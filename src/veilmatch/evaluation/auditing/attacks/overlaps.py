@@ -76,7 +76,7 @@ def field_lengths(practice: Practice) -> Iterator[Candidate]:
 
 
 def incidence(items: Codes, present: Booleans) -> csr_array:
-    """A row for each row of `items`, and a column for each distinct item, with 1 where the row holds it."""
+    """Returns a row for each row of `items`, and a column for each distinct item, with 1 where the row holds it."""
     distinct, columns = np.unique(items[present], return_inverse=True)
     rows = np.nonzero(present)[0]
     return csr_array((np.ones(len(rows)), (rows, columns)), shape=(len(items), max(len(distinct), 1))).sign()
@@ -92,7 +92,10 @@ def _shared(
     start: int,
     stretch: tuple[float, float] = (0, 1),
 ) -> Floats:
-    """The runs of values that both templates hold. A run counts for less the more templates hold it, as a header."""
+    """Scores the runs of values that both templates hold.
+
+    A run that many templates hold, such as a header, counts for less.
+    """
     words = templates.values.view(np.uint64) if templates.alphabet == REAL else templates.values.astype(np.uint64)
     places = np.arange(start, templates.width - run + 1, stride)
     hashes = np.zeros((len(templates), len(places)), np.uint64)

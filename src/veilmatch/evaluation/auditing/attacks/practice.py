@@ -49,13 +49,16 @@ class Encoder:
         return self.secret.derive("practice", number)
 
     def encode(self, key_numbers: Iterable[int], vectors: Floats) -> Templates:
-        """All the vectors under the first of these keys, then all under the second, and so on."""
+        """Encodes all the vectors under the first of these keys, then all under the second, and so on."""
         return self.read(_encode_all(self.source, [(self.key(number), vectors) for number in key_numbers]))
 
 
 @dataclass(frozen=True, eq=False)
 class Practice:
-    """`first`, `mate` and `again` are rows of `templates`, as rounds × pairs. Rounds are independent of each other."""
+    """The templates that an attack practises on.
+
+    `first`, `mate` and `again` are rows of `templates`, as rounds × pairs. Rounds are independent of each other.
+    """
 
     templates: Templates
     first: Integers
@@ -66,7 +69,7 @@ class Practice:
     encoder: Encoder | None = None
     framing: Framing | None = None
     known: int = 0
-    """It is made of the first so many tested subjects, who are then not scored."""
+    """How many of the first tested subjects the practice is made of. They are then not scored."""
 
     @property
     def fitting(self) -> slice:
@@ -88,13 +91,13 @@ class Practice:
 
 
 def of_known_people(
-    blocks: Sequence[Batch], held: Sequence[Templates], database: Integers, known: int
+    batches: Sequence[Batch], held: Sequence[Templates], database: Integers, known: int
 ) -> Practice | Outcome:
-    """A round for each of the first `known` subjects, with `first` in one database and `mate` in the other."""
+    """Makes a round for each of the first `known` subjects, with `first` in one database and `mate` in the other."""
     if not known:
         return Outcome(not_measured="there are too few subjects to set some aside as known")
-    count = sum(int(block.person[0] < known) for block in blocks)
-    person, templates = np.concatenate([block.person for block in blocks[:count]]), Templates.joined(held[:count])
+    count = sum(int(batch.person[0] < known) for batch in batches)
+    person, templates = np.concatenate([batch.person for batch in batches[:count]]), Templates.joined(held[:count])
     database, templates = database[: len(person)], templates.resized(min(templates.width, LONGEST))
     sides = [[np.flatnonzero((person == each) & (database == side)) for each in np.unique(person)] for side in (0, 1)]
     most = max(len(rows) for side in sides for rows in side)
@@ -108,9 +111,9 @@ def of_encoder(
     """Runs the scheme on made-up people, who vary as the cohort's embeddings do."""
     rng = np.random.default_rng(list(secret.derive("practice").secret))
     count = int(np.clip(_VALUES_A_ROUND // cohort.shape[1], *_VECTORS_A_ROUND))
-    vectors, noise = _like(cohort, rng, 2, _ROUNDS, count)
+    vectors, noise = _draw_like(cohort, rng, 2, _ROUNDS, count)
     cosines = rng.uniform(*_COSINES, (_ROUNDS, count, 1))
-    mates, fixed = unit(cosines * vectors + np.sqrt(1 - cosines**2) * noise), _like(cohort, rng, _FIXED_VECTORS)
+    mates, fixed = unit(cosines * vectors + np.sqrt(1 - cosines**2) * noise), _draw_like(cohort, rng, _FIXED_VECTORS)
     own = [each for round_ in zip(vectors, vectors, mates, strict=True) for each in round_]
     batches = [
         np.vstack([each, fixed[: _FIXED_VECTORS if number < _KEYS_FOR_ALL_FIXED else _FIXED_FOR_EVERY_KEY]])
@@ -135,13 +138,13 @@ def of_encoder(
 
 def _encode_all(source: plugins.Source, work: Sequence[tuple[Key, Floats]]) -> Templates:
     scheme = plugins.load_scheme(source, work[0][1].shape[1])
-    with plugins.blaming(source):
+    with plugins.reporting_user_errors(source):
         parts = (Templates.of(calls.encode(scheme, vectors, key), scheme.alphabet) for key, vectors in work)
         return Templates.joined([part.resized(min(part.width, LONGEST)) for part in parts])
 
 
-def _like(cohort: Floats, rng: np.random.Generator, *shape: int) -> Floats:
-    """Gaussian directions with the cohort's covariance, made rounder the fewer samples there are to estimate it."""
+def _draw_like(cohort: Floats, rng: np.random.Generator, *shape: int) -> Floats:
+    """Draws Gaussian directions with the cohort's covariance, made rounder if it has few samples."""
     count, dimension = cohort.shape
     mixed = unit(rng.normal(size=(*shape, count)) @ cohort)
     return unit(mixed + np.sqrt(dimension / count) * unit(rng.normal(size=(*shape, dimension))))

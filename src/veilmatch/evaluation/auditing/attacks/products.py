@@ -14,8 +14,8 @@ from veilmatch.shared.schemes.base import REAL
 _LONGEST = 4_096
 _MOST_PAIRS = 2**15
 _MOST_EQUALITIES = 2**17
-_SURE = 5.5
-_SURE_OF_EQUALITY = 3.0
+_STANDARD_ERRORS = 5.5
+_STANDARD_ERRORS_OF_EQUALITY = 3.0
 _COMPARED_SYMBOLS = 2**27
 """About how many equalities are counted, which bounds the time for long templates of few symbols."""
 
@@ -43,7 +43,7 @@ def _products(sides: list[Templates], rounds: int) -> Iterator[Candidate]:
     same, other = ((change.conj().T @ change).real / len(left) for change in (left * each.conj() for each in rights))
     evidence = same - other
     noise = min(1.5 * float(np.median(np.abs(evidence[::7]))), rounds**-0.5)
-    at, to = _strongest(evidence, _SURE * max(noise, len(left) ** -0.5), _MOST_PAIRS)
+    at, to = _strongest(evidence, _STANDARD_ERRORS * max(noise, len(left) ** -0.5), _MOST_PAIRS)
     if not len(at):
         return
     relation = {REAL: "product", 2: "XOR"}.get(sides[0].alphabet, "difference")
@@ -74,8 +74,8 @@ def _equalities(sides: list[Templates]) -> Iterator[Candidate]:
 
     same, other = map(equal_in_both, rights)
     evidence = (same - other) / np.sqrt(same + other + 1)
-    at, to = _strongest(evidence, _SURE_OF_EQUALITY, _MOST_EQUALITIES)
-    if len(at) > np.count_nonzero(evidence < -_SURE_OF_EQUALITY):  # That is twice as many as chance gives.
+    at, to = _strongest(evidence, _STANDARD_ERRORS_OF_EQUALITY, _MOST_EQUALITIES)
+    if len(at) > np.count_nonzero(evidence < -_STANDARD_ERRORS_OF_EQUALITY):  # That is twice what chance gives.
 
         def equal(templates: Templates) -> Codes:
             return np.asarray(templates.values[:, at] == templates.values[:, to], np.float32)

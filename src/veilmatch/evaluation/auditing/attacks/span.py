@@ -77,14 +77,17 @@ def key_span(practice: Practice) -> Iterator[Candidate]:
 
 
 def _product(left: Integers, right: Integers, modulus: int) -> Integers:
-    """In floats, which are exact at these sizes and many times as fast."""
+    """Multiplies two matrices modulo `modulus`.
+
+    It uses floats, which are exact at these sizes and many times as fast.
+    """
     real, whole = (np.float32, np.int32) if len(right) * modulus**2 < 2**24 else (np.float64, np.int64)
     product = (left.astype(real) @ right.astype(real)).astype(whole)
     return np.asarray(product - product // modulus * modulus)  # NumPy divides much faster than it takes remainders.
 
 
 def _reduced(matrix: Integers, modulus: int) -> tuple[Integers, Integers]:
-    """Gauss-Jordan elimination. Returns the rows that have a pivot, and the pivots' columns."""
+    """Reduces a matrix by Gauss-Jordan elimination. Returns the rows that have a pivot, and the pivots' columns."""
     rows = matrix.astype(np.uint8 if modulus == 2 else np.int32 if modulus < 2**15 else np.int64)
     pivots: list[int] = []
     for column in range(rows.shape[1]):
@@ -102,7 +105,10 @@ def _reduced(matrix: Integers, modulus: int) -> tuple[Integers, Integers]:
 
 
 def _spans(changes: Integers, positions: Integers, modulus: int) -> Iterator[_Code]:
-    """The span on these positions. If the keys are too few to span it, that on each half of them."""
+    """Yields the span of the keys' changes on these positions.
+
+    If the keys are too few for that, it yields the span on each half of the positions.
+    """
     generator, pivots = _reduced(changes[: len(positions) + _SPARE_KEYS, positions], modulus)
     if len(pivots) > len(changes) - _SPARE_KEYS:
         for half in np.array_split(positions, 2):
@@ -114,7 +120,10 @@ def _spans(changes: Integers, positions: Integers, modulus: int) -> Iterator[_Co
 
 
 def _direct_parts(code: _Code) -> Iterator[_Code]:
-    """Sets of positions whose words are chosen independently. Those that are under no check are left out."""
+    """Yields the code on each set of positions whose words are chosen independently.
+
+    Those that are under no check are left out.
+    """
     if (untouched := ~code.generator.any(axis=0)).any():
         yield _Code(code.positions[untouched], code.generator[:0, untouched], code.pivots[:0])
     rows, columns = np.nonzero(code.generator)
@@ -126,14 +135,14 @@ def _direct_parts(code: _Code) -> Iterator[_Code]:
 
 
 def _parity_checks(code: _Code, modulus: int) -> Integers:
-    """A row for each position that is not a pivot. Its product with every codeword is 0."""
+    """Returns a check for each position that is not a pivot. Its product with every codeword is 0."""
     checks = np.eye(len(code.positions), dtype=np.int64)
     checks[:, code.pivots] -= code.generator.T
     return np.asarray(np.delete(checks, code.pivots, axis=0) % modulus)
 
 
 def _short_checks(codes: list[_Code], width: int, modulus: int, rng: np.random.Generator) -> csr_array:
-    """The checks with the fewest terms that could be found, one a row."""
+    """Returns the checks with the fewest terms that could be found, one a row."""
     found: set[tuple[tuple[int, int], ...]] = set()
     for code in codes:
         for check in _narrowed(_parity_checks(code, modulus), modulus):
@@ -148,7 +157,7 @@ def _short_checks(codes: list[_Code], width: int, modulus: int, rng: np.random.G
 
 
 def _narrowed(checks: Integers, modulus: int) -> Iterator[Integers]:
-    """Combinations of the checks that each start at another position, and so cover the shortest stretches.
+    """Yields combinations of the checks that each start at another position, and so cover the shortest stretches.
 
     For the keystream of a shift register, these are its taps at every offset.
     """
@@ -162,7 +171,7 @@ def _narrowed(checks: Integers, modulus: int) -> Iterator[Integers]:
 
 
 def _collisions(code: _Code, most: int, rng: np.random.Generator) -> Iterator[Integers]:
-    """Binary checks of up to four terms: two pairs of the generator's columns that have the same sum."""
+    """Yields binary checks of up to four terms: two pairs of the generator's columns that have the same sum."""
     tags = rng.integers(2**62, size=(len(code.pivots), 1))
     columns = np.append(np.bitwise_xor.reduce(code.generator * tags, axis=0), 0)  # The 0 stands for no column.
     pairs = rng.permutation(np.column_stack(np.triu_indices(len(columns), 1)))
@@ -179,7 +188,7 @@ def _syndromes(checks: csr_array, templates: Templates) -> Codes:
 
 
 def _information_sets(code: _Code, modulus: int, most: int, rng: np.random.Generator) -> Iterator[_Code]:
-    """The same code with other pivots, often enough that some set of them is likely to be free of noise."""
+    """Yields the same code with other pivots, often enough that some set of them is likely to be free of noise."""
     dimension = len(code.pivots)
     for _ in range(min(4 * round(1.6**dimension), most) if dimension else 1):
         order = rng.permutation(len(code.positions))
@@ -188,7 +197,8 @@ def _information_sets(code: _Code, modulus: int, most: int, rng: np.random.Gener
 
 
 def _decoded(templates: Templates, first: Integers, second: Integers, tries: list[list[_Code]]) -> Floats:
-    """Prange's decoding: take away the codeword that agrees on the pivots, and see how alike the remainders are."""
+    """Scores pairs by Prange's decoding: it takes away the codeword that agrees on the pivots, and compares the
+    remainders."""
     total, modulus = np.zeros(len(first)), templates.alphabet
     every_symbol = Templates(np.arange(modulus)[None], np.array([modulus]), modulus)
     phases = every_symbol.phases()[0]
