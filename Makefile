@@ -2,8 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 STUBS := src/veilmatch/v1
-# Two test processes share the cores, and idle BLAS threads would spin on them.
-PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+# Tests often wait for a service, so three processes share two cores. Idle BLAS threads would spin on them.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist loadfile
 # Modules are compiled when they are first used, which is quicker than compiling all that is installed.
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --editable
 unexport PYTHONDONTWRITEBYTECODE
@@ -26,7 +26,7 @@ web: web/build/.built
 # The site is build/site/index.html.
 docs: .venv/.dev
 	$(BIN)/python -m tools.reference
-	$(BIN)/mkdocs build --quiet --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --quiet --strict
 
 test: lint lint-web pytest
 

@@ -72,10 +72,16 @@ def page(name):
     return (ROOT / "docs" / name).read_text()
 
 
-def test_a_first_verification_a_leaver_and_an_audit(tmp_path):
-    pages = [page(f"tutorials/{name}.md") for name in ("first-verification", "leaver", "audit")]
-    said = follow("\n```sh\nwait\n```\n".join(pages), tmp_path)
-    assert all(words in said for words in ("\nmatch\nno match\nann\ncome in\n", "Linkable with the keys", "Linkable: "))
+def test_a_first_verification_and_a_leaver(tmp_path):
+    said = follow(page("tutorials/first-verification.md") + WAIT + page("tutorials/leaver.md"), tmp_path)
+    assert all(words in said for words in ("\nmatch\nno match\nann\ncome in\n", "has no subject 'ann'"))
+
+
+@pytest.mark.thorough
+def test_an_audit(tmp_path):
+    made_up = page("tutorials/first-verification.md").partition("## 2.")[0]
+    said = follow(made_up + page("tutorials/audit.md"), tmp_path)
+    assert all(words in said for words in ("Linkable with the keys", "Linkable: "))
     assert "Simulated deployment" in (tmp_path / "report/report.html").read_text()
 
 
@@ -85,6 +91,7 @@ def test_the_readme_names_only_targets_that_exist():
     subprocess.run(["make", "--dry-run", *targets], cwd=ROOT, check=True, capture_output=True)
 
 
+@pytest.mark.thorough
 def test_the_upgrade_from_release_0_2(tmp_path):
     shutil.unpack_archive(ROOT / "tests/promises/deployment-0.2.0.tar.xz", tmp_path / "deploy")
     Moved(tmp_path / "deploy")
@@ -93,6 +100,7 @@ def test_the_upgrade_from_release_0_2(tmp_path):
     assert all(words in said for words in ("Destroyed key 1", "Zoë (1 template)"))
 
 
+@pytest.mark.thorough
 def test_a_door(tmp_path, real_data, dlib_models):
     """With dlib's model for SFace, which no test may fetch."""
     for person in range(1, 26):
@@ -120,6 +128,7 @@ veilmatch collection create staff --calibrate cohort.npz
 veilmatch enroll staff --from cohort.npz
 ```
 """
+WAIT = "\n```sh\nwait\n```\n"
 STOP = "\n```sh\nkill $(jobs -p)\nwait\n```\n"
 
 

@@ -85,7 +85,7 @@ def test_groups(cli, name):
     again = f"group create {name} night --from three.npz --calibrate cohort.npz --method sparse --clear --replace"
     assert "so give its rate" in cli(again)[1]
     again += " --false-positive-rate 0.05"
-    assert "Warning: 3 members are so few" in cli(again)[1]
+    assert "Warning: 3 members are so few" in cli(f"{again} --code-length 512")[1]
     code, said = cli(f"group add {name} night bo other.npy")
     assert (code, "give away the code of the member" in said) == (2, True)
     assert cli(f"group delete {name} night")[0] == 0

@@ -107,5 +107,8 @@ def test_enrolling_states_what_it_read_and_takes_the_options(cli, deployment, na
 def test_every_command_that_reads_samples_has_the_same_options():
     for path, command in commands():
         options = {name for each in command.params for name in each.opts}
-        if options & {"--labels", "--model-dir"} and path != "veilmatch gateway":  # It reads no files of samples.
+        if options & {"--labels", "--model-dir"} and path.split()[-1] not in (
+            "gateway",
+            "console",
+        ):  # They read no files.
             assert options >= {"--subject-column", "--embedding-column", "--sheet", "--encoding"}, path

@@ -46,10 +46,10 @@ def staff(client, name):
             for encrypted in (False, True)
         ),
         (Design("exact"), None),
-        (Design("exact"), 48),
+        pytest.param(Design("exact"), 48, marks=pytest.mark.thorough),
         (Design("dense", False, 300, "majority"), 40),
         (Design("sparse", False, None, "all-1"), None),
-        (Design("two-sided", True, 999, "optimal:3"), None),
+        pytest.param(Design("two-sided", True, 999, "optimal:3"), None, marks=pytest.mark.thorough),
     ],
     ids=str,
 )

@@ -27,8 +27,8 @@ def photo(person, sample=0):
 
 
 @pytest.fixture(scope="module")
-def served(deployment):
-    with Client.from_profile(deployment.profile) as client, run_gateway(client, "127.0.0.1:0") as url:
+def served(own):
+    with Client.from_profile(own.profile) as client, run_gateway(client, "127.0.0.1:0") as url:
         client.create_collection("bodies-plain", dimension=128, threshold=0.8).enroll("ann", FACES[0])
         client.create_collection("bodies-photos", extractor="wld-aligned", threshold=0.8)
         yield url, client.issue_api_key("bodies", rights=["enroll", "query"])

@@ -119,7 +119,7 @@ class Model:
     ("scheme", "dimension", "batches", "diagonals"),
     [
         ("he", 301, (70, 25, 9), {2, 8}),
-        ("he", 4_097, (16, 4, 4), set()),
+        pytest.param("he", 4_097, (16, 4, 4), set(), marks=pytest.mark.thorough),
         pytest.param("he", 1_023, (128, 30, 5), {4}, marks=pytest.mark.thorough),
         pytest.param("he", 7, (40, 20, 5), set(), marks=pytest.mark.thorough),
         pytest.param("he-bfv", 301, (70, 25, 9), {2, 8}, marks=pytest.mark.thorough),

@@ -125,6 +125,7 @@ def test_a_revoked_gateway_says_so_and_does_not_blame_the_key(own, admin, staff,
         code, reason, detail = refusal = device.refusal("verify", **ANN)
         assert (code, reason, "this gateway's own credential" in detail) == (503, "GATEWAY_REFUSED", True)
         assert refusal == Device(url, key[:-1], "staff").refusal("verify", **ANN)
+        assert until(lambda: httpx.get(f"{url}/health", trust_env=False).is_error)
         assert refusal == problem(httpx.get(f"{url}/health", trust_env=False))
     assert f"'{gateway.name}' was revoked" in caplog.text
     with run_gateway(issued("verify"), "127.0.0.1:0") as url:

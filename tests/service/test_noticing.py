@@ -23,6 +23,7 @@ from veilmatch.service import tls
 HOST = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
 
 
+@pytest.mark.thorough
 def test_a_frozen_or_read_only_postgres_is_not_healthy(tmp_path, new_postgres):
     running = Running(tmp_path, database=(url := new_postgres()))
     port, name = url.rpartition(":")[2].split("/")

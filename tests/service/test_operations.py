@@ -67,6 +67,7 @@ def test_overload_is_refused_while_health_and_metrics_answer_and_sigterm_drains(
     own.start("server")
 
 
+@pytest.mark.thorough
 def test_health_follows_postgres_and_a_sqlite_backup_moves_there(
     own, admin, staff, new_postgres, tmp_path, monkeypatch
 ):

@@ -109,11 +109,13 @@ def test_a_stranger_is_not_admitted_and_is_asked_for_another_name(visitor):
     expect(visitor.page.get_by_label("Your name")).to_have_value("Ann <b>")
 
 
+@pytest.mark.thorough
 def test_a_name_in_other_capitals_serves_its_owner_alone(visitor):
     assert visitor.visit(ANN_AGAIN, "by-name", " ann  <B>") == "yes: Welcome, Ann <b>"
     assert visitor.visit(BOB_AGAIN, "by-name", "ann <b>") == "no: We do not know that name"
 
 
+@pytest.mark.thorough
 def test_enrolling_again_adds_no_template_and_makes_no_member(kiosk, visitor):
     assert visitor.visit(BOB_AGAIN, "enrol", "Bob") == "yes: You are enrolled already, Bob"
     assert visitor.visit(BOB_AGAIN, "enrol", "bob") == "yes: You are enrolled already, bob"
@@ -147,6 +149,7 @@ def lose_answer(route):
     route.abort()
 
 
+@pytest.mark.thorough
 def test_an_enrolment_whose_answer_is_lost_is_finished(kiosk, visitor):
     page = visitor.page
     page.route("**/enroll", lose_answer)
@@ -244,6 +247,7 @@ def test_every_button_is_in_sight_on_a_small_phone(visitor):
     page.set_viewport_size(usual)
 
 
+@pytest.mark.thorough
 def test_a_typed_name_does_not_stay_for_the_next_visitor(visitor):
     page = visitor.page
     page.clock.install()
@@ -280,6 +284,7 @@ def test_an_open_page_outlasts_a_restart_of_the_services(kiosk, visitor):
     assert visitor.visit(CY, "by-face") == "yes: Welcome, Cy"
 
 
+@pytest.mark.thorough
 def test_a_denied_camera_is_explained(visitor):
     visitor.page.context.clear_permissions()
     visitor.page.context.grant_permissions([])

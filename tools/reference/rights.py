@@ -31,7 +31,8 @@ def write() -> str:
     return page(
         "gRPC calls",
         "This page is for whoever calls the services without the SDK. Any one of the rights in a row allows its calls. "
-        "The files in `proto/` describe the messages, and [the specification](protocol.md) their order.",
+        "The files in `proto/` describe the messages, and [the specification](../specification/protocol.md) their "
+        "order.",
         [table(("Rights", "At the server", "At the key holder"), rows)],
     )
 

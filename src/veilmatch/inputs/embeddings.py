@@ -27,8 +27,15 @@ _FAILURES_SHOWN = 10
 class Embeddings:
     """One embedding a row. Without `subjects`, each row counts as a different person."""
 
+    vectors: Floats
+    """The embeddings, with one in each row."""
+    subjects: Strings
+    """The name of each row's subject."""
+    read_as: str
+    """What `read` took from its files: the columns, the counts, and what it left out."""
+
     def __init__(self, vectors: ArrayLike, subjects: ArrayLike | None = None) -> None:
-        self.vectors: Floats = as_rows(vectors, "the data")
+        self.vectors = as_rows(vectors, "the data")
         limits.check_range("the number of values in an embedding", self.dimension, limits.DIMENSIONS)
         self.labelled = subjects is not None
         given = np.arange(len(self)) if subjects is None else np.asarray(subjects)
@@ -37,14 +44,13 @@ class Embeddings:
                 f"there are {len(self):,} embeddings but {given.size:,} subjects; give one for each"
             )
         spellings, spelling_of_row = np.unique(given.astype(str), return_inverse=True)
-        self.subjects: Strings = np.array([clean_name(name) for name in spellings.tolist()])[spelling_of_row]
+        self.subjects = np.array([clean_name(name) for name in spellings.tolist()])[spelling_of_row]
         self.origin: Origin | None = None
         """The extractor, which is known only if veilmatch made the embeddings of photos."""
         self.failures: Sequence[Failure] = ()
         self.refusals: dict[str, tuple[int, int]] = {}
         """For each group of a table of photos, how many of its photos failed, and of how many."""
         self.read_as = ""
-        """What `read` took from its files: the columns, the counts, and what it left out."""
         self.quality: Floats = np.full(len(self), np.nan)
         """Each photo's quality: negative if it is poor, about 0.5 if it is good, and NaN if it was not judged."""
         self.places: Integers | Strings = np.arange(1, len(self) + 1)
@@ -89,10 +95,11 @@ class Embeddings:
 
     @property
     def dimension(self) -> int:
+        """The number of values in each embedding."""
         return int(self.vectors.shape[1])
 
     def by_subject(self) -> dict[str, Floats]:
-        """Each subject's embeddings, in the order of the rows."""
+        """Return each subject's embeddings, in the order of the rows."""
         return {subject: self.vectors[rows] for subject, rows in rows_by_subject(self).items()}
 
 

@@ -77,6 +77,7 @@ class Key:
     """A key is 256 secret bits. Use one key for one thing, and `derive` another for the next."""
 
     secret: bytes = field(repr=False)
+    """The key's 32 bytes."""
 
     @classmethod
     def generate(cls) -> Self:

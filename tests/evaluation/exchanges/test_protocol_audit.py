@@ -53,6 +53,7 @@ def test_a_hashed_scheme_shows_the_server_what_the_threat_model_says():
     assert failures(audit, 0.1) == []
 
 
+@pytest.mark.thorough
 def test_a_sealed_enrolment_shows_nobody_the_face(only_sealed):
     audit = audit_protocol(DATA, ["he"], ["enrol"], 0.01)
     assert next(iter(audit.visits.values()))[1] >= 50

@@ -62,7 +62,7 @@ def test_a_search_that_loses_a_worker_is_whole_or_fails(dask, tmp_path, rng):
     products = quantise(unit(faces)) @ quantise(unit(centre[None]))[0]
     with running, Client.from_profile(running.profile) as client:
         staff = client.create_collection("staff", dimension=4096, threshold=0.1)
-        staff.enroll_many(Embeddings(faces, range(96)))
+        staff.enroll_many(Embeddings(faces, range(96)), force=True)
         expected = sorted(map(str, range(96)), key=lambda name: (-products[int(name)], staff.pseudonym(name)))
         assert staff.identify(centre, limit=100).subjects == expected
         blocks = {key: workers for key, workers in dask.who_has().items() if key.startswith("ndarray")}

@@ -11,7 +11,7 @@ from tests.shared.protocol.parties import CODES, LAYOUT, MEMBER, SEARCH, SUBJECT
 from tests.shared.protocol.test_splitting import CRAFTED, craft, opened_by_seed, refused_unopened
 from veilmatch import Key, RefusedError, UnavailableError
 from veilmatch.shared import wire
-from veilmatch.shared.encryption import seal
+from veilmatch.shared.encryption import library
 from veilmatch.shared.encryption.formats import PRIMES, SLOTS, SUITES, Ciphertext, Suite
 from veilmatch.shared.encryption.lanes import Layout, centred
 from veilmatch.shared.keys import Draws
@@ -141,7 +141,7 @@ def test_an_upgrade_moves_what_seal_encrypted_and_names_what_is_malformed(old, n
     world, (public, secret), codes = World(keys(new), keys(old)), keys(old), CODES[:20].copy()
     codes[3], codes[19] = 2 * codes[3], Key.generate().draws().integers(old.plain_modulus, LAYOUT.width)
     native = reference.encrypted_by_seal(secret, np.pad(codes.ravel(), (0, SLOTS - codes.size)))
-    begun, parcels = begin(world, [Ciphertext(old, public.key_id, seal.engine(old).dump(native))], [range(20)])
+    begun, parcels = begin(world, [Ciphertext(old, public.key_id, library.engine(old).dump(native))], [range(20)])
     templates = finish(world, begun, repacking.carry(world.client, iter(parcels)))
     (seen,) = world.decrypted
     assert is_uniform(seen.slots, old.plain_modulus)

@@ -34,6 +34,9 @@ class Extractor:
     which lets in strangers whose photos are poor too.
     """
 
+    name: str
+    """The extractor's name, such as 'sface'."""
+
     def __init__(
         self,
         name: str = DEFAULT,
@@ -58,7 +61,9 @@ class Extractor:
         return f"<Extractor '{self.name}'>"
 
     def embed(self, photo: Photo) -> Floats:
-        """A photo is a file's path or content, an open file, a data URL, a Pillow image, or an array of pixels.
+        """Return a photo's embedding.
+
+        A photo is a file's path or content, an open file, a data URL, a Pillow image, or an array of pixels.
 
         Raises `UnusablePhotoError` if another photo may do, and `ModelError` if none will.
         """

@@ -14,15 +14,14 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(64)
 
 @dataclass(frozen=True)
 class Channel:
-    """A model of the symbols in a code, and of the noise in a query.
-
-    Each symbol other than 0 has probability `p`. A query turns 0 into each of them with probability `eta0`, and each of
-    them into 0 with probability `eta1`.
-    """
+    """A model of the symbols in a code, and of the noise in a query."""
 
     p: float
+    """The probability of each symbol other than 0."""
     eta0: float = 0
+    """The probability that a query turns 0 into each other symbol."""
     eta1: float = 0
+    """The probability that a query turns another symbol into 0."""
 
 
 def induced_channel(enrolled: float, query: float, correlation: float, *, two_sided: bool = False) -> Channel:

@@ -57,19 +57,30 @@ _VALUE_BYTES = 5
 class Challenge(BaseModel):
     """What a device needs to seal a sample. Bytes are in base64url, and `mean` and `matrix` are 32-bit floats."""
 
-    model_config = MODEL_CONFIG
+    model_config = {**MODEL_CONFIG, "use_attribute_docstrings": True}
 
     purpose: Purpose
+    """What the sample will be used for."""
     collection_id: bytes
+    """The id of the collection."""
     pseudonym: bytes
+    """The subject or the group. It is empty for a search."""
     group_key_id: bytes
+    """The id of the group's key, for a group that stores templates."""
     nonce: bytes
+    """The nonce that the decision will have."""
     expires_at: int
+    """When the challenge ends, in seconds since 1970."""
     client_key: bytes
+    """The public key to which the device seals the gateway's share."""
     server_key: bytes
+    """The public key for the server's share, with the server's signature."""
     mean: bytes
+    """The vector that the device subtracts from its embedding."""
     matrix: bytes
+    """The matrix by which it then multiplies, if there is one."""
     model: str
+    """The hash of the collection's model in hex, if that is known."""
 
 
 def challenge(

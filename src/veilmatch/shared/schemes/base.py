@@ -22,8 +22,11 @@ class Scheme(ABC):
     """Turns unit vectors of `dimension` values into codes of `length` symbols, each below `alphabet`."""
 
     name: ClassVar[str]
+    """The scheme's name in commands and reports."""
     alphabet: ClassVar[int] = 2
+    """The number of symbols, or 0 for real numbers."""
     default_length: ClassVar[int] = 1_024
+    """The number of symbols in a code, unless another is asked for."""
     keyed: ClassVar[bool] = True
     """True if `encode` uses its key."""
     suite: ClassVar[Suite | None] = None
