@@ -17,7 +17,7 @@ import numpy as np
 from tests.deployments import BACKUP_PASSPHRASE, Running, run_cli
 from tests.photos import finger
 from veilmatch import Client, Embeddings
-from veilmatch.deployment import backups, certificates, passphrases, renewal, trusting
+from veilmatch.deployment import backups, certificates, collection_secrets, passphrases, renewal, trusting
 from veilmatch.evaluation.population import synthesise
 from veilmatch.inputs.embeddings import select
 from veilmatch.shared import schemes
@@ -96,6 +96,21 @@ def fill(client, folder):
     return queries
 
 
+def fill_site(running):
+    """Stores people's records, a door, a history and leavers, some of them under a secret that was then replaced."""
+    faces, end = np.eye(4), datetime.datetime(2200, 1, 1, tzinfo=datetime.UTC)
+    with Client.from_profile(running.profile) as client:
+        site = client.create_collection("site", dimension=4, threshold=0.9)
+        site.enroll_many(Embeddings(faces[1:], ["bob", "left", "forgotten"]))
+        site.enroll("ann", faces[0], until=end, display_name="Ann Lée", consent="Signed")
+        site.create_group("lab", subjects=["ann"])
+        site.keep_history(3_660), site.verify("ann", faces[0]), site.revoke("left"), site.forget("forgotten")
+    collection_secrets.replace(running.profile, None, "site", lambda *_: None)
+    with Client.from_profile(running.profile) as client:
+        key = client.issue_api_key("lab-door", rights=["query"], collections=["site"], groups=["lab"], until=end)
+    (running.folder / "lab-door").write_text(key)
+
+
 def main():
     with (
         tempfile.TemporaryDirectory() as name,
@@ -103,8 +118,10 @@ def main():
         mock.patch.object(certificates, "_LIFETIME", datetime.timedelta(days=36_525)),
     ):
         folder = Path(name)
-        with Running(folder, reveal_scores=True) as running, Client.from_profile(running.profile) as client:
-            (folder / "queries.json").write_text(json.dumps(fill(client, folder)))
+        with Running(folder, reveal_scores=True) as running:
+            fill_site(running)
+            with Client.from_profile(running.profile) as client:
+                (folder / "queries.json").write_text(json.dumps(fill(client, folder)))
             backups.back_up(folder / "server", folder / "backup.db")
             backups.back_up(folder / "keyholder", folder / "keyholder-backup.db")
         renewal.renew(folder / "keyholder", None, certificate=True, signing_key=True, hosts=[])

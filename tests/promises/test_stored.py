@@ -2,6 +2,9 @@
 
 import json
 import shutil
+import sqlite3
+import time
+from contextlib import closing, nullcontext
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -14,7 +17,7 @@ from tests.deployments import Carrier, run_cli
 from tests.devices import Device, sealed_for
 from tests.promises.freeze import NONCE, PASSPHRASE
 from tests.promises.released import Moved
-from veilmatch import Client, InvalidDecisionError, NotFoundError, RefusedError, RelyingParty
+from veilmatch import Client, Embeddings, InvalidDecisionError, NotFoundError, RefusedError, RelyingParty
 from veilmatch.deployment import backups, renewal
 from veilmatch.gateway.serving import run_gateway
 from veilmatch.shared import schemes
@@ -24,9 +27,15 @@ class Thawed(Moved):
     def __init__(self, folder):
         super().__init__(folder)
         self.queries = json.loads((folder / "queries.json").read_text())
+        self.before_0_3 = not (folder / "lab-door").exists()
 
     def start(self, *roles):
         super().start(*roles, VEILMATCH_PASSPHRASE=PASSPHRASE)
+
+    def refuses_until_upgraded(self, client):
+        if self.before_0_3:
+            with pytest.raises(RefusedError, match="`veilmatch upgrade`"):
+                self.answers_as_before(client)
 
     def answers_as_before(self, client):
         for query in self.queries:
@@ -49,10 +58,10 @@ def thawed(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("thawed")
     shutil.unpack_archive(request.param, folder)
     with Thawed(folder) as running:
-        with Client.from_profile(running.profile) as client, pytest.raises(RefusedError, match="`veilmatch upgrade`"):
-            running.answers_as_before(client)
+        with Client.from_profile(running.profile) as client:
+            running.refuses_until_upgraded(client)
         done = run_cli("upgrade", "--json", "--profile", running.profile)
-        assert (done.returncode, json.loads(done.stdout)) == (0, {"upgraded": True, "findings": []}), done.stderr
+        assert (done.returncode, json.loads(done.stdout)) == (0, {"upgraded": running.before_0_3, "findings": []})
         yield running
 
 
@@ -101,7 +110,7 @@ def test_its_key_holders_decisions_still_check_and_its_servers_do_not(thawed, ad
         check = partial(door.require_match, nonce=NONCE, max_age=np.inf, purpose="group" if group else None, **asked)
         encrypted = collection.group(query["name"]).encrypted if group else bool(schemes.named(collection.scheme).suite)
         seen.add((group, encrypted))
-        if encrypted:
+        if encrypted or not thawed.before_0_3:
             assert check()
         else:
             with pytest.raises(InvalidDecisionError, match="had the server sign"):
@@ -119,11 +128,12 @@ def test_its_credentials_keep_their_rights(thawed):
         lost.ping()
 
 
-def test_its_profiles_can_still_be_gateways_whatever_their_rights(thawed, admin):
+def test_only_profiles_from_before_0_3_can_be_gateways_whatever_their_rights(thawed, admin):
     probe = next(each["probe"] for each in thawed.queries if each["collection"] == "biohash")
     key = admin.issue_api_key("tablet", rights=["verify"], collections=["biohash"])
-    with Client.from_profile(thawed.folder / "door") as door, run_gateway(door, "127.0.0.1:0") as url:
-        assert Device(url, key, "biohash")("verify", subject="Zoë", sample={"embedding": probe})["accepted"]
+    refusal = nullcontext() if thawed.before_0_3 else pytest.raises(RefusedError, match="lacks the right `gateway`")
+    with Client.from_profile(thawed.folder / "door") as door, refusal:
+        assert door.with_api_key(key).collection("biohash").verify("Zoë", probe)
 
 
 def test_its_extractor_and_its_embedded_file_are_still_known(thawed, admin):
@@ -135,8 +145,7 @@ def test_its_backup_restores_and_its_key_can_be_rotated(thawed, admin):
     admin.delete_collection("he")
     with pytest.warns(UserWarning, match="the key holder was not asked"):
         backups.restore(thawed.folder / "server", thawed.folder / "backup.db", PASSPHRASE)
-    with pytest.raises(RefusedError, match="`veilmatch upgrade`"):
-        thawed.answers_as_before(admin)
+    thawed.refuses_until_upgraded(admin)
     assert admin.upgrade() == []
     thawed.answers_as_before(admin)
     admin.rotate_keys()
@@ -167,6 +176,27 @@ def test_api_keys_lists_of_members_revocations_backups_and_a_renewal_under_way_a
         admin.collection("changed").revoke("bob")
         going_back = backups.restore(tmp_path / "back", tmp_path / "backup.db", PASSPHRASE, thawed.load_profile)
         assert [each["subject"] for each in going_back.dropped] == ["bob"]
+
+
+@pytest.mark.parametrize("archive", ARCHIVES[2:], ids=lambda path: path.name)
+def test_records_doors_leavers_and_a_replaced_secret_are_kept(archive, tmp_path):
+    shutil.unpack_archive(archive, tmp_path)
+    faces = np.eye(4)
+    with closing(sqlite3.connect(tmp_path / "keyholder/keyholder.db")) as database, database:
+        database.execute("UPDATE history SET at = ?", [time.time_ns() // 1_000])  # It would expire in ten years.
+    with Thawed(tmp_path) as thawed, Client.from_profile(thawed.profile) as admin:
+        ann = (site := admin.collection("site")).person("ann")
+        assert (ann.display_name, ann.consent, ann.until.year, site.history_days()) == (
+            "Ann Lée",
+            "Signed",
+            2200,
+            3_660,
+        )
+        assert [each.subject for each in site.history()] == ["ann"]
+        door = admin.with_api_key((tmp_path / "lab-door").read_text()).collection("site")
+        assert [door.identify(face).subjects for face in faces[:2]] == [["ann"], []]
+        with pytest.warns(UserWarning, match="passed over"):
+            assert site.enroll_many(Embeddings(faces[2:], ["left", "forgotten"])) == {}
 
 
 def test_whoever_may_only_pack_cannot_move_what_is_under_an_old_key(tmp_path):
