@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 def page(title: str, introduction: str, blocks: Iterable[str]) -> str:
     notice = "<!-- `make docs` writes this page from the code, so change the code. -->"
-    return "\n\n".join(each for each in (notice, f"# {title}", introduction, *blocks) if each) + "\n"
+    return "\n\n".join(each for each in (f"# {title}", notice, introduction, *blocks) if each) + "\n"
 
 
 def prose(text: str | None) -> str:
