@@ -143,7 +143,7 @@ def test_its_extractor_and_its_embedded_file_are_still_known(thawed, admin):
 
 def test_its_backup_restores_and_its_key_can_be_rotated(thawed, admin):
     admin.delete_collection("he")
-    with pytest.warns(UserWarning, match="the key holder was not asked"):
+    with pytest.warns(UserWarning, match="the key holder was not asked") if thawed.before_0_3 else nullcontext():
         backups.restore(thawed.folder / "server", thawed.folder / "backup.db", PASSPHRASE)
     thawed.refuses_until_upgraded(admin)
     assert admin.upgrade() == []
