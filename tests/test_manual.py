@@ -132,7 +132,8 @@ WAIT = "\n```sh\nwait\n```\n"
 STOP = "\n```sh\nkill $(jobs -p)\nwait\n```\n"
 
 
-@pytest.mark.parametrize("database", ["sqlite", pytest.param("postgres", marks=pytest.mark.thorough)])
+@pytest.mark.thorough
+@pytest.mark.parametrize("database", ["sqlite", "postgres"])
 def test_the_drill_and_a_persons_rights(tmp_path, request, database):
     """Every folder and database is deleted between the page's two blocks of commands."""
     before, after = page("how-to/backups.md").split("Now suppose")

@@ -203,6 +203,7 @@ def test_folders_of_several_people_are_refused(cli, real_data, name, monkeypatch
     assert cli("enroll", name, "--from", "split/train")[0] == 0
 
 
+@pytest.mark.thorough
 def test_the_door(orl, deployment, client, dlib_models, real_data, name, monkeypatch, capsys, tmp_path):
     data = Embeddings.read(orl[0])
     members = select(data, np.flatnonzero(np.isin(data.subjects, ["s0001", "s0002", "s0003"]))[::2])

@@ -80,6 +80,7 @@ FIRST_TABLES = {
 }
 
 
+@pytest.mark.thorough
 def test_a_backup_whose_key_is_destroyed_is_refused_and_an_old_one_takes_no_key_away(own, admin, staff, tmp_path):
     def restore(*options):
         return run_cli("restore", own.folder / "server", tmp_path / "server.db", "--yes", *options)

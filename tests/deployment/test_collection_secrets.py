@@ -108,15 +108,19 @@ def test_a_change_made_meanwhile_is_not_lost(own, staff, monkeypatch):
         assert (staff.person("ann").display_name, bool(staff.verify("eve", FACES[4]))) == ("Ann", True)
 
 
-def test_a_made_up_pseudonym_cannot_keep_a_member_under_the_old_secret(own, staff, monkeypatch):
+def test_a_made_up_pseudonym_cannot_keep_anyone_under_the_old_secret(own, staff, monkeypatch):
     group = staff.create_group("exact", Embeddings(FACES[:2], ["ann", "bob"]), cohort=COHORT)
     member = staff._keys.pseudonyms.hide("member", "ann", group._pseudonym)
     monkeypatch.setattr(raw := Raw(staff), "pseudonym", lambda _: member)
     (request := raw.enrolment("made up", FACES[9])).force = True
     raw.enrollment("Enroll", request)
+    subject, hide = bytes.fromhex(staff.pseudonym("cy")), (pseudonyms := group._keys.pseudonyms).hide
+    monkeypatch.setattr(pseudonyms, "hide", lambda kind, *rest: subject if kind == "member" else hide(kind, *rest))
+    group.add("made up", FACES[8])
     replace(own)
     with connect(own) as admin:
-        assert admin.collection("staff").group("exact").members() == ["ann", "bob"]
+        assert {"ann", "bob"} < set(admin.collection("staff").group("exact").members())
+        assert admin.collection("staff").verify("cy", FACES[2])
 
 
 def test_an_earlier_backup_does_not_bring_the_old_secret_back(own, staff, tmp_path):

@@ -10,6 +10,7 @@ from veilmatch.deployment import passphrases, renewal, trusting
 ROLES = {"server": "keyholder", "keyholder": "server"}
 
 
+@pytest.mark.thorough
 def test_old_profiles_work_until_the_switch_and_told_ones_throughout(tmp_path):
     running, door = Running(tmp_path), tmp_path / "door.json"
     untold = shutil.copytree(running.profile, tmp_path / "untold")

@@ -141,6 +141,7 @@ def test_whoever_was_brought_back_is_kept_by_a_later_backup(own, admin, staff, s
     assert listed(backups.restore(tmp_path / "new", later, None, own.load_profile).dropped) == {(None, "bob")}
 
 
+@pytest.mark.thorough
 def test_a_key_holder_that_was_down_or_lost_catches_up_and_is_not_believed_until_then(own, admin, staff, saved):
     def dropped():
         return listed(backups.restore(saved.with_name("new"), saved, None, own.load_profile).dropped)

@@ -33,6 +33,9 @@ from veilmatch.v1 import enrollment_pb2 as pb
 from veilmatch.v1.common_pb2 import Claim
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* members are so few")
+postgres_is_thorough = pytest.mark.parametrize(
+    "database", ["sqlite", pytest.param("postgres", marks=pytest.mark.thorough)], indirect=True
+)
 
 
 @pytest.fixture(scope="module", params=["sqlite", "postgres"])
@@ -87,6 +90,7 @@ def test_pages_cover_a_list_exactly_once(admin):
 
 
 @pytest.mark.filterwarnings("ignore:one search matched", "ignore:at the collection")
+@postgres_is_thorough
 def test_search_follows_a_dictionary_through_every_kind_of_change(own, admin, rng):
     """The blocks are too large for the server to keep them all loaded."""
     centre, model = rng.normal(size=4096), {}
@@ -138,6 +142,7 @@ def test_search_follows_a_dictionary_through_every_kind_of_change(own, admin, rn
 
 
 @pytest.mark.filterwarnings("ignore:at a threshold")
+@postgres_is_thorough
 def test_every_kind_of_thing_is_queried_throughout_a_rotation_and_outlives_the_old_key(own, admin, staff, rng):
     others = [
         admin.create_collection(scheme[:3] + "x", scheme=scheme, dimension=8, threshold=0.9)
