@@ -79,7 +79,7 @@ def test_a_rotation_that_is_cut_off_after_any_call_loses_nothing_and_is_finished
                 admin.destroy_old_keys()
             if (unfinished := unfinished + 1) <= 2:
                 own.restart("keyholder" if unfinished == 1 else "server")
-        staff.enroll("di", FACES[10 + calls])
+        staff.enroll("di", FACES[10 + calls], force=True)
         assert [staff.identify(FACES[n]).subjects for n in (0, 10 + calls)] == [["ann"], ["di"]]
         assert staff.verify("di", FACES[3])
         assert in_use == {first + 1} or admin.rotate_keys() == first + 1
