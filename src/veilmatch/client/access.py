@@ -25,7 +25,6 @@ from veilmatch.shared.endpoints import Endpoints
 from veilmatch.shared.errors import InvalidInputError, NotFoundError, Reason, RefusedError, VeilmatchError
 from veilmatch.v1 import access_pb2 as pb
 from veilmatch.v1.access_pb2_grpc import AccessServiceStub
-from veilmatch.v1.enrollment_pb2 import GetCollectionRequest
 
 _API_KEY_PREFIX = "veilmatch"
 
@@ -181,8 +180,7 @@ def _with_group_names(credential: Credential, keys_of: Callable[[str], Collectio
 
 def _keys_of(session: Session, collection: str) -> CollectionKeys | None:
     with suppress(NotFoundError, RefusedError):
-        found = session.server.call(session.enrollment.GetCollection, GetCollectionRequest(name=collection))
-        return CollectionKeys(session, found.collection)
+        return CollectionKeys(session, session.collection(collection))
     return None
 
 

@@ -206,14 +206,11 @@ class Client:
 
     def collection(self, name: str) -> Collection:
         """Return the collection of this name, or raise `NotFoundError`."""
-        request = pb.GetCollectionRequest(name=limits.check_collection_name(name))
-        response = self._session.server.call(self._session.enrollment.GetCollection, request)
-        return Collection(self._session, response.collection, self._photos)
+        return Collection(self._session, self._session.collection(limits.check_collection_name(name)), self._photos)
 
     def collections(self) -> list[str]:
         """Return the names of the collections."""
-        pages = self._session.pages(self._session.enrollment.ListCollections, pb.ListCollectionsRequest())
-        return [name for page in pages for name in page.names]
+        return self._session.collection_names()
 
     def delete_collection(self, name: str) -> None:
         """Delete a collection with all its subjects and groups."""

@@ -319,7 +319,7 @@ class Collection:
 
     def history_days(self) -> int:
         """Return for how many days the history is kept, or 0 if none is."""
-        return history.days_kept(self._keys)
+        return history.days_kept(self._session, self.name)
 
     def history(
         self,
@@ -457,8 +457,7 @@ class Collection:
         self._revision = message.revision
 
     def _follow(self) -> None:
-        request = pb.GetCollectionRequest(name=self.name)
-        self._take_thresholds(self._session.server.call(self._session.enrollment.GetCollection, request).collection)
+        self._take_thresholds(self._session.collection(self.name))
 
     def _follow_revision(self, revision: int) -> None:
         if revision != self._revision:

@@ -249,8 +249,7 @@ class Group:
 
     def _check_one_person(self, rows: Floats) -> None:
         """Refuses samples that do not match each other. The server gets only their mean, so it cannot check this."""
-        request = pb.GetCollectionRequest(name=self._keys.name)
-        threshold = self._session.server.call(self._session.enrollment.GetCollection, request).collection.threshold
+        threshold = self._session.collection(self._keys.name).threshold
         scores = self._protector.scores(rows[: limits.TEMPLATES_PER_SUBJECT])
         if len(matching_samples(scores, threshold)) < len(scores):
             raise MismatchError(

@@ -19,7 +19,7 @@ from veilmatch.shared.encryption.stock import Stock
 from veilmatch.shared.endpoints import Endpoints
 from veilmatch.shared.errors import Reason, RefusedError, ServiceError, UnavailableError
 from veilmatch.shared.protocol import parties, rotation
-from veilmatch.v1 import common_pb2, keyholder_pb2, maintenance_pb2
+from veilmatch.v1 import common_pb2, enrollment_pb2, keyholder_pb2, maintenance_pb2
 from veilmatch.v1.enrollment_pb2_grpc import EnrollmentServiceStub
 from veilmatch.v1.keyholder_pb2_grpc import KeyHolderServiceStub
 from veilmatch.v1.maintenance_pb2_grpc import MaintenanceServiceStub
@@ -98,6 +98,15 @@ class Session:
         while response is None or request.page_token:
             yield (response := self.server.call(method, request))
             request.page_token = cast(Any, response).next_page_token
+
+    def collection(self, name: str) -> enrollment_pb2.Collection:
+        return self.server.call(
+            self.enrollment.GetCollection, enrollment_pb2.GetCollectionRequest(name=name)
+        ).collection
+
+    def collection_names(self) -> list[str]:
+        pages = self.pages(self.enrollment.ListCollections, enrollment_pb2.ListCollectionsRequest())
+        return [name for page in pages for name in page.names]
 
     def keys_in_use(self) -> tuple[common_pb2.Signed, maintenance_pb2.KeysInUse]:
         signed = self.server.call(

@@ -21,7 +21,6 @@ from veilmatch.client.upkeep.renaming import Change, Renaming
 from veilmatch.shared.access import PACK, Credential, administers_all, covers, ended
 from veilmatch.shared.errors import InvalidInputError, Reason, RefusedError, ServiceError
 from veilmatch.shared.keys import Key
-from veilmatch.v1.enrollment_pb2 import ListCollectionsRequest
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ def replace(
 
     `record` is told each collection's new pseudonyms.
     """
-    Profile.load(folder, passphrase)
+    Profile.load(folder, passphrase)  # A folder that is no profile is refused before it gets a lock file.
     with (
         FileLock(folder / "keys.lock"),
         closing(Session(Profile.load(folder, passphrase), lambda _: new_id())) as session,
@@ -51,8 +50,7 @@ def replace(
         own = access.own(session)
         if not (session.profile.secret and administers_all(own)):
             raise RefusedError("this takes the profile of an administrator of all collections", Reason.NOT_ALLOWED)
-        pages = session.pages(session.enrollment.ListCollections, ListCollectionsRequest())
-        names = [collection] if collection else [name for page in pages for name in page.names]
+        names = [collection] if collection else session.collection_names()
         stale = [each.name for each in access.listed(session) if _rests_on(each, collection) and each.name != own.name]
 
         def checked(name: str) -> Renaming:

@@ -42,6 +42,7 @@ def replace_secret(
     """
     from veilmatch.deployment import collection_secrets
     from veilmatch.shared.folders import private
+    from veilmatch.shared.protocol.tokens import SUB_PREFIXES
 
     if everything == bool(name):
         raise InvalidInputError("give either a collection's name or --all")
@@ -56,7 +57,7 @@ def replace_secret(
 
         def record(collection: str, changes: "list[Change]") -> None:
             for each in changes:
-                prefix = "group:" * (each.kind == "group")
+                prefix = SUB_PREFIXES[each.kind]
                 table.writerow((collection, prefix + each.old.hex(), prefix + each.new.hex()))
             file.flush()
             recorded.append(collection)

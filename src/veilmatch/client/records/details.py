@@ -30,15 +30,13 @@ def encrypt_details(keys: CollectionKeys, pseudonym: bytes, details: Details) ->
     """Returns nothing for empty details."""
     if not any(details):
         return b""
-    message, nonce = people_pb2.Details(**details._asdict(), filler=b""), os.urandom(_NONCE_BYTES)
+    message = people_pb2.Details(**details._asdict(), filler=b"")
     message.filler = bytes(-message.ByteSize() % _SIZE_STEP)
-    return nonce + keys.details_cipher.encrypt(nonce, message.SerializeToString(), pseudonym)
+    return _encrypt(keys, pseudonym, message.SerializeToString())
 
 
 def reencrypted(encrypted: bytes, old: CollectionKeys, pseudonym: bytes, new: CollectionKeys, renamed: bytes) -> bytes:
-    opened = old.details_cipher.decrypt(encrypted[:_NONCE_BYTES], encrypted[_NONCE_BYTES:], pseudonym)
-    nonce = os.urandom(_NONCE_BYTES)
-    return nonce + new.details_cipher.encrypt(nonce, opened, renamed)
+    return _encrypt(new, renamed, _decrypt(old, pseudonym, encrypted))
 
 
 def open_details(keys: CollectionKeys, pseudonym: bytes, encrypted: bytes) -> Details:
@@ -49,11 +47,19 @@ def open_details(keys: CollectionKeys, pseudonym: bytes, encrypted: bytes) -> De
     if not encrypted:
         return _NONE
     try:
-        opened = keys.details_cipher.decrypt(encrypted[:_NONCE_BYTES], encrypted[_NONCE_BYTES:], pseudonym)
-        message = people_pb2.Details.FromString(opened)
+        message = people_pb2.Details.FromString(_decrypt(keys, pseudonym, encrypted))
     except (InvalidTag, ValueError, DecodeError):
         return _UNREADABLE
     return Details(message.display_name, message.consent)
+
+
+def _encrypt(keys: CollectionKeys, pseudonym: bytes, content: bytes) -> bytes:
+    nonce = os.urandom(_NONCE_BYTES)
+    return nonce + keys.details_cipher.encrypt(nonce, content, pseudonym)
+
+
+def _decrypt(keys: CollectionKeys, pseudonym: bytes, encrypted: bytes) -> bytes:
+    return keys.details_cipher.decrypt(encrypted[:_NONCE_BYTES], encrypted[_NONCE_BYTES:], pseudonym)
 
 
 class Changes(NamedTuple):

@@ -33,10 +33,8 @@ def keep(session: Session, collection: str, days: int) -> None:
     session.keyholder.call(session.history.KeepHistory, request, long=True)
 
 
-def days_kept(keys: CollectionKeys) -> int:
-    return keys.session.keyholder.call(
-        keys.session.history.ListHistory, pb.ListHistoryRequest(collection=keys.name)
-    ).days
+def days_kept(session: Session, collection: str) -> int:
+    return session.keyholder.call(session.history.ListHistory, pb.ListHistoryRequest(collection=collection)).days
 
 
 def passages(
@@ -77,7 +75,7 @@ def all_passages(keys: CollectionKeys, subject: str) -> list[Passage]:
 
 def retag(session: Session, collection: str, changes: Sequence[tuple[bytes, bytes]]) -> None:
     """Moves the history from each old pseudonym to the new. The key holder is told nothing unless it keeps one."""
-    if session.keyholder.call(session.history.ListHistory, pb.ListHistoryRequest(collection=collection)).days:
+    if days_kept(session, collection):
         for start in range(0, len(changes), limits.PAGE_SIZE):
             old, new = (map(tag_of, each) for each in zip(*changes[start : start + limits.PAGE_SIZE], strict=True))
             request = pb.RetagHistoryRequest(collection=collection, old=old, new=new)

@@ -146,7 +146,7 @@ def at_the_server(keys: CollectionKeys, subject: str) -> Records:
 
 def add_history(keys: CollectionKeys, found: Records) -> Records:
     """Adds the person's history, which comes from the key holder."""
-    found["history_days"] = history.days_kept(keys)
+    found["history_days"] = history.days_kept(keys.session, keys.name)
     passages = history.all_passages(keys, found["subject"]) if found["history_days"] else []
     found["history"] = [{"at": _written(each.at), "credential": each.credential} for each in passages]
     return found

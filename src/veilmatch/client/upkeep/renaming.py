@@ -15,7 +15,7 @@ from veilmatch.shared.keys import Key
 from veilmatch.shared.protocol.renaming import digest_of, in_pages
 from veilmatch.shared.pseudonyms import Kind, under_a_former_key
 from veilmatch.v1 import renaming_pb2 as pb
-from veilmatch.v1.enrollment_pb2 import Collection, GetCollectionRequest, Group
+from veilmatch.v1.enrollment_pb2 import Collection, Group
 from veilmatch.v1.renaming_pb2_grpc import RenamingServiceStub
 
 
@@ -33,9 +33,7 @@ class Renaming:
 
     def __init__(self, session: Session, name: str) -> None:
         self._session, self._stub = session, RenamingServiceStub(session.server.channel)
-        self._collection = session.server.call(
-            session.enrollment.GetCollection, GetCollectionRequest(name=name)
-        ).collection
+        self._collection = session.collection(name)
         self._old = CollectionKeys(session, self._collection, self._opening_key())
         pages = session.server.receive(self._stub.ListEntries, pb.ListEntriesRequest(collection=self._old.reference))
         self._entries = [entry for page in pages for entry in page.entries]

@@ -56,7 +56,7 @@ def _add_jwks(profile: Path) -> None:
 
 
 def _findings(session: Session, name: str) -> Iterator[Finding]:
-    collection = session.server.call(session.enrollment.GetCollection, pb.GetCollectionRequest(name=name)).collection
+    collection = session.collection(name)
     keys = CollectionKeys(session, collection)
     yield from people.named_faults(keys, maintenance.set_aside(session, keys.reference))
     if schemes.named(collection.scheme).suite and min(collection.threshold, *collection.search_thresholds) < 0:

@@ -24,7 +24,7 @@ LONGEST = 65_536
 LIFETIME_SECONDS = 300
 PURPOSES = {"subject": PURPOSE_VERIFY_SUBJECT, "group": PURPOSE_VERIFY_MEMBER, "search": PURPOSE_IDENTIFY}
 _NAMES = {number: name for name, number in PURPOSES.items()}
-_PREFIXES = {"subject": "", "group": "group:", "search": "search:"}
+SUB_PREFIXES = {"subject": "", "group": "group:", "search": "search:"}
 _NO_MATCH = "no-match:"
 _LONGEST_SCORE = -1.2345678901234568e-300
 _NOT_A_TOKEN = "this is not a decision's token"
@@ -53,7 +53,7 @@ def _claims(decision: Decision) -> dict[str, Any]:
     purpose, whom = _NAMES[claim.purpose], decision.candidates[0] if decision.candidates else claim
     return {
         "aud": outcome + claim.collection,
-        "sub": outcome + _PREFIXES[purpose] + whom.pseudonym.hex(),
+        "sub": outcome + SUB_PREFIXES[purpose] + whom.pseudonym.hex(),
         "nonce": base64url_encode(claim.nonce).decode(),
         "purpose": purpose,
         "iat": decision.issued_at,
