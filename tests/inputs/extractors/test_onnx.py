@@ -18,6 +18,7 @@ from tests.photos import save_model
 from veilmatch import InvalidInputError, ModelError, UnusablePhotoError
 from veilmatch.inputs.extractors import model_files
 from veilmatch.inputs.extractors.arcface import LANDMARKS, Embedder, align
+from veilmatch.inputs.extractors.extractor import model_of
 from veilmatch.inputs.extractors.onnx_settings import OnnxSettings
 from veilmatch.shared.vectors import unit
 
@@ -83,6 +84,15 @@ def hub(tmp_path, monkeypatch, rng):
     )
     monkeypatch.setattr(cv2, "FaceDetectorYN", type("Factory", (), {"create": lambda *_, **__: DiscDetector()}))
     return folder, fetched
+
+
+@pytest.mark.parametrize(("side", "kept"), [(640, True), (641, False)])
+def test_a_detector_that_holds_large_buffers_is_not_kept(hub, monkeypatch, side, kept):
+    model, used = model_of(Extractor("sface")), []
+    monkeypatch.setattr(DiscDetector, "detect", lambda self, _: (used.append(self), None))
+    for _ in range(2):
+        model.detect(np.zeros((side, 100, 3), np.uint8))
+    assert (used[0] is used[1]) == kept
 
 
 @pytest.mark.parametrize("size", [112, 160])

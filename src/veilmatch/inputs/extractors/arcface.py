@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import onnxruntime
 
-from veilmatch.inputs.extractors.faces import Face, FaceModel, Pixels, Pool
+from veilmatch.inputs.extractors.faces import FIRST_SIDE, Face, FaceModel, Pixels, Pool
 from veilmatch.inputs.extractors.onnx_settings import OnnxSettings
 from veilmatch.inputs.extractors.quality.drawing import Frame
 from veilmatch.inputs.extractors.quality.recognisability import BY_CHANCE
@@ -86,7 +86,8 @@ class ArcFace(FaceModel):
 
     def detect(self, pixels: Pixels) -> list[Face]:
         """YuNet proposes each face several times. Their mean is steadier than the best of them."""
-        with self._detectors.borrowed() as detector:
+        # A detector never frees the buffers of its largest image, which take 80 MB at 960 × 960. A new one is cheap.
+        with self._detectors.borrowed(take_back=max(pixels.shape) <= FIRST_SIDE) as detector:
             detector.setInputSize((pixels.shape[1], pixels.shape[0]))
             found = detector.detect(cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))[1]
         # A row is a box (left, top, width, height), five points and a confidence.

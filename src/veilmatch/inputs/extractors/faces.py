@@ -25,7 +25,7 @@ SMALLEST_FACE = 40
 """The least width of a face, in pixels. Below this, embeddings of different people grow alike."""
 _LARGEST_FACE = 110
 """A wider one is scaled down first, since alignment would skip pixels."""
-_FIRST_SIDE, _CLOSE_UP_SIDE = 640, 112
+FIRST_SIDE, _CLOSE_UP_SIDE = 640, 112
 _FLAT = 3
 """A photo whose patches all lie within this many levels of each other shows nothing, and is not searched."""
 _TINY_FACES = 2.5
@@ -90,7 +90,7 @@ class Pool(Generic[T]):
         self._idle = [make()]
 
     @contextmanager
-    def borrowed(self) -> Iterator[T]:
+    def borrowed(self, *, take_back: bool = True) -> Iterator[T]:
         try:
             one = self._idle.pop()
         except IndexError:
@@ -98,7 +98,8 @@ class Pool(Generic[T]):
         try:
             yield one
         finally:
-            self._idle.append(one)
+            if take_back:
+                self._idle.append(one)
 
 
 class FaceModel(ABC):
@@ -186,7 +187,7 @@ class FaceModel(ABC):
     def _views(self, image: Image.Image, closest: float) -> Iterator[_View]:
         """Yields the quick look that serves most photos, one for a face that fills the frame, and one at that scale."""
         half, side, enough = np.array(image.size) / 2, max(image.size), self.smallest_found / SMALLEST_FACE
-        scale = min(_FIRST_SIDE / side, enough)
+        scale = min(FIRST_SIDE / side, enough)
         yield _View(np.asarray(image), np.zeros(2), 1) if scale == 1 else _View.of(image, half, half, scale)
         yield _View.of(image, half, half + side / 2, _CLOSE_UP_SIDE / side)
         if closest > scale:
