@@ -28,7 +28,7 @@ class Cut:
         return parts.swapaxes(1, 2) if self.interleaved else parts
 
     def __str__(self) -> str:
-        return f"set of positions {self.size} apart" if self.interleaved else f"block of {self.size}"
+        return f"set of positions {self.size} apart" if self.interleaved else f"segment of {self.size}"
 
 
 def sizes(width: int) -> list[int]:

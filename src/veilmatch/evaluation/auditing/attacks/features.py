@@ -78,7 +78,7 @@ def _kinds(sample: Templates) -> Iterator[tuple[str, View]]:
     yield "magnitudes of the spectrum", lambda templates: np.abs(fft.rfft(normalised(templates.numbers())))
     yield "totals and lengths", _totals
     for size in sizes(sample.width)[-_MOST_SCALES:]:
-        yield f"sorted weights of blocks of {size}", partial(_sorted_weights, cut=Cut(size))
+        yield f"sorted weights of segments of {size}", partial(_sorted_weights, cut=Cut(size))
     if sample.alphabet == 2:
         return
     yield "magnitudes", lambda templates: np.abs(templates.numbers())

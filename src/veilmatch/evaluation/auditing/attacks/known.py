@@ -114,7 +114,7 @@ def combinations(practice: Practice) -> Iterator[Candidate]:
         yield from _rotations(practice, partial(_relations, lag=size), f"the relations of values {size} apart")
         if 8 <= size >= practice.templates.width / _MOST_SEGMENTS:
             yield Candidate(
-                f"the spectrum of each block of {size}, in another order",
+                f"the spectrum of each segment of {size}, in another order",
                 pairwise(partial(_spectra, cut=Cut(size)), partial(comparisons.best_pairing, any_sign=False)),
             )
 

@@ -93,7 +93,7 @@ def _candidates(moves: Integers, width: int, view: View, what: str) -> Iterator[
     if counts.max() > 1 and (full := np.flatnonzero(counts == counts.max())).size <= _MOST_SEGMENTS:
         segments = np.array([moves[0, segment == each] for each in full])
         yield Candidate(
-            f"{what} in {len(segments):,} blocks of {segments.shape[1]:,}, which the keys move whole",
+            f"{what} in {len(segments):,} segments of {segments.shape[1]:,}, which the keys move whole",
             pairwise(lambda each: view(each)[:, segments], partial(comparisons.best_pairing, any_sign=False)),
         )
 
