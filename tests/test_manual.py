@@ -211,6 +211,14 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
 
 
+def test_the_specification_names_only_files_that_exist():
+    named = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/specification/protocol.md").read_text())
+    missing = [
+        each for each in named if not any((top / each).exists() for top in (ROOT, ROOT / "src/veilmatch/shared"))
+    ]
+    assert (len(named) > 15, missing) == (True, [])
+
+
 def test_no_folder_has_more_than_twenty_source_files():
     written = [path for path in (ROOT / "src").rglob("*.py") if "_pb2" not in path.name]
     assert [folder for folder, files in Counter(path.parent for path in written).items() if files > 20] == []
