@@ -1,3 +1,4 @@
+from .client.carrying import Sealed as Sealed
 from .client.client import Client as Client
 from .client.collection import Collection as Collection
 from .client.decisions import Decision as Decision
@@ -9,7 +10,6 @@ from .client.records.directory import People as People
 from .client.records.directory import Person as Person
 from .client.records.history import Passage as Passage
 from .client.records.holdings import Records as Records
-from .client.sealed import Sealed as Sealed
 from .evaluation.auditing.adversaries import Adversary as Adversary
 from .evaluation.auditing.adversaries import Inversion as Inversion
 from .inputs.embeddings import Embeddings as Embeddings

@@ -16,9 +16,9 @@ from tenacity import wait_fixed
 
 from tests.deployments import Proxy, free_ports
 from veilmatch import ServiceError, UnavailableError
-from veilmatch.client import channels, connection
+from veilmatch.client import connection
 from veilmatch.deployment import certificates
-from veilmatch.shared.endpoints import Endpoint
+from veilmatch.shared.access import Endpoint
 
 CODES = {"OVERLOADED": grpc.StatusCode.RESOURCE_EXHAUSTED, "UNAVAILABLE": grpc.StatusCode.UNAVAILABLE}
 KINDS = {
@@ -147,9 +147,10 @@ def test_calls_that_lose_their_connection_for_good_fail_and_do_not_stall(mock, k
 
 def test_a_connection_that_goes_silent_is_replaced(mock, monkeypatch):
     sooner = [
-        (name, value // 20 if "keepalive_t" in name or "ping_t" in name else value) for name, value in channels._OPTIONS
+        (name, value // 20 if "keepalive_t" in name or "ping_t" in name else value)
+        for name, value in connection._OPTIONS
     ]
-    monkeypatch.setattr(channels, "_OPTIONS", sooner)
+    monkeypatch.setattr(connection, "_OPTIONS", sooner)
     with closing(Proxy(mock.port)) as router, mock.connect(router.port) as link:
         assert KINDS["call"](link) == b"ab"
         router.freeze()

@@ -14,7 +14,7 @@ from veilmatch import (
     RelyingParty,
     UnavailableError,
 )
-from veilmatch.client import bulk, submitting
+from veilmatch.client import bulk, carrying
 from veilmatch.client.fitting import calibration
 from veilmatch.evaluation.population import synthesise
 from veilmatch.inputs.embeddings import select
@@ -80,7 +80,7 @@ def test_subjects_with_keys_of_their_own_are_enrolled_in_bulk_and_compacted_but_
 
 def test_an_interrupted_bulk_enrolment_is_taken_up_where_it_stopped(client, name, rng, monkeypatch):
     staff, faces = client.create_collection(name, dimension=8192, threshold=0.5), rng.normal(size=(70, 8192))
-    data, steps, batches, submit = Embeddings(faces, np.arange(70) // 2), [], itertools.count(), submitting.submit
+    data, steps, batches, submit = Embeddings(faces, np.arange(70) // 2), [], itertools.count(), carrying.submit
 
     def fail_after_one_block(*arguments):
         if next(batches):
@@ -89,7 +89,7 @@ def test_an_interrupted_bulk_enrolment_is_taken_up_where_it_stopped(client, name
 
     with monkeypatch.context() as patch:
         patch.setattr(bulk, "_MOST_AT_ONCE", 1)
-        patch.setattr(submitting, "submit", fail_after_one_block)
+        patch.setattr(carrying, "submit", fail_after_one_block)
         with pytest.raises(UnavailableError):
             staff.enroll_many(data, force=True)
     assert list(staff.subjects().values()) == [2] * 16

@@ -16,12 +16,12 @@ from veilmatch.shared.access import (
     OF_API_KEYS,
     PACK,
     Credential,
+    Endpoints,
     credential_message,
     new_token,
     parse_credential,
     token_digest,
 )
-from veilmatch.shared.endpoints import Endpoints
 from veilmatch.shared.errors import InvalidInputError, NotFoundError, Reason, RefusedError, VeilmatchError
 from veilmatch.v1 import access_pb2 as pb
 from veilmatch.v1.access_pb2_grpc import AccessServiceStub

@@ -7,9 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from veilmatch.client import submitting
-from veilmatch.client.collection_keys import CollectionKeys
-from veilmatch.client.protector import Protector
+from veilmatch.client import carrying
+from veilmatch.client.collection_keys import CollectionKeys, Protector
 from veilmatch.client.session import OnProgress, new_id
 from veilmatch.client.upkeep import erasures
 from veilmatch.shared.arrays import Floats
@@ -51,9 +50,7 @@ class BulkEnrollment:
         )
         pool = ThreadPoolExecutor(min(max(workers, 1) + 1, _MOST_AT_ONCE))
         try:
-            for count in pool.map(
-                lambda batch: submitting.storing(self._session, partial(self._store, batch)), batches
-            ):
+            for count in pool.map(lambda batch: carrying.storing(self._session, partial(self._store, batch)), batches):
                 progress(done := done + count, len(people))
         finally:
             pool.shutdown(cancel_futures=True)
@@ -81,7 +78,7 @@ class BulkEnrollment:
         else:
             arrangement, rest = protection.layout.packed(len(codes), diagonals=not protector.keyed), []
             shares = Shares.of(protection.layout.values(codes))
-            header.receipt.CopyFrom(submitting.submit(self._keys, b"", protection.keys[:1], arrangement, shares))
+            header.receipt.CopyFrom(carrying.submit(self._keys, b"", protection.keys[:1], arrangement, shares))
         self._session.server.send(self._session.enrollment.EnrollMany, [pb.EnrollManyRequest(batch=header), *rest])
         if self._replace:
             erasures.after_a_change(self._session)

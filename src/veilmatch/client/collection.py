@@ -10,18 +10,17 @@ from pathlib import Path
 from types import EllipsisType
 from typing import Any, cast
 
-from veilmatch.client import people, querying, submitting
-from veilmatch.client.collection_keys import CollectionKeys
+from veilmatch.client import carrying, people
+from veilmatch.client.carrying import Sealed, Sealing
+from veilmatch.client.collection_keys import CollectionKeys, Protector
 from veilmatch.client.decisions import Decision, Identification, decision_of, identification_of
 from veilmatch.client.fitting import calibration
 from veilmatch.client.fitting.aggregation import create_group
 from veilmatch.client.group import Group, create_group_of_subjects
-from veilmatch.client.protector import Protector
 from veilmatch.client.records import directory, history, holdings, importing, leaving
 from veilmatch.client.records.details import Changes
 from veilmatch.client.records.enrolling import Enroller
 from veilmatch.client.records.history import Passage
-from veilmatch.client.sealed import Sealed, Sealing
 from veilmatch.client.session import OnProgress, Session, new_id, nonce_or_new, unwatched
 from veilmatch.client.upkeep import erasures, maintenance
 from veilmatch.inputs.cautions import checked
@@ -415,7 +414,7 @@ class Collection:
         self._samples.check_dimension(inside.dimension, "a member's sample")
         self._samples.check_dimension(others.dimension, "the cohort")
         inside = inside if force else checked(inside, self._protector.scores, self.threshold)
-        submitting.storing(
+        carrying.storing(
             self._session,
             partial(
                 create_group,
@@ -464,10 +463,7 @@ class Collection:
             self._follow()
 
     def _sealing(self) -> Sealing:
-        protector = self._protector
-        return Sealing(
-            self._keys, protector.preprocessing, self._samples.origin, isinstance(protector.scheme, Quantised)
-        )
+        return Sealing(self._keys, self._protector.preprocessing, isinstance(self._protector.scheme, Quantised))
 
     def _probe(
         self, sample: Sample | Sealed, purpose: sealed.Purpose, pseudonym: bytes, nonce: bytes | None
@@ -492,7 +488,7 @@ class Collection:
     ) -> common_pb2.Decision:
         request.probe.key_id = key_id = self._key_id(pseudonym)
         code = probe if isinstance(probe, Shares) else self._protector.codes(probe, pseudonym, key_id)[0]
-        return querying.query(self._session, request, self._protector.protection(), code, self._follow_revision)
+        return carrying.query(self._session, request, self._protector.protection(), code, self._follow_revision)
 
     def _key_id(self, pseudonym: bytes) -> bytes:
         if not self._protector.keyed:

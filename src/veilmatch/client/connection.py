@@ -1,13 +1,14 @@
-"""Calls to one service: TLS, the credential, deadlines, retries, and statuses turned back into our errors."""
+"""Calls to one service: its replicas, TLS, the credential, deadlines, retries, and statuses turned into our errors."""
 
 import copy
+import random
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import chain, count, islice
-from typing import Self, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import grpc
 from google.protobuf.message import Message
@@ -15,10 +16,8 @@ from google.rpc import error_details_pb2
 from grpc_status import rpc_status
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential, wait_random
 
-from veilmatch.client.channels import Replicas
 from veilmatch.shared import errors, limits
-from veilmatch.shared.access import GATEWAY_METADATA
-from veilmatch.shared.endpoints import Endpoint
+from veilmatch.shared.access import GATEWAY_METADATA, Endpoint
 from veilmatch.shared.errors import InvalidInputError, Reason, ServiceError, UnavailableError, VeilmatchError
 
 Request = TypeVar("Request", bound=Message)
@@ -29,6 +28,16 @@ _PAUSES = wait_exponential(multiplier=0.1, max=1, exp_base=2.5) + wait_random(0,
 _BYTES_KEPT = 12 * 2**20
 _LONG = 20
 """Streams, and calls that rewrite a database, may take this many times the timeout."""
+_OPTIONS = [
+    # In grpcio 1.86, a call that gRPC itself retries after losing its connection can stall until its deadline, and a
+    # stream for ever.
+    ("grpc.enable_retries", 0),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 500),
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.enable_http_proxy", 0),
+    *limits.CHANNEL_OPTIONS,
+]
 
 
 class Connection:
@@ -241,3 +250,43 @@ def _replayable(requests: Iterable[Request]) -> Iterator[Callable[[], Iterator[R
         failed, seen[:] = failures[:1], [None] * len(seen)
         if failed:
             raise failed[0] from None
+
+
+class Replicas:
+    """The channels to one service's replicas.
+
+    Calls stay with one address until it fails, since a repacking has to end on the replica where it began.
+
+    The first address is chosen at random, which spreads many clients over the replicas.
+    """
+
+    def __init__(self, addresses: list[str], certificate: bytes) -> None:
+        trust = grpc.ssl_channel_credentials(certificate)
+        self._channels = [grpc.secure_channel(address, trust, _OPTIONS) for address in addresses]
+        self.current = random.randrange(len(addresses))
+        for kind in ("unary_unary", "unary_stream", "stream_unary", "stream_stream"):
+            setattr(self, kind, partial(_Method, self, kind))
+
+    def __len__(self) -> int:
+        return len(self._channels)
+
+    def give_up(self, failed: int) -> None:
+        """Moves on to the next address. If several threads fail on one address together, only the first moves on."""
+        if self.current == failed:
+            self.current = (failed + 1) % len(self)
+
+    def close(self) -> None:
+        for channel in self._channels:
+            channel.close()
+
+
+class _Method:
+    def __init__(self, replicas: Replicas, kind: str, *arguments: Any, **options: Any) -> None:
+        self._replicas = replicas
+        self._each = [getattr(channel, kind)(*arguments, **options) for channel in replicas._channels]
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return self._each[self._replicas.current](*arguments, **options)
+
+    def future(self, *arguments: Any, **options: Any) -> Any:
+        return self._each[self._replicas.current].future(*arguments, **options)

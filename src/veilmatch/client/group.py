@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from veilmatch.client import people, querying, stored_preprocessing, submitting
-from veilmatch.client.collection_keys import CollectionKeys
+from veilmatch.client import carrying, people, stored_preprocessing
+from veilmatch.client.carrying import Sealed, Sealing
+from veilmatch.client.collection_keys import CollectionKeys, Protector
 from veilmatch.client.decisions import Decision, decision_of
 from veilmatch.client.fitting.cohort import cohort_under, default_thresholds, member_vectors, thresholds_by_size
-from veilmatch.client.protector import Protector
 from veilmatch.client.records.leaving import Departures
-from veilmatch.client.sealed import Sealed, Sealing
 from veilmatch.client.session import new_id, nonce_or_new, retrying
 from veilmatch.client.upkeep import erasures, maintenance
 from veilmatch.inputs.cautions import matching_samples
@@ -261,7 +260,7 @@ class Group:
     def _sealing(self, state: _State | None = None) -> Sealing:
         state = state or self._state
         possible = state.message.method == EXACT if state.method else isinstance(self._protector.scheme, Quantised)
-        return Sealing(self._keys, state.preprocessing, self._samples.origin, possible, state.message.key_id)
+        return Sealing(self._keys, state.preprocessing, possible, state.message.key_id)
 
     def _refresh(self) -> None:
         self._state = self._read()
@@ -308,7 +307,7 @@ class Group:
                 self._refresh()
 
         with self._keys.naming("group", self.name):
-            return decision_of(querying.query(self._session, request, self._protection(state), code, follow))
+            return decision_of(carrying.query(self._session, request, self._protection(state), code, follow))
 
     def _add(self, member: str, rows: Floats) -> pb.AddMemberResponse:
         state = self._state
@@ -327,7 +326,7 @@ class Group:
                 member=hidden,
                 key_id=state.message.key_id,
                 ending_subject=Departures(self._keys).ending_subject(member),
-                receipt=submitting.submit(
+                receipt=carrying.submit(
                     self._keys, self._pseudonym, protection.keys[:1], protection.layout.singly(), shares
                 ),
             )

@@ -13,7 +13,7 @@ from pydantic import Field
 
 from veilmatch.client.decisions import JWKS, DecisionKeys, jwks_of
 from veilmatch.shared import limits
-from veilmatch.shared.endpoints import Endpoint, Endpoints
+from veilmatch.shared.access import Endpoint, Endpoints
 from veilmatch.shared.errors import Reason, RefusedError
 from veilmatch.shared.folders import Addresses, KeysFile, SettingsFile, read_file, write_new
 from veilmatch.shared.keys import Key

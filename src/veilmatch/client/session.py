@@ -14,9 +14,9 @@ from tenacity import Retrying, retry_if_exception, stop_after_attempt
 from veilmatch.client.connection import Connection
 from veilmatch.client.profile import Profile
 from veilmatch.shared import limits, wire
+from veilmatch.shared.access import Endpoints
 from veilmatch.shared.encryption.formats import PublicKey, Suite
 from veilmatch.shared.encryption.stock import Stock
-from veilmatch.shared.endpoints import Endpoints
 from veilmatch.shared.errors import Reason, RefusedError, ServiceError, UnavailableError
 from veilmatch.shared.protocol import parties, rotation
 from veilmatch.v1 import common_pb2, enrollment_pb2, keyholder_pb2, maintenance_pb2

@@ -23,8 +23,8 @@ from veilmatch.keyholder.folder import KeyHolderKeys, KeyHolderSettings
 from veilmatch.keyholder.tables import KEYHOLDER, erasures_state, generations
 from veilmatch.server import restoring
 from veilmatch.server.folder import ServerKeys, ServerSettings
+from veilmatch.server.storage.keyring import void_shares
 from veilmatch.server.storage.reencrypting import reencrypt
-from veilmatch.server.storage.shares import void_shares
 from veilmatch.server.storage.store import Transaction
 from veilmatch.server.storage.tables import SERVER
 from veilmatch.service.database import Schema

@@ -22,9 +22,8 @@ from veilmatch.server.storage.store import Store
 from veilmatch.server.storage.tables import SERVER
 from veilmatch.service import engines, tls
 from veilmatch.service.database import Database, Schema
-from veilmatch.shared.access import new_token, token_digest
+from veilmatch.shared.access import Endpoint, Endpoints, new_token, token_digest
 from veilmatch.shared.encryption.formats import PublicKey
-from veilmatch.shared.endpoints import Endpoint, Endpoints
 from veilmatch.shared.errors import InvalidInputError, RefusedError
 from veilmatch.shared.keys import Key
 from veilmatch.shared.protocol import rotation

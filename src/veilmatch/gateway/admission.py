@@ -16,9 +16,9 @@ from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 
 from veilmatch.client.access import ApiKey
+from veilmatch.client.carrying import Sealed
 from veilmatch.client.client import Client
 from veilmatch.client.collection import Collection
-from veilmatch.client.sealed import Sealed
 from veilmatch.gateway import bodies, reading, request_warnings
 from veilmatch.gateway.decision_log import DecisionLog
 from veilmatch.gateway.problems import ProblemResponse, problem_of

@@ -14,8 +14,8 @@ from veilmatch.server.matching.scanning import Scanner
 from veilmatch.server.preloading import Preloader
 from veilmatch.server.services.assembly import assemble
 from veilmatch.server.storage.erasures import record_revocation
+from veilmatch.server.storage.keyring import share_secret
 from veilmatch.server.storage.reencrypting import reencrypt
-from veilmatch.server.storage.shares import share_secret
 from veilmatch.server.storage.store import Store
 from veilmatch.server.storage.tables import SERVER, spent_shares
 from veilmatch.service import transport

@@ -1,10 +1,10 @@
-"""Credentials: who may do what, to which collections."""
+"""Credentials: who may do what, to which collections, and what their holder needs to reach the services."""
 
 import hashlib
 import re
 import secrets
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from veilmatch.shared import limits
@@ -195,3 +195,25 @@ def token_digest(token: str) -> bytes:
 
 def _several(names: Iterable[str]) -> Iterable[str]:
     return [names] if isinstance(names, str) else names
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """An endpoint has what a client needs to reach one service, to recognise it, and to authenticate to it."""
+
+    address: str
+    """The service's HOST:PORT. The addresses of several replicas are separated by commas."""
+    certificate: bytes
+    signing_key: bytes
+    token: str = field(repr=False)
+    other_signing_keys: tuple[bytes, ...] = ()
+
+    @property
+    def signing_keys(self) -> tuple[bytes, ...]:
+        return self.signing_key, *self.other_signing_keys
+
+
+@dataclass(frozen=True)
+class Endpoints:
+    server: Endpoint
+    keyholder: Endpoint

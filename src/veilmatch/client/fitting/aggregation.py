@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 
-from veilmatch.client import stored_preprocessing, submitting
+from veilmatch.client import carrying, stored_preprocessing
 from veilmatch.client.collection_keys import CollectionKeys
 from veilmatch.client.fitting.calibration import thresholds_for
 from veilmatch.client.fitting.cohort import (
@@ -89,7 +89,7 @@ def create_group(
             limits.check_encrypted_threshold(threshold_at(thresholds.tolist(), size))
             arrangement = encryption.layout.packed(size) if design.method == EXACT else encryption.layout.singly()
             shares = Shares.of(representation.reshape(arrangement.count, -1))
-            request.receipt.CopyFrom(submitting.submit(keys, pseudonym, encryption.keys[:1], arrangement, shares))
+            request.receipt.CopyFrom(carrying.submit(keys, pseudonym, encryption.keys[:1], arrangement, shares))
         else:
             assert isinstance(method, ClearAggregate)
             aggregate = Aggregate(representation[0], method.pooling(size).log_likelihood_ratios)

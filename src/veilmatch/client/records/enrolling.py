@@ -9,9 +9,8 @@ from itertools import chain, count
 
 import numpy as np
 
-from veilmatch.client import access, people, submitting
-from veilmatch.client.collection_keys import CollectionKeys
-from veilmatch.client.protector import Protector
+from veilmatch.client import access, carrying, people
+from veilmatch.client.collection_keys import CollectionKeys, Protector
 from veilmatch.client.records import directory
 from veilmatch.client.records.details import Changes
 from veilmatch.client.session import new_id, retrying
@@ -63,7 +62,7 @@ class Enroller:
             )
         if isinstance(samples, Shares):
             return session.with_current_keys(partial(self._attempt, subject, samples, changes))
-        return submitting.storing(session, partial(self._attempt, subject, samples, changes))
+        return carrying.storing(session, partial(self._attempt, subject, samples, changes))
 
     def _attempt(self, subject: str, samples: Floats | Shares, changes: Changes) -> int:
         keys, session = self.keys, self.keys.session
@@ -129,7 +128,7 @@ class Enroller:
             request.templates.extend([ProtectedCode(key_id=key_id)] * len(codes))
         assert isinstance(protection, Encrypted)
         arrangement = protection.layout.singly(len(shares.pads))
-        request.receipt.CopyFrom(submitting.submit(self.keys, pseudonym, protection.keys, arrangement, shares))
+        request.receipt.CopyFrom(carrying.submit(self.keys, pseudonym, protection.keys, arrangement, shares))
 
     def _write(self, request: pb.EnrollRequest) -> int:
         session, passed = self.keys.session, []

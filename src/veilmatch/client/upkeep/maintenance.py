@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import chain
 
-from veilmatch.client import submitting
+from veilmatch.client import carrying
 from veilmatch.client.session import OnProgress, Session, retrying, unwatched
 from veilmatch.shared import wire
 from veilmatch.shared.errors import InvalidInputError, NotFoundError, Reason
@@ -96,7 +96,7 @@ def _step(session: Session, plan: pb.Plan) -> pb.Plan:
         return pb.Plan()
     requests = repacking.carry(session.party, (each.parcel for each in chain([first], padded)))
     checks = session.server.exchange(session.maintenance.FinishRepack, requests)
-    if receipt := submitting.approve(session, (each.result for each in checks)):
+    if receipt := carrying.approve(session, (each.result for each in checks)):
         session.server.call(
             session.maintenance.FinishUpgrade, pb.FinishUpgradeRequest(collection=plan.collection, receipt=receipt)
         )

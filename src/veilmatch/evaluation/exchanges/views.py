@@ -20,7 +20,7 @@ from veilmatch.evaluation.exchanges.taps import Passed
 from veilmatch.evaluation.simulation.devices import Request
 from veilmatch.keyholder.folder import KeyHolderKeys
 from veilmatch.server.folder import ServerKeys
-from veilmatch.server.storage.shares import share_secret
+from veilmatch.server.storage.keyring import share_secret
 from veilmatch.service.database import Database
 from veilmatch.shared import limits, packing, wire
 from veilmatch.shared.arrays import Codes, Integers

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 
+from veilmatch.client.carrying import Sealed
 from veilmatch.client.client import Client
-from veilmatch.client.sealed import Sealed
 from veilmatch.gateway import bodies
 from veilmatch.shared import schemes
 from veilmatch.shared.arrays import Floats

@@ -1,20 +1,28 @@
-"""The public encryption keys in use: one generation, or two during a rotation."""
+"""The keys that the server's database holds.
 
+They are the public encryption keys in use, of one generation or of two during a rotation, and the salt of the secret
+that opens the server's shares of sealed samples.
+"""
+
+import os
 from collections.abc import Iterable
 from functools import cached_property
 
 import sqlalchemy as sa
 
 from veilmatch.server.storage.rows import Rows
-from veilmatch.server.storage.tables import encryption_keys
-from veilmatch.shared import wire
+from veilmatch.server.storage.tables import encryption_keys, share_salt
+from veilmatch.service.database import Database
+from veilmatch.shared import limits, wire
 from veilmatch.shared.encryption.formats import PublicKey, Suite
 from veilmatch.shared.errors import Reason, RefusedError
+from veilmatch.shared.keys import Key
 from veilmatch.v1 import common_pb2
 
 _IN_USE = sa.select(encryption_keys.c.generation, encryption_keys.c.key_id).order_by(
     encryption_keys.c.generation.desc(), encryption_keys.c.key_id
 )
+_SALT = sa.select(share_salt.c.salt)
 _parsed: dict[bytes, PublicKey] = {}
 """A cache of the keys that have been read. An id is a hash of its key, so no entry can be stale."""
 _rotation_keys: dict[bytes, bytes] = {}
@@ -69,3 +77,17 @@ class Keyring(Rows):
     def _stored(self, key_id: bytes) -> common_pb2.PublicKey:
         encrypted = self._execute(sa.select(encryption_keys.c.sealed).where(encryption_keys.c.key_id == key_id))
         return self._decrypt(common_pb2.PublicKey, encrypted.scalar_one(), key_id)
+
+
+def share_secret(database: Database, storage_key: Key) -> Key:
+    """Returns the secret that opens the server's shares.
+
+    A lost database takes the list of spent shares with it. So the secret depends on a salt, which a restore draws anew.
+    The salt is read each time, since a database can be restored under a running server.
+    """
+    return storage_key.derive("share salt", database.lookup(_SALT)[0].salt)
+
+
+def void_shares(connection: sa.Connection) -> None:
+    """Draws a new salt, so that no share that has been sealed so far will open."""
+    connection.execute(share_salt.update().values(salt=os.urandom(limits.ID_BYTES)))
