@@ -171,6 +171,21 @@ class Asked:
         return self.outcomes[0].result
 
 
+@contextmanager
+def unreadable_collection(client, name):
+    """Makes a collection that no profile can open, as one is whose secret has been replaced."""
+    client.create_collection(name, dimension=8, threshold=0.9)
+    message = client._session.collection(name)
+    client.delete_collection(name)
+    message.id = os.urandom(16)
+    request = enrollment_pb2.CreateCollectionRequest(request_id=os.urandom(16), collection=message)
+    client._session.server.call(client._session.enrollment.CreateCollection, request)
+    try:
+        yield
+    finally:
+        client.delete_collection(name)
+
+
 class Raw:
     """A client that sends whatever it likes to one collection, and takes an exchange one step at a time."""
 

@@ -4,9 +4,15 @@ import numpy as np
 import pytest
 
 from tests.cli.test_commands import cli  # noqa: F401
-from tests.deployments import FACES
+from tests.deployments import FACES, unreadable_collection
 
 # ruff: noqa: F811
+
+
+@pytest.fixture(scope="module")
+def deployment(own):
+    """These commands cover all collections, so they do not share them with other tests."""
+    return own
 
 
 @pytest.fixture
@@ -35,6 +41,15 @@ def test_a_record_from_enrolment_to_erasure(cli, site):
     said = cli(f"enroll {site} --from all.npz")[1]
     assert ("who left" in said, "Enrolled 2 subjects" in said) == (True, True)
     assert cli(f"enroll {site} --from all.npz --bring-back --json")[1]["subjects"] == 1
+
+
+def test_a_collection_that_cannot_be_read_is_named_and_keeps_nobody_in_the_others(cli, site, admin):
+    with unreadable_collection(admin, "annex"):
+        status, said = cli(f"records --all-collections {site}")
+        assert (status, "Failed in 'annex'" in said, "which is all" in said) == (2, True, False)
+        status, answer = cli(f"forget --all-collections {site} --json")
+    assert (status, list(answer["failed"]), answer["collections"][site]["templates"]) == (2, ["annex"], 1)
+    assert admin.collection(site).subjects() == {}
 
 
 def test_undoing_asks_first(cli, site):

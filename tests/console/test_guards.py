@@ -12,7 +12,7 @@ from unittest.mock import Mock
 import httpx
 import pytest
 
-from tests.deployments import run_cli
+from tests.deployments import run_cli, unreadable_collection
 from veilmatch import Client, UnavailableError
 from veilmatch.console import operators
 from veilmatch.console.admission import BODY_BYTES
@@ -173,6 +173,20 @@ def test_an_erasure_that_was_cut_off_is_finished_and_names_other_collections(sit
     assert ("Erased Kit" in said, "'annex' still has kit" in said) == (True, True)
     assert "Kit" not in operator.get(searched).text
     site.client.delete_collection("annex")
+
+
+def test_a_collection_that_cannot_be_read_is_named_and_spoils_no_page(site):
+    site.staff.enroll("Lou", site.photo(36), force=True)
+    address = f"/c/staff/people/{site.staff.records('Lou')['tag']}/remove"
+    operator = Browser(site.url, site.admin)
+    with unreadable_collection(site.client, "other"):
+        status = operator.get("/status")
+        removed = operator.post(
+            address, data=hidden_fields(operator.get(address).text) | {"how": "forget"}, follow_redirects=True
+        )
+    for page, expected in ((status, "/c/staff/people"), (removed, "Erased Lou")):
+        said = html.unescape(page.text)
+        assert (page.status_code, expected in said, "'other' could not be looked at" in said) == (200, True, True)
 
 
 def test_a_warning_is_shown_only_for_what_was_carried_out(site, monkeypatch):

@@ -7,7 +7,7 @@ import typer
 
 from veilmatch.cli import options, output, progress_bars, records_of_people
 from veilmatch.cli.answers import Answer, answering
-from veilmatch.shared.errors import InvalidInputError
+from veilmatch.shared.errors import InvalidInputError, UnavailableError, VeilmatchError
 
 if TYPE_CHECKING:
     from veilmatch import Client, Collection, Records
@@ -104,16 +104,27 @@ def _in_each(
     if second is not None:
         answer = act(client.collection(first), second)
         return Answer(answer.fields, *answer.lines, _ELSEWHERE)
-    # All are opened first, so that one which this profile cannot read stops the command before anything is done.
-    collections = list(map(client.collection, client.collections()))
-    answers = [act(each, first) for each in collections]
-    looked = f"Looked in {output.counted(len(collections), 'collection')}"
-    looked += ", since this profile is limited to those." if client.whoami().collections else ", which is all."
-    fields = {
-        "subject": first,
-        "collections": {each.name: its.fields for each, its in zip(collections, answers, strict=True)},
-    }
-    return Answer(fields, *(line for each in answers for line in each.lines), looked, _ELSEWHERE)
+    answers, failures = dict[str, Answer](), dict[str, str]()
+    for name in client.collections():  # One that cannot be read must not keep the person in the others.
+        try:
+            answers[name] = act(client.collection(name), first)
+        except UnavailableError:
+            raise
+        except VeilmatchError as error:
+            failures[name] = str(error)
+    looked = f"Looked in {output.counted(len(answers), 'collection')}"
+    if failures:
+        looked += f" of {len(answers) + len(failures):,}, so run this again when the rest can be read."
+    else:
+        looked += ", since this profile is limited to those." if client.whoami().collections else ", which is all."
+    return Answer(
+        {"subject": first, "collections": {name: each.fields for name, each in answers.items()}, "failed": failures},
+        *(line for each in answers.values() for line in each.lines),
+        *(f"Failed in '{name}': {cause}" for name, cause in failures.items()),
+        looked,
+        _ELSEWHERE,
+        status=2 if failures else 0,
+    )
 
 
 def _erased(held: "Records") -> Iterator[str]:

@@ -1,7 +1,7 @@
 """What the code of a page works with: the request, the operator and their client, forms, addresses and templates."""
 
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, date
 from functools import cached_property
@@ -15,7 +15,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from wtforms import Form
 from wtforms.csrf.core import CSRFTokenField
 
-from veilmatch import Client, Collection, InvalidInputError, NotFoundError, Person
+from veilmatch import Client, Collection, InvalidInputError, NotFoundError, Person, ServiceError
 from veilmatch.console import forms, wording
 from veilmatch.console.operators import Notice, Operator, Operators
 from veilmatch.shared.access import administers_all
@@ -133,6 +133,14 @@ class Page:
         path = route.url_path_for(page, **{name: known[name] for name in route.param_convertors})
         query = urlencode({name: each for name, each in values.items() if each and name not in route.param_convertors})
         return f"{path}?{query}" if query else str(path)
+
+    def opened(self, names: Iterable[str]) -> Iterator[Collection]:
+        """Yields each of these collections that can be read, and tells the operator of the others."""
+        for name in names:
+            try:
+                yield self.client.collection(name)
+            except (NotFoundError, ServiceError) as error:
+                self.tell(f"The collection '{name}' could not be looked at. {wording.sentence(error)}", "warning")
 
     def tell(self, text: str, tone: str = "good") -> None:
         self.operator.notices.append(Notice(text, tone))

@@ -102,9 +102,10 @@ def remove(page: Page) -> Response:
         page.tell(f"Erased {name}. No door of '{collection.name}' admits them now.")
         for group in aggregates:
             page.tell(f"The group '{group}' admits nobody until an administrator makes it again.", "warning")
-    for other in page.client.collections():
-        if other != collection.name and (alike := page.client.collection(other).spelling(subject)):
-            page.tell(f"The collection '{other}' still has {alike}. If that is them, remove them there too.", "warning")
+    for other in page.opened(name for name in page.client.collections() if name != collection.name):
+        if alike := other.spelling(subject):
+            advice = "If that is them, remove them there too."
+            page.tell(f"The collection '{other.name}' still has {alike}. {advice}", "warning")
     return page.redirect("people")
 
 

@@ -20,7 +20,7 @@ def status(page: Page) -> Response:
         operator.collections = client.collections()
         if operator.collection not in operator.collections:
             operator.collection = min(operator.collections, default=None)
-        collections = [(each, _counts(page, each)) for each in map(client.collection, operator.collections)]
+        collections = [(each, _counts(page, each)) for each in page.opened(operator.collections)]
         credentials = client.credentials() if page.may(CREDENTIALS) else []
     return page.render(
         "status",
