@@ -6,7 +6,12 @@ import pytest
 
 from veilmatch.shared.encryption import kernel
 
-DAMAGE = {"emptied": lambda _: b"", "cut": lambda whole: whole[:-40], "zeroed": lambda whole: bytes(len(whole))}
+DAMAGE = {
+    "emptied": lambda _: b"",
+    "cut": lambda whole: whole[:-40],
+    "zeroed": lambda whole: bytes(len(whole)),
+    "a hole": lambda whole: whole[:200] + bytes(512) + whole[712:],
+}
 
 
 @pytest.mark.parametrize("damage", DAMAGE)

@@ -4,8 +4,9 @@ Importing this module compiles them, or loads them from Numba's cache. That cach
 take their moduli as arguments. A factor comes with its Shoup quotient beside it, and so does each root of unity.
 """
 
+import hashlib
 from collections.abc import Callable
-from pickle import UnpicklingError
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -32,12 +33,23 @@ def _compiled(*arguments: Any) -> Callable[[Any], Any]:
 
 
 def _through_the_cache(function: Any, arguments: tuple[Any, ...]) -> Any:
-    compile_or_load = numba.njit(arguments, nogil=True, cache=True)
-    try:
-        return compile_or_load(function)
-    except (EOFError, UnpicklingError):  # Numba does not sync its files, so a power cut can leave one cut short.
-        numba.njit(cache=True)(function).recompile()  # With nothing compiled yet, this only empties the cache.
-        return compile_or_load(function)
+    """Loads only cached files that are as they were written.
+
+    Numba neither syncs nor checks them, so after a power cut it would run whatever was left of the machine code.
+    """
+    unused = numba.njit(cache=True)(function)
+    record = Path(unused.stats.cache_path, f"{function.__name__}.sha256")
+
+    def digest() -> bytes:
+        files = sorted(record.parent.glob(f"*.{function.__name__}-*.nb[ci]"))
+        return hashlib.sha256(b"".join(map(Path.read_bytes, files))).digest()
+
+    if not record.exists() or record.read_bytes() != digest():
+        unused.recompile()  # With nothing compiled yet, this only empties the cache.
+    compiled = numba.njit(arguments, nogil=True, cache=True)(function)
+    if compiled.stats.cache_misses:
+        record.write_bytes(digest())
+    return compiled
 
 
 def _array(dimensions: int, *, written: bool = False, of: Any = _WORD) -> Any:
