@@ -52,6 +52,18 @@ def test_a_collection_that_cannot_be_read_is_named_and_keeps_nobody_in_the_other
     assert admin.collection(site).subjects() == {}
 
 
+def test_a_whole_file_gets_its_display_names_from_a_table(cli, site, tmp_path):
+    (tmp_path / "hr.csv").write_text("Name,Login\nCy Young,cy\nBob Ross,bob\n")
+    assert cli(f"enroll {site} bob 1.npy --display-names hr.csv")[0] == 2
+    assert cli(f"enroll {site} --from all.npz --display-names hr.csv")[0] == 0
+    found = cli(f"people list {site} --json")[1]["people"]
+    assert {each["subject"]: each["display_name"] for each in found} == {
+        site: "Zoë",
+        "bob": "Bob Ross",
+        "cy": "Cy Young",
+    }
+
+
 def test_undoing_asks_first(cli, site):
     asked = f"{site} --by admin --since 2020-01-01"
     assert "1 enrolment by 'admin'" in cli(f"people enrolments {asked}")[1]

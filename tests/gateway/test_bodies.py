@@ -82,8 +82,9 @@ def test_a_photo_comes_as_a_form_as_the_whole_body_or_in_json(camera):
         ({"content": b"--x\r\n\r\n--x--", "headers": {"Content-Type": "multipart/form-data; boundary=x"}}, "no name"),
         ({"content": b"\x89PNG", "params": {"subject": "ann"}}, "Veilmatch-Subject"),
         ({"content": b"\x89PNG"}, "either a subject or a group"),
+        ({"content": b'{"subject": "ann"\n"sample": {}}'}, "line 2 column 1"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_bad_form_is_explained(camera, sent, words):
     code, _, detail = problem(camera.http.post("verify", **sent))

@@ -35,6 +35,9 @@ def enroll(
     labels: options.Labels = None,
     replace: Annotated[bool, typer.Option("--replace", help="Replace earlier templates, under a new key.")] = False,
     display_name: records_of_people.DisplayName = None,
+    display_names: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="With --from: a table of the subjects and their display names.")
+    ] = None,
     consent: records_of_people.Consent = None,
     until: records_of_people.Until = None,
     unique: Annotated[bool, typer.Option("--unique", help="Refuse a new subject who matches someone else.")] = False,
@@ -52,7 +55,9 @@ def enroll(
     if source and subject is None:
         if unique or display_name is not None:
             raise InvalidInputError("--unique and --display-name are for one subject, and do not go with --from")
-        return _enroll_all(client.collection(name), source, labels, bring_back=bring_back, **choices)
+        return _enroll_all(client.collection(name), source, labels, display_names, bring_back=bring_back, **choices)
+    if display_names:
+        raise InvalidInputError("--display-names goes with --from; for one subject, give --display-name")
     if subject is not None and samples and not source:
         collection = client.collection(name)
         count = collection.enroll(subject, *samples, display_name=display_name, unique=unique, **choices)
@@ -147,15 +152,19 @@ def check(
     return Answer({"accepted": True, "pseudonym": pseudonym}, f"genuine: match for {pseudonym}")
 
 
-def _enroll_all(collection: "Collection", source: Path, labels: Path | None, **choices: Any) -> Answer:
+def _enroll_all(
+    collection: "Collection", source: Path, labels: Path | None, shown: Path | None, **choices: Any
+) -> Answer:
     """Enrols everyone in a file.
 
     Each subject is stored whole or not at all, so running it again takes up where it stopped.
     """
     from veilmatch.evaluation.dataset import read_labelled
+    from veilmatch.inputs.files import display_names
     from veilmatch.shared.workers import default_workers
 
     data = read_labelled(source, labels, lambda path, names: photos.read(path, names, collection))
+    choices["display_names"] = shown and display_names.read(shown, data.subjects.tolist())
     with progress_bars.progress_bar("Enrolling") as progress:
         new = collection.enroll_many(data, workers=default_workers(), progress=progress, **choices)
     samples, templates = Counter(data.subjects.tolist()), sum(new.values())

@@ -129,8 +129,9 @@ def _parse(request: Request, kind: Message, body: bytearray, model: type[Body]) 
 def _json(body: bytearray) -> object:
     try:
         return json.loads(body)
-    except (ValueError, RecursionError):
-        raise InvalidInputError("the body is not JSON, a multipart form or a photo") from None
+    except (ValueError, RecursionError) as error:
+        place = f"; as JSON: {error}" if isinstance(error, json.JSONDecodeError) else ""  # It quotes nothing.
+        raise InvalidInputError(f"the body is not JSON, a multipart form or a photo{place}") from None
 
 
 def _form(body: bytearray, boundary: str) -> list[tuple[str, bytes]]:
