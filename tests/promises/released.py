@@ -129,6 +129,14 @@ def fill_dishonestly(client):
     with doubling(slice(None)):
         signs.enroll(NAMES[1], FACES[1])
 
+    left = client.create_collection("left", dimension=100, threshold=0.9)
+    left.enroll_many(people(0, 1, 2))
+    left.create_group("crew", people(0, 1, 2, 3), cohort=COHORT).update(threshold=0.9)
+    left.create_group("clear", people(0, 1), cohort=COHORT, method="two-sided", encrypted=False)
+    for number in (1, 2):
+        left.revoke(NAMES[number])
+    left.enroll(NAMES[2], FACES[2])
+
     low = client.create_collection("low", dimension=100, threshold=-0.5)
     low.enroll(NAMES[0], FACES[0])
     low.create_group("crew", people(0, 1), cohort=COHORT).update(threshold=-0.5)

@@ -12,6 +12,7 @@ from tests.devices import sealed_for
 from tests.promises import released
 from tests.promises.released import BULK, COHORT, FACES, LEFT, NAMES, SINGLE, TWICE, Moved, people
 from veilmatch import Client, InvalidInputError, RefusedError, UnavailableError
+from veilmatch.client import people as asking
 from veilmatch.deployment import backups
 from veilmatch.v1 import keyholder_pb2, maintenance_pb2
 
@@ -24,7 +25,8 @@ FAULTS = {
     ("faulty", "aggregate", None, "too long"),
     ("faulty-signs", None, "p1", "malformed"),
 }
-FINDINGS = FAULTS | {("low", None, None, "threshold below 0"), ("low", "crew", None, "threshold below 0")}
+LEFT_BEHIND = {("left", group, "p1", "revoked but still a member") for group in ("crew", "clear")}
+FINDINGS = FAULTS | LEFT_BEHIND | {("low", None, None, "threshold below 0"), ("low", "crew", None, "threshold below 0")}
 
 
 @pytest.fixture(scope="module")
@@ -218,7 +220,22 @@ class TestAfterwards:
         low.update(threshold=0.9)
         crew.update(threshold=0.9)
         assert [[bool(call(FACES[each])) for each in (0, 50)] for call in calls] == [[True, False]] * 3
-        assert listed(client.upgrade()) <= FAULTS
+        assert listed(client.upgrade()) <= FAULTS | LEFT_BEHIND
+
+    def test_revoking_again_takes_a_leaver_out_of_their_groups(self, upgraded):
+        _, client, first = upgraded
+        assert "collection left, group crew, subject p1: an earlier release revoked them" in first.stdout
+        left = client.collection("left")
+        assert left.group("crew").verify(FACES[1])
+        with pytest.warns(UserWarning, match="the aggregate 'clear' held them"):
+            left.revoke("p1")
+        assert [bool(left.group("crew").verify(face)) for face in FACES[:4]] == [True, False, True, True]
+        assert not listed(client.upgrade()) & LEFT_BEHIND
+
+    def test_only_an_administrator_may_ask_whom_an_earlier_release_revoked(self, upgraded, tmp_path):
+        upgraded[1].issue_credential("desk", tmp_path / "desk", rights=["enroll", "manage"], collections=["left"])
+        with Client.from_profile(tmp_path / "desk") as desk, pytest.raises(RefusedError, match="`administer`"):
+            asking.enrolled(desk.collection("left")._keys, [bytes(80)], revoked_earlier=True)
 
     def test_an_empty_group_takes_members_and_the_old_key_can_go(self, upgraded):
         client = upgraded[1]

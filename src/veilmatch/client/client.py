@@ -234,6 +234,7 @@ class Client:
 
         It returns what needs your attention, each with its `collection`, `subject`, `group` and `fault`. A template
         that is 'too long' or 'malformed' is set aside, and matches nobody. A 'threshold below 0' refuses queries.
+        Someone who is 'revoked but still a member' passes that group until they are revoked again.
         """
         findings = upgrading.upgrade(self._session, self.collections, progress)
         erasures.hand_over(self._session)

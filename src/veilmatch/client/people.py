@@ -85,11 +85,14 @@ def check_enrolled(keys: CollectionKeys, names: Iterable[str]) -> list[bytes]:
     return sorted(asked)  # The server must not learn the order of a file.
 
 
-def enrolled(keys: CollectionKeys, pseudonyms: list[bytes]) -> set[bytes]:
+def enrolled(keys: CollectionKeys, pseudonyms: list[bytes], *, revoked_earlier: bool = False) -> set[bytes]:
+    """Returns those of these subjects who are enrolled, or else those whom release 0.2 revoked."""
     found: set[bytes] = set()
     for start in range(0, len(pseudonyms), limits.PAGE_SIZE):
         request = pb.FindSubjectsRequest(
-            collection=keys.reference, pseudonyms=pseudonyms[start : start + limits.PAGE_SIZE]
+            collection=keys.reference,
+            pseudonyms=pseudonyms[start : start + limits.PAGE_SIZE],
+            revoked_earlier=revoked_earlier,
         )
         found.update(keys.session.server.call(keys.session.enrollment.FindSubjects, request).pseudonyms)
     return found

@@ -1052,6 +1052,9 @@ class FindSubjectsRequest(_message.Message):
 
     COLLECTION_FIELD_NUMBER: _builtins.int
     PSEUDONYMS_FIELD_NUMBER: _builtins.int
+    REVOKED_EARLIER_FIELD_NUMBER: _builtins.int
+    revoked_earlier: _builtins.bool
+    """Asks instead which of them release 0.2 ever revoked. It needs the right `administer`."""
     @_builtins.property
     def collection(self) -> _common_pb2.CollectionRef:
         """The collection that the request is about."""
@@ -1065,10 +1068,11 @@ class FindSubjectsRequest(_message.Message):
         *,
         collection: _common_pb2.CollectionRef | None = ...,
         pseudonyms: _abc.Iterable[_builtins.bytes] | None = ...,
+        revoked_earlier: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "pseudonyms", b"pseudonyms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "pseudonyms", b"pseudonyms", "revoked_earlier", b"revoked_earlier"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

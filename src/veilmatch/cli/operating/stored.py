@@ -30,7 +30,8 @@ def upgrade(client: "Client") -> Answer:
         findings = client.upgrade(progress=progress)
     summary = (
         "Moved all that is encrypted to a new key. Back up the key holder and the server now. Once you need no earlier "
-        "backup, run `veilmatch keys destroy`: clients may have been able to read the old key."
+        "backup, run `veilmatch keys destroy`: clients may have been able to read the old key. Stored thresholds "
+        "have not changed, and let in more strangers than today's defaults, so calibrate collections and groups again."
         if needed
         else "Nothing had to be moved. If an earlier release's key still exists, see `veilmatch keys destroy`."
     )
@@ -42,12 +43,16 @@ def _where(named: dict[str, str | None]) -> str:
 
 
 def _advice(finding: dict[str, str | None]) -> str:
-    from veilmatch.client.upkeep.upgrading import NEGATIVE_THRESHOLD
+    from veilmatch.client.upkeep.upgrading import NEGATIVE_THRESHOLD, STILL_A_MEMBER
 
     where = _where(finding)
     if finding["fault"] == NEGATIVE_THRESHOLD:
         command = f"veilmatch {'group' if finding['group'] else 'collection'} update"
         return f"{where}: a threshold is below 0, and queries that need it are refused. Set another with `{command}`."
+    if finding["fault"] == STILL_A_MEMBER:
+        return (
+            f"{where}: an earlier release revoked them, but they still pass this group. Run `veilmatch revoke` again."
+        )
     cure = "Enrol them again with --replace --force."
     if finding["group"]:
         cure = "Remove them and add them again." if finding["subject"] else "Make the group again with --replace."
@@ -99,8 +104,10 @@ def restore(
     from veilmatch.client.profile import Profile
     from veilmatch.deployment import backups
 
-    question = "Enrolments since the backup will be undone. Restore it?"
-    output.confirm(yes, question, "nothing was restored; pass --yes to undo the enrolments since the backup")
+    question = "If it is a server's backup, enrolments since then will be undone. Restore it?"
+    output.confirm(
+        yes, question, "nothing was restored; pass --yes. A server's backup undoes the enrolments since then"
+    )
 
     def load_profile() -> Profile | None:
         path = profile and profile.expanduser()

@@ -16,7 +16,7 @@ from veilmatch.shared.folders import replace_file
 from veilmatch.v1 import enrollment_pb2 as pb
 
 Finding = dict[str, str | None]
-NEGATIVE_THRESHOLD = "threshold below 0"
+NEGATIVE_THRESHOLD, STILL_A_MEMBER = "threshold below 0", "revoked but still a member"
 
 
 def upgrade(session: Session, collections: Callable[[], Sequence[str]], progress: OnProgress) -> list[Finding]:
@@ -66,3 +66,26 @@ def _findings(session: Session, name: str) -> Iterator[Finding]:
         group = session.server.call(session.enrollment.GetGroup, request).group
         if group.encryption_key_id and min(group.thresholds) < 0:
             yield {"subject": None, "group": group_name, "fault": NEGATIVE_THRESHOLD}
+    yield from _revoked_members(keys)
+
+
+def _revoked_members(keys: CollectionKeys) -> list[Finding]:
+    """Finds those whom release 0.2 revoked and left in a group. That may have been meant, so they are not removed.
+
+    The server is asked only about members who are not enrolled, so it learns of no subject which groups they are in.
+    """
+    session, members = keys.session, list[tuple[bytes, str, str]]()
+    for group, within in people.groups(keys, with_templates=True):
+        request = pb.ListMembersRequest(collection=keys.reference, pseudonym=within)
+        with suppress(InvalidInputError):  # It is an aggregate without a list, or was deleted meanwhile.
+            for each in (
+                each for page in session.pages(session.enrollment.ListMembers, request) for each in page.members
+            ):
+                if name := keys.pseudonyms.name_of("member", each, within):
+                    members.append((keys.pseudonyms.hide("subject", name), name, group))
+    pages = session.pages(session.enrollment.ListSubjects, pb.ListSubjectsRequest(collection=keys.reference))
+    enrolled = {each.pseudonym for page in pages for each in page.subjects} if members else set()
+    revoked = people.enrolled(keys, sorted({each for each, *_ in members} - enrolled), revoked_earlier=True)
+    return [
+        {"subject": name, "group": group, "fault": STILL_A_MEMBER} for each, name, group in members if each in revoked
+    ]

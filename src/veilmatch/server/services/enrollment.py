@@ -168,9 +168,12 @@ class EnrollmentService:
     @rpc(ENROLL, *TO_MANAGE, target=its_collection)
     def find_subjects(self, request: pb.FindSubjectsRequest, caller: Credential) -> pb.FindSubjectsResponse:
         records.check_page_size(len(request.pseudonyms))
+        if request.revoked_earlier:
+            check_right(caller, ADMINISTER, "asking whom an earlier release revoked")
         with self._store.read() as transaction:
             collection = CollectionRecord.load(transaction, request.collection)
-            return pb.FindSubjectsResponse(pseudonyms=transaction.enrolled(collection.id, list(request.pseudonyms)))
+            find = transaction.erasures.revoked_earlier if request.revoked_earlier else transaction.enrolled
+            return pb.FindSubjectsResponse(pseudonyms=find(collection.id, list(request.pseudonyms)))
 
     @rpc(ADMINISTER, target=its_collection)
     def list_subjects(self, request: pb.ListSubjectsRequest, caller: Credential) -> pb.ListSubjectsResponse:

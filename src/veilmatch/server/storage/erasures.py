@@ -9,7 +9,7 @@ rise with the time. Release 0.2 wrote bare digests under random ids, which sort 
 
 import hmac
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 import sqlalchemy as sa
@@ -87,6 +87,12 @@ class Erasures(Rows):
             return Change.FromString(self._entry_key.decrypt(entry, id_))
         except InvalidTag:
             return None
+
+    def revoked_earlier(self, collection_id: bytes, pseudonyms: Sequence[bytes]) -> list[bytes]:
+        """Returns those of these subjects whom release 0.2 revoked, which left them in their groups."""
+        whose = {self.digest(("subject", collection_id, each, b"")): each for each in pseudonyms}
+        query = sa.select(erasures.c.digest).where(erasures.c.id < _ENCRYPTED_PREFIX, erasures.c.digest.in_(whose))
+        return sorted({whose[each] for each in self._execute(query).scalars()})
 
     def under(self, storage_key: Key) -> "Erasures":
         """Returns the record under another storage key.
