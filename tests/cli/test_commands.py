@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -42,6 +43,8 @@ def test_from_a_new_collection_to_a_checked_decision(cli, name, deployment):
         code, answer = cli(f"verify {name} ann {sample}.npy --nonce {NONCE} --decision d.txt --json")
         assert (code, answer["accepted"]) == (status, not status)
         assert cli(f"{check} --nonce {NONCE}")[0] == status
+    Path("d.txt").write_text(json.dumps(answer))  # A gateway's answer has the token under the same key.
+    assert cli(f"{check} --nonce {NONCE}") == (1, "genuine: no match\n")
     assert cli(f"{check} --nonce {NONCE}x") == (2, "Error: the decision was made for another nonce\n")
     assert cli(f"revoke {name} ann")[0] == 0
     assert cli(f"verify {name} ann ann.npy --json") == (

@@ -37,6 +37,7 @@ def test_a_record_from_enrolment_to_erasure(cli, site):
     assert cli(f"forget --all-collections {site} --json")[1]["collections"][site]["templates"] == 1
     said = cli(f"records --all-collections {site}")[1]
     assert all(each in said for each in ("name is erased", "admin removed them", "which is all"))
+    assert "may still be there" not in said
     assert cli(f"forget {site}")[0] == 2
     said = cli(f"enroll {site} --from all.npz")[1]
     assert ("who left" in said, "Enrolled 2 subjects" in said) == (True, True)

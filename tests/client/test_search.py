@@ -118,7 +118,7 @@ def test_a_relying_party_checks_a_search(client, deployment, name):
     assert door.require_identity(token, **asked) == staff.pseudonym("ann")
     with pytest.raises(NoMatchError):
         door.require_identity(staff.identify(-PROBES[0], nonce=nonce).token, **asked)
-    with pytest.raises(InvalidDecisionError, match="another subject"):
+    with pytest.raises(InvalidDecisionError, match="no search; give their pseudonym"):
         door.require_identity(staff.verify("ann", PROBES[0], nonce=nonce).token, **asked)
     with pytest.raises(InvalidDecisionError, match="another subject"):
         door.require_match(token, pseudonym=staff.pseudonym("ann"), **asked)

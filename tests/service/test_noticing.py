@@ -18,7 +18,7 @@ from tests.deployments import Proxy, Running, administer_postgres, edit, run_cli
 from tests.service.test_operations import health
 from veilmatch import Client, InvalidInputError, RefusedError, UnavailableError
 from veilmatch.server.folder import ServerSettings
-from veilmatch.service import tls
+from veilmatch.service import logs, tls
 
 HOST = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
 
@@ -125,3 +125,10 @@ def test_init_keeps_a_password_from_the_environment_out_of_its_files(tmp_path, n
     assert run_cli("init", tmp_path, env=os.environ | urls).returncode == 0
     assert [path for path in tmp_path.glob("*/*") if b"sesame" in path.read_bytes()] == []
     assert ServerSettings.load(tmp_path / "server").database == urls["VEILMATCH_SERVER_DATABASE"].replace(":sesame", "")
+
+
+def test_a_first_enrolment_is_not_logged_as_a_failure(caplog):
+    with caplog.at_level("INFO", "veilmatch"):
+        for method in ("GetSubject", "VerifySubject"):
+            logs.count(method, "desk", "UNKNOWN_SUBJECT", 0)
+    assert caplog.messages == ["VerifySubject failed"]

@@ -169,7 +169,9 @@ def _held(held: "Records") -> Iterator[str]:
     days = held["history_days"]
     yield f"A history is kept for {output.counted(days, 'day')}." if days else "No history of passages is kept."
     yield from (f"{each['at']}: they passed {each['credential']}" for each in held["history"])
-    yield "No photo is stored. A leaver's templates stay, encrypted, until a packer or `forget` erases them."
+    yield "No photo is stored."
+    if held["left"] and held["name_stored"]:
+        yield "Their templates may still be there, encrypted, until a packer or `forget` erases them."
 
 
 def _look_alike(collection: "Collection", held: "Records") -> list[str]:

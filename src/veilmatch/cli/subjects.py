@@ -1,7 +1,9 @@
 """`enroll`, `verify`, `identify` and `check`."""
 
+import json
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -111,7 +113,9 @@ def identify(
 )
 @answering
 def check(
-    decision: Annotated[Path, typer.Argument(metavar="DECISION", help="A file that `--decision` wrote.")],
+    decision: Annotated[
+        Path, typer.Argument(metavar="DECISION", help="A file that `--decision` wrote, or a gateway's answer.")
+    ],
     keys: Annotated[Path, typer.Option(metavar="FILE", help="A copy of a profile's jwks.json or decision-keys.json.")],
     collection: Annotated[str, typer.Option(metavar="NAME", help="The collection that you asked about.")],
     nonce: Annotated[str, typer.Option(metavar="TEXT", help="The nonce that you gave for this attempt.")],
@@ -137,6 +141,8 @@ def check(
 
     with decision.open(encoding="utf-8-sig", errors="replace") as file:
         token = file.read(tokens.LONGEST).strip()
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        token = json.loads(token)["token"]
     party, asked = RelyingParty.from_file(keys), options.nonce_bytes(nonce)
     if purpose and pseudonym is None:
         raise InvalidInputError("--purpose goes with --pseudonym")

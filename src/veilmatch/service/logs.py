@@ -26,6 +26,8 @@ _CALLS = prometheus_client.Counter("veilmatch_calls", "Calls that have ended.", 
 _SECONDS = prometheus_client.Histogram("veilmatch_call_seconds", "The time of calls that succeeded.", ["method"])
 RUNNING = prometheus_client.Gauge("veilmatch_calls_running", "Calls that are being answered.")
 _LONGEST_FIELD = 272
+_NEWCOMER = "GetSubject", Reason.UNKNOWN_SUBJECT
+"""Every first enrolment begins with this answer, so it is not logged as a failure."""
 _PSEUDONYMS = re.compile(rb'(?<="pseudonyms": )\[[^]]*]')
 _PAST_THE_TAG = re.compile(rb"([0-9a-f]{%d})[0-9a-f]+" % (2 * TAG_BYTES))
 _log = logging.getLogger(__name__)
@@ -98,7 +100,7 @@ def count(method: str, caller: str | None, outcome: str, seconds: float) -> None
     _CALLS.labels(method, outcome).inc()
     if outcome == "OK":
         _SECONDS.labels(method).observe(seconds)
-    elif outcome != Reason.OVERLOADED:
+    elif outcome != Reason.OVERLOADED and (method, outcome) != _NEWCOMER:
         _log.info("%s failed", method, extra={"method": method, "credential": caller, "outcome": outcome})
 
 

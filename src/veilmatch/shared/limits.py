@@ -58,7 +58,7 @@ def check_id(what: str, value: bytes) -> bytes:
 
 def check_nonce(nonce: bytes) -> bytes:
     if not isinstance(nonce, bytes):
-        raise InvalidInputError(f"the nonce must be bytes, not {type(nonce).__name__}")
+        raise InvalidInputError(f"the nonce must be bytes, not {type(nonce).__name__}; for text, pass nonce.encode()")
     check_range("the nonce's length in bytes", len(nonce), NONCE_BYTES)
     return nonce
 

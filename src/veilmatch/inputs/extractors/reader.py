@@ -55,7 +55,7 @@ class PhotoReader:
                 found.append(str(error))
         raise ModelError(
             f"collection '{collection}' holds embeddings of {origin}, and needs the folder with that model and its "
-            f"settings, but {', and '.join(found)}"
+            f"settings, as --model-dir. Cause: {'; '.join(found)}"
         )
 
     def _candidates(self, name: str) -> list[Extractor]:

@@ -111,6 +111,8 @@ def _sign_at_a_fixed_size(service: Service, decision: Decision) -> Signed:
 
 
 def _check_claim(decision: Decision, claim: Claim) -> Decision:
+    if decision.claim.pseudonym and not claim.pseudonym:
+        raise InvalidDecisionError("the decision is about a subject or a group, and no search; give their pseudonym")
     for field, what in (("collection", "collection"), ("pseudonym", "subject or group"), ("nonce", "nonce")):
         if getattr(decision.claim, field) != getattr(claim, field):
             raise InvalidDecisionError(f"the decision was made for another {what}")
