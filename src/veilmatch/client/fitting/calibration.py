@@ -53,13 +53,15 @@ def rounded_up(rate: float) -> float:
     return round(math.ceil(round(rate * 10.0**digits, 9)) / 10.0**digits, digits)
 
 
-def thresholds_for(non_mated: Floats, rate: float) -> Floats:
-    """Returns, for each row, the lowest threshold at which a new non-mated score passes with probability at most
-    `rate`."""
-    allowed = max(math.floor(rate * (non_mated.shape[-1] + 1)) - 1, 0)
-    last_refused = np.partition(non_mated, -allowed - 1)[..., -allowed - 1]
-    # A margin keeps a score that ties with this one out, however its sum is rounded.
-    return np.asarray(last_refused + 1e-9)
+def thresholds_for(non_mated: Floats, rate: float | Floats) -> Floats:
+    """Returns the lowest threshold at which a new non-mated score passes with probability at most `rate`.
+
+    There is one for each row of scores, and for each rate if several are given.
+    """
+    allowed = np.maximum(np.floor(rate * (non_mated.shape[-1] + 1)).astype(np.int64) - 1, 0)
+    highest = np.sort(np.partition(non_mated, first := -allowed.max() - 1)[..., first:])
+    # A margin keeps out a score that ties with the last one that is refused, however its sum is rounded.
+    return np.asarray(highest[..., -allowed - 1] + 1e-9)
 
 
 def calibrate(
@@ -116,10 +118,9 @@ def calibrate(
 def extended_thresholds(non_mated: Floats, people: int, rates: Floats) -> Floats:
     """Returns a threshold for each of these falling rates. Past what so many people show, their tail is extended."""
     lowest = min(_PAIRS_IN_THE_TAIL / math.comb(people, 2), 0.03)
-    inner, outer = (float(thresholds_for(non_mated, rate)) for rate in (10 * lowest, lowest))
+    inner, outer, *shown = thresholds_for(non_mated, np.array([10 * lowest, lowest, *rates[rates >= lowest]])).tolist()
     tail = _Tail(non_mated)
     power = max(tail.power, math.log10(tail.room(inner) / tail.room(outer)))
-    shown = [float(thresholds_for(non_mated, rate)) for rate in rates[rates >= lowest]]
     return np.concatenate([shown, tail.raised(outer, rates[rates < lowest] / lowest, power)])
 
 

@@ -71,9 +71,13 @@ def run_scheme(
     people, name = data.tested, scheme.name.replace("+", "-")
     names, first = people.names.tolist(), people.first
     linked = min(len(names), _LINKED_SUBJECTS)
-    here, *elsewhere = (
-        each.create_collection(name, scheme=scheme.name, calibrate=data.cohort, fmr=fmr) for each in clients
-    )
+    here, *elsewhere = drive(
+        lambda n: clients[n].create_collection(name, scheme=scheme.name, calibrate=data.cohort, fmr=fmr),
+        len(clients),
+        f"{scheme.name}: calibrate",
+        progress,
+        timed=0,
+    ).answers
     enrolled = drive(
         lambda n: here.enroll(names[n], people.vectors[first[n]]), len(names), f"{scheme.name}: enrol", progress
     )
