@@ -241,6 +241,7 @@ def test_an_upgrade_goes_on_after_each_kill_and_answers_rightly_or_not_at_all_me
         for name in set(admin.collections()) - {"he", "search-he", "search-biohash"}:
             admin.delete_collection(name)
         while kills:
+            admin.lift_limits("admin")  # Each round asks for the same strangers again.
             if cut_off(thawed, admin, "server" if kills % 4 else "keyholder", rng.uniform(0.05, 2), admin.upgrade):
                 kills -= 1
                 with suppress(RefusedError):
