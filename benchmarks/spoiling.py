@@ -63,6 +63,14 @@ def masked(cloth: Callable[[Floats, Floats], Floats]) -> Spoil:
     return levels(lambda grey: grey + inside * (shaded + noise(grey, 2) - grey))
 
 
+def through_lens(reach: Callable[[Floats], Floats]) -> Spoil:
+    """`reach` gives the distance from the centre of what a pixel shows, as a multiple of the pixel's own distance."""
+    half = np.array([55.5, 45.5])[:, None, None]
+    places = np.indices((112, 92)) / half - 1
+    shown = half * (1 + places * reach(np.hypot(*places)))
+    return levels(lambda grey: ndimage.map_coordinates(grey, shown, mode="nearest"))
+
+
 KINDS: dict[str, Spoil] = {
     "blurred by 3.5 pixels": blurred(3.5),
     "blurred by 2 pixels": blurred(2),
@@ -86,5 +94,7 @@ KINDS: dict[str, Spoil] = {
     "pleated mask": masked(lambda x, y: 190 + 6 * np.sin(y / 1.6 + ((x - 46) / 25) ** 2)),
     "mask with deep folds": masked(lambda x, y: 170 + 25 * np.sin(y / 1.6 + ((x - 46) / 25) ** 2)),
     "patterned mask": masked(lambda x, y: 150 + 60 * np.sin(x / 2) * np.sin(y / 2)),
+    "fisheye lens": through_lens(lambda radius: np.tan(0.9 * np.minimum(radius, 1.4)) / np.tan(0.9) / radius),
+    "wide lens": through_lens(lambda radius: 0.8 + 0.2 * radius**2),
     "double exposure": levels(lambda grey: (grey + np.roll(grey, 7, axis=1)) / 2),
 }

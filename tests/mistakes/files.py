@@ -16,6 +16,7 @@ MISTAKES = [
     *in_file(
         "inputs/extractors/quality/recognisability.py",
         ("masks", "for each in self._masked]", "for each in ()]", f"{_FACES}do_not_betray"),
+        ("a fisheye lens", "unit(wide - narrow)", "0 * wide", "inputs/extractors/test_quality.py:a_fisheye_lens"),
     ),
     *in_file(
         "inputs/extractors/faces.py",

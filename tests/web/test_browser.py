@@ -80,11 +80,12 @@ def test_the_browser_embeds_and_judges_as_python_does(kiosk, real_data, tmp_path
         masked,
         face.filter(GaussianBlur(2.2)),
         face.point(lambda v: v // 7),
+        KINDS["fisheye lens"](Image.open(photos[0])),
     ]
     for number, each in enumerate(others):
         each.save(tmp_path / f"{number}.png")
-    *pairs, large, mask, blur, dark = both_ways(kiosk, [*photos, *sorted(tmp_path.iterdir())], tmp_path)
-    assert all(python == browser and "fault" in python for python, browser in (mask, blur, dark))
+    *pairs, large, mask, blur, dark, bulged = both_ways(kiosk, [*photos, *sorted(tmp_path.iterdir())], tmp_path)
+    assert all(python == browser and "fault" in python for python, browser in (mask, blur, dark, bulged))
 
     def cosine(pair):
         return float(unit(pair[0]["embedding"]) @ unit(np.array(pair[1]["embedding"])))

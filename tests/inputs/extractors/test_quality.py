@@ -13,14 +13,14 @@ from veilmatch import Embeddings, Extractor, UnusablePhotoError
 from veilmatch.inputs.extractors.base import Acquired
 from veilmatch.inputs.extractors.extractor import model_of
 from veilmatch.inputs.extractors.quality import defects, drawing
-from veilmatch.inputs.extractors.quality.recognisability import BY_CHANCE, Recognisability
+from veilmatch.inputs.extractors.quality.recognisability import BULGED, BY_CHANCE, Recognisability
 from veilmatch.inputs.extractors.resuming import embed_to_file
 from veilmatch.shared.progress import silent
 from veilmatch.shared.vectors import unit
 
 FRAME = drawing.Frame(112, 0.461, 0.315)
 CROP = np.zeros((112, 112, 3), np.uint8)
-NOT_CAUGHT = {"double exposure"}
+PARTLY_CAUGHT = {"double exposure", "fisheye lens", "wide lens"}
 
 
 @pytest.fixture(scope="module")
@@ -67,10 +67,17 @@ def pairs(vectors):
     return np.array([left @ right for at, left in enumerate(vectors) for right in vectors[:at]])
 
 
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in NOT_CAUGHT])
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in PARTLY_CAUGHT])
 def test_strangers_do_not_pass_with_spoiled_photos(kind, extractors, people, threshold):
     kept = usable(extractors["onnx"], map(KINDS[kind], people[::4]))
     assert (pairs(kept) >= threshold).sum() <= 0.03 * (10 * 9 / 2)
+
+
+def test_far_fewer_strangers_pass_through_a_fisheye_lens(extractors, people, threshold):
+    lifted = Extractor("onnx", model_dir=extractors["onnx"].model_dir, allow_poor_photos=True)
+    photos = list(map(KINDS["fisheye lens"], people[::2]))
+    without, checked = ((pairs(usable(each, photos)) >= threshold).sum() for each in (lifted, extractors["onnx"]))
+    assert (without > 20 * 19 / 2 / 3, checked < without / 3) == (True, True)
 
 
 def test_a_smooth_face_in_flat_light_is_no_mask(extractors, people):
@@ -94,6 +101,7 @@ def test_without_the_check_they_do(real_data, people, threshold):
         ("overexposed", "overexposed; use less light"),
         ("noisy", "too noisy"),
         ("pleated mask", "take off any mask"),
+        ("fisheye lens", "wide lens from close by; step back"),
         ("dark glasses", "blank, as if covered|dark glasses"),
     ],
 )
@@ -164,14 +172,14 @@ def test_the_check_calibrates_itself_to_a_models_scale_and_mean(offset, scale, r
         return scale * (offset * common + unit(own + unrecognisable * nobody))
 
     unrecognisable = True
-    check = Recognisability(lambda _: embedding(unrecognisable), FRAME, BY_CHANCE)
+    check = Recognisability(lambda _: embedding(unrecognisable), FRAME, BY_CHANCE, BULGED)
     for unrecognisable in (False, True):
         poor = [any(each.quality < 0 for each in check.measures(CROP, embedding(unrecognisable))) for _ in range(100)]
         assert np.mean(poor) == pytest.approx(float(unrecognisable), abs=0.02)
 
 
 def test_a_model_whose_failures_are_not_alike_refuses_no_good_photo(rng):
-    check = Recognisability(lambda _: rng.normal(size=256), FRAME, BY_CHANCE)
+    check = Recognisability(lambda _: rng.normal(size=256), FRAME, BY_CHANCE, BULGED)
     assert all(each.quality > 0 for _ in range(200) for each in check.measures(CROP, rng.normal(size=256)))
 
 

@@ -36,6 +36,14 @@ export function face(x: number, y: number): number {
   return 60 + (skin - 60) * Math.exp(-(((x / 1.2) ** 2 + ((y - 0.2) / 1.5) ** 2) ** 6));
 }
 
+/** Returns the drawing with its middle enlarged, or shrunk if `bulge` is negative. The eyes stay in place. */
+export function throughLens(frame: Frame, bulge: number): Grey {
+  return draw(frame, (x, y) => {
+    const stretch = (1 + bulge * (x ** 2 + (y - 0.3) ** 2)) / (1 + bulge * (0.5 ** 2 + 0.3 ** 2));
+    return face(x * stretch, 0.3 + (y - 0.3) * stretch);
+  });
+}
+
 /** A Gaussian blur whose weights sum to 1, also at the edges. */
 export function blurred(picture: Grey, across: number, down = across): Grey {
   return transposedBlur(transposedBlur(picture, across), down);

@@ -2,7 +2,7 @@
 
 import { VeilmatchError } from "../errors.js";
 import { dot, unit } from "../vectors.js";
-import { blurred, draw, type Frame, face, type Grey, unrecognisable } from "./drawing.js";
+import { blurred, draw, type Frame, face, type Grey, throughLens, unrecognisable } from "./drawing.js";
 import { BILINEAR, mean, type Picture, resize } from "./pictures.js";
 
 /** Its quality is 0 at the limit, 1 at what a good photo has, and negative for a poor photo. */
@@ -34,6 +34,9 @@ const NOBODY =
 
 const COVERED =
   "the model finds nothing in the lower face; take off any mask or scarf, and face the camera in even light";
+const DISTORTED = "the face bulges, as through a wide lens from close by; step back, or use another camera";
+/** Under one good photo in 1,000 has this cosine with the way that a wide lens moves an embedding. */
+const BULGED = 0.36;
 /** How far below the eyes, in eye distances, a mask may begin. */
 const NOSE = 0.35;
 
@@ -88,16 +91,22 @@ export async function recognisability(
   frame: Frame,
   byChance: number,
 ): Promise<(crop: Picture, embedding: Float64Array) => Promise<Measure[]>> {
-  const [whole, lower]: Float64Array[][] = [[], []];
-  for (const grey of [draw(frame, face), ...unrecognisable(frame)]) {
+  const cropOf = (grey: Grey): Picture => {
     const data = Uint8ClampedArray.from({ length: 4 * grey.length }, (_, at) => grey[at >> 2]);
-    const crop = { width: frame.size, height: frame.size, data };
+    return { width: frame.size, height: frame.size, data };
+  };
+  const [whole, lower]: Float64Array[][] = [[], []];
+  for (const crop of [draw(frame, face), ...unrecognisable(frame)].map(cropOf)) {
     if (whole.length) lower.push(unit(await embed(lowerFace(crop, frame))));
     whole.push(await embed(crop));
   }
   const [centre, limit] = surroundings(whole.slice(1).map(unit), byChance);
   const masked = surroundings(lower, byChance);
   const [plainLength, ...spoiledLengths] = whole.map((each) => Math.hypot(...each));
+  // A wide lens moves all faces' embeddings one way, and the drawing's too.
+  const wide = unit(await embed(cropOf(throughLens(frame, 0.2))));
+  const narrow = unit(await embed(cropOf(throughLens(frame, -0.1))));
+  const bulge = unit(wide.map((value, at) => value - narrow[at]));
   return async (crop, embedding) => {
     const below = unit(await embed(lowerFace(crop, frame)));
     return [
@@ -108,6 +117,7 @@ export async function recognisability(
       ...(mean(spoiledLengths) < 0.8 * plainLength
         ? [measure(Math.hypot(...embedding), mean(spoiledLengths), plainLength, NOBODY)]
         : []),
+      measure(dot(unit(embedding), bulge), BULGED, BULGED / 2, DISTORTED),
     ];
   };
 }

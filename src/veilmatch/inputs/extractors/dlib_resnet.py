@@ -21,7 +21,7 @@ class DlibResNet(FaceModel):
         self._landmarks = dlib.shape_predictor(str(landmarks))
         self._embedder = dlib.face_recognition_model_v1(str(embedder))
         self._embedding = threading.Lock()
-        super().__init__(_CHIP)
+        super().__init__(_CHIP, bulged=0.18)  # Its embeddings lie much closer together than others do.
 
     def detect(self, pixels: Pixels) -> list[Face]:
         with self._detectors.borrowed() as detector:

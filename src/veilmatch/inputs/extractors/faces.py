@@ -13,7 +13,7 @@ from PIL import Image
 from veilmatch.inputs.extractors.base import Acquired, Effort
 from veilmatch.inputs.extractors.quality import defects
 from veilmatch.inputs.extractors.quality.drawing import Frame
-from veilmatch.inputs.extractors.quality.recognisability import BY_CHANCE, Recognisability
+from veilmatch.inputs.extractors.quality.recognisability import BULGED, BY_CHANCE, Recognisability
 from veilmatch.shared.arrays import Floats
 from veilmatch.shared.errors import UnusablePhotoError
 
@@ -108,10 +108,10 @@ class FaceModel(ABC):
     smallest_found: ClassVar[int]
     """The width in pixels down to which the detector is reliable."""
 
-    def __init__(self, frame: Frame, by_chance: float = BY_CHANCE) -> None:
+    def __init__(self, frame: Frame, by_chance: float = BY_CHANCE, bulged: float = BULGED) -> None:
         """`frame` is that of the model's crops. Call this last, because it runs `describe`."""
         self._frame = frame
-        self._recognisability = Recognisability(self.describe, frame, by_chance)
+        self._recognisability = Recognisability(self.describe, frame, by_chance, bulged)
 
     @abstractmethod
     def detect(self, pixels: Pixels) -> list[Face]: ...

@@ -43,6 +43,13 @@ def face(x: Floats, y: Floats) -> Floats:
     return np.asarray(60 + (skin - 60) * head)
 
 
+def through_lens(frame: Frame, bulge: float) -> Floats:
+    """Returns the drawing with its middle enlarged, or shrunk if `bulge` is negative. The eyes stay in place."""
+    x, y = frame.grid()
+    stretch = (1 + bulge * (x**2 + (y - 0.3) ** 2)) / (1 + bulge * (0.5**2 + 0.3**2))
+    return face(x * stretch, 0.3 + (y - 0.3) * stretch)
+
+
 def unrecognisable(frame: Frame) -> list[Floats]:
     """Returns grey pictures in which nobody could be recognised, each for another reason."""
     x, y = frame.grid()
