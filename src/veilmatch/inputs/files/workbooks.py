@@ -30,7 +30,9 @@ def sheet_as_text(path: Path, reading: Reading, expected: str) -> str:
     chosen = [name for name in chosen if re.fullmatch(expected, plain_name(name))] or chosen
     if not chosen:
         raise InvalidInputError(f"{path} has no sheet of that name; it has {', '.join(map(repr, names))}")
-    sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in chosen}
+    sheets = {
+        name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False) for name in chosen
+    }
     numbers = {name: sum(type(cell) in (int, float) for row in rows for cell in row) for name, rows in sheets.items()}
     reading.sheet = best = max(sheets, key=lambda name: sum(cell != "" for row in sheets[name] for cell in row))
     others = [name for name, rows in sheets.items() if name != best and rows]
