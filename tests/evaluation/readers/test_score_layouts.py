@@ -271,6 +271,21 @@ def test_a_workbook_keeps_small_numbers_and_says_nothing_of_its_chart(tmp_path, 
     assert (reading.warnings, capfd.readouterr()) == ([], ("", ""))
 
 
+@pytest.mark.parametrize("tall", [False, True])
+def test_a_cell_that_is_merged_over_rows_holds_for_each_that_has_data(tmp_path, tall):
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        sheet, top, height = book.add_worksheet(), 3, 1 + tall
+        sheet.merge_range("A1:B2", "Trials of March")
+        sheet.write_row(2, 0, ["label", "score"])
+        for label, scores in zip((1, 0), EXPECTED, strict=True):
+            sheet.merge_range(top, 0, top + height * len(scores) - 1, 0, label)
+            for score in scores:
+                sheet.merge_range(top, 1, top + 1, 1, score) if tall else sheet.write(top, 1, score)
+                top += height
+        sheet.merge_range("H1:H9000", "")
+    assert read(tmp_path / "a.xlsx")[0] == EXPECTED
+
+
 def test_a_workbook_with_a_sheet_for_each_kind(tmp_path):
     mated, non_mated = ([["Score"], *zip(side)] for side in EXPECTED)
     assert read(write_book(tmp_path / "a.xlsx", Impostor_scores=non_mated, Genuine=mated))[0] == EXPECTED

@@ -42,6 +42,24 @@ def test_a_sheet_of_names_or_of_numbers(tmp_path):
             assert read_subjects(tmp_path / "rota.xlsx") == expected
 
 
+@pytest.mark.parametrize("below", [["from", "to"], [1, 2]])
+def test_a_title_that_is_merged_over_two_rows_is_nobodys_name(tmp_path, below):
+    with xlsxwriter.Workbook(tmp_path / "rota.xlsx") as book:
+        sheet = book.add_worksheet()
+        for cells, title in {"A1:A2": "Name", "B1:C1": "Shift", "D1:D2": "Floor"}.items():
+            sheet.merge_range(cells, title)
+        sheet.write_row("B2", below)
+        for number, name in enumerate(NAMES, 2):
+            sheet.write_row(number, 0, [name, 8, 16, "top"])
+    assert read_subjects(tmp_path / "rota.xlsx") == NAMES
+
+
+def test_the_header_of_a_second_file_that_was_joined_on_is_nobodys_name(tmp_path):
+    (tmp_path / "both.csv").write_text("Name,Floor\nAnn Lee,1\nName,Floor\nZoë,2\n007,2")
+    with pytest.warns(UserWarning, match="repeat the header, from row 3 on"):
+        assert read_subjects(tmp_path / "both.csv") == NAMES
+
+
 def test_a_folder_of_photos_gives_its_sub_folders_and_no_photo_is_opened(tmp_path):
     for name in NAMES:
         (tmp_path / name).mkdir()

@@ -62,6 +62,8 @@ def parse(text: str, reading: Reading, is_known: Callable[[str], bool]) -> Table
     pieces = list(_pieces(text, separator, width, skipped))
     frame, lines = pl.concat([piece for piece, _ in pieces], how="vertical_relaxed"), np.hstack([n for _, n in pieces])
     del text, pieces
+    if any(map(is_known, titles)):
+        frame, lines = _without_repeats(titles, frame, lines, table)
     frame, lines = _without_totals(frame, lines, table)
     for number, (title, cells) in enumerate(zip_longest(titles, frame.get_columns()), 1):
         column = Column(reading.file, number, title or "", cells, lines, commas_are_decimal=separator == ";")
@@ -162,6 +164,18 @@ def _squeeze(text: str, separator: str) -> str:
     while "  " in text:
         text = text.replace("  ", " ")
     return text.replace("\n ", "\n").replace(" \n", "\n").strip(" ")
+
+
+def _without_repeats(
+    titles: list[str], frame: pl.DataFrame, lines: Integers, table: Table
+) -> tuple[pl.DataFrame, Integers]:
+    """Files that were joined end to end have their header once for each."""
+    if any(cells.dtype != pl.String for cells in frame):
+        return frame, lines
+    repeats = frame.select(pl.all_horizontal(pl.nth(at) == title for at, title in enumerate(titles))).to_series()
+    if repeats.any():
+        table.warn(f"{repeats.sum():,} row(s) repeat the header, from row {lines[repeats][0]} on, and were left out")
+    return frame.filter(~repeats), lines[~repeats]
 
 
 def _without_totals(frame: pl.DataFrame, lines: Integers, table: Table) -> tuple[pl.DataFrame, Integers]:

@@ -83,7 +83,7 @@ def _open(path: Path, reading: Reading, is_known: IsKnown, sheet: str) -> Table:
     if suffix in _BINARY:
         return _BINARY[suffix](path, reading, is_known)
     if suffix in workbooks.SUFFIXES:
-        return delimited.parse(workbooks.sheet_as_text(path, reading, sheet), reading, is_known)
+        return delimited.parse(workbooks.sheet_as_text(path, reading, sheet, is_known), reading, is_known)
     text = read_text(path, reading)
     if suffix in _JSON or re.match(r'[\s\[]*\{\s*"', text):
         return nested.as_table(nested.load_json(text), reading, is_known)

@@ -4,15 +4,19 @@ import csv
 import io
 import re
 import zipfile
+from collections.abc import Callable
+from itertools import compress
 from pathlib import Path
+from typing import Any
 
-from python_calamine import CalamineWorkbook, SheetTypeEnum
+from python_calamine import CalamineWorkbook, MergedCellsNotSupported, SheetTypeEnum
 
 from veilmatch.inputs.files.columns import plain_name
 from veilmatch.inputs.files.reading import Reading, check_size, choices
 from veilmatch.shared.errors import InvalidInputError
 
 SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+_HEADER_ROWS = 3
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c\s[^>]*?\br="([A-Z]{1,3})(\d{1,9})"[^>]*(?<!/)>')
 
 
@@ -21,7 +25,7 @@ def sheet_names(path: Path) -> list[str]:
     return [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
 
 
-def sheet_as_text(path: Path, reading: Reading, expected: str) -> str:
+def sheet_as_text(path: Path, reading: Reading, expected: str, is_known: Callable[[str], bool]) -> str:
     """The sheet that the user chose, or whose name matches `expected`, or else the only one with much data."""
     _check_extent(path)
     book, names = CalamineWorkbook.from_filelike(io.BytesIO(path.read_bytes())), sheet_names(path)
@@ -30,9 +34,7 @@ def sheet_as_text(path: Path, reading: Reading, expected: str) -> str:
     chosen = [name for name in chosen if re.fullmatch(expected, plain_name(name))] or chosen
     if not chosen:
         raise InvalidInputError(f"{path} has no sheet of that name; it has {', '.join(map(repr, names))}")
-    sheets = {
-        name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False) for name in chosen
-    }
+    sheets = {name: _read_rows(book, name, is_known) for name in chosen}
     numbers = {name: sum(type(cell) in (int, float) for row in rows for cell in row) for name, rows in sheets.items()}
     reading.sheet = best = max(sheets, key=lambda name: sum(cell != "" for row in sheets[name] for cell in row))
     others = [name for name, rows in sheets.items() if name != best and rows]
@@ -51,6 +53,26 @@ def sheet_as_text(path: Path, reading: Reading, expected: str) -> str:
     )
     csv.writer(text, delimiter=";", lineterminator="\n").writerows(rows)
     return text.getvalue()
+
+
+def _read_rows(book: CalamineWorkbook, name: str, is_known: Callable[[str], bool]) -> list[list[Any]]:
+    """A merged cell is stored in its top row alone. It is copied into each of its other rows that holds data."""
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+    except MergedCellsNotSupported:
+        return book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+    rows = sheet.to_python(skip_empty_area=False)
+    has_data = [any(cell != "" for cell in row) for row in rows]
+    last_rows: dict[int, int] = {}  # Only a damaged file has ranges that overlap, but each would cost a pass.
+    for (top, column), (bottom, _) in sorted(sheet.merged_cell_ranges):
+        if last_rows.get(column, -1) < top < len(rows) and column < len(rows[top]):
+            last_rows[column], value = bottom, rows[top][column]
+            covered = list(compress(rows[top : bottom + 1], has_data[top : bottom + 1]))
+            # The title of a column stands in the lowest row of its header alone, or it would be read as data too.
+            is_title = len(covered) <= _HEADER_ROWS and is_known(str(value))
+            for row in covered:
+                row[column] = "" if is_title and row is not covered[-1] else value
+    return rows
 
 
 def _check_extent(path: Path) -> None:
