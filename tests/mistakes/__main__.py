@@ -33,8 +33,8 @@ class Copy:
         self._folder = folder
         subprocess.run([sys.executable, "-c", "import veilmatch.shared.encryption.kernel"], check=True)
         shutil.copytree(ROOT / "src", folder / "src")
-        shutil.copytree(ROOT / "tests", folder / "tests", ignore=shutil.ignore_patterns("__pycache__"))
-        shutil.copytree(ROOT / "docs", folder / "docs")
+        for name in ("tests", "benchmarks", "docs"):
+            shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
         shutil.copy(ROOT / "pyproject.toml", folder)
 
     def source(self, mistake: Mistake) -> Path:
