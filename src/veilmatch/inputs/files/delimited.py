@@ -170,7 +170,7 @@ def _without_repeats(
     titles: list[str], frame: pl.DataFrame, lines: Integers, table: Table
 ) -> tuple[pl.DataFrame, Integers]:
     """Files that were joined end to end have their header once for each."""
-    if any(cells.dtype != pl.String for cells in frame):
+    if any(cells.dtype != pl.String for cells in frame):  # A column that is all numbers holds no title.
         return frame, lines
     repeats = frame.select(pl.all_horizontal(pl.nth(at) == title for at, title in enumerate(titles))).to_series()
     if repeats.any():

@@ -17,18 +17,18 @@ from veilmatch.shared.errors import InvalidInputError
 
 SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 _HEADER_ROWS = 3
+"""A known title that is merged over more rows than this is data, as the label "genuine" is."""
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c\s[^>]*?\br="([A-Z]{1,3})(\d{1,9})"[^>]*(?<!/)>')
 
 
 def sheet_names(path: Path) -> list[str]:
-    book = CalamineWorkbook.from_filelike(io.BytesIO(path.read_bytes()))
-    return [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+    return _open(path)[1]
 
 
 def sheet_as_text(path: Path, reading: Reading, expected: str, is_known: Callable[[str], bool]) -> str:
     """The sheet that the user chose, or whose name matches `expected`, or else the only one with much data."""
     _check_extent(path)
-    book, names = CalamineWorkbook.from_filelike(io.BytesIO(path.read_bytes())), sheet_names(path)
+    book, names = _open(path)
     asked = list(map(plain_name, choices.get().sheet))
     chosen = [name for name in names if not asked or plain_name(name) in asked]
     chosen = [name for name in chosen if re.fullmatch(expected, plain_name(name))] or chosen
@@ -53,6 +53,12 @@ def sheet_as_text(path: Path, reading: Reading, expected: str, is_known: Callabl
     )
     csv.writer(text, delimiter=";", lineterminator="\n").writerows(rows)
     return text.getvalue()
+
+
+def _open(path: Path) -> tuple[CalamineWorkbook, list[str]]:
+    """Returns the workbook, and the names of its sheets that hold cells."""
+    book = CalamineWorkbook.from_filelike(io.BytesIO(path.read_bytes()))
+    return book, [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
 
 
 def _read_rows(book: CalamineWorkbook, name: str, is_known: Callable[[str], bool]) -> list[list[Any]]:
