@@ -80,6 +80,11 @@ def test_far_fewer_strangers_pass_through_a_fisheye_lens(extractors, people, thr
     assert (without > 20 * 19 / 2 / 3, checked < without / 3) == (True, True)
 
 
+def test_dlib_sees_a_bulge_in_some_fisheye_photos_and_in_no_plain_one(extractors, people):
+    for photos, bulges in ((map(KINDS["fisheye lens"], people), True), (people, False)):
+        assert any("the face bulges" in error for error in refusals(extractors["dlib"], photos)) == bulges
+
+
 def test_a_smooth_face_in_flat_light_is_no_mask(extractors, people):
     flat = (Image.blend(photo, blurred(1.5)(photo), 0.6).point(lambda level: 70 + 0.6 * level) for photo in people[::4])
     assert len(usable(extractors["onnx"], flat)) >= 9
